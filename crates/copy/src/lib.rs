@@ -1,0 +1,1 @@
+//! The engine that copies volumes, on one node and between two.

@@ -1,0 +1,1 @@
+//! The CSI and kubelet registration protocols.

@@ -1,0 +1,1 @@
+//! Pools, volume kinds, mounts, quotas and loop devices.

@@ -1,0 +1,1 @@
+//! Holdfast's API types, settings and decisions, as pure functions.

@@ -1,0 +1,1 @@
+//! Builds, tests and measures Holdfast on a real cluster.
