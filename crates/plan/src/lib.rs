@@ -1,1 +1,9 @@
 //! Holdfast's API types, settings and decisions, as pure functions.
+
+pub mod api;
+
+pub mod duration;
+pub mod names;
+pub mod parameters;
+pub mod quantity;
+pub mod selector;

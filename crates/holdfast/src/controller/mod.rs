@@ -1,0 +1,8 @@
+//! The controller.
+
+#[derive(Debug, clap::Args)]
+pub struct Options {}
+
+pub async fn run(_options: Options) -> anyhow::Result<()> {
+    anyhow::bail!("the controller is not built yet")
+}

@@ -1,0 +1,153 @@
+//! NodeInventory: one node's pools and disks. It has the Node's name, and outlives it while volumes name it.
+
+use super::{NodeVolumeSpec, adoption, discovery, is_default};
+use crate::quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The settings that apply to this node. Written by the controller.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "holdfast.storage", version = "v1", kind = "NodeInventory", status = "NodeInventoryStatus")]
+#[kube(doc = "One node's pools and discovered disks.", category = "holdfast", derive = "PartialEq")]
+#[kube(printcolumn = r#"{"name":"Agent","type":"string","jsonPath":".status.agent.version"}"#)]
+#[kube(printcolumn = r#"{"name":"Registered","type":"boolean","jsonPath":".status.agent.registered"}"#)]
+#[kube(printcolumn = r#"{"name":"Pools","type":"string","jsonPath":".status.summary"}"#)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeInventorySpec {
+    /// The Node's `kubernetes.io/hostname` label.
+    pub hostname: String,
+    pub pools: Vec<PoolSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub discovery: Option<discovery::DiscoverySpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolSpec {
+    pub name: String,
+    pub path: String,
+    /// The path must be a mount point, even the first time.
+    pub require_mount: bool,
+    /// Accept tmpfs or overlay, which do not outlive the machine or container.
+    pub allow_ephemeral: bool,
+    /// Room that is never promised: a percentage of the filesystem, or a quantity.
+    pub reserve: String,
+    /// How many times the room may be promised. Above 1, images are sparse.
+    pub overcommit: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<adoption::AdoptedBase>,
+}
+
+impl Default for PoolSpec {
+    fn default() -> Self {
+        Self {
+            name: "default".into(),
+            path: "/var/lib/holdfast".into(),
+            require_mount: false,
+            allow_ephemeral: false,
+            reserve: "10%".into(),
+            overcommit: 1.0,
+            adopted: None,
+        }
+    }
+}
+
+impl PoolSpec {
+    /// The reserve on a filesystem of `total` bytes, or nothing if it is malformed.
+    pub fn reserve_bytes(&self, total: u64) -> Option<u64> {
+        match self.reserve.trim().strip_suffix('%') {
+            Some(percent) => {
+                let percent = percent.trim().parse::<f64>().ok().filter(|percent| (0.0..=100.0).contains(percent))?;
+                Some((total as f64 * percent / 100.0) as u64)
+            }
+            None => quantity::parse(&self.reserve).ok(),
+        }
+    }
+
+    /// All that may be promised on the pool's filesystem. The controller and the agent both use this sum.
+    pub fn promisable_bytes(&self, total: u64, foreign: u64) -> u64 {
+        let room = total.saturating_sub(foreign).saturating_sub(self.reserve_bytes(total).unwrap_or(total));
+        (room as f64 * self.overcommit) as u64
+    }
+}
+
+/// What the agent found. Figures are rewritten only when they have moved enough to matter.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeInventoryStatus {
+    pub observed_generation: i64,
+    pub agent: AgentStatus,
+    /// The pools' states in a few words.
+    pub summary: String,
+    /// One entry for each configured path, and one for each earlier pool that NodeVolumes still name.
+    pub pools: Vec<PoolStatus>,
+    /// Volumes on disk that have no NodeVolume, at most 50 at a time. The controller makes one for each.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unowned: Vec<UnownedVolume>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub discovery: Option<discovery::DiscoveryStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentStatus {
+    pub version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// The kubelet has accepted the driver.
+    pub registered: bool,
+    pub kubelet_dir: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolStatus {
+    pub name: String,
+    pub path: String,
+    /// The id stored on the pool. Empty if it has never been set up.
+    pub id: String,
+    pub state: PoolState,
+    /// The cause and the remedy, unless the pool is Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The mount point that holds the pool. While nothing is mounted there, the pool is Offline.
+    pub mount_point: String,
+    pub device: String,
+    /// Equal for pools that share one filesystem, and so its room.
+    pub filesystem: String,
+    pub fs_type: String,
+    pub total_bytes: u64,
+    pub available_bytes: u64,
+    /// Bytes of the filesystem that no promise covers: other programs' files, and volumes' excess over their size.
+    pub foreign_bytes: u64,
+    /// Directories here are held to their size.
+    pub quotas: bool,
+    pub on_root_disk: bool,
+}
+
+// Replaced entries keep the old id; the blank pool that took the path has an entry of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PoolState {
+    Ready,
+    ReadOnly,
+    #[default]
+    Offline,
+    Replaced,
+    Refused,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UnownedVolume {
+    pub id: String,
+    /// As the record on disk has it.
+    #[schemars(schema_with = "any_object")]
+    pub spec: NodeVolumeSpec,
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

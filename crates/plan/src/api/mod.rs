@@ -1,0 +1,42 @@
+//! The objects of the `holdfast.storage` API group. Fields are only ever added, with a default.
+
+pub mod adoption;
+pub mod discovery;
+mod inventory;
+pub mod transfer;
+mod volume;
+
+pub use inventory::*;
+pub use volume::*;
+
+use kube::CustomResourceExt;
+use serde_json::Value;
+
+/// The definitions that the chart installs.
+pub fn definitions() -> Vec<Value> {
+    let all = [NodeVolume::crd(), NodeInventory::crd(), transfer::VolumeMove::crd()];
+    let portable = |definition| {
+        let mut json = serde_json::json!(definition);
+        use_known_formats(&mut json);
+        json
+    };
+    all.iter().map(portable).collect()
+}
+
+/// The API server warns about the unsigned formats that Rust's integers give.
+fn use_known_formats(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            if fields.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
+                fields.insert("format".into(), "int64".into());
+            }
+            fields.values_mut().for_each(use_known_formats);
+        }
+        Value::Array(items) => items.iter_mut().for_each(use_known_formats),
+        _ => {}
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,224 @@
+//! NodeVolume: one copy of a volume or snapshot on one node.
+//!
+//! Its name is the volume's id: the PV's volume handle and the name of the record on disk. Deleting the object
+//! erases nothing.
+
+use super::{adoption, discovery, is_default, transfer};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What should exist on the node. Written by the controller.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "holdfast.storage", version = "v1", kind = "NodeVolume", status = "NodeVolumeStatus")]
+#[kube(doc = "One copy of a volume or snapshot on one node.", category = "holdfast", derive = "PartialEq")]
+#[kube(selectable = ".spec.node")]
+#[kube(printcolumn = r#"{"name":"Node","type":"string","jsonPath":".spec.node"}"#)]
+#[kube(printcolumn = r#"{"name":"Namespace","type":"string","jsonPath":".spec.claim.namespace"}"#)]
+#[kube(printcolumn = r#"{"name":"Claim","type":"string","jsonPath":".spec.claim.name"}"#)]
+#[kube(printcolumn = r#"{"name":"Kind","type":"string","jsonPath":".spec.kind"}"#)]
+#[kube(printcolumn = r#"{"name":"Bytes","type":"integer","jsonPath":".spec.sizeBytes"}"#)]
+#[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
+#[kube(printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.health"}"#)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.node == oldSelf.node && self.kind == oldSelf.kind && self.pool == oldSelf.pool",
+     "message": "a volume's node, kind and pool cannot change"},
+    {"rule": "!has(oldSelf.erase) || oldSelf.erase.onlyIfUnused || has(self.erase)",
+     "message": "an order to erase cannot be withdrawn"},
+]))]
+#[serde(rename_all = "camelCase")]
+pub struct NodeVolumeSpec {
+    /// The Node's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub node: String,
+    pub kind: VolumeKind,
+    /// The id stored on the pool, not its name. For a whole disk, the disk's identity.
+    #[schemars(length(min = 1, max = 4096))]
+    pub pool: String,
+    pub size_bytes: u64,
+    /// The volume is known to have been made, so the agent looks for it and never creates it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub existing: bool,
+    /// The PV that the volume was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persistent_volume: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ClaimRef>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_class: Option<String>,
+    /// The pod gets a raw device.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub block: bool,
+    /// An image's filesystem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fs_type: Option<FsType>,
+    /// The agent refuses a directory on a pool that cannot hold it to its size.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enforce_size: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub root: RootFolder,
+    /// The volume whose PV this one is to take over. Until then, neither counts as abandoned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trash: Option<Trash>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erase: Option<EraseOrder>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<Box<adoption::FolderSpec>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Box<discovery::DiskSpec>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Box<transfer::TransferSpec>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum VolumeKind {
+    #[default]
+    Directory,
+    Image,
+    Disk,
+}
+
+impl VolumeKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Directory => "directory",
+            Self::Image => "image",
+            Self::Disk => "disk",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum FsType {
+    #[default]
+    Ext4,
+    Xfs,
+}
+
+impl FsType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimRef {
+    pub namespace: String,
+    pub name: String,
+    #[serde(default)]
+    pub uid: String,
+}
+
+/// The owner and permissions of a new volume's root folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RootFolder {
+    pub uid: u32,
+    pub gid: u32,
+    #[schemars(range(max = 4095))]
+    pub mode: u32,
+}
+
+impl Default for RootFolder {
+    fn default() -> Self {
+        Self { uid: 0, gid: 0, mode: 0o777 }
+    }
+}
+
+/// The data is kept and counts against its pool, but is not mounted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Trash {
+    pub reason: TrashReason,
+    pub since: Time,
+    /// When the controller orders the erase. Without it, the data stays until someone purges it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TrashReason {
+    Deleted,
+    GivenUp,
+    Unowned,
+    Moved,
+}
+
+/// The only thing that makes an agent erase data.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EraseOrder {
+    /// Must repeat the NodeVolume's name, so that an order copied to another object does nothing.
+    pub volume: String,
+    /// The agent declines if its record says that the volume was ever handed out.
+    pub only_if_unused: bool,
+}
+
+/// What does exist on the node. Written by its agent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeVolumeStatus {
+    /// The generation of the spec that this status answers.
+    pub observed_generation: i64,
+    pub phase: VolumePhase,
+    pub health: Health,
+    /// The cause and the remedy, when the phase or the health is not the wanted one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The size that the backing store has now.
+    pub size_bytes: u64,
+    /// Why it has not grown to the size in the spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub growth_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_bytes: Option<u64>,
+    /// Whether a write past the size fails.
+    pub enforced: bool,
+    /// It was mounted for a pod, or filled with data, at least once.
+    pub handed_out: bool,
+    /// Where the data lies on the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Box<transfer::TransferStatus>>,
+}
+
+// Pending: not made yet, or being filled. Refused: the agent will not make it, and nothing is on the disk.
+// Ready: it was made, and `health` says how it is now. An erase that is declined leaves the phase Ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum VolumePhase {
+    #[default]
+    Pending,
+    Refused,
+    Ready,
+    Trashed,
+    Erasing,
+    Erased,
+}
+
+// Offline also stands for "cannot tell". Missing: the pool is there and the volume is not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Health {
+    #[default]
+    Healthy,
+    OverSize,
+    ReadOnly,
+    Damaged,
+    Offline,
+    Replaced,
+    Missing,
+}
+
+impl Health {
+    /// The agent has looked, and the data is not on its node.
+    pub fn is_gone(self) -> bool {
+        matches!(self, Self::Replaced | Self::Missing)
+    }
+}

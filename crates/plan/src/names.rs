@@ -1,0 +1,48 @@
+//! The names that Holdfast and Kubernetes put on objects. Ours are public interface and never change.
+
+pub const DRIVER: &str = "holdfast.storage";
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+
+// Users write these on a claim or its class.
+pub const ON_LOSS: &str = "holdfast.storage/on-loss";
+pub const LOSS_GRACE: &str = "holdfast.storage/loss-grace";
+pub const WORKLOAD: &str = "holdfast.storage/workload";
+pub const KEEP_DELETED: &str = "holdfast.storage/keep-deleted";
+pub const RECOVERY_BRAKES: &str = "holdfast.storage/recovery-brakes";
+
+// Holdfast writes these on PVs.
+/// The NodeVolume behind a `local` or `hostPath` PV. A CSI PV has it as its volume handle.
+pub const VOLUME: &str = "holdfast.storage/volume";
+/// What it takes to rebuild the NodeVolume: its spec, as JSON.
+pub const VOLUME_SPEC: &str = "holdfast.storage/volume-spec";
+pub const LOST_SINCE: &str = "holdfast.storage/lost-since";
+pub const LOST_REASON: &str = "holdfast.storage/lost-reason";
+pub const RECOVER_REQUESTED: &str = "holdfast.storage/recover-requested";
+pub const GIVEN_UP: &str = "holdfast.storage/given-up";
+pub const RECOVERY: &str = "holdfast.storage/recovery";
+pub const DATA_FINALIZER: &str = "holdfast.storage/data";
+
+// Kubernetes' own.
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+pub const BETA_STORAGE_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
+pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+pub const BETA_DEFAULT_CLASS: &str = "storageclass.beta.kubernetes.io/is-default-class";
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+/// Sixteen hex digits that stand for `parts`, where a name must be short, legal and the same each time.
+pub fn digest(parts: &[&str]) -> String {
+    use sha2::Digest;
+    let hash = sha2::Sha256::digest(parts.join("\0"));
+    hash.iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The known spelling nearest to `word`, if one is near enough to be what was meant.
+pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let distance = |other: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
+    known.iter().copied().min_by_key(|other| distance(other)).filter(|other| distance(other) <= other.len().div_ceil(3))
+}
