@@ -1,11 +1,24 @@
-//! The command line.
+//! The command line. A subcommand is a module with `Options` and `run`, and one line in each list below.
 
-use clap::Parser;
+mod completion;
+mod confirm;
+mod connection;
+mod exit;
+mod manifest;
+mod output;
+mod table;
+mod terminal;
+
+use clap::{CommandFactory, Parser};
+use exit::Exit;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 #[derive(Parser)]
-#[command(name = "kubectl-holdfast", version, about)]
+#[command(name = "kubectl-holdfast", version, about, after_help = exit::HELP)]
 enum Command {
+    /// Print a shell completion script
+    Completion(completion::Options),
     /// Run the node agent
     #[cfg(target_os = "linux")]
     Agent(crate::agent::Options),
@@ -13,21 +26,59 @@ enum Command {
     Controller(crate::controller::Options),
 }
 
-pub fn main() -> ExitCode {
-    let command = Command::parse();
-    let run = async {
-        match command {
+impl Command {
+    async fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]
-            Command::Agent(options) => crate::agent::run(options).await,
-            Command::Controller(options) => crate::controller::run(options).await,
+            Self::Agent(options) => crate::agent::run(options).await.map(|()| Exit::Fine),
+            Self::Controller(options) => crate::controller::run(options).await.map(|()| Exit::Fine),
         }
-    };
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Command::parse_from(subcommand_first(std::env::args_os().collect()));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(run)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command.run()));
+    let exit = outcome.unwrap_or_else(|error| {
+        terminal::note(&format!("error: {}", exit::describe(&error)));
+        Exit::of(&error)
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// People write `kubectl holdfast -n db wait`. The flags cannot be global, as the controller has its own `--namespace`.
+fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    const WITH_VALUE: [&str; 9] =
+        ["-n", "--namespace", "--context", "--kubeconfig", "--as", "-o", "--output", "-l", "--selector"];
+    let mut at = 1;
+    while let Some(flag) = arguments.get(at).and_then(|word| word.to_str()).filter(|word| word.starts_with('-')) {
+        at += if WITH_VALUE.contains(&flag) { 2 } else { 1 };
+    }
+    if at > 1 && arguments.get(at).is_some_and(|word| Command::command().find_subcommand(word).is_some()) {
+        let subcommand = arguments.remove(at);
+        arguments.insert(1, subcommand);
+    }
+    arguments
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn flags_may_come_before_the_subcommand() {
+        let words = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+        assert_eq!(
+            subcommand_first(words("h -n controller -A completion x")),
+            words("h completion -n controller -A x")
+        );
+        assert_eq!(subcommand_first(words("h -n")), words("h -n"));
     }
 }
