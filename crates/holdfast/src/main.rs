@@ -3,7 +3,9 @@
 #[cfg(target_os = "linux")]
 mod agent;
 mod cli;
+mod cluster;
 mod controller;
+mod service;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -4,6 +4,7 @@ pub mod api;
 
 pub mod duration;
 pub mod names;
+pub mod object;
 pub mod parameters;
 pub mod quantity;
 pub mod selector;

@@ -1,0 +1,111 @@
+//! Posts Events in the background, so that no work waits for them.
+
+use super::{ApiError, Cluster};
+use holdfast_plan::names;
+use holdfast_plan::object::Notice;
+use http::Method;
+use serde_json::json;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+use tokio::sync::{mpsc, oneshot};
+
+/// A notice that keeps coming is renewed this often: well within the hour after which Kubernetes forgets it.
+const RENEWAL: Duration = Duration::from_secs(20 * 60);
+const BACKLOG: usize = 8192;
+const LONGEST_MESSAGE: usize = 1024;
+const ATTEMPTS: u32 = 5;
+
+enum Order {
+    Post(Box<Notice>),
+    Flush(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Events(mpsc::Sender<Order>);
+
+impl Events {
+    /// `component` is `agent` or `controller`; `instance` is the node or the pod.
+    pub fn start(cluster: Cluster, component: &str, instance: &str) -> Self {
+        let (sender, orders) = mpsc::channel(BACKLOG);
+        let source = json!({"component": format!("holdfast-{component}"), "host": instance});
+        tokio::spawn(post_all(cluster, source, orders));
+        Self(sender)
+    }
+
+    /// Logs and posts the notice. Repeats of the same one are dropped, so callers need not remember what they said.
+    pub fn post(&self, notice: Notice) {
+        if self.0.try_send(Order::Post(Box::new(notice))).is_err() {
+            tracing::debug!("too many Events are waiting; dropped one");
+        }
+    }
+
+    /// Waits, briefly, until what was posted has been sent.
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        if self.0.try_send(Order::Flush(done)).is_ok() {
+            let _ = tokio::time::timeout(Duration::from_secs(2), flushed).await;
+        }
+    }
+}
+
+async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc::Receiver<Order>) {
+    let (mut posted, mut swept) = (HashMap::<String, Instant>::new(), Instant::now());
+    while let Some(order) = orders.recv().await {
+        let notice = match order {
+            Order::Post(notice) => notice,
+            Order::Flush(done) => {
+                let _ = done.send(());
+                continue;
+            }
+        };
+        if swept.elapsed() > RENEWAL {
+            posted.retain(|_, at| at.elapsed() < RENEWAL);
+            swept = Instant::now();
+        }
+        let (about, reason) = (&notice.about, notice.reason);
+        let id = names::digest(&[&about.key.name, &about.uid, reason, &notice.message]);
+        if posted.get(&id).is_some_and(|at| at.elapsed() < RENEWAL) {
+            continue;
+        }
+        match notice.warning {
+            true => tracing::warn!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message),
+            false => tracing::info!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message),
+        }
+        for attempt in 1..=ATTEMPTS {
+            match post(&cluster, &source, &notice, &id).await {
+                Ok(()) => drop(posted.insert(id.clone(), Instant::now())),
+                Err(error) if attempt < ATTEMPTS && error.code().is_none_or(|code| code == 429 || code >= 500) => {
+                    tokio::time::sleep(Duration::from_secs(attempt.into())).await;
+                    continue;
+                }
+                Err(error) => tracing::warn!(%error, reason, "cannot post an Event"),
+            }
+            break;
+        }
+    }
+}
+
+async fn post(cluster: &Cluster, source: &serde_json::Value, notice: &Notice, id: &str) -> Result<(), ApiError> {
+    let about = &notice.about;
+    let namespace = if about.key.namespace.is_empty() { "default" } else { &about.key.namespace };
+    let (path, name) = (format!("/api/v1/namespaces/{namespace}/events"), format!("holdfast.{id}"));
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let event = json!({
+        "metadata": {"name": name},
+        "involvedObject": {
+            "apiVersion": about.kind.api_version(), "kind": about.kind.as_str(),
+            "namespace": about.key.namespace, "name": about.key.name, "uid": about.uid,
+        },
+        "type": if notice.warning { "Warning" } else { "Normal" },
+        "reason": notice.reason,
+        "message": notice.message[..notice.message.floor_char_boundary(LONGEST_MESSAGE)],
+        "source": source, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+    });
+    match cluster.request(Method::POST, &path, Some(&event)).await {
+        Err(error) if error.code() == Some(409) => {
+            cluster.request(Method::PATCH, &format!("{path}/{name}"), Some(&json!({"lastTimestamp": now}))).await
+        }
+        answer => answer,
+    }
+    .map(drop)
+}

@@ -1,0 +1,104 @@
+//! The API server, as JSON text in and out. Staying untyped here keeps one copy of this code in the binary.
+
+mod events;
+mod watch;
+
+pub use events::Events;
+pub use watch::{Collection, Seen};
+
+use anyhow::Context;
+use holdfast_plan::object::{Key, Kind};
+use http::Method;
+use serde_json::Value;
+use std::time::Duration;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("the API server answered {code}: {message}")]
+    Refused { code: u16, message: String },
+    /// A write may or may not have happened.
+    #[error("no answer from the API server: {0}")]
+    Unanswered(String),
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            Self::Unanswered(_) => None,
+        }
+    }
+
+    fn unanswered(cause: impl std::fmt::Display) -> Self {
+        Self::Unanswered(cause.to_string())
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            other => Self::unanswered(other),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Cluster(kube::Client);
+
+impl From<kube::Client> for Cluster {
+    fn from(client: kube::Client) -> Self {
+        Self(client)
+    }
+}
+
+impl Cluster {
+    /// Uses KUBECONFIG or else the pod's service account, whose token is read again as it rotates.
+    pub async fn connect() -> anyhow::Result<Self> {
+        let mut config =
+            kube::Config::infer().await.context("cannot find a cluster; run in a pod or set KUBECONFIG")?;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        // Callers plan again before they retry; a blind repeat could land long after its reason has passed.
+        config.default_retry = false;
+        Ok(Self(kube::Client::try_from(config)?))
+    }
+
+    /// Any request. PATCH bodies are JSON merge patches.
+    pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String, ApiError> {
+        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, format);
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let answer = self.0.request_text(request.body(body).map_err(ApiError::unanswered)?);
+        Ok(tokio::time::timeout(REQUEST_TIMEOUT, answer).await.map_err(ApiError::unanswered)??)
+    }
+
+    /// The live object, or nothing if there is none.
+    pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<String>, ApiError> {
+        match self.request(Method::GET, &object_path(kind, key, ""), None).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<String, ApiError> {
+        self.request(Method::POST, &kind.path(namespace), Some(object)).await
+    }
+
+    /// Merges `patch` into the object, or into a subresource such as `status`. A `metadata.uid` or
+    /// `metadata.resourceVersion` in the patch is a precondition.
+    pub async fn patch(&self, kind: Kind, key: &Key, subresource: &str, patch: &Value) -> Result<String, ApiError> {
+        self.request(Method::PATCH, &object_path(kind, key, subresource), Some(patch)).await
+    }
+}
+
+pub fn object_path(kind: Kind, key: &Key, subresource: &str) -> String {
+    let object = format!("{}/{}", kind.path(&key.namespace), escape(&key.name));
+    if subresource.is_empty() { object } else { format!("{object}/{subresource}") }
+}
+
+fn escape(text: &str) -> String {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    text.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+}

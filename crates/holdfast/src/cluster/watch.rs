@@ -1,0 +1,220 @@
+//! Lists a collection page by page, then follows it for ever.
+
+use super::{ApiError, Cluster, escape};
+use futures::AsyncBufReadExt;
+use holdfast_plan::object::Kind;
+use http::Method;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+const PAGE_SIZE: usize = 250;
+/// The server ends each watch after this long, so a longer silence means a dead connection.
+const WATCH_SECONDS: u64 = 60;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 10);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+/// How often to look again for a kind that is not installed.
+const ABSENT_RETRY: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub kind: Kind,
+    /// Empty for all namespaces.
+    pub namespace: String,
+    pub field_selector: String,
+    pub label_selector: String,
+    /// A kind that the cluster does not serve counts as empty.
+    pub optional: bool,
+}
+
+impl Collection {
+    pub fn all(kind: Kind) -> Self {
+        Self::with_fields(kind, "")
+    }
+
+    pub fn with_fields(kind: Kind, selector: &str) -> Self {
+        Self {
+            kind,
+            namespace: String::new(),
+            field_selector: selector.into(),
+            label_selector: String::new(),
+            optional: false,
+        }
+    }
+
+    fn url(&self, query: &str) -> String {
+        let (fields, labels) = (escape(&self.field_selector), escape(&self.label_selector));
+        format!("{}?fieldSelector={fields}&labelSelector={labels}&{query}", self.kind.path(&self.namespace))
+    }
+}
+
+/// Objects come as JSON text. Those in a list may lack `apiVersion` and `kind`.
+#[derive(Debug, PartialEq)]
+pub enum Seen<'a> {
+    /// A list begins. It may be abandoned, and then this comes again.
+    ListStarted,
+    Present(&'a str),
+    /// The list is whole: what did not come since `ListStarted` is gone.
+    ListEnded,
+    Deleted(&'a str),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Position,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Change<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// An object, or the Status that an ERROR carries.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Header {
+    metadata: Position,
+    code: Value,
+    message: Value,
+}
+
+type Value = serde_json::Value;
+
+impl Cluster {
+    /// Reports the collection and each change to it. It never ends, and retries all errors.
+    pub async fn watch(&self, collection: &Collection, report: &mut (dyn FnMut(Seen) + Send)) {
+        let (mut version, mut retry) = (None, FIRST_RETRY);
+        loop {
+            let outcome = match &mut version {
+                None => self.list(collection, report).await.map(|listed| version = Some(listed)),
+                Some(version) => self.follow(collection, version, report).await,
+            };
+            let Err(error) = outcome else {
+                retry = FIRST_RETRY;
+                continue;
+            };
+            if collection.optional && error.code() == Some(404) {
+                report(Seen::ListStarted);
+                report(Seen::ListEnded);
+                version = None;
+                sleep(ABSENT_RETRY).await;
+                continue;
+            }
+            // 410: our version or continue token has expired. 504: the server is behind it, as after a restore.
+            if matches!(error.code(), Some(410 | 504)) {
+                version = None;
+            }
+            tracing::warn!(kind = collection.kind.as_str(), %error, "watch interrupted; retrying");
+            sleep(retry).await;
+            retry = LAST_RETRY.min(retry * 2);
+        }
+    }
+
+    /// Reports the live collection once, and gives its resource version.
+    pub async fn list(
+        &self,
+        collection: &Collection,
+        report: &mut (dyn FnMut(Seen) + Send),
+    ) -> Result<String, ApiError> {
+        report(Seen::ListStarted);
+        let mut token = String::new();
+        loop {
+            let url = collection.url(&format!("limit={PAGE_SIZE}&continue={}", escape(&token)));
+            let text = self.request(Method::GET, &url, None).await?;
+            let page: Page = serde_json::from_str(&text).map_err(ApiError::unanswered)?;
+            page.items.iter().flatten().for_each(|item| report(Seen::Present(item.get())));
+            token = page.metadata.r#continue;
+            if token.is_empty() {
+                report(Seen::ListEnded);
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    async fn follow(
+        &self,
+        collection: &Collection,
+        version: &mut String,
+        report: &mut (dyn FnMut(Seen) + Send),
+    ) -> Result<(), ApiError> {
+        let query = format!("watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}");
+        let request = http::Request::get(collection.url(&query)).body(Vec::new()).map_err(ApiError::unanswered)?;
+        let lines = timeout(SILENCE, self.0.request_stream(request)).await.map_err(ApiError::unanswered)??;
+        let mut lines = std::pin::pin!(lines);
+        loop {
+            let mut line = String::new();
+            let read = timeout(SILENCE, lines.read_line(&mut line)).await.map_err(ApiError::unanswered)?;
+            if read.map_err(ApiError::unanswered)? == 0 {
+                return Ok(());
+            }
+            let change: Change = serde_json::from_str(&line).map_err(ApiError::unanswered)?;
+            let header: Header = serde_json::from_str(change.object.get()).map_err(ApiError::unanswered)?;
+            match change.r#type {
+                "ERROR" => {
+                    let code = header.code.as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
+                    return Err(ApiError::Refused { code, message: header.message.to_string() });
+                }
+                "DELETED" => report(Seen::Deleted(change.object.get())),
+                "BOOKMARK" => {}
+                _ => report(Seen::Present(change.object.get())),
+            }
+            *version = header.metadata.resource_version;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    /// A server with two pages, whose first continue token has expired.
+    async fn forgetful_server() -> Cluster {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let expired = Arc::new(AtomicBool::new(true));
+        let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            let (code, body) = match request.uri().query().unwrap().ends_with("continue=a%2Bb") {
+                false => (200, r#"{"metadata": {"continue": "a+b"}, "items": [1]}"#),
+                true if expired.swap(false, Ordering::SeqCst) => (410, r#"{"status": "Failure", "code": 410}"#),
+                true => (200, r#"{"metadata": {"resourceVersion": "7"}, "items": [2]}"#),
+            };
+            std::future::ready(http::Response::builder().status(code).body(body.to_string()))
+        });
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let io = hyper_util::rt::TokioIo::new(stream);
+                tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(io, service.clone()));
+            }
+        });
+        kube::Client::try_from(kube::Config::new(url.parse().unwrap())).unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn an_expired_continue_token_restarts_the_list_and_never_ends_it_short() {
+        let cluster = forgetful_server().await;
+        let (sender, mut seen) = tokio::sync::mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            cluster.watch(&Collection::all(Kind::Pv), &mut |event| drop(sender.send(format!("{event:?}")))).await
+        });
+        for expected in
+            ["ListStarted", "Present(\"1\")", "ListStarted", "Present(\"1\")", "Present(\"2\")", "ListEnded"]
+        {
+            assert_eq!(seen.recv().await.unwrap(), expected);
+        }
+    }
+}
