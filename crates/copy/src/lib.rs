@@ -1,1 +1,51 @@
 //! The engine that copies volumes, on one node and between two.
+//!
+//! A pass makes the target equal to the source. The receiver lists what it holds, in name order and with a hash for
+//! each block; the sender walks its own tree in the same order and answers with the changes. Both streams flow at
+//! once and nothing is acknowledged, so no file costs a round trip. Every pass compares content, which is why
+//! resuming needs no state, and why neither a write through `mmap` nor a block torn by a power cut is missed.
+//!
+//! All calls block. The source's contents and the peer's messages are both untrusted.
+#![cfg(target_os = "linux")]
+#![forbid(unsafe_code)]
+
+mod apply;
+mod blocks;
+mod control;
+mod error;
+mod frame;
+mod link;
+mod local;
+mod manifest;
+mod message;
+mod meta;
+mod receive;
+mod send;
+pub mod tls;
+mod tree;
+mod walk;
+
+pub use control::{Control, Progress};
+pub use error::{Error, Result};
+pub use link::Link;
+pub use local::{copy_locally, reflink};
+pub use message::{Demand, Request};
+pub use receive::receive;
+pub use send::Sender;
+
+use std::os::fd::BorrowedFd;
+
+/// One end of a copy, already opened.
+#[derive(Clone, Copy, Debug)]
+pub enum Root<'a> {
+    /// A folder. Nothing outside it is touched, no symlink is followed and no mount is crossed.
+    Tree(BorrowedFd<'a>),
+    /// One file, of which only the bytes are copied. As a target it keeps its size and its allocation.
+    Image(BorrowedFd<'a>),
+}
+
+impl Root<'_> {
+    pub fn is_image(self) -> bool {
+        matches!(self, Self::Image(_))
+    }
+}

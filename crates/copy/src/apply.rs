@@ -1,0 +1,199 @@
+//! Applies the sender's changes, none of which can reach outside the target.
+
+use crate::blocks::{BLOCK, ZEROS};
+use crate::error::Step;
+use crate::message::Change;
+use crate::meta::{Inode, Meta};
+use crate::tree::{self, Pinned, Reopener};
+use crate::{Error, Result, Root};
+use rustix::fs::{self, Advice, AtFlags, FallocateFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use std::fs::File;
+use std::num::NonZeroU64;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc::Receiver;
+
+const OUT_OF_PLACE: Error = Error::Protocol("a change that is out of place");
+/// After this much, the disk is told to start writing, so that little is left for the sync at the end.
+const WRITE_BEHIND: u64 = 16 << 20;
+
+pub struct Target {
+    /// The folders entered, from the root down, each with its name.
+    folders: Vec<(OwnedFd, Vec<u8>)>,
+    file: Option<OpenFile>,
+    reopener: Reopener,
+    reflinks: Option<Receiver<OwnedFd>>,
+}
+
+struct OpenFile {
+    file: File,
+    name: Vec<u8>,
+    size: u64,
+    /// An image's size is its room in the pool, and stays.
+    image: bool,
+    unflushed: u64,
+    flushed_to: u64,
+}
+
+impl Target {
+    pub fn new(root: Root, reflinks: Option<Receiver<OwnedFd>>) -> Result<Self> {
+        let mut target = Self { folders: Vec::new(), file: None, reopener: Reopener::new()?, reflinks };
+        match root {
+            Root::Tree(root) => target.folders.push((tree::open_folder(root, b".")?, Vec::new())),
+            Root::Image(file) => {
+                let file = OpenFile::existing(file.try_clone_to_owned().step("open")?, b"image")?;
+                target.file = Some(OpenFile { image: true, ..file });
+            }
+        }
+        Ok(target)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.folders.is_empty() && self.file.is_none()
+    }
+
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        let outcome = match self.file.take() {
+            Some(mut file) => match file.apply(change) {
+                Ok(stays_open) => {
+                    self.file = stays_open.then_some(file);
+                    Ok(())
+                }
+                Err(error) => Err(error.within(&file.name)),
+            },
+            None => self.apply_in_folder(change),
+        };
+        outcome.map_err(|error| self.folders.iter().skip(1).rfold(error, |error, (_, name)| error.within(name)))
+    }
+
+    fn apply_in_folder(&mut self, change: Change) -> Result<()> {
+        let folder = self.folders.last().ok_or(OUT_OF_PLACE)?.0.as_fd();
+        let (name, outcome) = match change {
+            Change::Leave(meta) => {
+                meta.write(Inode::Open(folder))?;
+                self.folders.pop();
+                return Ok(());
+            }
+            Change::Enter { name, create } => {
+                let entered = tree::check_depth(self.folders.len()).and_then(|()| enter(folder, name, create));
+                (name, entered.map(|inner| self.folders.push((inner, name.into()))))
+            }
+            Change::Open { name, create } => (name, self.open(folder, name, create).map(|file| self.file = Some(file))),
+            Change::Adopt(name) => (name, self.adopt(folder, name).map(|file| self.file = Some(file))),
+            Change::Remove(name) => (name, tree::remove(folder, name, self.folders.len() - 1)),
+            Change::Symlink { name, to, meta } if meta.file_type() == FileType::Symlink => {
+                (name, fs::symlinkat(to, folder, name).step("create").and_then(|()| describe(folder, name, &meta)))
+            }
+            Change::Special { name, device, meta } => (name, make_special(folder, name, device, &meta)),
+            Change::HardLink { name, first } => (name, self.link(folder, name, &first)),
+            _ => return Err(OUT_OF_PLACE),
+        };
+        outcome.map_err(|error| error.within(name))
+    }
+
+    fn open(&self, folder: BorrowedFd, name: &[u8], create: bool) -> Result<OpenFile> {
+        if create {
+            let file = tree::open_within(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL);
+            return Ok(OpenFile::new(file.step("create")?, name, 0));
+        }
+        let entry = Pinned::existing(folder, name)?;
+        if entry.file_type() != FileType::RegularFile {
+            return Err(Error::Protocol("data for something that is not a file"));
+        }
+        OpenFile::existing(self.reopener.open(&entry, OFlags::WRONLY)?, name)
+    }
+
+    fn adopt(&self, folder: BorrowedFd, name: &[u8]) -> Result<OpenFile> {
+        let file = self.reflinks.as_ref().and_then(|queue| queue.try_recv().ok()).ok_or(OUT_OF_PLACE)?;
+        fs::linkat(fs::CWD, tree::proc_path(file.as_fd()), folder, name, AtFlags::SYMLINK_FOLLOW).step("create")?;
+        OpenFile::existing(file, name)
+    }
+
+    fn link(&self, folder: BorrowedFd, name: &[u8], first: &[&[u8]]) -> Result<()> {
+        let (first_name, parents) = first.split_last().ok_or(OUT_OF_PLACE)?;
+        let root = self.folders[0].0.try_clone().step("open the folder")?;
+        let parent = parents.iter().try_fold(root, |parent, part| tree::open_folder(parent.as_fd(), part))?;
+        fs::linkat(parent, *first_name, folder, name, AtFlags::empty()).step("create the hard link")
+    }
+}
+
+fn enter(folder: BorrowedFd, name: &[u8], create: bool) -> Result<OwnedFd> {
+    if create {
+        fs::mkdirat(folder, name, Mode::RWXU).step("create the folder")?;
+    }
+    tree::open_folder(folder, name)
+}
+
+fn make_special(folder: BorrowedFd, name: &[u8], device: u64, meta: &Meta) -> Result<()> {
+    use FileType::{BlockDevice, CharacterDevice, Fifo, Socket};
+    if !matches!(meta.file_type(), BlockDevice | CharacterDevice | Fifo | Socket) {
+        return Err(Error::Protocol("a special file of no known type"));
+    }
+    fs::mknodat(folder, name, meta.file_type(), Mode::empty(), device).step("create")?;
+    describe(folder, name, meta)
+}
+
+fn describe(folder: BorrowedFd, name: &[u8], meta: &Meta) -> Result<()> {
+    meta.write(Inode::Pinned(Pinned::existing(folder, name)?.fd.as_fd()))
+}
+
+impl OpenFile {
+    fn new(file: OwnedFd, name: &[u8], size: u64) -> Self {
+        Self { file: file.into(), name: name.into(), size, image: false, unflushed: 0, flushed_to: 0 }
+    }
+
+    fn existing(file: OwnedFd, name: &[u8]) -> Result<Self> {
+        let size = fs::fstat(&file).step("look at")?.st_size as u64;
+        Ok(Self::new(file, name, size))
+    }
+
+    /// Returns whether the file stays open.
+    fn apply(&mut self, change: Change) -> Result<bool> {
+        match change {
+            Change::Data { offset, bytes } => self.write(offset, bytes).map(|()| true),
+            Change::Clear(offset) => self.clear(offset).map(|()| true),
+            Change::Close { size, .. } if self.image => self.check_room(size).map(|()| false),
+            Change::Close { size, meta } => {
+                if size != self.size {
+                    self.file.set_len(size).step("set the size of")?;
+                }
+                meta.write(Inode::Open(self.file.as_fd())).map(|()| false)
+            }
+            _ => Err(OUT_OF_PLACE),
+        }
+    }
+
+    fn check_room(&self, end: u64) -> Result<()> {
+        if self.image && end > self.size {
+            return Err(std::io::Error::other("the source is larger than the target")).step("fill");
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let end = offset + bytes.len() as u64;
+        self.check_room(end)?;
+        self.file.write_all_at(bytes, offset).step("write")?;
+        self.size = self.size.max(end);
+        self.unflushed += bytes.len() as u64;
+        if self.unflushed >= WRITE_BEHIND {
+            // Only a hint. It starts the writing of dirty pages, and does not wait.
+            let length = NonZeroU64::new(end.saturating_sub(self.flushed_to));
+            let _ = fs::fadvise(&self.file, self.flushed_to, length, Advice::DontNeed);
+            (self.unflushed, self.flushed_to) = (0, end);
+        }
+        Ok(())
+    }
+
+    fn clear(&mut self, offset: u64) -> Result<()> {
+        if !self.image {
+            match fs::fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, BLOCK) {
+                Err(Errno::NOTSUP) => {}
+                other => return other.step("make a hole in"),
+            }
+        }
+        let length = self.size.saturating_sub(offset).min(BLOCK) as usize;
+        if length == 0 { Ok(()) } else { self.write(offset, &ZEROS[..length]) }
+    }
+}

@@ -1,0 +1,92 @@
+//! Reads a file as aligned blocks, passing over its holes.
+
+use crate::Result;
+use crate::error::Step;
+use rustix::fs::{self, SeekFrom, Stat};
+use rustix::io::Errno;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+
+/// The unit of comparison: a change of one byte sends this much.
+pub const BLOCK: u64 = 64 << 10;
+/// The unit of holes within a block.
+const PAGE: usize = 4 << 10;
+pub static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
+
+pub struct Blocks<'a> {
+    file: BorrowedFd<'a>,
+    size: u64,
+    next: u64,
+    /// The run of data that holds or follows `next`.
+    extent: Range<u64>,
+}
+
+pub struct Block<'a> {
+    pub offset: u64,
+    pub bytes: &'a [u8],
+    pub has_holes: bool,
+}
+
+impl<'a> Blocks<'a> {
+    pub fn new(file: BorrowedFd<'a>, stat: &Stat) -> Self {
+        let size = stat.st_size as u64;
+        // Most files are small and dense, and are spared two system calls.
+        let dense = size <= BLOCK && stat.st_blocks as u64 * 512 >= size;
+        Self { file, size, next: 0, extent: 0..if dense { size } else { 0 } }
+    }
+
+    fn next_extent(&self, from: u64) -> Result<Range<u64>> {
+        let seek = |to| match fs::seek(self.file, to) {
+            Err(Errno::NXIO) => Ok(self.size),
+            other => other.map(|found| found.min(self.size)).step("find the holes in"),
+        };
+        let start = seek(SeekFrom::Data(from))?;
+        Ok(start..seek(SeekFrom::Hole(start))?)
+    }
+
+    /// The bytes of data, without reading them.
+    pub fn measure(&self) -> Result<u64> {
+        let (mut total, mut from) = (0, 0);
+        while from < self.size {
+            let extent = self.next_extent(from)?;
+            total += extent.end.saturating_sub(extent.start);
+            from = extent.end.max(from + 1);
+        }
+        Ok(total)
+    }
+
+    /// The next block that is not all hole. A file that shrinks meanwhile ends early.
+    pub fn read<'b>(&mut self, buffer: &'b mut [u8]) -> Result<Option<Block<'b>>> {
+        if self.next < self.size && self.next >= self.extent.end {
+            self.extent = self.next_extent(self.next)?;
+        }
+        if self.next.max(self.extent.start) >= self.size {
+            return Ok(None);
+        }
+        let offset = self.next.max(self.extent.start / BLOCK * BLOCK);
+        self.next = offset + BLOCK;
+        let end = self.next.min(self.size);
+        let (wanted, mut length) = ((end - offset) as usize, 0);
+        while length < wanted {
+            match rustix::io::pread(self.file, &mut buffer[length..wanted], offset + length as u64) {
+                Ok(0) => break,
+                Err(Errno::INTR) => {}
+                other => length += other.step("read")?,
+            }
+        }
+        let has_holes = self.extent.start > offset || self.extent.end < end;
+        Ok((length > 0).then_some(Block { offset, bytes: &buffer[..length], has_holes }))
+    }
+}
+
+impl Block<'_> {
+    pub fn is_zero(&self) -> bool {
+        *self.bytes == ZEROS[..self.bytes.len()]
+    }
+
+    /// The pages that are not all zero, with their offsets in the file.
+    pub fn pages(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let offsets = (self.offset..).step_by(PAGE);
+        offsets.zip(self.bytes.chunks(PAGE)).filter(|(_, page)| **page != ZEROS[..page.len()])
+    }
+}

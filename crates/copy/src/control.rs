@@ -1,0 +1,88 @@
+//! What another thread may see of a running pass, and do to it.
+
+use crate::link::Closer;
+use crate::{Error, Result};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Bytes sent or found unchanged.
+    pub done: u64,
+    /// Zero until the sender has measured the source.
+    pub total: u64,
+    pub files: u64,
+    pub sent: u64,
+}
+
+#[derive(Default)]
+pub struct Control {
+    cancelled: AtomicBool,
+    bytes_per_second: AtomicU64,
+    progress: Mutex<Progress>,
+    closer: Mutex<Option<Closer>>,
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Control {
+    /// Ends the running pass, and any later one, with [`Error::Cancelled`].
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+        if let Some(close) = lock(&self.closer).take() {
+            close();
+        }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
+    }
+
+    /// Limits the receiver, and through it the sender. It applies at once.
+    pub fn limit(&self, bytes_per_second: Option<u64>) {
+        self.bytes_per_second.store(bytes_per_second.unwrap_or(0), Relaxed);
+    }
+
+    /// The receiver's progress in its latest pass.
+    pub fn progress(&self) -> Progress {
+        *lock(&self.progress)
+    }
+
+    pub(crate) fn report(&self, progress: Progress) {
+        *lock(&self.progress) = progress;
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Runs `pass` so that a cancel also wakes it from the network.
+    pub(crate) fn run<T>(&self, closer: Closer, pass: impl FnOnce() -> Result<T>) -> Result<T> {
+        *lock(&self.closer) = Some(closer);
+        let outcome = self.check().and_then(|()| pass());
+        *lock(&self.closer) = None;
+        outcome.or_else(|error| self.check().and(Err(error)))
+    }
+
+    /// Waits until `bytes` more are within the limit. `paid_until` carries the debt from call to call.
+    pub(crate) fn pace(&self, paid_until: &mut Instant, bytes: usize) -> Result<()> {
+        const SLICE: Duration = Duration::from_millis(50);
+        let rate = self.bytes_per_second.load(Relaxed);
+        if rate != 0 {
+            let recently = Instant::now().checked_sub(SLICE).unwrap_or(*paid_until);
+            *paid_until = recently.max(*paid_until) + Duration::from_secs_f64(bytes as f64 / rate as f64);
+        }
+        while let Some(debt) = paid_until.checked_duration_since(Instant::now()) {
+            self.check()?;
+            if self.bytes_per_second.load(Relaxed) != rate {
+                *paid_until = Instant::now();
+                break;
+            }
+            std::thread::sleep(debt.min(SLICE));
+        }
+        self.check()
+    }
+}

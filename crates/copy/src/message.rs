@@ -1,0 +1,302 @@
+//! The messages of version 1 of the protocol. Integers are little-endian; byte strings follow their length.
+//!
+//! No message holds a path. An entry is named within the folder that was last entered, by a name that is checked
+//! as it is decoded, and a hard link's first name is a list of such names.
+
+use crate::blocks::BLOCK;
+use crate::frame::Encode;
+use crate::meta::Meta;
+use crate::{Error, Result};
+
+pub type Digest = [u8; blake3::OUT_LEN];
+
+/// How still the source must be. The engine only carries it: the sender's caller sees to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    Draft,
+    Final,
+    Consistent,
+    BestEffort,
+}
+
+/// The receiver's first message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub demand: Demand,
+    /// The target has just had a whole pass, so this one should be short.
+    pub drafted: bool,
+}
+
+/// What the receiver holds. A folder's entries, and a file's blocks, follow it until `End`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Held {
+    Folder(Vec<u8>),
+    File {
+        name: Vec<u8>,
+        size: u64,
+        meta: Digest,
+    },
+    /// Anything that is simply made again: a symlink, a special file, or a further name of a file.
+    Other(Vec<u8>),
+    Block {
+        offset: u64,
+        hash: Digest,
+    },
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change<'a> {
+    Accept {
+        image: bool,
+    },
+    Refuse {
+        message: &'a [u8],
+        lasting: bool,
+    },
+    Enter {
+        name: &'a [u8],
+        create: bool,
+    },
+    Leave(Meta),
+    Remove(&'a [u8]),
+    Open {
+        name: &'a [u8],
+        create: bool,
+    },
+    /// Opens the reflinked file that a sender in this process has set aside.
+    Adopt(&'a [u8]),
+    Data {
+        offset: u64,
+        bytes: &'a [u8],
+    },
+    /// Empties the block at this offset.
+    Clear(u64),
+    Close {
+        size: u64,
+        meta: Meta,
+    },
+    Symlink {
+        name: &'a [u8],
+        to: &'a [u8],
+        meta: Meta,
+    },
+    Special {
+        name: &'a [u8],
+        device: u64,
+        meta: Meta,
+    },
+    HardLink {
+        name: &'a [u8],
+        first: Vec<&'a [u8]>,
+    },
+    Progress {
+        done: u64,
+        total: u64,
+        files: u64,
+    },
+    /// The pass is whole. It is exact if the source held still throughout.
+    Seal {
+        exact: bool,
+    },
+}
+
+struct Out<'a>(&'a mut Vec<u8>);
+
+impl Out<'_> {
+    fn byte(self, value: u8) -> Self {
+        self.raw(&[value])
+    }
+
+    fn raw(self, bytes: &[u8]) -> Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    fn word(self, value: u32) -> Self {
+        self.raw(&value.to_le_bytes())
+    }
+
+    fn long(self, value: u64) -> Self {
+        self.raw(&value.to_le_bytes())
+    }
+
+    fn bytes(self, bytes: &[u8]) -> Self {
+        self.word(bytes.len() as u32).raw(bytes)
+    }
+
+    fn meta(self, meta: &Meta) -> Self {
+        let out = self.word(meta.uid).word(meta.gid).word(meta.mode);
+        let out = [meta.accessed, meta.modified].iter().fold(out, |out, time| out.long(time.0 as u64).word(time.1));
+        let out = out.word(meta.attributes.len() as u32);
+        meta.attributes.iter().fold(out, |out, (name, value)| out.bytes(name).bytes(value))
+    }
+}
+
+impl Encode for Meta {
+    fn encode(&self, out: &mut Vec<u8>) {
+        Out(out).meta(self);
+    }
+}
+
+impl Encode for Request {
+    fn encode(&self, out: &mut Vec<u8>) {
+        Out(out).byte(self.demand as u8).byte(self.drafted.into());
+    }
+}
+
+impl Encode for Held {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let out = Out(out);
+        match self {
+            Self::Folder(name) => out.byte(1).bytes(name),
+            Self::File { name, size, meta } => out.byte(2).bytes(name).long(*size).raw(meta),
+            Self::Other(name) => out.byte(3).bytes(name),
+            Self::Block { offset, hash } => out.byte(4).long(*offset).raw(hash),
+            Self::End => out.byte(5),
+        };
+    }
+}
+
+impl Encode for Change<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let out = Out(out);
+        match self {
+            Self::Accept { image } => out.byte(1).byte((*image).into()),
+            Self::Refuse { message, lasting } => out.byte(2).bytes(message).byte((*lasting).into()),
+            Self::Enter { name, create } => out.byte(3).bytes(name).byte((*create).into()),
+            Self::Leave(meta) => out.byte(4).meta(meta),
+            Self::Remove(name) => out.byte(5).bytes(name),
+            Self::Open { name, create } => out.byte(6).bytes(name).byte((*create).into()),
+            Self::Adopt(name) => out.byte(7).bytes(name),
+            Self::Data { offset, bytes } => out.byte(8).long(*offset).bytes(bytes),
+            Self::Clear(offset) => out.byte(9).long(*offset),
+            Self::Close { size, meta } => out.byte(10).long(*size).meta(meta),
+            Self::Symlink { name, to, meta } => out.byte(11).bytes(name).bytes(to).meta(meta),
+            Self::Special { name, device, meta } => out.byte(12).bytes(name).long(*device).meta(meta),
+            Self::HardLink { name, first } => {
+                first.iter().fold(out.byte(13).bytes(name).word(first.len() as u32), |out, part| out.bytes(part))
+            }
+            Self::Progress { done, total, files } => out.byte(14).long(*done).long(*total).long(*files),
+            Self::Seal { exact } => out.byte(15).byte((*exact).into()),
+        };
+    }
+}
+
+/// The rest of a frame.
+pub struct Input<'a>(pub &'a [u8]);
+
+const CUT_SHORT: Error = Error::Protocol("a message that is cut short");
+const UNKNOWN: Error = Error::Protocol("an unknown message");
+
+impl<'a> Input<'a> {
+    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (head, rest) = self.0.split_first_chunk().ok_or(CUT_SHORT)?;
+        self.0 = rest;
+        Ok(*head)
+    }
+
+    fn byte(&mut self) -> Result<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    fn flag(&mut self) -> Result<bool> {
+        Ok(self.byte()? != 0)
+    }
+
+    fn word(&mut self) -> Result<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    fn long(&mut self) -> Result<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    fn offset(&mut self) -> Result<u64> {
+        let offset = self.long()?;
+        if offset > i64::MAX as u64 { Err(Error::Protocol("an offset past the end of any file")) } else { Ok(offset) }
+    }
+
+    fn block(&mut self) -> Result<u64> {
+        let offset = self.offset()?;
+        if offset % BLOCK == 0 { Ok(offset) } else { Err(Error::Protocol("a block that is out of line")) }
+    }
+
+    fn bytes(&mut self) -> Result<&'a [u8]> {
+        let length = self.word()? as usize;
+        let (head, rest) = self.0.split_at_checked(length).ok_or(CUT_SHORT)?;
+        self.0 = rest;
+        Ok(head)
+    }
+
+    fn name(&mut self) -> Result<&'a [u8]> {
+        match self.bytes()? {
+            b"" | b"." | b".." => Err(Error::Protocol("a name that is empty or leads out of its folder")),
+            name if name.len() > 1024 || name.contains(&b'/') || name.contains(&0) => {
+                Err(Error::Protocol("a name that is not a single file name"))
+            }
+            name => Ok(name),
+        }
+    }
+
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        (0..self.word()?).map(|_| item(self)).collect()
+    }
+
+    fn time(&mut self) -> Result<(i64, u32)> {
+        let time = (self.long()? as i64, self.word()?);
+        if time.1 < 1_000_000_000 { Ok(time) } else { Err(Error::Protocol("an impossible time")) }
+    }
+
+    fn id(&mut self) -> Result<u32> {
+        Some(self.word()?).filter(|id| *id != u32::MAX).ok_or(Error::Protocol("an impossible owner"))
+    }
+
+    fn meta(&mut self) -> Result<Meta> {
+        Ok(Meta {
+            uid: self.id()?,
+            gid: self.id()?,
+            mode: self.word()?,
+            accessed: self.time()?,
+            modified: self.time()?,
+            attributes: self.list(|input| Ok((input.bytes()?.to_vec(), input.bytes()?.to_vec())))?,
+        })
+    }
+
+    pub fn request(&mut self) -> Result<Request> {
+        let demands = [Demand::Draft, Demand::Final, Demand::Consistent, Demand::BestEffort];
+        Ok(Request { demand: *demands.get(usize::from(self.byte()?)).ok_or(UNKNOWN)?, drafted: self.flag()? })
+    }
+
+    pub fn held(&mut self) -> Result<Held> {
+        Ok(match self.byte()? {
+            1 => Held::Folder(self.name()?.into()),
+            2 => Held::File { name: self.name()?.into(), size: self.offset()?, meta: self.array()? },
+            3 => Held::Other(self.name()?.into()),
+            4 => Held::Block { offset: self.block()?, hash: self.array()? },
+            5 => Held::End,
+            _ => return Err(UNKNOWN),
+        })
+    }
+
+    pub fn change(&mut self) -> Result<Change<'a>> {
+        Ok(match self.byte()? {
+            1 => Change::Accept { image: self.flag()? },
+            2 => Change::Refuse { message: self.bytes()?, lasting: self.flag()? },
+            3 => Change::Enter { name: self.name()?, create: self.flag()? },
+            4 => Change::Leave(self.meta()?),
+            5 => Change::Remove(self.name()?),
+            6 => Change::Open { name: self.name()?, create: self.flag()? },
+            7 => Change::Adopt(self.name()?),
+            8 => Change::Data { offset: self.offset()?, bytes: self.bytes()? },
+            9 => Change::Clear(self.block()?),
+            10 => Change::Close { size: self.offset()?, meta: self.meta()? },
+            11 => Change::Symlink { name: self.name()?, to: self.bytes()?, meta: self.meta()? },
+            12 => Change::Special { name: self.name()?, device: self.long()?, meta: self.meta()? },
+            13 => Change::HardLink { name: self.name()?, first: self.list(Self::name)? },
+            14 => Change::Progress { done: self.long()?, total: self.long()?, files: self.long()? },
+            15 => Change::Seal { exact: self.flag()? },
+            _ => return Err(UNKNOWN),
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! The sending end of a pass.
+
+use crate::error::Step;
+use crate::frame::{FrameReader, FrameWriter};
+use crate::link::Closer;
+use crate::local::Reflinks;
+use crate::message::{Change, Held, Input, Request};
+use crate::tree::{self, Pinned};
+use crate::walk::Walk;
+use crate::{Control, Link, Progress, Result, Root, blocks::Blocks};
+use rustix::fs::{self, Advice, FileType};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+/// Read the request, make the source as still as it demands, `send`, check that it held still, and `finish`.
+pub struct Sender {
+    input: FrameReader,
+    out: FrameWriter,
+    closer: Closer,
+    next_held: Option<Held>,
+    pub(crate) progress: Progress,
+    pub(crate) reflinks: Option<Reflinks>,
+}
+
+impl Sender {
+    pub fn accept(link: Link) -> Result<(Self, Request)> {
+        let mut input = FrameReader::new(link.reader);
+        input.next_frame()?;
+        let request = Input(input.unread()).request()?;
+        input.leave(0);
+        let (out, progress) = (FrameWriter::new(link.writer), Progress::default());
+        Ok((Self { input, out, closer: link.closer, next_held: None, progress, reflinks: None }, request))
+    }
+
+    /// Sends what the receiver lacks. The source may change meanwhile, and the copy is then only a draft.
+    pub fn send(&mut self, source: Root, control: &Control) -> Result<()> {
+        control.run(self.closer.clone(), || {
+            self.out.put(&Change::Accept { image: source.is_image() });
+            self.out.flush()?;
+            if let Root::Image(file) = source {
+                // A loop device writes past the page cache, so what an earlier pass left there may be stale.
+                fs::fadvise(file, 0, None, Advice::DontNeed).step("drop the cached pages of")?;
+            }
+            let (total, ended) = (AtomicU64::new(0), AtomicBool::new(false));
+            std::thread::scope(|scope| {
+                let walk = || {
+                    let outcome = Walk::new(self, &total).and_then(|walk| walk.run(source));
+                    ended.store(true, Relaxed);
+                    outcome
+                };
+                let walking = tree::deep_thread().spawn_scoped(scope, walk).step("start a thread to read")?;
+                // Only the progress bar needs the total, so a failure to measure is none.
+                let _ = tree::deep_thread().spawn_scoped(scope, || total.store(measure(source, &ended), Relaxed));
+                tree::join(walking)
+            })
+        })
+    }
+
+    /// Tells the receiver whether the pass was exact, or why it has none, and waits for it to hang up.
+    pub fn finish(mut self, outcome: Result<bool>) {
+        match outcome {
+            Ok(exact) => {
+                let Progress { done, files, .. } = self.progress;
+                self.out.put(&Change::Progress { done, total: done, files });
+                self.out.put(&Change::Seal { exact });
+            }
+            Err(error) => {
+                self.out.put(&Change::Refuse { message: error.to_string().as_bytes(), lasting: error.is_lasting() })
+            }
+        }
+        if self.out.flush().is_ok() {
+            self.input.drain();
+        }
+    }
+
+    pub(crate) fn put(&mut self, change: Change) -> Result<()> {
+        self.out.put(&change);
+        self.flush_if_due()
+    }
+
+    pub(crate) fn flush_if_due(&mut self) -> Result<()> {
+        if self.out.is_due() { self.flush() } else { Ok(()) }
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        let Progress { done, total, files, .. } = self.progress;
+        self.out.put(&Change::Progress { done, total, files });
+        self.out.flush()
+    }
+
+    pub(crate) fn peek(&mut self) -> Result<&Held> {
+        let held = self.take()?;
+        Ok(self.next_held.insert(held))
+    }
+
+    pub(crate) fn take(&mut self) -> Result<Held> {
+        if let Some(held) = self.next_held.take() {
+            return Ok(held);
+        }
+        while self.input.unread().is_empty() {
+            self.flush_if_due()?;
+            self.input.next_frame()?;
+        }
+        let mut input = Input(self.input.unread());
+        let held = input.held()?;
+        self.input.leave(input.0.len());
+        Ok(held)
+    }
+}
+
+fn measure(source: Root, ended: &AtomicBool) -> u64 {
+    let bytes = || match source {
+        Root::Image(file) => Blocks::new(file, &fs::fstat(file).step("measure")?).measure(),
+        Root::Tree(root) => measure_folder(root, b".", 0, ended),
+    };
+    bytes().unwrap_or(0)
+}
+
+fn measure_folder(parent: BorrowedFd, name: &[u8], depth: usize, ended: &AtomicBool) -> Result<u64> {
+    tree::check_depth(depth)?;
+    let folder = tree::open_folder(parent, name)?;
+    let mut total: u64 = 0;
+    for name in tree::list(folder.as_fd())?.iter().take_while(|_| !ended.load(Relaxed)) {
+        let Some(Pinned { stat, .. }) = Pinned::at(folder.as_fd(), name)? else { continue };
+        total = total.saturating_add(match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => measure_folder(folder.as_fd(), name, depth + 1, ended).unwrap_or(0),
+            FileType::RegularFile => {
+                (stat.st_size as u64).min(stat.st_blocks as u64 * 512) / (stat.st_nlink as u64).max(1)
+            }
+            _ => 0,
+        });
+    }
+    Ok(total)
+}

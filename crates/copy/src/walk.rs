@@ -1,0 +1,247 @@
+//! Merges the source with the receiver's list, both in name order, and sends the difference.
+
+use crate::blocks::{BLOCK, Block, Blocks};
+use crate::error::Step;
+use crate::message::{Change, Digest, Held};
+use crate::meta::{Inode, Meta};
+use crate::tree::{self, Pinned, READING, Reopener};
+use crate::{Error, Result, Root, Sender};
+use rustix::fs::{self, FileType, Stat};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const OUT_OF_PLACE: Error = Error::Protocol("a list that is out of order");
+
+pub struct Walk<'a> {
+    sender: &'a mut Sender,
+    total: &'a AtomicU64,
+    reopener: Reopener,
+    buffer: Vec<u8>,
+    folders: Vec<Box<[u8]>>,
+    /// For each inode with names still to come: its first path, and how many those are.
+    linked: HashMap<(u64, u64), (Vec<u8>, u64)>,
+}
+
+/// How one file's blocks are sent.
+struct Patch<'a> {
+    /// The receiver lists blocks of its own.
+    held: bool,
+    /// An image is preallocated, so zeros need not be sent to keep their room.
+    image: bool,
+    /// The receiver opens a file that it already has only once something differs.
+    unopened: Option<&'a [u8]>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(sender: &'a mut Sender, total: &'a AtomicU64) -> Result<Self> {
+        let (reopener, buffer) = (Reopener::new()?, vec![0; BLOCK as usize]);
+        Ok(Self { sender, total, reopener, buffer, folders: Vec::new(), linked: HashMap::new() })
+    }
+
+    pub fn run(mut self, source: Root) -> Result<()> {
+        match source {
+            Root::Tree(root) => self.folder(tree::open_folder(root, b".")?.as_fd(), true),
+            Root::Image(file) => {
+                let stat = fs::fstat(file).step("look at")?;
+                self.blocks(file, &stat, &mut Patch { held: true, image: true, unopened: None })?;
+                self.sender.put(Change::Close { size: stat.st_size as u64, meta: Meta::default() })
+            }
+        }
+    }
+
+    fn advance(&mut self, bytes: u64, files: u64) -> Result<()> {
+        let progress = &mut self.sender.progress;
+        progress.done = progress.done.saturating_add(bytes);
+        progress.files += files;
+        progress.total = self.total.load(Relaxed);
+        self.sender.flush_if_due()
+    }
+
+    fn folder(&mut self, folder: BorrowedFd, held: bool) -> Result<()> {
+        tree::check_depth(self.folders.len())?;
+        let meta = Meta::read(Inode::Open(folder), &fs::fstat(folder).step("look at")?)?;
+        for name in tree::list(folder)? {
+            let counterpart = if held { self.held_entry(Some(&name))? } else { None };
+            self.entry(folder, &name, counterpart).map_err(|error| error.within(&name))?;
+            self.advance(0, 1)?;
+        }
+        if held {
+            self.held_entry(None)?;
+            self.sender.take()?;
+        }
+        self.sender.put(Change::Leave(meta))
+    }
+
+    /// Removes the receiver's entries that sort before `wanted`, or all that are left, and takes its entry of that name.
+    fn held_entry(&mut self, wanted: Option<&[u8]>) -> Result<Option<Held>> {
+        loop {
+            let name = match self.sender.peek()? {
+                Held::Folder(name) | Held::File { name, .. } | Held::Other(name) => name.clone(),
+                Held::End => return Ok(None),
+                Held::Block { .. } => return Err(OUT_OF_PLACE),
+            };
+            if wanted.is_some_and(|wanted| *name > *wanted) {
+                return Ok(None);
+            }
+            let held = Some(self.sender.take()?);
+            if wanted == Some(&name) {
+                return Ok(held);
+            }
+            self.discard(&name, held)?;
+        }
+    }
+
+    /// Reads past all that lies in a held entry, and only then has it removed.
+    fn discard(&mut self, name: &[u8], held: Option<Held>) -> Result<()> {
+        let opens = |held: &Held| u64::from(matches!(held, Held::Folder(_) | Held::File { .. }));
+        let Some(held) = held else { return Ok(()) };
+        let mut open = opens(&held);
+        while open > 0 {
+            match self.sender.take()? {
+                Held::End => open -= 1,
+                inner => open += opens(&inner),
+            }
+        }
+        self.sender.put(Change::Remove(name))
+    }
+
+    fn entry(&mut self, folder: BorrowedFd, name: &[u8], held: Option<Held>) -> Result<()> {
+        let Some(entry) = Pinned::at(folder, name)? else { return self.discard(name, held) };
+        if entry.file_type() == FileType::Directory {
+            return self.subfolder(entry, name, held);
+        }
+        if let Some(first) = self.first_name(&entry, name) {
+            self.discard(name, held)?;
+            return self.sender.put(Change::HardLink { name, first: first.split(|byte| *byte == b'/').collect() });
+        }
+        if entry.file_type() == FileType::RegularFile {
+            return self.file(&entry, name, held);
+        }
+        self.discard(name, held)?;
+        let meta = Meta::read(Inode::Pinned(entry.fd.as_fd()), &entry.stat)?;
+        if entry.file_type() == FileType::Symlink {
+            let to = fs::readlinkat(&entry.fd, "", Vec::new()).step("read the symlink")?;
+            return self.sender.put(Change::Symlink { name, to: to.as_bytes(), meta });
+        }
+        self.sender.put(Change::Special { name, device: entry.stat.st_rdev, meta })
+    }
+
+    fn subfolder(&mut self, entry: Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
+        let folder = self.reopener.open(&entry, READING)?;
+        drop(entry);
+        let create = !matches!(held, Some(Held::Folder(_)));
+        if create {
+            self.discard(name, held)?;
+        }
+        self.sender.put(Change::Enter { name, create })?;
+        self.folders.push(name.into());
+        self.folder(folder.as_fd(), !create)?;
+        self.folders.pop();
+        Ok(())
+    }
+
+    /// The path under which this inode was already sent, if it was.
+    fn first_name(&mut self, entry: &Pinned, name: &[u8]) -> Option<Vec<u8>> {
+        let others = (entry.stat.st_nlink as u64).checked_sub(1).filter(|others| *others > 0)?;
+        match self.linked.entry(entry.inode()) {
+            Entry::Vacant(unseen) => {
+                let parts: Vec<&[u8]> = self.folders.iter().map(AsRef::as_ref).chain([name]).collect();
+                unseen.insert((parts.join(&b'/'), others));
+                None
+            }
+            Entry::Occupied(seen) if seen.get().1 == 1 => Some(seen.remove().0),
+            Entry::Occupied(mut seen) => {
+                seen.get_mut().1 -= 1;
+                Some(seen.get().0.clone())
+            }
+        }
+    }
+
+    fn file(&mut self, entry: &Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
+        let file = self.reopener.open(entry, READING)?;
+        let (size, meta) = (entry.stat.st_size as u64, Meta::read(Inode::Open(file.as_fd()), &entry.stat)?);
+        if let Some(Held::File { size: held_size, meta: held_meta, .. }) = held {
+            let mut patch = Patch { held: true, image: false, unopened: Some(name) };
+            self.blocks(file.as_fd(), &entry.stat, &mut patch)?;
+            if patch.unopened.is_some() && held_size == size && held_meta == meta.digest() {
+                return Ok(());
+            }
+            self.open(&mut patch)?;
+        } else {
+            self.discard(name, held)?;
+            if size > 0 && self.set_aside(file.as_fd())? {
+                self.sender.put(Change::Adopt(name))?;
+                self.advance(size.min(entry.stat.st_blocks as u64 * 512), 0)?;
+            } else {
+                self.sender.put(Change::Open { name, create: true })?;
+                self.blocks(file.as_fd(), &entry.stat, &mut Patch { held: false, image: false, unopened: None })?;
+            }
+        }
+        self.sender.put(Change::Close { size, meta })
+    }
+
+    fn set_aside(&mut self, file: BorrowedFd) -> Result<bool> {
+        let Some(reflinks) = &mut self.sender.reflinks else { return Ok(false) };
+        let Some(copy) = reflinks.clone_of(file) else { return Ok(false) };
+        if reflinks.queue_is_due() {
+            // The receiver empties the queue only as it reads the messages that go with it.
+            self.sender.flush()?;
+        }
+        self.sender.reflinks.as_ref().map_or(Ok(false), |reflinks| reflinks.hand_over(copy).map(|()| true))
+    }
+
+    fn open(&mut self, patch: &mut Patch) -> Result<()> {
+        patch.unopened.take().map_or(Ok(()), |name| self.sender.put(Change::Open { name, create: false }))
+    }
+
+    fn blocks(&mut self, file: BorrowedFd, stat: &Stat, patch: &mut Patch) -> Result<()> {
+        let (mut blocks, mut buffer) = (Blocks::new(file, stat), std::mem::take(&mut self.buffer));
+        while let Some(block) = blocks.read(&mut buffer)? {
+            if !(patch.image && block.is_zero()) {
+                let held = self.held_block(block.offset, patch)?;
+                if held.is_none_or(|held| blake3::hash(block.bytes) != held) {
+                    self.open(patch)?;
+                    self.block(&block, held.is_some())?;
+                }
+            }
+            self.advance(block.bytes.len() as u64, 0)?;
+        }
+        self.buffer = buffer;
+        if patch.held {
+            self.held_block(u64::MAX, patch)?;
+            self.sender.take()?;
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, block: &Block, held: bool) -> Result<()> {
+        if !block.has_holes {
+            return self.sender.put(Change::Data { offset: block.offset, bytes: block.bytes });
+        }
+        if held {
+            self.sender.put(Change::Clear(block.offset))?;
+        }
+        block.pages().try_for_each(|(offset, bytes)| self.sender.put(Change::Data { offset, bytes }))
+    }
+
+    /// Clears the receiver's blocks before `wanted`, where the source has holes, and takes the hash of that one.
+    fn held_block(&mut self, wanted: u64, patch: &mut Patch) -> Result<Option<Digest>> {
+        while patch.held {
+            match *self.sender.peek()? {
+                Held::Block { offset, hash } if offset <= wanted => {
+                    self.sender.take()?;
+                    if offset == wanted {
+                        return Ok(Some(hash));
+                    }
+                    self.open(patch)?;
+                    self.sender.put(Change::Clear(offset))?;
+                }
+                Held::Block { .. } | Held::End => break,
+                _ => return Err(OUT_OF_PLACE),
+            }
+        }
+        Ok(None)
+    }
+}
