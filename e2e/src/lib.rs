@@ -1,1 +1,34 @@
-//! Scenarios on a real cluster.
+//! Scenarios on a real cluster: each file in `e2e/tests` covers one capability.
+//!
+//! `cargo test --test NAME` builds the debug binary, packs it into the image and runs it. Every call here blocks, and
+//! panics if it fails. A panic writes the objects, Events and logs to `target/failures`. With `HOLDFAST_KEEP=1` it
+//! leaves the cluster running too, for `cargo xtask lab`.
+//!
+//! ```no_run
+//! use e2e::*;
+//!
+//! let c = Cluster::with_holdfast(2, json!({}));
+//! c.apply(claim("data").size("1Gi"));
+//! c.apply(pod("app").claim("data").on("node-2").run("echo hello >/data/file"));
+//! c.wait_ready("app");
+//! c.wait_exec("app", "grep hello /data/file");
+//! c.lab.reboot("node-2").unwrap();
+//! c.remove("pod/app");
+//! c.delete("pvc/data");
+//! c.wait_none("nodevolumes");
+//! ```
+//!
+//! A *target* is `[namespace:]kind[/name][?query]`: `pvc/data`, `pv`, `holdfast:pods`, `*:events`. Where the kind is
+//! plain, a pod or claim is `name` or `namespace:name`. Nodes, disks and faults are on [`Lab`], as `c.lab`.
+
+mod cluster;
+mod holdfast;
+
+pub use anyhow::{Context, Result, bail, ensure};
+pub use cluster::{Cluster, stays, wait_until};
+pub use serde_json::{Value, json};
+pub use xtask::cluster::{NAMESPACE, metric};
+pub use xtask::image::{self, Image};
+pub use xtask::lab::{Lab, Options, Service};
+pub use xtask::objects::*;
+pub use xtask::process::{Outcome, Run};

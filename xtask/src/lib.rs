@@ -1,1 +1,12 @@
-//! Builds, tests and measures Holdfast on a real cluster.
+//! Builds Holdfast's release files, and runs it on a real Kubernetes on one machine.
+
+pub mod api;
+pub mod artifacts;
+pub mod chart;
+pub mod cluster;
+pub mod image;
+pub mod lab;
+pub mod objects;
+pub mod process;
+pub mod tools;
+pub mod wait;

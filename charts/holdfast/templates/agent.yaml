@@ -1,0 +1,55 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: holdfast-agent
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "holdfast.labels" . | nindent 4 }}
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      {{- include "holdfast.selector" "agent" | nindent 6 }}
+  # No surge: two agents must never act on one node's disks.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.agent.maxUnavailable | default 1 }}}
+  template:
+    metadata:
+      labels:
+        {{- include "holdfast.labels" . | nindent 8 }}
+        app.kubernetes.io/component: agent
+        {{- with .Values.agent.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- with .Values.agent.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      {{- include "holdfast.pod" (list . "agent") | nindent 6 }}
+      {{- with .Values.agent.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
+      containers:
+        - name: agent
+          {{- include "holdfast.container" (list . "agent") | nindent 10 }}
+          args:
+            - agent
+            - --node=$(NODE_NAME)
+            - {{ printf "--kubelet-dir=%s" (clean .Values.kubeletDir) | quote }}
+            - --host-root=/host
+            - --listen=0.0.0.0:8080
+            - --log-format={{ .Values.logging.format }}
+            - --log-level={{ .Values.logging.level }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+          volumeMounts:
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: kubelet, mountPath: {{ clean .Values.kubeletDir | quote }}, mountPropagation: Bidirectional}
+            - {name: dev, mountPath: /dev}
+      volumes:
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: kubelet, hostPath: {path: {{ clean .Values.kubeletDir | quote }}, type: Directory}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}

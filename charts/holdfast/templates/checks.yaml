@@ -1,0 +1,31 @@
+{{- /* What a schema cannot say about the values. This file renders nothing. */}}
+{{- $kubelet := printf "%s/" (clean .Values.kubeletDir) }}
+{{- $places := list }}
+{{- $pools := list }}
+{{- range .Values.pools }}
+  {{- $place := printf "%s %s" (clean .path) (toJson (.nodeSelector | default dict)) }}
+  {{- if has $place $places }}
+    {{- fail (printf "pools: %s is listed twice for the same nodes; give each pool its own path" .path) }}
+  {{- end }}
+  {{- if hasPrefix (printf "%spods/" $kubelet) (printf "%s/" (clean .path)) }}
+    {{- fail (printf "pools: the kubelet erases what it does not know under %spods; choose another path than %s" $kubelet .path) }}
+  {{- end }}
+  {{- $places = append $places $place }}
+  {{- $pools = append $pools .name }}
+{{- end }}
+{{- $classes := list }}
+{{- $defaults := list }}
+{{- range .Values.storageClasses }}
+  {{- if has .name $classes }}
+    {{- fail (printf "storageClasses: %s is listed twice; give each class its own name" .name) }}
+  {{- end }}
+  {{- $classes = append $classes .name }}
+  {{- if .default }}{{ $defaults = append $defaults .name }}{{ end }}
+  {{- $pool := get (.parameters | default dict) "pool" }}
+  {{- if and $pool (not (has $pool $pools)) }}
+    {{- fail (printf "storageClasses: %s uses the pool %s, which is not in pools; add it there, or use one of %v" .name $pool (uniq $pools)) }}
+  {{- end }}
+{{- end }}
+{{- if gt (len $defaults) 1 }}
+  {{- fail (printf "storageClasses: %s are all marked default; mark one" (join ", " $defaults)) }}
+{{- end }}

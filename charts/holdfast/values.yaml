@@ -1,0 +1,88 @@
+# docs/configuration.md describes every value. values.schema.json checks them.
+
+image:
+  repository: holdfast
+  tag: ""  # empty: the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The kubelet's --root-dir, the same on every node.
+kubeletDir: /var/lib/kubelet
+
+# Publish CSIStorageCapacity. Turn it off for node groups that scale from zero.
+capacityTracking: true
+
+# Several entries may share a name: several disks, or other nodes.
+pools:
+  - name: default
+    path: /var/lib/holdfast
+    nodeSelector: {}
+    requireMount: false    # true: the path must be a mount point, even the first time
+    allowEphemeral: false  # true: accept tmpfs or overlay
+    reserve: 10%           # or a quantity
+    overcommit: 1.0
+
+storageClasses:
+  - name: holdfast
+    default: false
+    reclaimPolicy: Delete
+    volumeBindingMode: WaitForFirstConsumer
+    parameters: {}
+    annotations: {}
+
+# Automatic recovery stops when too many nodes seem lost at once.
+recovery:
+  brakes: true
+  maxLostNodeFraction: 0.34
+  minLostNodes: 2
+
+discovery:
+  storageClassMap: {}
+  existingConfigMap: ""
+
+adopt:
+  localPath:
+    enabled: false
+    configMap: local-path-storage/local-path-config
+    provisioners: [rancher.io/local-path]
+  hostPath:
+    enabled: false
+
+logging:
+  format: text  # or json
+  level: info
+
+# Keeps each agent's writes to its own node's objects.
+admissionPolicy:
+  enabled: true
+
+agent:
+  priorityClassName: system-node-critical
+  # No memory limit: the page cache of copies would count against it.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  tolerations:
+    - operator: Exists
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  maxUnavailable: 10%
+
+controller:
+  replicas: 2
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  # It leaves a dead node early, as it is the one that recovers that node's volumes.
+  tolerations:
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
+    - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    - {key: CriticalAddonsOnly, operator: Exists}
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}  # empty: the replicas prefer different nodes
+  podAnnotations: {}
+  podLabels: {}

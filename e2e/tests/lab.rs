@@ -1,0 +1,31 @@
+//! The harness's own faults are real, and it leaves nothing behind.
+
+use e2e::*;
+use std::path::Path;
+
+#[test]
+fn faults_are_real_and_nothing_is_left() {
+    let c = Cluster::start_with(&Options::nodes(1).kubelet_dir("node-1", "/opt/kubelet"));
+    c.disk("node-1", "ssd", "320M", "xfs");
+    let disk = json!({"hostPath": {"path": "/mnt/ssd"}});
+    c.apply(pod("app").volume(disk, json!({"mountPath": "/data"})));
+    c.wait_ready("app");
+    c.on("node-1", "test -d /opt/kubelet/pods; test ! -e /var/lib/kubelet/pods");
+
+    assert!(c.lab.power_cut("node-1", "absent").is_err());
+    c.exec("app", "echo kept >/data/synced; sync /data/synced /data; echo lost >/data/unsynced");
+    c.lab.power_cut("node-1", "ssd").unwrap();
+    c.lab.start("node-1").unwrap();
+    assert_eq!(c.wait_exec("app", "cat /data/*"), "kept");
+
+    c.lab.stop_service(Service::ApiServer).unwrap();
+    assert!(c.api().get("pod/app").is_err());
+    c.lab.start_service(Service::ApiServer).unwrap();
+    c.get("pod/app");
+
+    let (name, folder) = (c.lab.name.clone(), c.lab.folder.clone());
+    drop(c);
+    assert!(!folder.exists() && !Path::new("/run/netns").join(&name).exists());
+    let left = format!("losetup -l; find /sys/fs/cgroup -name '{name}*'");
+    assert!(!xtask::cmd!("sh", "-c", left).outcome().unwrap().says(&name));
+}

@@ -1,0 +1,116 @@
+//! The binary, image and chart that a cluster runs: the release files, or a quick debug build.
+
+use crate::image::Image;
+use crate::process::Run;
+use crate::{chart, cmd, tools};
+use anyhow::Result;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+/// Names a folder of release files. With it set, nothing is built.
+pub const DIST_VARIABLE: &str = "HOLDFAST_DIST";
+const BINARY: &str = "kubectl-holdfast";
+const IMAGE: &str = "holdfast-image.tar";
+const CHART: &str = "holdfast-chart.tgz";
+
+#[derive(Clone, Debug)]
+pub struct Artifacts {
+    pub binary: PathBuf,
+    pub image: PathBuf,
+    /// The packaged chart. Without one, the checkout's is used.
+    pub chart: Option<PathBuf>,
+}
+
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new("."))
+}
+
+pub fn target() -> PathBuf {
+    workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Cargo, at the workspace's root.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // Cargo sets these for the program that it runs. Build scripts watch them, and would all run again.
+    let set_by_cargo = ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_CRATE_", "CARGO_BIN_", "CARGO_PRIMARY_", "OUT_DIR"];
+    for (name, _) in std::env::vars().filter(|(name, _)| set_by_cargo.iter().any(|start| name.starts_with(start))) {
+        cargo.env_remove(name);
+    }
+    cargo.current_dir(workspace());
+    cargo
+}
+
+/// The program that is process 1 of each node.
+pub fn lab_init() -> Result<PathBuf> {
+    static BUILT: Mutex<bool> = Mutex::new(false);
+    let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    if !*built && std::env::var_os(DIST_VARIABLE).is_none() {
+        cargo().args(["build", "--quiet", "--bin", "lab-init"]).show()?;
+        *built = true;
+    }
+    Ok(target().join("debug/lab-init"))
+}
+
+impl Artifacts {
+    /// The release files that `HOLDFAST_DIST` names, or else a debug build of the checkout.
+    pub fn current() -> Result<Self> {
+        static BUILT: Mutex<Option<Artifacts>> = Mutex::new(None);
+        if let Some(folder) = std::env::var_os(DIST_VARIABLE) {
+            return Ok(Self::in_folder(&std::path::absolute(folder)?));
+        }
+        let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        match &*built {
+            Some(built) => Ok(built.clone()),
+            None => Ok(built.insert(Self::debug()?).clone()),
+        }
+    }
+
+    /// The folder that holds the binary and the image.
+    pub fn folder(&self) -> &Path {
+        self.binary.parent().unwrap_or(&self.binary)
+    }
+
+    fn in_folder(folder: &Path) -> Self {
+        let chart = Some(folder.join(CHART)).filter(|chart| chart.exists());
+        Self { binary: folder.join(BINARY), image: folder.join(IMAGE), chart }
+    }
+
+    pub fn debug() -> Result<Self> {
+        cargo().args(["build", "--quiet", "--bin", BINARY, "--bin", "lab-init"]).show()?;
+        let built = Self::in_folder(&target().join("debug"));
+        let changed = |path: &Path| fs::metadata(path).and_then(|about| about.modified()).ok();
+        if changed(&built.image) < changed(&built.binary).max(changed(&lab_init()?)) {
+            Image::holdfast(&built.binary)?.write(&built.image)?;
+        }
+        Ok(built)
+    }
+
+    pub fn release_binary() -> Result<PathBuf> {
+        cargo().args(["build", "--release", "--locked", "--bin", BINARY]).show()?;
+        Ok(target().join("release").join(BINARY))
+    }
+
+    /// Writes the release files to `target/dist`.
+    pub fn dist() -> Result<Self> {
+        chart::check()?;
+        let (binary, helm, folder) = (Self::release_binary()?, tools::program("helm")?, target().join("dist"));
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir_all(&folder)?;
+        fs::copy(&binary, folder.join(BINARY))?;
+        Image::holdfast(&binary)?.write(&folder.join(IMAGE))?;
+        let version = env!("CARGO_PKG_VERSION");
+        cmd!(helm, "package", chart::source(), "--version", version, "--app-version", version, "-d", folder).read()?;
+        fs::rename(folder.join(format!("holdfast-{version}.tgz")), folder.join(CHART))?;
+        let mut render = cmd!(helm, "template", "holdfast", folder.join(CHART), "--namespace", "holdfast");
+        let manifests = render.args(["--kube-version", "1.33.0"]).read()?;
+        let namespace = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: holdfast\n  labels:\n    \
+                         pod-security.kubernetes.io/enforce: privileged";
+        fs::write(folder.join("holdfast.yaml"), format!("{namespace}\n{manifests}\n"))?;
+        Ok(Self::in_folder(&folder))
+    }
+}

@@ -1,0 +1,42 @@
+//! The chart's generated files.
+
+use crate::artifacts::workspace;
+use crate::cmd;
+use crate::process::Run;
+use anyhow::{Result, ensure};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const DEFINITIONS: &str = "templates/crds.yaml";
+
+pub fn source() -> PathBuf {
+    workspace().join("charts/holdfast")
+}
+
+/// The CRDs are templates, so that an upgrade updates them, and are kept, so that an uninstall drops no object.
+fn definitions() -> Result<String> {
+    let mut text = String::from("# Generated from crates/plan/src/api by `cargo xtask generate`. Do not edit.\n");
+    for mut definition in holdfast_plan::api::definitions() {
+        definition["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
+        text += "---\n";
+        text += &serde_saphyr::to_string(&definition)?.replace("{{", "{{ \"{{\" }}");
+    }
+    Ok(text)
+}
+
+pub fn generate(chart: &Path) -> Result<()> {
+    Ok(fs::write(chart.join(DEFINITIONS), definitions()?)?)
+}
+
+pub fn check() -> Result<()> {
+    let path = source().join(DEFINITIONS);
+    let current = fs::read_to_string(&path).unwrap_or_default() == definitions()?;
+    ensure!(current, "{} is out of date: run `cargo xtask generate`", path.display());
+    Ok(())
+}
+
+/// Copies the chart to a new folder, with CRDs made from the types as they are now.
+pub fn copy_fresh(to: &Path) -> Result<()> {
+    cmd!("cp", "-rT", source(), to).read()?;
+    generate(to)
+}

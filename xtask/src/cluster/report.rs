@@ -1,0 +1,61 @@
+//! What to read after a failure.
+
+use super::Cluster;
+use crate::objects::{name, text};
+use crate::process::Run;
+use crate::{artifacts, cmd};
+use anyhow::Result;
+use std::fmt::Write;
+use std::fs;
+use std::path::PathBuf;
+
+const OBJECTS: &str =
+    "*:pvc pv nodevolumes nodeinventories *:volumemoves storageclasses *:csistoragecapacities *:pods nodes";
+
+impl Cluster {
+    /// Writes the Events, the pods' logs, the objects and the end of Kubernetes' logs to a file.
+    pub fn write_report(&self) -> Result<PathBuf> {
+        let mut report = String::new();
+        if let Err(error) = self.report_events(&mut report) {
+            writeln!(report, "{error:#}")?;
+        }
+        // Read from the nodes' files, which hold earlier containers' logs too, and stopped nodes'.
+        for node in self.lab.nodes() {
+            let folder = self.lab.folder.join(&node).join("var/log/pods");
+            let logs = cmd!("find", folder, "-name", "*.log", "-exec", "tail", "-vn", "300", "{}", "+").outcome()?;
+            writeln!(report, "\n######## Pods' logs on {node}\n{}", logs.stdout)?;
+        }
+        if let Err(error) = self.report_objects(&mut report) {
+            writeln!(report, "{error:#}")?;
+        }
+        writeln!(report, "\n######## Kubernetes' logs\n{}", self.lab.log_tails(60))?;
+        let folder = artifacts::target().join("failures");
+        fs::create_dir_all(&folder)?;
+        let path = folder.join(format!("{}.txt", self.lab.name));
+        fs::write(&path, report)?;
+        Ok(path)
+    }
+
+    fn report_events(&self, report: &mut String) -> Result<()> {
+        let line = |event: &serde_json::Value| {
+            let time = event["lastTimestamp"].as_str().unwrap_or(text(&event["metadata"]["creationTimestamp"]));
+            let (about, reason, message) = (&event["involvedObject"], text(&event["reason"]), text(&event["message"]));
+            format!("{time} {}/{} {reason}: {message}", text(&about["kind"]), text(&about["name"]))
+        };
+        let mut lines: Vec<_> = self.api()?.list("*:events")?.iter().map(line).collect();
+        lines.sort();
+        Ok(writeln!(report, "######## Events\n{}", lines.join("\n"))?)
+    }
+
+    fn report_objects(&self, report: &mut String) -> Result<()> {
+        self.api()?.text("/readyz")?;
+        for target in OBJECTS.split(' ') {
+            writeln!(report, "\n######## {}", target.trim_start_matches("*:"))?;
+            for mut object in self.api()?.list(&format!("{target}?limit=200")).unwrap_or_default() {
+                object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+                writeln!(report, "{} {object}", name(&object))?;
+            }
+        }
+        Ok(())
+    }
+}

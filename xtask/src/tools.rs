@@ -1,0 +1,132 @@
+//! Finding and installing the programs that the harness runs.
+
+use crate::cmd;
+use crate::process::{Run, as_root, which};
+use anyhow::{Context, Result};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+pub const FOLDER_VARIABLE: &str = "HOLDFAST_LAB_TOOLS";
+const KUBERNETES: &str = "1.34.3";
+
+/// A Debian package, and a program or absolute path that shows it to be there.
+pub type Package = (&'static str, &'static str);
+
+pub const CLUSTER_PACKAGES: &[Package] = &[
+    ("containerd", "containerd"),
+    ("runc", "runc"),
+    ("containernetworking-plugins", "/usr/lib/cni/ptp"),
+    ("busybox-static", "busybox"),
+    ("e2fsprogs", "mkfs.ext4"),
+    ("xfsprogs", "mkfs.xfs"),
+    ("btrfs-progs", "mkfs.btrfs"),
+    ("iproute2", "ip"),
+    ("iptables", "iptables"),
+    ("openssl", "openssl"),
+];
+
+/// Where downloaded programs are kept, under `bin/`.
+pub fn folder() -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
+    variable(FOLDER_VARIABLE).unwrap_or_else(|| cache.unwrap_or("/var/cache".into()).join("holdfast-lab"))
+}
+
+/// Keeps two runs from installing at once, until it is dropped.
+pub fn install_lock() -> Result<File> {
+    let path = folder().with_extension("lock");
+    fs::create_dir_all(path.parent().context("the tools folder has no parent")?)?;
+    let file = File::open(&path).or_else(|_| File::create(&path))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Installs those of the packages that are missing.
+pub fn debian(packages: &[Package]) -> Result<()> {
+    let missing =
+        || packages.iter().filter(|(_, sign)| which(sign).is_none()).map(|(name, _)| *name).collect::<Vec<_>>();
+    if missing().is_empty() {
+        return Ok(());
+    }
+    let _lock = install_lock()?;
+    let names = missing();
+    if names.is_empty() {
+        return Ok(());
+    }
+    which("apt-get").with_context(|| format!("install your system's equivalents of Debian's {}", names.join(", ")))?;
+    eprintln!("Installing {} from Debian", names.join(", "));
+    as_root("apt-get").args(["update", "-qq"]).read()?;
+    let install = ["install", "-y", "-qq", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300"];
+    as_root("env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]).args(install).args(names).read()?;
+    Ok(())
+}
+
+/// Kubernetes, etcd or Helm: from the tools folder, or from PATH if it is new enough, or else from conda-forge.
+pub fn program(name: &str) -> Result<PathBuf> {
+    let own = folder().join("bin").join(name);
+    // An installation that is under way has files, but not yet all of them.
+    static SETTLED: OnceLock<()> = OnceLock::new();
+    SETTLED.get_or_init(|| drop(install_lock()));
+    if own.is_file() {
+        return Ok(own);
+    }
+    if let Some(path) = which(name).filter(|path| is_new_enough(name, path)) {
+        return Ok(path);
+    }
+    let _lock = install_lock()?;
+    if !own.is_file() {
+        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(which).with_context(|| {
+            format!(
+                "{name} is missing or too old, and there is no micromamba, mamba or conda to install it with. Install \
+                 one of those, or put Helm 4, etcd and Kubernetes 1.33 or newer (kubectl, kubelet, kube-apiserver, \
+                 kube-scheduler, kube-controller-manager) on PATH or in {}/bin",
+                folder().display()
+            )
+        })?;
+        eprintln!("Installing Kubernetes {KUBERNETES}, etcd and Helm from conda-forge into {}", folder().display());
+        let verb = if folder().join("conda-meta").is_dir() { "install" } else { "create" };
+        cmd!(installer, verb, "-y", "-q", "-p", folder(), "--override-channels", "-c", "conda-forge")
+            .args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}")))
+            .args(["kubernetes-helm>=4", "etcd"])
+            .read()?;
+    }
+    Ok(own)
+}
+
+fn is_new_enough(name: &str, path: &Path) -> bool {
+    let (arguments, least): (&[&str], _) = match name {
+        "helm" => (&["version", "--short"], (4, 0)),
+        "kubectl" => (&["version", "--client"], (1, 33)),
+        "etcd" => (&["--version"], (3, 4)),
+        _ => (&["--version"], (1, 33)),
+    };
+    cmd!(path).args(arguments).read().ok().and_then(|text| version_in(&text)).is_some_and(|found| found >= least)
+}
+
+fn version_in(text: &str) -> Option<(u32, u32)> {
+    text.split_whitespace().find_map(|word| {
+        let mut parts = word.trim_start_matches('v').split('.');
+        Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+    })
+}
+
+/// Installs all that a cluster needs.
+pub fn for_cluster() -> Result<()> {
+    debian(CLUSTER_PACKAGES)?;
+    let names = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm"];
+    names.into_iter().try_for_each(|name| program(name).map(drop))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::version_in;
+
+    #[test]
+    fn reads_each_tools_version_line() {
+        assert_eq!(version_in("Client Version: v1.34.3\nKustomize Version: v5.7.1"), Some((1, 34)));
+        assert_eq!(version_in("etcd Version: 3.4.16"), Some((3, 4)));
+        assert_eq!(version_in("v4.2.0+g3e5ed4b"), Some((4, 2)));
+        assert_eq!(version_in("unknown flag"), None);
+    }
+}
