@@ -19,6 +19,9 @@ pub enum Kind {
     Snapshot,
     SnapshotContent,
     SnapshotClass,
+    Event,
+    CsiDriver,
+    CsiNode,
 }
 
 impl Kind {
@@ -42,6 +45,9 @@ impl Kind {
             Self::Snapshot => (SNAPSHOTS, "VolumeSnapshot", "volumesnapshots"),
             Self::SnapshotContent => (SNAPSHOTS, "VolumeSnapshotContent", "volumesnapshotcontents"),
             Self::SnapshotClass => (SNAPSHOTS, "VolumeSnapshotClass", "volumesnapshotclasses"),
+            Self::Event => ("v1", "Event", "events"),
+            Self::CsiDriver => ("storage.k8s.io/v1", "CSIDriver", "csidrivers"),
+            Self::CsiNode => ("storage.k8s.io/v1", "CSINode", "csinodes"),
         }
     }
 

@@ -144,7 +144,8 @@ impl Cluster {
         }
     }
 
-    async fn follow(
+    /// Reports changes after `version`, which it advances, until the server ends the watch.
+    pub async fn follow(
         &self,
         collection: &Collection,
         version: &mut String,
