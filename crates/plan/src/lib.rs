@@ -2,6 +2,7 @@
 
 pub mod api;
 
+pub mod diagnosis;
 pub mod duration;
 pub mod names;
 pub mod object;

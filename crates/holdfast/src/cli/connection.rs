@@ -79,7 +79,7 @@ pub struct Selection {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
-    /// Only claims with these labels, such as app=db
+    /// Only those with these labels, such as app=db
     #[arg(short = 'l', long)]
     pub selector: Option<String>,
 }

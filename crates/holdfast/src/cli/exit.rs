@@ -1,5 +1,7 @@
 //! Exit statuses, and the one mapping from errors to them.
 
+use crate::cluster::ApiError;
+
 pub const HELP: &str = "Exit status: 0 fine; 1 blocked, failed or unhealthy; 2 bad usage or input; 3 timed out; \
                         4 cluster unreachable or access denied.";
 
@@ -26,23 +28,29 @@ impl Exit {
     }
 
     pub fn of(error: &anyhow::Error) -> Self {
-        let known = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref::<Failure>() {
-            Some(failure) => Some(failure.exit),
-            None => cause.downcast_ref().map(Self::of_request),
-        };
-        error.chain().find_map(known).unwrap_or(Self::Failed)
+        error.chain().find_map(Self::of_cause).unwrap_or(Self::Failed)
     }
 
-    fn of_request(error: &kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => match status.code {
-                401 | 403 | 429 | 502..=504 => Self::NoAccess,
-                400 | 422 => Self::BadInput,
-                _ => Self::Failed,
-            },
+    fn of_cause(cause: &(dyn std::error::Error + 'static)) -> Option<Self> {
+        if let Some(failure) = cause.downcast_ref::<Failure>() {
+            return Some(failure.exit);
+        }
+        if let Some(error) = cause.downcast_ref::<ApiError>() {
+            return Some(error.code().map_or(Self::NoAccess, Self::of_code));
+        }
+        Some(match cause.downcast_ref()? {
+            kube::Error::Api(status) => Self::of_code(status.code),
             kube::Error::BuildRequest(_) | kube::Error::HttpError(_) => Self::BadInput,
             kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => Self::Failed,
             _ => Self::NoAccess,
+        })
+    }
+
+    fn of_code(code: u16) -> Self {
+        match code {
+            401 | 403 | 429 | 502..=504 => Self::NoAccess,
+            400 | 422 => Self::BadInput,
+            _ => Self::Failed,
         }
     }
 }

@@ -3,11 +3,18 @@
 mod completion;
 mod confirm;
 mod connection;
+mod doctor;
 mod exit;
+mod expected;
 mod manifest;
+mod observer;
 mod output;
+mod progress;
 mod table;
 mod terminal;
+mod usage;
+mod wait;
+mod why;
 
 use clap::{CommandFactory, Parser};
 use exit::Exit;
@@ -17,6 +24,16 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "kubectl-holdfast", version, about, after_help = exit::HELP)]
 enum Command {
+    /// Wait until claims are usable, and fail early if one never will be
+    Wait(wait::Options),
+    /// Say why a claim, or a pod's storage, is stuck
+    Why(why::Options),
+    /// Check the installation and the cluster's storage
+    Doctor(doctor::Options),
+    /// List volumes, with their use and health
+    Volumes(usage::Options),
+    /// List nodes and their pools
+    Nodes(usage::Options),
     /// Print a shell completion script
     Completion(completion::Options),
     /// Run the node agent
@@ -29,6 +46,11 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<Exit> {
         match self {
+            Self::Wait(options) => wait::run(options).await,
+            Self::Why(options) => why::run(options).await,
+            Self::Doctor(options) => doctor::run(options).await,
+            Self::Volumes(options) => usage::volumes(options).await,
+            Self::Nodes(options) => usage::nodes(options).await,
             Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]
             Self::Agent(options) => crate::agent::run(options).await.map(|()| Exit::Fine),
@@ -38,7 +60,11 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::parse_from(subcommand_first(std::env::args_os().collect()));
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    if let Some(candidates) = completion::for_kubectl(&arguments) {
+        return terminal::print(&candidates).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let command = Command::parse_from(subcommand_first(arguments));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command.run()));
     let exit = outcome.unwrap_or_else(|error| {

@@ -1,0 +1,194 @@
+//! The claims that manifests stand for.
+
+use super::connection::is_name;
+use super::manifest::Document;
+use holdfast_plan::diagnosis::views::{class_of, ordinals};
+use holdfast_plan::diagnosis::waiting::{Expected, TIMEOUT_OVERRIDES, timeout_override};
+use holdfast_plan::object::Key;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const MOST_CLAIMS: u64 = 200_000;
+
+/// A claim whose manifest names no namespace has an empty one here.
+pub type Claims = BTreeMap<Key, Expected>;
+
+pub fn claims_in(documents: &[Document]) -> anyhow::Result<Claims> {
+    let mut claims = Claims::new();
+    for document in documents {
+        Part { document, at: String::new(), value: &document.value }.gather("", &mut claims)?;
+    }
+    Ok(claims)
+}
+
+/// A value, and the JSON pointer to it in its document.
+struct Part<'a> {
+    document: &'a Document,
+    at: String,
+    value: &'a Value,
+}
+
+impl Part<'_> {
+    fn child(&self, path: &str) -> Self {
+        let value = self.value.pointer(path).unwrap_or(&Value::Null);
+        Self { document: self.document, at: format!("{}{path}", self.at), value }
+    }
+
+    fn refuse<T>(&self, message: &str) -> anyhow::Result<T> {
+        Err(self.document.error(&self.at, message))
+    }
+
+    fn items(&self) -> anyhow::Result<impl Iterator<Item = Self>> {
+        let count = match self.value {
+            Value::Null => 0,
+            Value::Array(items) => items.len(),
+            _ => return self.refuse("expected a list here"),
+        };
+        Ok((0..count).map(|index| self.child(&format!("/{index}"))))
+    }
+
+    /// The items of a typed list, as the API server gives it, have no kind of their own.
+    fn gather(&self, implied_kind: &str, claims: &mut Claims) -> anyhow::Result<()> {
+        if self.value.is_array() {
+            return self.items()?.try_for_each(|item| item.gather(implied_kind, claims));
+        }
+        let version = self.value["apiVersion"].as_str();
+        match self.value["kind"].as_str().unwrap_or(implied_kind) {
+            _ if self.value.is_null() || self.is_helm_pull_notice() => Ok(()),
+            "" => self.refuse("this is not a Kubernetes object, as it has no kind"),
+            "PersistentVolumeClaim" if version.is_none_or(|version| !version.contains('/')) => {
+                claims.insert(self.key()?, self.expectation()?);
+                Ok(())
+            }
+            // OpenKruise's StatefulSet names its claims alike, but is another kind.
+            "StatefulSet" if version.is_none_or(|version| version.starts_with("apps/")) => self.gather_set(claims),
+            kind => match kind.strip_suffix("List").filter(|_| self.value.get("items").is_some()) {
+                Some(implied_kind) => {
+                    self.child("/items").items()?.try_for_each(|item| item.gather(implied_kind, claims))
+                }
+                None => Ok(()),
+            },
+        }
+    }
+
+    /// `helm template oci://...` can print these two lines before the manifests.
+    fn is_helm_pull_notice(&self) -> bool {
+        self.value.as_object().is_some_and(|fields| fields.keys().eq(["Digest", "Pulled"]))
+    }
+
+    fn gather_set(&self, claims: &mut Claims) -> anyhow::Result<()> {
+        let set = self.key()?;
+        for path in ["/spec/replicas", "/spec/ordinals/start"] {
+            let count = self.child(path);
+            if !count.value.is_null() && count.value.as_u64().is_none_or(|count| count > i32::MAX as u64) {
+                return count
+                    .refuse(&format!("{} must be a whole number, without quotes", path[1..].replace('/', ".")));
+            }
+        }
+        for template in self.child("/spec/volumeClaimTemplates").items()? {
+            let (name, mut expected, ordinals) = (template.key()?.name, template.expectation()?, ordinals(self.value));
+            expected.timeout = expected.timeout.or(self.timeout()?);
+            if claims.len() as u64 + (ordinals.end - ordinals.start) > MOST_CLAIMS {
+                return self
+                    .child("/spec/replicas")
+                    .refuse(&format!("this makes over {MOST_CLAIMS} claims to wait for"));
+            }
+            for ordinal in ordinals {
+                let key = Key::new(&set.namespace, &format!("{name}-{}-{ordinal}", set.name));
+                claims.insert(key, Expected { set: Some((set.name.clone(), ordinal)), ..expected.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    fn key(&self) -> anyhow::Result<Key> {
+        let field = |field: &str, optional: bool| {
+            let part = self.child(&format!("/metadata/{field}"));
+            match part.value {
+                Value::String(name) if is_name(name) || optional && name.is_empty() => Ok(name.clone()),
+                Value::Null if optional => Ok(String::new()),
+                Value::Null => part.refuse("metadata.name is missing; for a claim with a generated name, wait with -l"),
+                Value::Bool(_) | Value::Number(_) => {
+                    part.refuse(&format!("metadata.{field} must be text; put it in quotes"))
+                }
+                Value::Object(_) => {
+                    part.refuse(&format!("metadata.{field} must be text; if this is a template, render it first"))
+                }
+                other => part.refuse(&format!("metadata.{field} is {other}; use lower-case letters, digits and '-'")),
+            }
+        };
+        Ok(Key { name: field("name", false)?, namespace: field("namespace", true)? })
+    }
+
+    fn expectation(&self) -> anyhow::Result<Expected> {
+        Ok(Expected { set: None, timeout: self.timeout()?, names_class: class_of(self.value).is_some() })
+    }
+
+    fn timeout(&self) -> anyhow::Result<Option<Duration>> {
+        let annotations =
+            TIMEOUT_OVERRIDES.map(|name| self.child(&format!("/metadata/annotations/{}", name.replace('/', "~1"))));
+        let Some(annotation) = annotations.iter().find(|annotation| !annotation.value.is_null()) else {
+            return Ok(None);
+        };
+        let text = annotation.value.as_str().map_or_else(|| annotation.value.to_string(), String::from);
+        timeout_override(&text).map(Some).or_else(|error| annotation.refuse(&error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::manifest::parse;
+
+    fn read(text: &str) -> Result<Claims, String> {
+        claims_in(&parse("f", text.as_bytes()).unwrap()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn finds_claims_in_lists_and_stateful_sets_and_skips_the_rest() {
+        let claims = read(
+            "Pulled: r/chart:1\nDigest: sha256:0\n---\nkind: ConfigMap\nitems: 3\n---
+kind: List
+items:
+- {kind: PersistentVolumeClaimList, items: [{metadata: {name: a, namespace: x}, spec: {storageClassName: ''}}]}
+- {kind: PersistentVolumeClaim, apiVersion: example.com/v1, metadata: {name: foreign}}
+---
+kind: StatefulSet
+metadata: {name: db, annotations: {kubernetes-deploy.shopify.io/timeout-override: PT2M}}
+spec: {replicas: 2, ordinals: {start: 5}, volumeClaimTemplates: [{metadata: {name: data}}]}",
+        );
+        let member = |ordinal| Expected {
+            set: Some(("db".into(), ordinal)),
+            timeout: Some(Duration::from_secs(120)),
+            names_class: false,
+        };
+        let expected = [
+            (Key::new("x", "a"), Expected { names_class: true, ..Expected::default() }),
+            (Key::new("", "data-db-5"), member(5)),
+            (Key::new("", "data-db-6"), member(6)),
+        ];
+        assert_eq!(claims, Ok(expected.into()));
+    }
+
+    #[test]
+    fn each_mistake_names_its_line() {
+        let claim = "kind: PersistentVolumeClaim\nmetadata:\n";
+        let set = "kind: StatefulSet\nmetadata: {name: db}\nspec:\n  volumeClaimTemplates: [{metadata: {name: d}}]\n";
+        for (text, start) in [
+            ("\njust words".into(), "f:2: this is not a Kubernetes object"),
+            (format!("{claim}  name: ../nodes"), "f:3: metadata.name is \"../nodes\""),
+            (format!("{claim}  name: 7"), "f:3: metadata.name must be text"),
+            (format!("{claim}  generateName: a-"), "f:3: metadata.name is missing"),
+            (
+                format!("{claim}  name: a\n  annotations:\n    {}: 30", TIMEOUT_OVERRIDES[0]),
+                "f:5: timeout-override \"30\"",
+            ),
+            (format!("{set}  replicas: '3'"), "f:5: spec.replicas must be a whole number"),
+            (format!("{set}  replicas: 2000000000"), "f:5: this makes over"),
+        ] {
+            let error = read(&text).unwrap_err();
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+}

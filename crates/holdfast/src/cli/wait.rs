@@ -1,0 +1,197 @@
+//! `wait`: until every claim is usable, one has stayed Blocked, or time is up.
+
+use super::connection::{Connection, Selection, claim_name};
+use super::expected::{self, Claims};
+use super::observer::{FOR_CLAIMS, Observer, Subject};
+use super::output::Output;
+use super::progress::Progress;
+use super::table::{Cell, Table};
+use super::terminal::{self, Palette, Tone};
+use super::{Exit, manifest};
+use holdfast_plan::diagnosis::waiting::{Expected, Outcome, Round, Rules, Wait};
+use holdfast_plan::diagnosis::{Judge, Judgement, State};
+use holdfast_plan::duration;
+use holdfast_plan::object::{Key, Kind};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// Changes are judged in batches, which bounds the work on a busy cluster.
+const BATCH: Duration = Duration::from_millis(100);
+/// Deadlines pass even when nothing changes.
+const CLOCK: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Goal {
+    /// Bound, or waiting only for a first pod
+    Usable,
+    /// Bound to a volume
+    #[value(alias = "Bound")]
+    Bound,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The claims; without any, all in the namespace
+    #[arg(value_name = "CLAIM", value_parser = claim_name, conflicts_with_all = ["files", "selector", "all_namespaces"])]
+    claims: Vec<String>,
+    /// The claims and StatefulSets in these files or folders; - is standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., conflicts_with_all = ["selector", "all_namespaces"])]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+    /// What to wait for
+    #[arg(long = "for", value_name = "GOAL", default_value = "usable")]
+    goal: Goal,
+    /// How long to wait; 0 checks once
+    #[arg(long, default_value = "5m", value_parser = duration::parse)]
+    timeout: Duration,
+    /// Fail once a claim has stayed Blocked for this long
+    #[arg(long, default_value = "10s", value_parser = duration::parse)]
+    settle: Duration,
+    /// Count warnings, such as several default classes, as Blocked
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<Exit> {
+    let named = options.named_claims()?;
+    if named.as_ref().is_some_and(Claims::is_empty) {
+        terminal::note("The manifests hold no claims.");
+        return options.output.print(&data(&Round::default()), |_| String::new()).map(|()| Exit::Fine);
+    }
+    let client = options.connection.connect().await?;
+    let in_context = |(key, expected): (Key, Expected)| match key.namespace.as_str() {
+        "" => (Key::new(client.default_namespace(), &key.name), expected),
+        _ => (key, expected),
+    };
+    let named: Option<Claims> = named.map(|claims| claims.into_iter().map(in_context).collect());
+    let observer = observe(&client, &options.selection, named.as_ref()).await?;
+    let rules = Rules {
+        timeout: options.timeout,
+        settle: options.settle,
+        until_bound: options.goal == Goal::Bound,
+        strict: options.strict,
+        needs_a_claim: options.selection.selector.is_some(),
+    };
+    let (round, outcome) = tokio::select! {
+        biased;
+        last = judge_until_over(&observer, Wait::new(rules, named)) => last?,
+        () = observer.follow() => unreachable!("it follows for ever"),
+    };
+    if outcome != Outcome::Done {
+        observer.check_contact().await?;
+    }
+    options.output.print(&data(&round), |palette| text(&round, palette))?;
+    conclude(&round, outcome)
+}
+
+impl Options {
+    fn named_claims(&self) -> anyhow::Result<Option<Claims>> {
+        let mut claims: Claims = self.claims.iter().map(|name| (Key::new("", name), Expected::default())).collect();
+        let mut any_manifest = false;
+        for file in &self.files {
+            let documents = manifest::read(file)?;
+            any_manifest |= !documents.is_empty();
+            claims.extend(expected::claims_in(&documents)?);
+        }
+        // Silence from a command that failed upstream in a pipe must not pass for success.
+        if !self.files.is_empty() && !any_manifest {
+            return Err(Exit::BadInput.because("the input is empty; check the file, or the command that made it"));
+        }
+        Ok((any_manifest || !claims.is_empty()).then_some(claims))
+    }
+}
+
+async fn observe(client: &kube::Client, selection: &Selection, named: Option<&Claims>) -> anyhow::Result<Observer> {
+    let mut subject = Subject::claims(selection.namespace(client), selection.selector.as_deref());
+    let mut kinds = FOR_CLAIMS.to_vec();
+    if let Some(claims) = named {
+        subject.namespaces =
+            claims.keys().map(|key| key.namespace.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+        kinds.extend(claims.values().any(|claim| claim.set.is_some()).then_some(Kind::StatefulSet));
+    }
+    match subject.namespaces.len() {
+        1 => Observer::read(client.clone().into(), &subject, &kinds).await,
+        _ => Observer::read_widely(client.clone().into(), &subject, &kinds).await,
+    }
+}
+
+async fn judge_until_over(observer: &Observer, mut wait: Wait) -> anyhow::Result<(Round, Outcome)> {
+    let mut progress = Progress::start();
+    observer.observed().facts.unchecked().iter().for_each(|unchecked| progress.warn(unchecked));
+    let (started, mut judged) = (Instant::now(), None::<Instant>);
+    loop {
+        let round = {
+            let mut observed = observer.observed();
+            observed.failure.take().map_or(Ok(()), Err)?;
+            let due = std::mem::take(&mut observed.changed) || judged.is_none_or(|at| at.elapsed() >= CLOCK);
+            due.then(|| wait.assess(&Judge::new(&observed.facts, jiff::Timestamp::now()), started.elapsed()))
+        };
+        if let Some(round) = round {
+            judged = Some(Instant::now());
+            progress.show(&round, started.elapsed());
+            if let Some(outcome) = round.outcome {
+                return Ok((round, outcome));
+            }
+        }
+        progress.tick();
+        tokio::time::sleep(BATCH).await;
+    }
+}
+
+fn conclude(round: &Round, outcome: Outcome) -> anyhow::Result<Exit> {
+    let total = round.judgements.len();
+    let blocked = round.judgements.values().filter(|judgement| judgement.state() == State::Blocked).count();
+    match outcome {
+        Outcome::Done if total == 0 => terminal::note("There are no claims."),
+        Outcome::Done => {}
+        Outcome::NothingMatched => return Err(Exit::Failed.because("no claim matches the selector; check -l and -n")),
+        Outcome::Blocked => return Err(Exit::Failed.because(format!("{blocked} of {total} claims blocked"))),
+        Outcome::TimedOut => {
+            return Err(Exit::TimedOut.because(format!("timed out waiting for {} of {total} claims", round.unfinished)));
+        }
+    }
+    Ok(Exit::Fine)
+}
+
+pub fn item(key: &Key, judgement: &Judgement) -> Value {
+    json!({
+        "namespace": key.namespace, "name": key.name,
+        "state": judgement.state(), "reason": judgement.reason, "message": judgement.advice(),
+    })
+}
+
+pub fn tone(state: State) -> Tone {
+    match state {
+        State::Ready | State::AwaitingConsumer => Tone::Good,
+        State::Progressing => Tone::Warning,
+        State::Blocked => Tone::Bad,
+    }
+}
+
+fn data(round: &Round) -> Value {
+    json!({"items": round.judgements.iter().map(|(key, judgement)| item(key, judgement)).collect::<Value>()})
+}
+
+/// The worst come last, where the end of a log shows them.
+fn text(round: &Round, palette: Palette) -> String {
+    let mut claims: Vec<_> = round.judgements.iter().collect();
+    claims.sort_by_key(|(_, judgement)| judgement.state());
+    let mut table = Table::new(&["CLAIM", "STATE", "REASON", "MESSAGE"]);
+    for (key, judgement) in &claims {
+        let state = Cell(tone(judgement.state()), format!("{:?}", judgement.state()));
+        table.row(vec![
+            key.to_string().into(),
+            state,
+            format!("{:?}", judgement.reason).into(),
+            judgement.advice().into(),
+        ]);
+    }
+    if claims.is_empty() { String::new() } else { table.render(palette) }
+}

@@ -1,0 +1,163 @@
+//! The chain from a pod to its disk, with the broken link marked.
+
+use super::judge::location;
+use super::matching::mode;
+pub use super::reason::Part;
+use super::views::{Claim, Node, Pod, Pv};
+use super::{Judge, Judgement, Reason, State, some_of};
+use crate::object::{Key, Kind};
+use crate::{names, quantity};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mark {
+    Ok,
+    Waiting,
+    Broken,
+    Unchecked,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Link {
+    pub part: Part,
+    pub name: String,
+    pub status: Mark,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeFit {
+    pub name: String,
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chain {
+    pub claim: Key,
+    pub judgement: Judgement,
+    pub links: Vec<Link>,
+    /// Empty unless the choice of node is the trouble.
+    pub nodes: Vec<NodeFit>,
+}
+
+fn link(part: Part, name: &str, status: Mark, detail: impl Into<String>) -> Link {
+    Link { part, name: name.into(), status, detail: detail.into() }
+}
+
+impl<'a> Judge<'a> {
+    /// Starts from `pod`, or else from the claim's pod that is furthest from running.
+    pub fn chain(&self, key: &Key, pod: Option<&'a Pod>) -> Chain {
+        let judgement = self.claim(key);
+        let claim = self.facts.claims.get(key);
+        let users = claim.map_or(&[][..], |claim| self.pods(claim)).iter().copied();
+        let blamed = |pod: &Pod| judgement.message.contains(&format!("od {} ", pod.meta.name()));
+        let pod = pod.or(users.min_by_key(|pod| (!blamed(pod), !pod.is_active(), pod.mounted)));
+        let mut links = vec![self.pod_link(pod)];
+        match claim {
+            None => links.push(link(Part::Claim, &key.name, Mark::Broken, "does not exist")),
+            Some(claim) => links.extend(self.storage_links(claim)),
+        }
+        let mark = match judgement.state() {
+            State::Ready => None,
+            State::Blocked => Some(Mark::Broken),
+            State::AwaitingConsumer | State::Progressing => Some(Mark::Waiting),
+        };
+        if let Some(status) = mark {
+            let part = judgement.reason.part();
+            match links.iter_mut().find(|link| link.part == part) {
+                Some(link) => link.status = status,
+                None => links.push(link(part, "", status, "none")),
+            }
+        }
+        use Reason::*;
+        let by_node =
+            [NoRoom, NoMatchingVolume, DriverNotRegistered, PodCannotUseClaim, PodUnschedulable, AwaitingAutoscaler];
+        let nodes = claim.filter(|_| by_node.contains(&judgement.reason)).map(|claim| self.node_by_node(claim, pod));
+        let nodes =
+            nodes.into_iter().flatten().map(|(node, obstacle)| NodeFit { name: node.meta.name().into(), obstacle });
+        Chain { claim: key.clone(), links, nodes: nodes.collect(), judgement }
+    }
+
+    fn pod_link(&self, pod: Option<&Pod>) -> Link {
+        let Some(pod) = pod else { return self.absent(Part::Pod, Kind::Pod, "", Mark::Ok, "none uses it") };
+        let status = if pod.mounted { Mark::Ok } else { Mark::Waiting };
+        let detail = match (&pod.unschedulable, pod.node.as_str()) {
+            (Some(message), "") => format!("{}: {}", pod.phase, super::quoted(message)),
+            (None, "") => format!("{}, not scheduled yet", pod.phase),
+            (_, node) => format!("{} on {node}", pod.phase),
+        };
+        link(Part::Pod, pod.meta.name(), status, detail)
+    }
+
+    /// A link whose object was not found, which means nothing if its kind cannot be read.
+    fn absent(&self, part: Part, kind: Kind, name: &str, status: Mark, detail: &str) -> Link {
+        match self.facts.sees(kind) {
+            true => link(part, name, status, detail),
+            false => link(part, name, Mark::Unchecked, "you may not read it"),
+        }
+    }
+
+    fn storage_links(&self, claim: &'a Claim) -> Vec<Link> {
+        let phase = if claim.meta.deleted.is_some() { "Terminating" } else { &claim.phase };
+        let wants =
+            [phase, &quantity::human(claim.request), &claim.access_modes.join(", "), mode(claim.block)].join(", ");
+        let class = match (self.class(claim), self.class_name(claim)) {
+            (Some(class), _) => {
+                let binding = if class.waits_for_consumer { "WaitForFirstConsumer" } else { "Immediate" };
+                link(Part::Class, class.meta.name(), Mark::Ok, format!("{}, {binding}", class.provisioner))
+            }
+            (None, Some(name)) => self.absent(Part::Class, Kind::Class, name, Mark::Ok, "no such StorageClass"),
+            (None, None) => link(Part::Class, "", Mark::Ok, "none"),
+        };
+        let mut links = vec![link(Part::Claim, claim.meta.name(), Mark::Ok, wants), class];
+        match self.facts.pv(&claim.volume) {
+            Some(pv) => links.extend(self.volume_links(pv)),
+            None if claim.volume.is_empty() => {
+                links.push(link(Part::Volume, "", Mark::Waiting, "none yet"));
+                let selected = claim.meta.annotation(names::SELECTED_NODE);
+                links.extend(selected.map(|node| link(Part::Node, node, Mark::Ok, "chosen for the volume")));
+            }
+            None => links.push(self.absent(Part::Volume, Kind::Pv, &claim.volume, Mark::Waiting, "does not exist")),
+        }
+        links
+    }
+
+    fn volume_links(&self, pv: &'a Pv) -> Vec<Link> {
+        let detail = format!("{}, {}", pv.phase, quantity::human(pv.capacity));
+        let mut links = vec![link(Part::Volume, pv.meta.name(), Mark::Ok, detail)];
+        links.push(match (location(pv), &self.nodes_of(pv)[..]) {
+            (None, _) => link(Part::Node, "", Mark::Ok, "any node"),
+            (Some(place), []) => self.absent(Part::Node, Kind::Node, &place, Mark::Waiting, "no such node"),
+            (_, nodes) if nodes.iter().all(|node| node.down) => {
+                link(Part::Node, &names_of_nodes(nodes), Mark::Waiting, "not ready")
+            }
+            (_, nodes) => link(Part::Node, &names_of_nodes(nodes), Mark::Ok, "Ready"),
+        });
+        match self.facts.node_volume(pv).and_then(|volume| Some((&volume.spec, volume.status.as_ref()?))) {
+            Some((spec, status)) => {
+                let used =
+                    status.used_bytes.map(|used| format!(", {} used", quantity::human(used))).unwrap_or_default();
+                let limit = if status.enforced { "enforced" } else { "not enforced" };
+                let detail = format!("{:?} {}{used}, size {limit}", status.health, spec.kind.as_str());
+                links.push(link(Part::Disk, status.path.as_deref().unwrap_or(&spec.pool), Mark::Ok, detail));
+            }
+            None if pv.node_volume.is_some() => {
+                links.push(self.absent(
+                    Part::Disk,
+                    Kind::NodeVolume,
+                    "",
+                    Mark::Unchecked,
+                    "its agent has not reported it",
+                ));
+            }
+            None if pv.path.is_empty() => {}
+            None => links.push(link(Part::Disk, &pv.path, Mark::Unchecked, "not watched by Holdfast")),
+        }
+        links
+    }
+}
+
+fn names_of_nodes(nodes: &[&Node]) -> String {
+    some_of(&nodes.iter().map(|node| node.meta.name()).collect::<Vec<_>>())
+}

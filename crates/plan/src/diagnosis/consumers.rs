@@ -1,0 +1,106 @@
+//! The pods that use a claim: those that can never get it, and those that an autoscaler is helping.
+
+use super::judge::location;
+use super::matching::mode;
+use super::views::{Claim, Node, Pod};
+use super::{Judge, Judgement, Reason};
+use crate::object::{Key, Kind};
+use crate::{names, selector};
+use jiff::SignedDuration;
+
+/// Cluster Autoscaler gives a new node this long by default.
+const SCALE_UP_TIME: SignedDuration = SignedDuration::from_mins(15);
+/// Cluster Autoscaler's Event on a pod, and Karpenter's.
+const SCALING: [&str; 2] = ["TriggeredScaleUp", "Nominated"];
+
+impl<'a> Judge<'a> {
+    /// The autoscaler's word that it is adding a node for one of these pods.
+    pub(super) fn autoscaling(&self, pods: &[&Pod]) -> Option<Judgement> {
+        pods.iter().filter(|pod| pod.node.is_empty()).find_map(|pod| {
+            let event = self.latest(&pod.meta.uid, &[SCALING[0], SCALING[1], "NotTriggerScaleUp", "FailedScaleUp"])?;
+            let current = SCALING.contains(&&*event.reason) && self.now.duration_since(event.last_seen) < SCALE_UP_TIME;
+            current.then(|| {
+                Reason::AwaitingAutoscaler
+                    .because(format!("An autoscaler is adding a node for pod {}.", pod.meta.name()))
+            })
+        })
+    }
+
+    pub(super) fn hopeless_pod(&self, claim: &'a Claim, pods: &[&'a Pod]) -> Option<Judgement> {
+        pods.iter().filter(|pod| !pod.mounted).find_map(|pod| {
+            let (cause, remedy) = (misuse(claim, pod))
+                .or_else(|| self.bypasses_scheduler(claim, pod))
+                .or_else(|| second_user(claim, pod, pods))
+                .or_else(|| self.kept_apart(claim, pod))?;
+            let message = format!("Pod {} can never get it: {cause}.", pod.meta.name());
+            Some(Reason::PodCannotUseClaim.because(message).remedy(remedy))
+        })
+    }
+
+    fn bypasses_scheduler(&self, claim: &'a Claim, pod: &Pod) -> Option<Obstacle> {
+        let unplaced = claim.volume.is_empty()
+            && claim.meta.annotation(names::SELECTED_NODE).is_none()
+            && !self.fitting(claim).iter().any(|pv| pv.claim.is_some());
+        (!pod.node.is_empty() && unplaced && self.waits_for_consumer(claim) == Some(true)).then(|| {
+            let cause = "it sets nodeName, which skips the scheduler that a WaitForFirstConsumer claim waits for";
+            (cause.into(), "Replace nodeName with a nodeSelector on kubernetes.io/hostname.")
+        })
+    }
+
+    /// The pod's spec, its other volumes or the class leave no node on which it could have this claim.
+    fn kept_apart(&self, claim: &'a Claim, pod: &'a Pod) -> Option<Obstacle> {
+        if !self.facts.sees(Kind::Node) {
+            return None;
+        }
+        let allowed = |node: &&Node| self.forbids(pod, node).is_none();
+        let Some(pv) = self.facts.pv(&claim.volume) else {
+            let class = self.class(claim).filter(|class| class.waits_for_consumer && !class.topologies.is_empty())?;
+            let nodes: Vec<&Node> = self.facts.nodes.values().filter(allowed).collect();
+            let outside = !nodes.is_empty()
+                && !nodes.iter().any(|node| selector::topology_allows(&class.topologies, &node.meta.labels))
+                && self.fitting(claim).is_empty();
+            return outside.then(|| {
+                let cause =
+                    format!("no node that it may run on is in the allowedTopologies of class {}", class.meta.name());
+                (cause, "Change where the pod may run, or use another class.")
+            });
+        };
+        let (place, homes) = (location(pv)?, self.nodes_of(pv));
+        if !homes.iter().any(allowed) {
+            let cause = format!("the volume is on {place}, and {}", self.forbids(pod, homes.first()?)?);
+            return Some((cause, "Let the pod run where the volume is, or move the volume."));
+        }
+        pod.uses.iter().find_map(|used| {
+            let other = self.facts.claims.get(&Key::new(&pod.meta.key.namespace, &used.claim))?;
+            let other_pv = self.facts.pv(&other.volume)?;
+            let (other_place, other_homes) = (location(other_pv)?, self.nodes_of(other_pv));
+            let apart = !other_homes.is_empty() && !homes.iter().any(|home| super::judge::reaches(home, other_pv));
+            let cause = format!("the volume is on {place}, and its claim {} is on {other_place}", used.claim);
+            apart.then_some((cause, "Move one of the volumes, so that both are on one node."))
+        })
+    }
+}
+
+/// A cause and its remedy.
+type Obstacle = (String, &'static str);
+
+fn misuse(claim: &Claim, pod: &Pod) -> Option<Obstacle> {
+    pod.uses.iter().filter(|used| used.claim == claim.meta.name()).find_map(|used| {
+        if used.ephemeral && claim.meta.controller != pod.meta.uid {
+            let cause = "its ephemeral volume needs this name, and the claim was not made for it";
+            return Some((cause.into(), "Rename the pod or its volume."));
+        }
+        let (wrong, list, remedy) = match claim.block {
+            true => (used.as_folder, "volumeMounts", "List it under volumeDevices, or use a Filesystem claim."),
+            false => (used.as_device, "volumeDevices", "List it under volumeMounts, or use a Block claim."),
+        };
+        wrong.then(|| (format!("it lists a {} claim under {list}", mode(claim.block)), remedy))
+    })
+}
+
+fn second_user(claim: &Claim, pod: &Pod, pods: &[&Pod]) -> Option<Obstacle> {
+    let exclusive = pod.node.is_empty() && claim.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
+    let holder = pods.iter().find(|other| exclusive && !other.node.is_empty())?;
+    let cause = format!("the claim is ReadWriteOncePod, and pod {} has it", holder.meta.name());
+    Some((cause, "Stop that pod first, as the Recreate strategy does, or give each pod its own claim."))
+}

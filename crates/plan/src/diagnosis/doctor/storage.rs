@@ -1,0 +1,117 @@
+//! Pools, and the volumes in them.
+
+use super::Finding;
+use super::Severity::{Error, Note, Warning};
+use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason};
+use crate::diagnosis::{Judge, quoted};
+use crate::{names, quantity};
+
+const NEARLY_FULL_PERCENT: u128 = 85;
+
+pub fn pools(judge: &Judge) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (key, inventory) in &judge.facts.inventories {
+        let Some(status) = &inventory.status else { continue };
+        let subject = format!("node/{}", key.name);
+        findings.extend(status.pools.iter().flat_map(|pool| examine_pool(pool, &subject)));
+        findings.extend(status.unowned.iter().map(|volume| set_aside(&volume.id, &key.name, TrashReason::Unowned)));
+    }
+    findings
+}
+
+fn examine_pool(pool: &PoolStatus, subject: &str) -> Vec<Finding> {
+    let it = format!("Pool {} at {}", pool.name, pool.path);
+    let fault = match pool.state {
+        PoolState::Ready => None,
+        PoolState::Offline => Some(("PoolOffline", "is offline", "Mount its disk again; its volumes wait for it.")),
+        PoolState::ReadOnly => Some((
+            "PoolReadOnly",
+            "is read-only",
+            "Look for disk errors in the kernel's log, then repair and remount it.",
+        )),
+        PoolState::Replaced => Some((
+            "PoolReplaced",
+            "was replaced by a blank one",
+            "Put the old disk back, or run `kubectl holdfast recover` for its claims.",
+        )),
+        PoolState::Refused => {
+            Some(("PoolRefused", "cannot be used", "Fix the path on the node, or the pool in the chart's values."))
+        }
+    };
+    if let Some((code, state, remedy)) = fault {
+        let cause = pool.message.as_deref().map(|message| format!(": {}", quoted(message))).unwrap_or_default();
+        return vec![Error.finding(code, subject, format!("{it} {state}{cause}."), remedy)];
+    }
+    let mut findings = Vec::new();
+    let used = u128::from(pool.total_bytes.saturating_sub(pool.available_bytes));
+    if let Some(percent) =
+        (used * 100).checked_div(pool.total_bytes.into()).filter(|percent| *percent >= NEARLY_FULL_PERCENT)
+    {
+        let message = format!("{it} is {percent}% full, with {} free.", quantity::human(pool.available_bytes));
+        findings.push(Warning.finding(
+            "PoolNearlyFull",
+            subject,
+            message,
+            "Free some space, move volumes away, or add a disk.",
+        ));
+    }
+    if pool.on_root_disk {
+        let message = format!("{it} is on the root disk, so a full volume can get the node's pods evicted.");
+        findings.push(Warning.finding("PoolOnRootDisk", subject, message, "Give the pool a disk of its own."));
+    }
+    if !pool.quotas {
+        let message = format!("{it} has no quotas, so a directory volume can outgrow its size.");
+        let remedy = "Set enforceSize: \"true\" in the class, or turn on the filesystem's project quotas.";
+        findings.push(Warning.finding("SizeNotEnforced", subject, message, remedy));
+    }
+    findings
+}
+
+pub fn volumes(judge: &Judge) -> Vec<Finding> {
+    let facts = judge.facts;
+    let mut findings: Vec<Finding> =
+        facts.volumes.iter().filter_map(|(key, volume)| examine_volume(&key.name, volume)).collect();
+    // A lost volume that has a claim is reported with that claim.
+    for pv in facts.pvs.values().filter(|pv| pv.phase != "Bound") {
+        let gone = facts
+            .node_volume(pv)
+            .and_then(|volume| volume.status.as_ref())
+            .is_some_and(|status| status.health.is_gone());
+        if gone || pv.meta.annotation(names::LOST_SINCE).is_some() {
+            let remedy = "Bring its node or disk back, or delete the PersistentVolume.";
+            findings.push(Warning.finding(
+                "VolumeLost",
+                &format!("pv/{}", pv.meta.name()),
+                "The volume is lost; no claim uses it.",
+                remedy,
+            ));
+        }
+    }
+    findings
+}
+
+fn examine_volume(id: &str, volume: &NodeVolume) -> Option<Finding> {
+    let spec = &volume.spec;
+    if let Some(trash) = &spec.trash {
+        return (trash.until.is_none() && spec.erase.is_none()).then(|| set_aside(id, &spec.node, trash.reason));
+    }
+    let status = volume.status.as_ref().filter(|status| status.health == Health::OverSize)?;
+    let subject =
+        spec.claim.as_ref().map_or(format!("volume/{id}"), |claim| format!("claim/{}/{}", claim.namespace, claim.name));
+    let (used, size) = (quantity::human(status.used_bytes.unwrap_or(0)), quantity::human(spec.size_bytes));
+    Some(Warning.finding(
+        "VolumeOverSize",
+        &subject,
+        format!("It holds {used}, more than its size of {size}."),
+        "Grow the claim, or delete some of its files.",
+    ))
+}
+
+fn set_aside(id: &str, node: &str, reason: TrashReason) -> Finding {
+    let (severity, code, what) = match reason {
+        TrashReason::Unowned => (Warning, "UnownedData", "Data that no claim owns"),
+        _ => (Note, "DataSetAside", "Data that is no longer used"),
+    };
+    let message = format!("{what} takes room on {node}, and is kept until you decide.");
+    severity.finding(code, &format!("volume/{id}"), message, "Restore or purge it with `kubectl holdfast trash`.")
+}

@@ -1,0 +1,148 @@
+//! What has been read from the cluster, and what could not be.
+
+use super::views::{self, Capacity, Claim, Class, Driver, Event, Node, Pod, Pv, Registration, StatefulSet};
+use crate::api::transfer::VolumeMove;
+use crate::api::{NodeInventory, NodeVolume};
+use crate::object::{Key, Kind};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub type Objects<T> = BTreeMap<Key, T>;
+
+#[derive(Debug, Default)]
+pub struct Facts {
+    pub claims: Objects<Claim>,
+    pub pods: Objects<Pod>,
+    pub events: Objects<Event>,
+    pub sets: Objects<StatefulSet>,
+    pub pvs: Objects<Pv>,
+    pub classes: Objects<Class>,
+    pub nodes: Objects<Node>,
+    pub drivers: Objects<Driver>,
+    pub registrations: Objects<Registration>,
+    pub capacities: Objects<Capacity>,
+    pub volumes: Objects<NodeVolume>,
+    pub inventories: Objects<NodeInventory>,
+    pub moves: Objects<VolumeMove>,
+    /// Kinds that the user may not list. That none is here then proves nothing.
+    pub denied: BTreeSet<Kind>,
+    /// Pods and claims were read in every namespace.
+    pub all_namespaces: bool,
+}
+
+trait Shelf {
+    fn put(&mut self, key: Key, json: &str, object: &Value) -> serde_json::Result<()>;
+    fn remove(&mut self, key: &Key);
+    fn clear(&mut self, namespace: &str);
+}
+
+/// An object as a diagnosis keeps it.
+trait Kept: Sized {
+    fn read(json: &str, object: &Value) -> serde_json::Result<Self>;
+}
+
+macro_rules! kept {
+    ($read:ident: $($type:ty),*) => {$(
+        impl Kept for $type {
+            fn read(json: &str, object: &Value) -> serde_json::Result<Self> {
+                $read(json, object)
+            }
+        }
+    )*};
+}
+
+kept!(view: Claim, Pod, Event, StatefulSet, Pv, Class, Node, Driver, Registration, Capacity);
+kept!(whole: NodeVolume, NodeInventory, VolumeMove);
+
+fn view<'a, T: From<&'a Value>>(_: &str, object: &'a Value) -> serde_json::Result<T> {
+    Ok(object.into())
+}
+
+fn whole<T: DeserializeOwned>(json: &str, _: &Value) -> serde_json::Result<T> {
+    serde_json::from_str(json)
+}
+
+impl<T: Kept> Shelf for Objects<T> {
+    fn put(&mut self, key: Key, json: &str, object: &Value) -> serde_json::Result<()> {
+        self.insert(key, T::read(json, object)?);
+        Ok(())
+    }
+
+    fn remove(&mut self, key: &Key) {
+        BTreeMap::remove(self, key);
+    }
+
+    fn clear(&mut self, namespace: &str) {
+        self.retain(|key, _| !namespace.is_empty() && key.namespace != namespace);
+    }
+}
+
+impl Facts {
+    fn shelf(&mut self, kind: Kind) -> Option<&mut dyn Shelf> {
+        Some(match kind {
+            Kind::Claim => &mut self.claims,
+            Kind::Pod => &mut self.pods,
+            Kind::Event => &mut self.events,
+            Kind::StatefulSet => &mut self.sets,
+            Kind::Pv => &mut self.pvs,
+            Kind::Class => &mut self.classes,
+            Kind::Node => &mut self.nodes,
+            Kind::CsiDriver => &mut self.drivers,
+            Kind::CsiNode => &mut self.registrations,
+            Kind::Capacity => &mut self.capacities,
+            Kind::NodeVolume => &mut self.volumes,
+            Kind::NodeInventory => &mut self.inventories,
+            Kind::VolumeMove => &mut self.moves,
+            _ => return None,
+        })
+    }
+
+    pub fn put(&mut self, kind: Kind, json: &str) -> serde_json::Result<()> {
+        let object: Value = serde_json::from_str(json)?;
+        self.shelf(kind).map_or(Ok(()), |shelf| shelf.put(views::key_of(&object["metadata"]), json, &object))
+    }
+
+    pub fn remove(&mut self, kind: Kind, json: &str) -> serde_json::Result<()> {
+        let object: Value = serde_json::from_str(json)?;
+        if let Some(shelf) = self.shelf(kind) {
+            shelf.remove(&views::key_of(&object["metadata"]));
+        }
+        Ok(())
+    }
+
+    /// Forgets a kind in one namespace, or in all if `namespace` is empty.
+    pub fn clear(&mut self, kind: Kind, namespace: &str) {
+        if let Some(shelf) = self.shelf(kind) {
+            shelf.clear(namespace);
+        }
+    }
+
+    pub fn sees(&self, kind: Kind) -> bool {
+        !self.denied.contains(&kind)
+    }
+
+    pub fn pv(&self, name: &str) -> Option<&Pv> {
+        self.pvs.get(&Key::global(name))
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(&Key::global(name))
+    }
+
+    pub fn node_volume(&self, pv: &Pv) -> Option<&NodeVolume> {
+        self.volumes.get(&Key::global(pv.node_volume.as_ref()?))
+    }
+
+    /// Nothing if that cannot be seen.
+    pub fn has_registered(&self, node: &str, driver: &str) -> Option<bool> {
+        let drivers = self.registrations.get(&Key::global(node)).map_or(&[][..], |node| &node.drivers);
+        self.sees(Kind::CsiNode).then(|| drivers.iter().any(|name| name == driver))
+    }
+
+    /// A sentence on what the user's rights hid, if they hid anything.
+    pub fn unchecked(&self) -> Option<String> {
+        let kinds: Vec<&str> = self.denied.iter().map(|kind| kind.as_str()).collect();
+        (!kinds.is_empty()).then(|| format!("Could not check {}: you may not list them.", kinds.join(", ")))
+    }
+}

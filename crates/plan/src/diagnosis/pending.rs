@@ -1,0 +1,218 @@
+//! The judgement of a claim that has no volume yet.
+
+use super::matching::is_reserved;
+use super::views::{Claim, Class, Event, Pod};
+use super::{Judge, Judgement, Reason, State, placement, quoted, some_of};
+use crate::names;
+use crate::object::Kind;
+use crate::parameters::Parameters;
+
+impl<'a> Judge<'a> {
+    pub(super) fn pending(&self, claim: &'a Claim) -> Judgement {
+        let pods = self.consumers(claim);
+        let judgement = self.unbound(claim, &pods);
+        let broken_class = matches!(judgement.reason, Reason::ClassNotFound | Reason::NoDefaultClass);
+        if broken_class {
+            return judgement;
+        }
+        let judgement = self.hopeless_pod(claim, &pods).unwrap_or(judgement);
+        // A new node brings room, disks and a driver of its own.
+        let scaling = (judgement.state() == State::Blocked).then(|| self.autoscaling(&pods)).flatten();
+        scaling.unwrap_or(judgement)
+    }
+
+    fn unbound(&self, claim: &'a Claim, pods: &[&'a Pod]) -> Judgement {
+        let sees_pvs = self.facts.sees(Kind::Pv);
+        let waits = claim.volume.is_empty() && self.waits_for_consumer(claim) == Some(true);
+        let fitting = self.fitting(claim);
+        let reserved = fitting.iter().find(|pv| is_reserved(claim, pv));
+        let usable = || fitting.iter().find(|pv| !waits || self.is_within_reach(pv, pods));
+        match reserved.or_else(usable) {
+            Some(pv) if reserved.is_some() || !waits => {
+                return Reason::Binding
+                    .because(format!("Volume {} fits, and Kubernetes is binding it.", pv.meta.name()));
+            }
+            Some(_) => return self.awaiting(claim, pods),
+            None if claim.volume.is_empty() => {}
+            None if sees_pvs => return self.no_matching_volume(claim, pods),
+            None => return self.by_events(claim, pods),
+        }
+        match (self.class(claim), self.class_name(claim)) {
+            (Some(class), _) if class.provisioner != names::NO_PROVISIONER => self.dynamic(claim, class, pods),
+            (Some(_), _) if !sees_pvs => self.by_events(claim, pods),
+            // Volumes can arrive with the node that a first pod calls for, so that there are none yet proves little.
+            (Some(_), _) if waits && pods.is_empty() && self.candidates(claim).iter().all(|pv| pv.claim.is_some()) => {
+                Judgement { warnings: vec![self.no_matching_volume(claim, pods)], ..self.awaiting(claim, pods) }
+            }
+            (Some(_), _) => self.no_matching_volume(claim, pods),
+            _ if !self.facts.sees(Kind::Class) => self.by_events(claim, pods),
+            // Hand-made volumes may share a class name that has no StorageClass.
+            (None, Some(name)) if !self.spare_pvs.contains_key(name) => self.class_not_found(name),
+            (None, None) if claim.class.is_none() => self.no_default(claim),
+            _ if sees_pvs => self.no_matching_volume(claim, pods),
+            _ => self.by_events(claim, pods),
+        }
+    }
+
+    /// Nothing if neither the class nor an Event says.
+    pub(super) fn waits_for_consumer(&self, claim: &'a Claim) -> Option<bool> {
+        let told = || self.latest(&claim.meta.uid, &["WaitForFirstConsumer", "WaitForPodScheduled"]).map(|_| true);
+        if self.facts.sees(Kind::Class) {
+            Some(self.class(claim).is_some_and(|class| class.waits_for_consumer))
+        } else {
+            told()
+        }
+    }
+
+    fn dynamic(&self, claim: &'a Claim, class: &'a Class, pods: &[&'a Pod]) -> Judgement {
+        if let Some(unregistered) = self.unregistered(&class.provisioner) {
+            return unregistered;
+        }
+        let selected = claim.meta.annotation(names::SELECTED_NODE);
+        let unplaced = class.waits_for_consumer && selected.is_none();
+        if unplaced && pods.is_empty() {
+            let warnings = invalid_class(class).into_iter().chain(self.no_room(claim, class, pods)).collect();
+            return Judgement { warnings, ..self.awaiting(claim, pods) };
+        }
+        if let Some(node) = selected.filter(|node| self.facts.sees(Kind::Node) && self.facts.node(node).is_none()) {
+            return Reason::NodeGone
+                .because(format!("It was to be provisioned on node {node}, which is gone."))
+                .remedy(format!(
+                    "Remove its {} annotation, so that the scheduler chooses again.",
+                    names::SELECTED_NODE
+                ));
+        }
+        // Published room already counts a volume that is being made, so it says nothing once one may be.
+        let failure = self
+            .provisioning_failure(claim)
+            .filter(|event| event.last_seen >= class.meta.created && !is_missing_class(event));
+        let full =
+            (unplaced || failure.is_some() && selected.is_none()).then(|| self.no_room(claim, class, pods)).flatten();
+        match (failure, full) {
+            (Some(event), full) => invalid_class(class).or(full).unwrap_or_else(|| provisioning_failed(claim, event)),
+            (None, Some(full)) => invalid_class(class).unwrap_or(full),
+            (None, None) if unplaced => self.awaiting(claim, pods),
+            (None, None) => provisioning(&class.provisioner, selected),
+        }
+    }
+
+    /// Provisioners announce every retry, so only a success ends a failure.
+    fn provisioning_failure(&self, claim: &Claim) -> Option<&'a Event> {
+        let latest = self.latest(&claim.meta.uid, &["ProvisioningFailed", "ProvisioningSucceeded"]);
+        latest.filter(|event| event.reason == "ProvisioningFailed")
+    }
+
+    /// Nothing is wrong with the storage: the claim waits for a pod, or for the scheduler to place one.
+    fn awaiting(&self, claim: &Claim, pods: &[&Pod]) -> Judgement {
+        // A pod that waits for another claim to be provisioned is not stuck.
+        let refusal = |pod: &&Pod| pod.unschedulable.clone().filter(|message| !message.contains("unbound immediate"));
+        match pods.first() {
+            None => Reason::WaitForFirstConsumer.because("It will be bound when a pod first uses it."),
+            Some(pod) => match refusal(pod).filter(|_| pods.iter().all(|pod| refusal(pod).is_some())) {
+                Some(message) if message.contains("enough free storage") => placement::no_room(claim, quoted(&message)),
+                Some(message) => Reason::PodUnschedulable
+                    .because(format!(
+                        "It waits for pod {}, which cannot be scheduled: {}.",
+                        pod.meta.name(),
+                        quoted(&message)
+                    ))
+                    .remedy("Change the pod's requests or constraints, or add a node that meets them."),
+                None => {
+                    Reason::AwaitingScheduler.because(format!("It waits for pod {} to be scheduled.", pod.meta.name()))
+                }
+            },
+        }
+    }
+
+    /// For a user who may not read classes or PVs: what Kubernetes has said about the claim.
+    fn by_events(&self, claim: &'a Claim, pods: &[&'a Pod]) -> Judgement {
+        const REASONS: [&str; 7] = [
+            "FailedBinding",
+            "VolumeMismatch",
+            "ProvisioningFailed",
+            "WaitForFirstConsumer",
+            "WaitForPodScheduled",
+            "ExternalProvisioning",
+            "Provisioning",
+        ];
+        let selected = claim.meta.annotation(names::SELECTED_NODE);
+        let provisioner = claim.meta.annotation(names::STORAGE_PROVISIONER);
+        let waits = claim.volume.is_empty() && self.waits_for_consumer(claim) == Some(true);
+        let failure = self.provisioning_failure(claim).filter(|event| !is_missing_class(event));
+        match (self.latest(&claim.meta.uid, &REASONS), failure) {
+            (Some(event), _) if is_missing_class(event) && self.class(claim).is_none() => {
+                self.class_not_found(self.class_name(claim).unwrap_or_default())
+            }
+            _ if waits && selected.is_none() && pods.is_empty() => self.awaiting(claim, pods),
+            (_, Some(event)) => provisioning_failed(claim, event),
+            _ if waits && selected.is_none() => self.awaiting(claim, pods),
+            _ if provisioner.is_some() => provisioning(provisioner.unwrap_or_default(), selected),
+            (Some(event), _) if event.reason == "FailedBinding" && claim.class.is_none() && claim.volume.is_empty() => {
+                self.no_default(claim)
+            }
+            (Some(event), _) if REASONS[..2].contains(&&*event.reason) => Reason::NoMatchingVolume
+                .because(format!("No volume fits: {}.", quoted(&event.message)))
+                .remedy("Ask for a PersistentVolume that fits, or change the claim."),
+            _ => Reason::Undetermined
+                .because("It is Pending, and your rights do not show why.")
+                .remedy("Ask for the right to list StorageClasses, PersistentVolumes and Events."),
+        }
+    }
+
+    fn class_choices(&self, wanted: &str) -> String {
+        let known: Vec<&str> = self.facts.classes.values().map(|class| class.meta.name()).collect();
+        match names::nearest(wanted, &known) {
+            Some(meant) => format!(" (did you mean {meant}?)"),
+            None if known.is_empty() => String::new(),
+            None => format!(" ({})", some_of(&known)),
+        }
+    }
+
+    fn class_not_found(&self, name: &str) -> Judgement {
+        let remedy = format!("Create it, or recreate the claim with a class that exists{}.", self.class_choices(name));
+        Reason::ClassNotFound.because(format!("StorageClass {name} does not exist.")).remedy(remedy)
+    }
+
+    fn no_default(&self, claim: &'a Claim) -> Judgement {
+        let mut message = "It names no class, and the cluster has no default class.".to_string();
+        if !self.candidates(claim).is_empty() {
+            message = format!("{message} {}", self.no_matching_volume(claim, &[]).message);
+        }
+        let choices = self.class_choices("");
+        Reason::NoDefaultClass
+            .because(message)
+            .remedy(format!("Set storageClassName{choices}, or annotate a class with {}=true.", names::DEFAULT_CLASS))
+    }
+}
+
+/// The controller-manager's complaint, which outlives the creation of the class.
+fn is_missing_class(event: &Event) -> bool {
+    event.message.starts_with("storageclass.storage.k8s.io ") && event.message.ends_with(" not found")
+}
+
+pub(super) fn invalid_class(class: &Class) -> Option<Judgement> {
+    let error = Parameters::parse(&class.parameters).err().filter(|_| class.provisioner == names::DRIVER)?;
+    let end = if error.0.ends_with('?') { "" } else { "." };
+    let message = format!("In class {}, {error}{end}", class.meta.name());
+    Some(
+        Reason::InvalidClass
+            .because(message)
+            .remedy("Delete the class and create it again, as parameters cannot be edited."),
+    )
+}
+
+fn provisioning(provisioner: &str, node: Option<&str>) -> Judgement {
+    let place = node.map(|node| format!(" on {node}")).unwrap_or_default();
+    Reason::Provisioning
+        .because(format!("It waits for {provisioner} to make its volume{place}."))
+        .remedy("If this lasts, check that the provisioner is running.")
+}
+
+fn provisioning_failed(claim: &Claim, event: &Event) -> Judgement {
+    if event.message.contains("ResourceExhausted") {
+        return placement::no_room(claim, quoted(&event.message));
+    }
+    Reason::ProvisioningFailed
+        .because(format!("Provisioning fails: {}.", quoted(&event.message)))
+        .remedy("Fix that cause; the provisioner tries again by itself.")
+}
