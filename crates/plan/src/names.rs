@@ -23,6 +23,16 @@ pub const GIVEN_UP: &str = "holdfast.storage/given-up";
 pub const RECOVERY: &str = "holdfast.storage/recovery";
 pub const DATA_FINALIZER: &str = "holdfast.storage/data";
 
+// And these on other objects.
+/// On a claim that replaces a lost one, until its pod is Ready.
+pub const RECOVERING: &str = "holdfast.storage/recovering";
+/// On a NodeVolume that replaces one never mounted: the PV, while it is being swapped.
+pub const SAVED_PV: &str = "holdfast.storage/saved-pv";
+/// On a CSIStorageCapacity: the Node's name, which may be too long for a label.
+pub const NODE: &str = "holdfast.storage/node";
+/// On a pod, to make the kubelet notice that one of its volumes has grown.
+pub const VOLUME_GROWN: &str = "holdfast.storage/volume-grown";
+
 // Kubernetes' own.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";

@@ -93,6 +93,12 @@ pub fn pinned_host(selector: &NodeSelector) -> Option<&str> {
     hosts.all(|host| host == Some(first)).then_some(first)
 }
 
+/// A label selector that finds every node that the affinity can match, where it is pinned by the hostname label.
+pub fn hostname_selector(selector: &NodeSelector) -> Option<String> {
+    let by_label = selector.node_selector_terms.iter().all(|term| term.match_fields.as_ref().is_none_or(Vec::is_empty));
+    pinned_host(selector).filter(|host| by_label && host.len() <= 63).map(|host| format!("{HOSTNAME_LABEL}={host}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,6 +3,7 @@
 mod completion;
 mod confirm;
 mod connection;
+mod decide;
 mod doctor;
 mod exit;
 mod expected;
@@ -10,8 +11,10 @@ mod manifest;
 mod observer;
 mod output;
 mod progress;
+mod recover;
 mod table;
 mod terminal;
+mod trash;
 mod usage;
 mod wait;
 mod why;
@@ -34,6 +37,10 @@ enum Command {
     Volumes(usage::Options),
     /// List nodes and their pools
     Nodes(usage::Options),
+    /// Give up lost or unreachable volumes, and replace their claims
+    Recover(recover::Options),
+    /// List, restore or purge data that no claim has
+    Trash(trash::Options),
     /// Print a shell completion script
     Completion(completion::Options),
     /// Run the node agent
@@ -51,6 +58,8 @@ impl Command {
             Self::Doctor(options) => doctor::run(options).await,
             Self::Volumes(options) => usage::volumes(options).await,
             Self::Nodes(options) => usage::nodes(options).await,
+            Self::Recover(options) => recover::run(options).await,
+            Self::Trash(options) => trash::run(options).await,
             Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]
             Self::Agent(options) => crate::agent::run(options).await.map(|()| Exit::Fine),

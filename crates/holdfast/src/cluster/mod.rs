@@ -1,10 +1,13 @@
 //! The API server, as JSON text in and out. Staying untyped here keeps one copy of this code in the binary.
 
+mod apply;
 mod events;
 mod watch;
 
+pub use apply::StepError;
 pub use events::Events;
-pub use watch::{Collection, Seen};
+pub use holdfast_plan::engine::Seen;
+pub use watch::Collection;
 
 use anyhow::Context;
 use holdfast_plan::object::{Key, Kind};

@@ -2,6 +2,7 @@
 
 use super::{ApiError, Cluster, escape};
 use futures::AsyncBufReadExt;
+use holdfast_plan::engine::Seen;
 use holdfast_plan::object::Kind;
 use http::Method;
 use serde::Deserialize;
@@ -48,17 +49,6 @@ impl Collection {
         let (fields, labels) = (escape(&self.field_selector), escape(&self.label_selector));
         format!("{}?fieldSelector={fields}&labelSelector={labels}&{query}", self.kind.path(&self.namespace))
     }
-}
-
-/// Objects come as JSON text. Those in a list may lack `apiVersion` and `kind`.
-#[derive(Debug, PartialEq)]
-pub enum Seen<'a> {
-    /// A list begins. It may be abandoned, and then this comes again.
-    ListStarted,
-    Present(&'a str),
-    /// The list is whole: what did not come since `ListStarted` is gone.
-    ListEnded,
-    Deleted(&'a str),
 }
 
 #[derive(Default, Deserialize)]

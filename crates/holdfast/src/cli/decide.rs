@@ -1,0 +1,41 @@
+//! Runs one of the controller's planners from the command line: list, plan, show, apply.
+
+use crate::cluster::{Cluster, Collection, Events, Seen};
+use anyhow::Context;
+use holdfast_plan::engine::{Engine, Step};
+use holdfast_plan::object::Kind;
+use holdfast_plan::settings::Settings;
+use holdfast_plan::world::World;
+use jiff::Timestamp;
+
+/// Lists these kinds once. Namespaced ones come from `namespace`, or from all if it is empty.
+pub async fn list_world(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> anyhow::Result<World> {
+    let now = Timestamp::now();
+    let mut engine = Engine::new(Settings::default(), &[], now);
+    for &kind in kinds {
+        let mut collection = Collection::all(kind);
+        if matches!(kind, Kind::Claim | Kind::Pod | Kind::StatefulSet | Kind::VolumeMove) {
+            collection.namespace = namespace.into();
+        }
+        let mut unreadable = Ok(());
+        let mut report = |seen: Seen| {
+            if let Err(error) = engine.observe(kind, None, seen, now) {
+                unreadable = Err(error);
+            }
+        };
+        let listing = || format!("listing {} objects (is Holdfast installed?)", kind.as_str());
+        cluster.list(&collection, &mut report).await.with_context(listing)?;
+        unreadable.with_context(|| {
+            format!("reading a {}; is this plugin older than the cluster's Holdfast?", kind.as_str())
+        })?;
+    }
+    Ok(engine.world)
+}
+
+pub async fn carry_out(cluster: &Cluster, step: &Step) -> anyhow::Result<()> {
+    cluster.apply(step, &mut |_, _| {}).await?;
+    let events = Events::start(cluster.clone(), "plugin", "");
+    step.notices.iter().for_each(|notice| events.post(notice.clone()));
+    events.flush().await;
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Which task to plan next: those whose reads have changed, and those whose time has come.
+
+use super::step::after;
+use crate::object::Key;
+use crate::world::Topic;
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+
+/// One planner's care for one object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Task {
+    pub planner: usize,
+    pub key: Key,
+}
+
+pub type TaskId = u32;
+
+struct Entry {
+    task: Arc<Task>,
+    /// How long to gather further changes before planning.
+    delay: Duration,
+    reads: Box<[Topic]>,
+    due: Option<Timestamp>,
+    running: bool,
+    woken_while_running: bool,
+    failures: u8,
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    ids: BTreeMap<Arc<Task>, TaskId>,
+    entries: HashMap<TaskId, Box<Entry>>,
+    last_id: TaskId,
+    readers: BTreeSet<(Topic, TaskId)>,
+    due: BTreeSet<(Timestamp, TaskId)>,
+}
+
+impl Agenda {
+    pub fn add(&mut self, task: Task, delay: Duration, now: Timestamp) {
+        if self.ids.contains_key(&task) {
+            return;
+        }
+        while self.entries.contains_key(&self.last_id) {
+            self.last_id = self.last_id.wrapping_add(1);
+        }
+        let (id, task) = (self.last_id, Arc::new(task));
+        self.ids.insert(task.clone(), id);
+        let reads = Box::default();
+        let entry = Entry { task, delay, reads, due: None, running: false, woken_while_running: false, failures: 0 };
+        self.entries.insert(id, Box::new(entry));
+        self.wake(id, now);
+    }
+
+    pub fn changed(&mut self, topic: Topic, now: Timestamp) {
+        let readers: Vec<TaskId> = self.readers.range((topic, 0)..=(topic, TaskId::MAX)).map(|(_, id)| *id).collect();
+        readers.into_iter().for_each(|id| self.wake(id, now));
+    }
+
+    fn wake(&mut self, id: TaskId, now: Timestamp) {
+        match self.entries.get_mut(&id) {
+            Some(entry) if entry.running => entry.woken_while_running = true,
+            Some(entry) => {
+                let time = after(now, entry.delay);
+                self.schedule(id, time);
+            }
+            None => {}
+        }
+    }
+
+    fn schedule(&mut self, id: TaskId, time: Timestamp) {
+        let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.due.is_none_or(|due| time < due)) else {
+            return;
+        };
+        if let Some(later) = entry.due.replace(time) {
+            self.due.remove(&(later, id));
+        }
+        self.due.insert((time, id));
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.due.first().map(|(time, _)| *time)
+    }
+
+    /// Takes a task that is due. It is not given out again until `finish` or `remove`.
+    pub fn start(&mut self, now: Timestamp) -> Option<(TaskId, Arc<Task>)> {
+        self.next_due().filter(|due| *due <= now)?;
+        let (_, id) = self.due.pop_first()?;
+        let entry = self.entries.get_mut(&id)?;
+        (entry.due, entry.running, entry.woken_while_running) = (None, true, false);
+        Some((id, entry.task.clone()))
+    }
+
+    pub fn set_reads(&mut self, id: TaskId, reads: Box<[Topic]>) {
+        let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.reads != reads) else { return };
+        for topic in &entry.reads {
+            self.readers.remove(&(*topic, id));
+        }
+        self.readers.extend(reads.iter().map(|topic| (*topic, id)));
+        entry.reads = reads;
+    }
+
+    pub fn finish(&mut self, id: TaskId, succeeded: bool, again: Option<Timestamp>, now: Timestamp) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        entry.running = false;
+        entry.failures = if succeeded { 0 } else { entry.failures.saturating_add(1) };
+        let retry = (!succeeded).then(|| after(now, LAST_RETRY.min(FIRST_RETRY * (1 << (entry.failures - 1).min(16)))));
+        // A failed step may have woken itself, by a reservation made and withdrawn, so it waits for its retry.
+        if entry.woken_while_running && succeeded {
+            self.wake(id, now);
+        }
+        retry.into_iter().chain(again).for_each(|time| self.schedule(id, time));
+    }
+
+    /// Forgets a task that `start` gave out.
+    pub fn remove(&mut self, id: TaskId) {
+        self.set_reads(id, Box::default());
+        if let Some(entry) = self.entries.remove(&id) {
+            self.ids.remove(&entry.task);
+        }
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.entries.len()
+    }
+}

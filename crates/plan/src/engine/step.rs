@@ -1,0 +1,194 @@
+//! What a planner asks for. The executor checks the guards, makes the writes in order, and stops at the first failure.
+
+use crate::object::{Key, Kind, Notice, ObjectRef};
+use crate::world::{Meta, Table, View};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::NodeSelector;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+#[derive(Debug, Default)]
+pub struct Step {
+    pub guards: Vec<Guard>,
+    pub writes: Vec<Write>,
+    /// Posted once all the writes have succeeded. Repeats are dropped.
+    pub notices: Vec<Notice>,
+    /// When to plan again even if nothing changes.
+    pub again: Option<Timestamp>,
+}
+
+/// Something that the cache says, and that the API server must confirm before the writes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Guard {
+    /// The object is at this version, or absent if there is none.
+    At {
+        kind: Kind,
+        key: Key,
+        version: Option<u64>,
+    },
+    NoNodeMatches(NodeSelector),
+}
+
+impl Guard {
+    pub fn unchanged<T: View>(object: &T) -> Self {
+        Self::At { kind: T::KIND, key: object.key().clone(), version: Some(object.meta().version.0) }
+    }
+
+    /// Unchanged if the cache has it, absent if not.
+    pub fn as_cached<T: View>(table: &Table<T>, key: &Key) -> Self {
+        Self::At { kind: T::KIND, key: key.clone(), version: table.get(key).map(|object| object.meta().version.0) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    Create {
+        kind: Kind,
+        key: Key,
+        object: Value,
+    },
+    /// A JSON merge patch that carries its own preconditions. The subresource is empty or `status`.
+    Patch {
+        target: ObjectRef,
+        subresource: &'static str,
+        patch: Value,
+    },
+    Delete {
+        target: ObjectRef,
+        version: u64,
+        grace_seconds: Option<u32>,
+    },
+}
+
+impl Write {
+    pub fn create(kind: Kind, mut object: Value) -> Self {
+        object["apiVersion"] = kind.api_version().into();
+        object["kind"] = kind.as_str().into();
+        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
+        Self::Create { kind, key: Key::new(field("namespace"), field("name")), object }
+    }
+
+    /// Fails unless the object is still exactly as the planner saw it.
+    pub fn patch<T: View>(object: &T, patch: Value) -> Self {
+        Self::patch_part(object.meta(), T::KIND, "", patch)
+    }
+
+    pub fn patch_status<T: View>(object: &T, status: Value) -> Self {
+        Self::patch_part(object.meta(), T::KIND, "status", json!({"status": status}))
+    }
+
+    /// `annotations` maps keys to values, or to null to remove them.
+    pub fn annotate<T: View>(object: &T, annotations: Value) -> Self {
+        Self::patch(object, json!({"metadata": {"annotations": annotations}}))
+    }
+
+    /// Makes the spec equal to `wanted`, removing the fields that only `current` has.
+    pub fn replace_spec<T: View>(object: &T, current: &impl serde::Serialize, wanted: &impl serde::Serialize) -> Self {
+        Self::patch(object, json!({"spec": difference(&json!(current), json!(wanted))}))
+    }
+
+    fn patch_part(meta: &Meta, kind: Kind, subresource: &'static str, mut patch: Value) -> Self {
+        patch["metadata"]["uid"] = meta.uid.as_str().into();
+        // An assumed object has no version yet, and zero would mean no precondition.
+        patch["metadata"]["resourceVersion"] = meta.version.0.max(1).to_string().into();
+        Self::Patch { target: meta.reference(kind), subresource, patch }
+    }
+
+    pub fn delete<T: View>(object: &T) -> Self {
+        Self::Delete { target: object.reference(), version: object.meta().version.0, grace_seconds: None }
+    }
+
+    pub fn delete_within<T: View>(object: &T, grace_seconds: u32) -> Self {
+        Self::Delete {
+            target: object.reference(),
+            version: object.meta().version.0,
+            grace_seconds: Some(grace_seconds),
+        }
+    }
+
+    pub fn target(&self) -> (Kind, &Key) {
+        match self {
+            Self::Create { kind, key, .. } => (*kind, key),
+            Self::Patch { target, .. } | Self::Delete { target, .. } => (target.kind, &target.key),
+        }
+    }
+
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create { .. } => "create",
+            Self::Patch { .. } => "patch",
+            Self::Delete { .. } => "delete",
+        }
+    }
+}
+
+fn difference(current: &Value, wanted: Value) -> Value {
+    let (Value::Object(current), Value::Object(mut wanted)) = (current, wanted.clone()) else { return wanted };
+    for (key, old) in current {
+        let new = wanted.remove(key).map_or(Value::Null, |new| difference(old, new));
+        wanted.insert(key.clone(), new);
+    }
+    wanted.into()
+}
+
+impl From<Write> for Step {
+    fn from(write: Write) -> Self {
+        Self::idle().write(write)
+    }
+}
+
+impl Step {
+    pub fn idle() -> Self {
+        Self::default()
+    }
+
+    pub fn until(time: Timestamp) -> Self {
+        Self::idle().again_at(time)
+    }
+
+    pub fn write(mut self, write: Write) -> Self {
+        self.writes.push(write);
+        self
+    }
+
+    pub fn guard(self, guard: Guard) -> Self {
+        self.guards([guard])
+    }
+
+    pub fn guards(mut self, guards: impl IntoIterator<Item = Guard>) -> Self {
+        self.guards.extend(guards);
+        self
+    }
+
+    pub fn inform(mut self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
+        self.notices.push(Notice::normal(about.reference(), reason, message));
+        self
+    }
+
+    pub fn warn(mut self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
+        self.notices.push(Notice::warning(about.reference(), reason, message));
+        self
+    }
+
+    pub fn again_at(mut self, time: Timestamp) -> Self {
+        self.again = Some(self.again.map_or(time, |earlier| earlier.min(time)));
+        self
+    }
+
+    /// This step, then that one.
+    pub fn and(mut self, other: Self) -> Self {
+        self.guards.extend(other.guards);
+        self.writes.extend(other.writes);
+        self.notices.extend(other.notices);
+        other.again.into_iter().fold(self, Self::again_at)
+    }
+}
+
+pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
+    time.checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+/// A time as the API writes it.
+pub fn stamp(time: Timestamp) -> String {
+    format!("{time:.0}")
+}

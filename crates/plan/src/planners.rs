@@ -1,0 +1,19 @@
+//! Everything that the controller decides.
+
+use crate::engine::Planner;
+use crate::{growth, lifecycle, placement, provision, recovery};
+
+pub const ALL: &[Planner] = &[
+    provision::PLANNER,
+    growth::PLANNER,
+    placement::capacity::PLANNER,
+    placement::relocate::START,
+    placement::relocate::SWAP,
+    lifecycle::inventory::PLANNER,
+    lifecycle::reclaim::PLANNER,
+    lifecycle::cleanup::PLANNER,
+    recovery::loss::PLANNER,
+    recovery::START,
+    recovery::REPLACE,
+    recovery::settle::PLANNER,
+];

@@ -1,0 +1,77 @@
+//! What a claim asks of us, checked.
+
+use crate::api::VolumeKind;
+use crate::names;
+use crate::parameters::Parameters;
+use crate::placement::Need;
+use crate::world::{Claim, Class, View, World};
+
+pub struct Request<'a> {
+    pub claim: &'a Claim,
+    pub class: &'a Class,
+    pub need: Need,
+}
+
+impl<'a> Request<'a> {
+    /// Nothing if the claim is not ours to serve. An error gives the cause and the remedy.
+    pub fn of(world: &'a World, claim: &'a Claim) -> Option<Result<Self, String>> {
+        let class = world.class_of(claim).filter(|class| serves(world, class))?;
+        let need = class_need(world, class).and_then(|need| claim_need(world, claim, need));
+        Some(need.map(|need| Self { claim, class, need }))
+    }
+
+    pub fn pv_name(&self) -> String {
+        format!("pvc-{}", self.claim.meta.uid)
+    }
+}
+
+pub fn serves(_world: &World, class: &Class) -> bool {
+    class.provisioner == names::DRIVER
+}
+
+/// What any claim of the class needs, before its size is known.
+pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
+    let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
+    let parameters = Parameters::parse(&class.parameters).map_err(|error| faulty(error.0))?;
+    let pools: Vec<&str> = world.settings.pools.iter().map(|setting| setting.pool.name.as_str()).collect();
+    if !pools.contains(&parameters.pool.as_str()) {
+        let remedy = match names::nearest(&parameters.pool, &pools) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => "add it to the chart's pools, or name one of them".into(),
+        };
+        return Err(faulty(format!("no pool is named {:?}; {remedy}", parameters.pool)));
+    }
+    Ok(Need { parameters, topologies: class.allowed_topologies.clone(), ..Need::default() })
+}
+
+fn claim_need(world: &World, claim: &Claim, need: Need) -> Result<Need, String> {
+    if let Some(mode) = claim.access_modes.iter().find(|mode| !mode.starts_with("ReadWriteOnce")) {
+        return Err(format!(
+            "access mode {mode} cannot be served from one node's disk; use ReadWriteOnce or ReadWriteOncePod"
+        ));
+    }
+    if claim.has_selector {
+        return Err(
+            "a claim with a selector can only bind to an existing PV; remove spec.selector to have one made".into()
+        );
+    }
+    if claim.attributes_class.is_some() {
+        return Err("Holdfast volumes have no attributes to set; remove spec.volumeAttributesClassName".into());
+    }
+    if claim.block && need.parameters.kind == Some(VolumeKind::Directory) {
+        return Err("a directory cannot be a Block volume; use a class with kind: image, or with no kind".into());
+    }
+    check_data_source(world, claim)?;
+    let bytes = claim.request.ok_or("the request is too large to be a size; ask for less than 8Ei")?;
+    Ok(Need { block: claim.block, bytes, ..need })
+}
+
+/// A source that is not honoured must stop the claim, or its pod would start on an empty volume.
+fn check_data_source(_world: &World, claim: &Claim) -> Result<(), String> {
+    match &claim.source {
+        None => Ok(()),
+        Some(source) => {
+            Err(format!("Holdfast cannot fill a volume from a {}; remove the claim's data source", source.kind))
+        }
+    }
+}

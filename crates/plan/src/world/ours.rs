@@ -1,0 +1,126 @@
+//! NodeVolume, NodeInventory and VolumeMove.
+
+use super::{By, Envelope, Meta, View};
+use crate::api::transfer::{VolumeMoveSpec, VolumeMoveStatus};
+use crate::api::{Health, NodeInventorySpec, NodeInventoryStatus, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
+use crate::object::{Key, Kind};
+use crate::parameters::footprint;
+
+#[derive(Debug, PartialEq)]
+pub struct Volume {
+    pub meta: Meta,
+    pub spec: NodeVolumeSpec,
+    /// Nothing until the agent first answers.
+    pub status: Option<NodeVolumeStatus>,
+}
+
+impl View for Volume {
+    const KIND: Kind = Kind::NodeVolume;
+
+    fn parse(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json).map(|Envelope { metadata, spec, status }| Self { meta: metadata, spec, status })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn terms(&self) -> Vec<(By, String)> {
+        let mut terms = vec![(By::Node, self.spec.node.clone())];
+        let claim = self.spec.claim.as_ref().map(|claim| Key::new(&claim.namespace, &claim.name));
+        terms.extend(claim.map(|claim| (By::Claim, claim.to_string())));
+        terms.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
+        terms
+    }
+}
+
+impl Volume {
+    /// The status, if it answers the spec as it is now.
+    pub fn answer(&self) -> Option<&NodeVolumeStatus> {
+        self.status.as_ref().filter(|status| status.observed_generation >= self.meta.generation)
+    }
+
+    pub fn phase(&self) -> VolumePhase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn health(&self) -> Health {
+        self.status.as_ref().map(|status| status.health).unwrap_or_default()
+    }
+
+    pub fn message(&self) -> &str {
+        self.status.as_ref().and_then(|status| status.message.as_deref()).unwrap_or("the agent gave no reason")
+    }
+
+    pub fn was_handed_out(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.handed_out)
+    }
+
+    pub fn is_erased(&self) -> bool {
+        self.spec.erase.is_some() && self.phase() == VolumePhase::Erased
+    }
+
+    /// It was to be erased only if unused, and the agent found that it had been used.
+    pub fn erase_was_declined(&self) -> bool {
+        self.spec.erase.as_ref().is_some_and(|order| order.only_if_unused)
+            && self.answer().is_some_and(|status| {
+                status.handed_out && matches!(status.phase, VolumePhase::Ready | VolumePhase::Trashed)
+            })
+    }
+
+    /// The bytes that it holds, or has been promised, in its pool.
+    pub fn promised_bytes(&self) -> u64 {
+        if matches!(self.phase(), VolumePhase::Refused | VolumePhase::Erased) || self.health().is_gone() {
+            return 0;
+        }
+        let size = self.spec.size_bytes.max(self.status.as_ref().map_or(0, |status| status.size_bytes));
+        footprint(self.spec.kind, self.spec.fs_type, size)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Inventory {
+    pub meta: Meta,
+    pub spec: NodeInventorySpec,
+    /// Nothing until an agent has run on the node.
+    pub status: Option<NodeInventoryStatus>,
+}
+
+impl View for Inventory {
+    const KIND: Kind = Kind::NodeInventory;
+
+    fn parse(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json).map(|Envelope { metadata, spec, status }| Self { meta: metadata, spec, status })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Move {
+    pub meta: Meta,
+    pub spec: VolumeMoveSpec,
+    pub status: VolumeMoveStatus,
+}
+
+impl View for Move {
+    const KIND: Kind = Kind::VolumeMove;
+
+    fn parse(json: &str) -> serde_json::Result<Self> {
+        let Envelope { metadata: meta, spec, status } = serde_json::from_str(json)?;
+        Ok(Self { meta, spec, status: status.unwrap_or_default() })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// The claims that it holds until it is finished.
+    fn terms(&self) -> Vec<(By, String)> {
+        let claims = self.status.volumes.iter().map(|moved| &moved.claim).chain([&self.spec.claim]);
+        let held = claims.filter(|_| !self.status.phase.is_finished());
+        held.map(|claim| (By::Claim, Key::new(&self.meta.key.namespace, claim).to_string())).collect()
+    }
+}
