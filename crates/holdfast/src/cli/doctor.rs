@@ -42,7 +42,7 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     Ok(if findings.iter().any(|finding| finding.severity <= failing) { Exit::Failed } else { Exit::Fine })
 }
 
-fn text(findings: &[Finding], palette: Palette, every_subject: bool) -> String {
+pub fn text(findings: &[Finding], palette: Palette, every_subject: bool) -> String {
     let mut text = String::new();
     let mut counts = [0; 3];
     let alike = |a: &Finding, b: &Finding| {

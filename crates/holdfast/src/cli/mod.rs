@@ -14,6 +14,8 @@ mod progress;
 mod recover;
 mod table;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod trash;
 mod usage;
 mod wait;
@@ -96,24 +98,4 @@ fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
         arguments.insert(1, subcommand);
     }
     arguments
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_flags_are_consistent() {
-        Command::command().debug_assert();
-    }
-
-    #[test]
-    fn flags_may_come_before_the_subcommand() {
-        let words = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
-        assert_eq!(
-            subcommand_first(words("h -n controller -A completion x")),
-            words("h completion -n controller -A x")
-        );
-        assert_eq!(subcommand_first(words("h -n")), words("h -n"));
-    }
 }

@@ -19,7 +19,7 @@ pub struct Progress {
     live: Option<ProgressBar>,
     reasons: BTreeMap<Key, Reason>,
     warned: BTreeSet<String>,
-    last_line: Duration,
+    last_line: Option<Duration>,
 }
 
 impl Progress {
@@ -27,7 +27,7 @@ impl Progress {
         let style =
             ProgressStyle::with_template("{spinner} {msg}").ok().filter(|_| terminal::is_live(&std::io::stderr()));
         let live = style.map(|style| ProgressBar::new_spinner().with_style(style));
-        Self { live, reasons: BTreeMap::new(), warned: BTreeSet::new(), last_line: Duration::ZERO }
+        Self { live, reasons: BTreeMap::new(), warned: BTreeSet::new(), last_line: None }
     }
 
     /// Says it once, however often it is told.
@@ -66,12 +66,12 @@ impl Progress {
                     judgement.reason,
                     judgement.message
                 ));
-                self.last_line = elapsed;
+                self.last_line = Some(elapsed);
             }
         }
-        if elapsed.saturating_sub(self.last_line) >= LONGEST_SILENCE {
+        if self.last_line.is_none_or(|last| elapsed.saturating_sub(last) >= LONGEST_SILENCE) {
             terminal::note(&summary);
-            self.last_line = elapsed;
+            self.last_line = Some(elapsed);
         }
     }
 

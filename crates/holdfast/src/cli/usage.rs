@@ -64,7 +64,7 @@ fn show(output: Output, facts: &Facts, rows: Value, table: &Table, nothing: &str
     Ok(Exit::Fine)
 }
 
-fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Table {
+pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Table {
     let headings =
         ["NAMESPACE", "CLAIM", "NODE", "KIND", "SIZE", "USED", "USE", "ENFORCED", "HEALTH", "CLASS", "VOLUME", "PATH"];
     let first = usize::from(!with_namespace);
@@ -90,7 +90,7 @@ fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Table {
     table
 }
 
-fn node_table(rows: &[NodeRow], wide: bool) -> Table {
+pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
     let headings = [
         "NODE",
         "POOL",

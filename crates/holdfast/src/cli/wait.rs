@@ -175,12 +175,12 @@ pub fn tone(state: State) -> Tone {
     }
 }
 
-fn data(round: &Round) -> Value {
+pub fn data(round: &Round) -> Value {
     json!({"items": round.judgements.iter().map(|(key, judgement)| item(key, judgement)).collect::<Value>()})
 }
 
 /// The worst come last, where the end of a log shows them.
-fn text(round: &Round, palette: Palette) -> String {
+pub fn text(round: &Round, palette: Palette) -> String {
     let mut claims: Vec<_> = round.judgements.iter().collect();
     claims.sort_by_key(|(_, judgement)| judgement.state());
     let mut table = Table::new(&["CLAIM", "STATE", "REASON", "MESSAGE"]);

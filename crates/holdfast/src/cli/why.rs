@@ -78,7 +78,7 @@ fn item(chain: &Chain) -> Value {
     item
 }
 
-fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
+pub fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
     let (judgement, state) = (&chain.judgement, chain.judgement.state());
     let verdict = palette.paint(wait::tone(state), &format!("{state:?} ({:?})", judgement.reason));
     let mut text = format!("{} is {verdict}\n{}\n\n", safe(&chain.claim.to_string()), safe(&judgement.message));

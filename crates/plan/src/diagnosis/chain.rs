@@ -67,7 +67,7 @@ impl<'a> Judge<'a> {
             let part = judgement.reason.part();
             match links.iter_mut().find(|link| link.part == part) {
                 Some(link) => link.status = status,
-                None => links.push(link(part, "", status, "none")),
+                None => links.push(link(part, "", status, "none that will do")),
             }
         }
         use Reason::*;

@@ -11,8 +11,7 @@ impl<'a> Judge<'a> {
     pub(super) fn pending(&self, claim: &'a Claim) -> Judgement {
         let pods = self.consumers(claim);
         let judgement = self.unbound(claim, &pods);
-        let broken_class = matches!(judgement.reason, Reason::ClassNotFound | Reason::NoDefaultClass);
-        if broken_class {
+        if matches!(judgement.reason, Reason::ClassNotFound | Reason::NoDefaultClass | Reason::InvalidClass) {
             return judgement;
         }
         let judgement = self.hopeless_pod(claim, &pods).unwrap_or(judgement);
@@ -82,15 +81,18 @@ impl<'a> Judge<'a> {
                     names::SELECTED_NODE
                 ));
         }
+        if let Some(invalid) = invalid_class(class) {
+            return invalid;
+        }
         // Published room already counts a volume that is being made, so it says nothing once one may be.
         let failure = self
             .provisioning_failure(claim)
             .filter(|event| event.last_seen >= class.meta.created && !is_missing_class(event));
         let full =
             (unplaced || failure.is_some() && selected.is_none()).then(|| self.no_room(claim, class, pods)).flatten();
-        match (failure, full) {
-            (Some(event), full) => invalid_class(class).or(full).unwrap_or_else(|| provisioning_failed(claim, event)),
-            (None, Some(full)) => invalid_class(class).unwrap_or(full),
+        match (full, failure) {
+            (Some(full), _) => full,
+            (None, Some(event)) => provisioning_failed(claim, event),
             (None, None) if unplaced => self.awaiting(claim, pods),
             (None, None) => provisioning(&class.provisioner, selected),
         }

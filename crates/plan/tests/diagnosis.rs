@@ -1,0 +1,187 @@
+//! The judgement's edges: those that depend on the clock, on old Events, or on rare combinations.
+
+use holdfast_plan::diagnosis::waiting::{Outcome, Rules, Wait};
+use holdfast_plan::diagnosis::{Facts, Judge, Judgement, Reason};
+use holdfast_plan::object::{Key, Kind};
+use serde_json::Value;
+use std::time::Duration;
+
+const CLASS: &str = "StorageClass: {metadata: {name: c}, provisioner: p, volumeBindingMode: WaitForFirstConsumer}";
+const PENDING: &str = "PersistentVolumeClaim: {metadata: {name: data, uid: claim}, spec: {storageClassName: c}}";
+const BOUND: &str = "PersistentVolumeClaim: {metadata: {name: data}, spec: {volumeName: v}, status: {phase: Bound}}";
+const LOST: &str =
+    "PersistentVolumeClaim: {metadata: {name: data, uid: claim}, spec: {volumeName: v}, status: {phase: Lost}}";
+const NODES: &str = "Node: {metadata: {name: a, labels: {kubernetes.io/hostname: a}}}
+Node: {metadata: {name: b, labels: {kubernetes.io/hostname: b}}}";
+
+/// One object a line, as `Kind: {...}`.
+fn facts(objects: &[&str]) -> Facts {
+    use Kind::*;
+    let mut facts = Facts::default();
+    for line in objects.iter().flat_map(|objects| objects.lines()) {
+        let (name, yaml) = line.split_once(": ").unwrap();
+        let kind =
+            [Claim, Class, Pv, Pod, Node, Event, NodeVolume, VolumeMove].into_iter().find(|kind| kind.as_str() == name);
+        facts.put(kind.unwrap(), &serde_saphyr::from_str::<Value>(yaml).unwrap().to_string()).unwrap();
+    }
+    facts
+}
+
+fn at(minute: u32) -> String {
+    format!("2026-01-01T00:{minute:02}:00Z")
+}
+
+/// At minute 30.
+fn judge(objects: &[&str]) -> Judgement {
+    Judge::new(&facts(objects), at(30).parse().unwrap()).claim(&Key::global("data"))
+}
+
+fn event(uid: &str, reason: &str, minute: u32, message: &str) -> String {
+    let rest = format!("reason: {reason}, lastTimestamp: '{}', message: '{message}'", at(minute));
+    format!("Event: {{metadata: {{name: {reason}}}, involvedObject: {{uid: {uid}}}, {rest}}}")
+}
+
+fn pod(name: &str, spec: &str, status: &str) -> String {
+    let volumes =
+        "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}, {persistentVolumeClaim: {claimName: other}}]";
+    format!("Pod: {{metadata: {{name: {name}, uid: {name}}}, spec: {{{volumes}, {spec}}}, status: {{{status}}}}}")
+}
+
+fn pv(name: &str, key: &str, value: &str) -> String {
+    let terms = format!("nodeSelectorTerms: [{{matchExpressions: [{{key: {key}, operator: In, values: [{value}]}}]}}]");
+    format!(
+        "PersistentVolume: {{metadata: {{name: {name}}}, spec: {{nodeAffinity: {{required: {{{terms}}}}}}}, status: {{phase: Bound}}}}"
+    )
+}
+
+#[test]
+fn of_several_defaults_the_newest_is_picked_and_all_are_named() {
+    let default = |name: &str, minute, mode: &str| {
+        let annotations = "annotations: {storageclass.kubernetes.io/is-default-class: 'true'}";
+        let metadata = format!("{{name: {name}, creationTimestamp: '{}', {annotations}}}", at(minute));
+        format!("StorageClass: {{metadata: {metadata}, provisioner: p, volumeBindingMode: {mode}}}")
+    };
+    let classes = [default("a", 1, "Immediate"), default("b", 2, "WaitForFirstConsumer"), default("c", 2, "Immediate")];
+    let judgement = judge(&["PersistentVolumeClaim: {metadata: {name: data}}", &classes.join("\n")]);
+    assert_eq!(judgement.reason, Reason::WaitForFirstConsumer);
+    assert!(judgement.strict().message.contains("(b, c, a); Kubernetes picks the newest, b."));
+}
+
+#[test]
+fn a_failure_stands_through_retries_but_not_past_its_cause() {
+    let immediate = CLASS.replace("WaitForFirstConsumer", "Immediate");
+    let reason = |events: &[String]| judge(&[PENDING, &immediate, &events.join("\n")]).reason;
+    let failed = |uid, message| event(uid, "ProvisioningFailed", 1, message);
+    assert_eq!(reason(&[failed("claim", "no"), event("claim", "Provisioning", 2, "")]), Reason::ProvisioningFailed);
+    assert_eq!(reason(&[failed("claim", "no"), event("claim", "ProvisioningSucceeded", 1, "")]), Reason::Provisioning);
+    assert_eq!(reason(&[failed("claim", "storageclass.storage.k8s.io \"c\" not found")]), Reason::Provisioning);
+    assert_eq!(reason(&[failed("an-earlier-claim", "no")]), Reason::Provisioning);
+}
+
+#[test]
+fn an_autoscaler_excuses_a_pod_until_it_gives_up_or_falls_silent() {
+    let refused = "phase: Pending, conditions: [{type: PodScheduled, reason: Unschedulable, message: did not have enough free storage}]";
+    let reason = |events: &[String]| judge(&[PENDING, CLASS, &pod("p", "", refused), &events.join("\n")]).reason;
+    assert_eq!(reason(&[event("p", "Nominated", 20, "")]), Reason::AwaitingAutoscaler);
+    assert_eq!(reason(&[event("p", "TriggeredScaleUp", 10, "")]), Reason::NoRoom);
+    assert_eq!(
+        reason(&[event("p", "TriggeredScaleUp", 20, ""), event("p", "NotTriggerScaleUp", 21, "")]),
+        Reason::NoRoom
+    );
+    assert_eq!(judge(&[PENDING, CLASS, &pod("p", "", "phase: Succeeded")]).reason, Reason::WaitForFirstConsumer);
+}
+
+#[test]
+fn only_an_unfinished_move_of_this_claim_excuses_lost() {
+    let order = |namespace: &str, phase: &str| {
+        format!(
+            "VolumeMove: {{metadata: {{name: m, namespace: '{namespace}'}}, spec: {{claim: data}}, status: {{phase: {phase}}}}}"
+        )
+    };
+    let copy = |uid: &str| {
+        let spec = format!(
+            "node: a, kind: image, pool: p, sizeBytes: 1, replaces: old, claim: {{namespace: '', name: data, uid: {uid}}}"
+        );
+        format!("NodeVolume: {{metadata: {{name: new}}, spec: {{{spec}}}}}")
+    };
+    for excuse in [order("", "Syncing"), copy("claim")] {
+        assert_eq!(judge(&[LOST, &excuse]).reason, Reason::Moving);
+    }
+    for no_excuse in [order("", "Failed"), order("elsewhere", "Syncing"), copy("earlier")] {
+        assert_eq!(judge(&[LOST, &no_excuse]).reason, Reason::ClaimLost);
+    }
+    assert_eq!(judge(&[BOUND, "PersistentVolume: {metadata: {name: v}}", &order("", "Copying")]).reason, Reason::Bound);
+}
+
+#[test]
+fn an_empty_zone_is_not_a_lost_node() {
+    let reason = |key| judge(&[BOUND, NODES, &pv("v", key, "x")]).reason;
+    assert_eq!(["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"].map(reason), [Reason::Bound; 2]);
+    assert_eq!(["kubernetes.io/hostname", "topology.topolvm.io/node"].map(reason), [Reason::NodeGone; 2]);
+}
+
+#[test]
+fn pods_that_can_never_get_the_claim_are_named_with_the_cause() {
+    let on_a = pv("v", "kubernetes.io/hostname", "a");
+    let cause = |objects: &[&str]| judge(&[&[NODES, &on_a], objects].concat()).message;
+    let waiting = pod("p", "", "phase: Pending");
+    let other = BOUND.replace("data", "other").replace("volumeName: v", "volumeName: w");
+    assert!(
+        cause(&[BOUND, &waiting, &other, &pv("w", "kubernetes.io/hostname", "b")]).contains("its claim other is on b")
+    );
+    assert!(
+        cause(&[BOUND, &pod("p", "containers: [{volumeDevices: [{name: v}]}]", "phase: Pending")])
+            .contains("under volumeDevices")
+    );
+    let exclusive = BOUND.replace("spec: {", "spec: {accessModes: [ReadWriteOncePod], ");
+    assert!(
+        cause(&[&exclusive, &waiting, &pod("first", "nodeName: a", "phase: Running")]).contains("pod first has it")
+    );
+    let zoned = CLASS
+        .replace("provisioner", "allowedTopologies: [{matchLabelExpressions: [{key: z, values: [z]}]}], provisioner");
+    assert!(cause(&[PENDING, &zoned, &waiting]).contains("allowedTopologies"));
+}
+
+#[test]
+fn a_hand_made_volume_needs_no_class_object() {
+    let volume =
+        |rest: &str| format!("PersistentVolume: {{metadata: {{name: v}}, spec: {{storageClassName: c, {rest}}}");
+    assert_eq!(judge(&[PENDING, &volume("}")]).reason, Reason::Binding);
+    let released = volume("claimRef: {name: data, uid: earlier}}, status: {phase: Released}");
+    assert!(judge(&[PENDING, &released]).message.contains("is Released"));
+    let empty_static = judge(&[PENDING, &CLASS.replace(": p,", ": kubernetes.io/no-provisioner,")]);
+    assert_eq!(
+        (empty_static.reason, empty_static.strict().reason),
+        (Reason::WaitForFirstConsumer, Reason::NoMatchingVolume)
+    );
+}
+
+#[test]
+fn a_deletion_is_stuck_only_when_something_holds_it() {
+    let deleted = |minute, finalizer: &str| {
+        format!(
+            "PersistentVolumeClaim: {{metadata: {{name: data, deletionTimestamp: '{}', finalizers: [{finalizer}]}}}}",
+            at(minute)
+        )
+    };
+    let protected = deleted(30, "kubernetes.io/pvc-protection");
+    assert_eq!(judge(&[&protected]).reason, Reason::Deleting);
+    assert_eq!(judge(&[&deleted(20, "kubernetes.io/pvc-protection")]).reason, Reason::StuckTerminating);
+    assert!(judge(&[&protected, &pod("job", "nodeName: a", "phase: Succeeded")]).message.contains("pod job"));
+    assert!(judge(&[&deleted(30, "example.com/backup")]).message.contains("finalizer example.com/backup"));
+}
+
+#[test]
+fn the_settling_time_starts_again_when_a_claim_recovers() {
+    let seconds = Duration::from_secs;
+    let rules =
+        Rules { timeout: seconds(300), settle: seconds(10), until_bound: true, strict: false, needs_a_claim: false };
+    let (blocked, idle, mut wait) = (facts(&[PENDING]), facts(&[PENDING, CLASS]), Wait::new(rules, None));
+    let mut outcome =
+        |facts, second| wait.assess(&Judge::new(facts, jiff::Timestamp::UNIX_EPOCH), seconds(second)).outcome;
+    for (facts, second) in [(&blocked, 0), (&blocked, 9), (&idle, 10), (&blocked, 11), (&blocked, 20)] {
+        assert_eq!(outcome(facts, second), None, "{second}");
+    }
+    assert_eq!(outcome(&blocked, 21), Some(Outcome::Blocked));
+    assert_eq!(outcome(&idle, 300), Some(Outcome::TimedOut));
+}
