@@ -102,6 +102,7 @@ impl Artifacts {
         }
         fs::create_dir_all(&folder)?;
         fs::copy(&binary, folder.join(BINARY))?;
+        crate::krew::package(&folder)?;
         Image::holdfast(&binary)?.write(&folder.join(IMAGE))?;
         let version = env!("CARGO_PKG_VERSION");
         cmd!(helm, "package", chart::source(), "--version", version, "--app-version", version, "-d", folder).read()?;

@@ -5,6 +5,7 @@ pub mod artifacts;
 pub mod chart;
 pub mod cluster;
 pub mod image;
+pub mod krew;
 pub mod lab;
 pub mod objects;
 pub mod process;

@@ -1,7 +1,7 @@
 //! The judgement's edges: those that depend on the clock, on old Events, or on rare combinations.
 
 use holdfast_plan::diagnosis::waiting::{Outcome, Rules, Wait};
-use holdfast_plan::diagnosis::{Facts, Judge, Judgement, Reason};
+use holdfast_plan::diagnosis::{Facts, Judge, Judgement, Reason, doctor};
 use holdfast_plan::object::{Key, Kind};
 use serde_json::Value;
 use std::time::Duration;
@@ -20,8 +20,9 @@ fn facts(objects: &[&str]) -> Facts {
     let mut facts = Facts::default();
     for line in objects.iter().flat_map(|objects| objects.lines()) {
         let (name, yaml) = line.split_once(": ").unwrap();
-        let kind =
-            [Claim, Class, Pv, Pod, Node, Event, NodeVolume, VolumeMove].into_iter().find(|kind| kind.as_str() == name);
+        let kind = [Claim, Class, Pv, Pod, Node, Event, NodeVolume, NodeInventory, VolumeMove]
+            .into_iter()
+            .find(|kind| kind.as_str() == name);
         facts.put(kind.unwrap(), &serde_saphyr::from_str::<Value>(yaml).unwrap().to_string()).unwrap();
     }
     facts
@@ -125,7 +126,7 @@ fn pods_that_can_never_get_the_claim_are_named_with_the_cause() {
     let on_a = pv("v", "kubernetes.io/hostname", "a");
     let cause = |objects: &[&str]| judge(&[&[NODES, &on_a], objects].concat()).message;
     let waiting = pod("p", "", "phase: Pending");
-    let other = BOUND.replace("data", "other").replace("volumeName: v", "volumeName: w");
+    let other = BOUND.replace("name: data", "name: other").replace("volumeName: v", "volumeName: w");
     assert!(
         cause(&[BOUND, &waiting, &other, &pv("w", "kubernetes.io/hostname", "b")]).contains("its claim other is on b")
     );
@@ -140,6 +141,48 @@ fn pods_that_can_never_get_the_claim_are_named_with_the_cause() {
     let zoned = CLASS
         .replace("provisioner", "allowedTopologies: [{matchLabelExpressions: [{key: z, values: [z]}]}], provisioner");
     assert!(cause(&[PENDING, &zoned, &waiting]).contains("allowedTopologies"));
+}
+
+#[test]
+fn a_bound_volume_that_its_pod_cannot_be_scheduled_to_blocks() {
+    let refused = pod("p", "", "phase: Pending, conditions: [{type: PodScheduled, reason: Unschedulable}]");
+    let tainted = "Node: {metadata: {name: a, labels: {kubernetes.io/hostname: a}}, spec: {taints: [{key: gpu, effect: NoSchedule}]}}";
+    assert!(judge(&[BOUND, tainted, &pv("v", "kubernetes.io/hostname", "a"), &refused]).message.contains("taint gpu"));
+    let zonal = pv("v", "topology.kubernetes.io/zone", "x");
+    assert_eq!(judge(&[BOUND, NODES, &zonal, &refused]).reason, Reason::PodCannotUseClaim);
+    let scaling = event("p", "TriggeredScaleUp", 29, "");
+    assert_eq!(judge(&[BOUND, NODES, &zonal, &refused, &scaling]).reason, Reason::AwaitingAutoscaler);
+}
+
+#[test]
+fn a_claim_whose_pv_is_gone_is_lost_before_its_phase_says_so() {
+    assert_eq!(judge(&[BOUND]).reason, Reason::ClaimLost);
+}
+
+#[test]
+fn an_event_stands_in_for_pods_that_may_not_be_listed() {
+    let mut facts = facts(&[PENDING, CLASS, &event("claim", "WaitForPodScheduled", 1, "")]);
+    facts.denied.insert(Kind::Pod);
+    assert_eq!(
+        Judge::new(&facts, jiff::Timestamp::UNIX_EPOCH).claim(&Key::global("data")).reason,
+        Reason::AwaitingScheduler
+    );
+}
+
+#[test]
+fn doctor_stops_warning_of_unenforced_sizes_once_its_remedy_is_followed() {
+    let inventory = "NodeInventory: {metadata: {name: a}, spec: {}, status: {pools: [{name: default, state: Ready}]}}";
+    let warns = |parameters: &str| {
+        let class =
+            format!("StorageClass: {{metadata: {{name: c}}, provisioner: holdfast.storage, parameters: {parameters}}}");
+        let facts = facts(&[NODES, inventory, &class]);
+        let findings = doctor::examine(&Judge::new(&facts, jiff::Timestamp::UNIX_EPOCH));
+        findings.iter().any(|finding| finding.code == "SizeNotEnforced")
+    };
+    assert_eq!(
+        ["{}", "{enforceSize: 'true'}", "{kind: image}", "{pool: other}"].map(warns),
+        [true, false, false, false]
+    );
 }
 
 #[test]

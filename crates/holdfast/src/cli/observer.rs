@@ -151,10 +151,11 @@ impl Observer {
             });
         };
         loop {
-            let Err(error) = self.cluster.follow(collection, &mut version, &mut apply).await else { continue };
+            let ending = self.cluster.follow(collection, &mut version, &mut apply).await;
+            // Even after a clean end, as a proxy may end every watch at once.
             tokio::time::sleep(RETRY).await;
             // A list mends an expired version, and stands in for a watch that the user may not make.
-            if error.code().is_some() {
+            if ending.is_err_and(|error| error.code().is_some()) {
                 match self.list(collection).await {
                     Ok(listed) => version = listed,
                     Err(error) if matches!(error.code(), Some(401 | 403)) => {

@@ -13,7 +13,7 @@ impl<'a> Judge<'a> {
             return Reason::Moving.because("Its volume is changing node, and it will be Bound again.");
         }
         let pv = self.facts.pv(&claim.volume);
-        if claim.phase == "Lost" {
+        if claim.phase == "Lost" || pv.is_none() && self.facts.sees(Kind::Pv) {
             let taker = pv.and_then(|pv| pv.claim.as_ref()).filter(|(_, uid)| *uid != claim.meta.uid);
             let fate =
                 taker.map_or("was deleted".into(), |(taker, _)| format!("now belongs to another claim, {taker}"));
@@ -23,7 +23,7 @@ impl<'a> Judge<'a> {
         }
         let pods = self.consumers(claim);
         (pv.and_then(|pv| self.broken_volume(claim, pv)))
-            .or_else(|| self.hopeless_pod(claim, &pods))
+            .or_else(|| self.hopeless_pod(claim, &pods).map(|hopeless| self.autoscaling(&pods).unwrap_or(hopeless)))
             .or_else(|| self.mount_failure(claim, &pods))
             .or_else(|| self.resize(claim, &pods))
             .unwrap_or_else(|| {

@@ -1,6 +1,6 @@
 //! The pods that use a claim: those that can never get it, and those that an autoscaler is helping.
 
-use super::judge::location;
+use super::judge::{location, reaches};
 use super::matching::mode;
 use super::views::{Claim, Node, Pod};
 use super::{Judge, Judgement, Reason};
@@ -66,15 +66,21 @@ impl<'a> Judge<'a> {
             });
         };
         let (place, homes) = (location(pv)?, self.nodes_of(pv));
-        if !homes.iter().any(allowed) {
-            let cause = format!("the volume is on {place}, and {}", self.forbids(pod, homes.first()?)?);
-            return Some((cause, "Let the pod run where the volume is, or move the volume."));
+        // Taints come and go, so they count only once the scheduler has refused the pod.
+        let refused = pod.unschedulable.is_some();
+        let obstacle = |node: &&Node| if refused { self.exclusion(pod, node) } else { self.forbids(pod, node) };
+        if homes.iter().all(|home| obstacle(home).is_some()) {
+            let cause = homes.first().map_or(refused.then(|| "no node is there".into()), obstacle)?;
+            return Some((
+                format!("the volume is on {place}, and {cause}"),
+                "Let the pod run where the volume is, or move the volume.",
+            ));
         }
         pod.uses.iter().find_map(|used| {
             let other = self.facts.claims.get(&Key::new(&pod.meta.key.namespace, &used.claim))?;
             let other_pv = self.facts.pv(&other.volume)?;
             let (other_place, other_homes) = (location(other_pv)?, self.nodes_of(other_pv));
-            let apart = !other_homes.is_empty() && !homes.iter().any(|home| super::judge::reaches(home, other_pv));
+            let apart = !other_homes.is_empty() && !homes.iter().any(|home| reaches(home, other_pv));
             let cause = format!("the volume is on {place}, and its claim {} is on {other_place}", used.claim);
             apart.then_some((cause, "Move one of the volumes, so that both are on one node."))
         })

@@ -89,9 +89,10 @@ impl<'a> Judge<'a> {
     }
 
     fn not_found(&self, key: &Key) -> Judgement {
-        let neighbours = self.facts.claims.range(Key::new(&key.namespace, "")..).map(|(other, _)| other);
-        let neighbours = neighbours.take_while(|other| other.namespace == key.namespace).take(100);
-        let known: Vec<&str> = neighbours.map(|other| other.name.as_str()).collect();
+        // A slip of the keys seldom sorts far from what was meant.
+        let (before, after) = (self.facts.claims.range(..key).rev().take(4), self.facts.claims.range(key..).take(4));
+        let neighbours = before.chain(after).filter(|(other, _)| other.namespace == key.namespace);
+        let known: Vec<&str> = neighbours.map(|(other, _)| other.name.as_str()).collect();
         let missing =
             Reason::ClaimNotFound.because(format!("There is no claim {} in namespace {}.", key.name, key.namespace));
         match names::nearest(&key.name, &known) {

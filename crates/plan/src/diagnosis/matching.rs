@@ -62,7 +62,9 @@ impl<'a> Judge<'a> {
     }
 
     pub(super) fn fitting(&self, claim: &'a Claim) -> Vec<&'a Pv> {
-        self.candidates(claim).into_iter().filter(|pv| self.misfits(claim, pv).is_empty()).collect()
+        // The cheap tests go first: thousands of claims may each face thousands of Released volumes.
+        let plausible = |pv: &&Pv| pv.capacity >= claim.request && (pv.claim.is_none() || is_reserved(claim, pv));
+        self.candidates(claim).into_iter().filter(plausible).filter(|pv| self.misfits(claim, pv).is_empty()).collect()
     }
 
     /// Whether a pod could run where the PV is, or with no pod, whether any node is there.

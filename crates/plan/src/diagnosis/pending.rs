@@ -108,7 +108,14 @@ impl<'a> Judge<'a> {
     fn awaiting(&self, claim: &Claim, pods: &[&Pod]) -> Judgement {
         // A pod that waits for another claim to be provisioned is not stuck.
         let refusal = |pod: &&Pod| pod.unschedulable.clone().filter(|message| !message.contains("unbound immediate"));
+        let told_of_pod = || {
+            let latest = self.latest(&claim.meta.uid, &["WaitForFirstConsumer", "WaitForPodScheduled"]);
+            latest.is_some_and(|event| event.reason == "WaitForPodScheduled")
+        };
         match pods.first() {
+            None if !self.facts.sees(Kind::Pod) && told_of_pod() => {
+                Reason::AwaitingScheduler.because("It waits for its pod to be scheduled.")
+            }
             None => Reason::WaitForFirstConsumer.because("It will be bound when a pod first uses it."),
             Some(pod) => match refusal(pod).filter(|_| pods.iter().all(|pod| refusal(pod).is_some())) {
                 Some(message) if message.contains("enough free storage") => placement::no_room(claim, quoted(&message)),

@@ -26,7 +26,7 @@ impl<'a> Judge<'a> {
         self.forbids(pod, node).or_else(|| {
             let taint = selector::untolerated(&node.taints, &pod.tolerations).filter(|_| pod.node.is_empty())?;
             Some(match taint.key.as_str() {
-                "node.kubernetes.io/unschedulable" => "it is cordoned".into(),
+                "node.kubernetes.io/unschedulable" => "the node is cordoned".into(),
                 key => format!("the pod does not tolerate taint {key}"),
             })
         })

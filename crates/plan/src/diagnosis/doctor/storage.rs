@@ -2,24 +2,36 @@
 
 use super::Finding;
 use super::Severity::{Error, Note, Warning};
-use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason};
+use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason, VolumeKind};
 use crate::diagnosis::{Judge, quoted};
+use crate::object::Kind;
+use crate::parameters::Parameters;
 use crate::{names, quantity};
+use std::collections::BTreeSet;
 
 const NEARLY_FULL_PERCENT: u128 = 85;
 
 pub fn pools(judge: &Judge) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for (key, inventory) in &judge.facts.inventories {
-        let Some(status) = &inventory.status else { continue };
+    let (facts, mut findings) = (judge.facts, Vec::new());
+    // A pool without quotas matters only if a class puts directories there, or one did.
+    let ours = facts.classes.values().filter(|class| class.provisioner == names::DRIVER);
+    let parameters = ours.filter_map(|class| Parameters::parse(&class.parameters).ok());
+    let lax = parameters.filter(|class| class.kind_on(false, false) == Some(VolumeKind::Directory));
+    let lax_names: BTreeSet<String> = lax.map(|class| class.pool).collect();
+    let directories = facts.volumes.values().filter(|volume| volume.spec.kind == VolumeKind::Directory);
+    let lax_ids: BTreeSet<&String> = directories.map(|volume| &volume.spec.pool).collect();
+    let has_directories = |pool: &PoolStatus| lax_names.contains(&pool.name) || lax_ids.contains(&pool.id);
+    for (key, inventory) in &facts.inventories {
+        let departed = facts.sees(Kind::Node) && !facts.nodes.contains_key(key);
+        let Some(status) = inventory.status.as_ref().filter(|_| !departed) else { continue };
         let subject = format!("node/{}", key.name);
-        findings.extend(status.pools.iter().flat_map(|pool| examine_pool(pool, &subject)));
+        findings.extend(status.pools.iter().flat_map(|pool| examine_pool(pool, &subject, has_directories(pool))));
         findings.extend(status.unowned.iter().map(|volume| set_aside(&volume.id, &key.name, TrashReason::Unowned)));
     }
     findings
 }
 
-fn examine_pool(pool: &PoolStatus, subject: &str) -> Vec<Finding> {
+fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<Finding> {
     let it = format!("Pool {} at {}", pool.name, pool.path);
     let fault = match pool.state {
         PoolState::Ready => None,
@@ -59,7 +71,7 @@ fn examine_pool(pool: &PoolStatus, subject: &str) -> Vec<Finding> {
         let message = format!("{it} is on the root disk, so a full volume can get the node's pods evicted.");
         findings.push(Warning.finding("PoolOnRootDisk", subject, message, "Give the pool a disk of its own."));
     }
-    if !pool.quotas {
+    if has_directories && !pool.quotas {
         let message = format!("{it} has no quotas, so a directory volume can outgrow its size.");
         let remedy = "Set enforceSize: \"true\" in the class, or turn on the filesystem's project quotas.";
         findings.push(Warning.finding("SizeNotEnforced", subject, message, remedy));
