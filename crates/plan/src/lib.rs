@@ -1,12 +1,14 @@
 //! Holdfast's API types, settings and decisions, as pure functions.
 
 pub mod api;
+pub mod copies;
 pub mod diagnosis;
 pub mod duration;
 pub mod engine;
 pub mod gauges;
 pub mod growth;
 pub mod lifecycle;
+pub mod moves;
 pub mod names;
 pub mod object;
 pub mod parameters;

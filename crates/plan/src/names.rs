@@ -32,6 +32,12 @@ pub const SAVED_PV: &str = "holdfast.storage/saved-pv";
 pub const NODE: &str = "holdfast.storage/node";
 /// On a pod, to make the kubelet notice that one of its volumes has grown.
 pub const VOLUME_GROWN: &str = "holdfast.storage/volume-grown";
+/// On a move's new copy: the VolumeMove, as `namespace/name`.
+pub const MOVE: &str = "holdfast.storage/move";
+/// Keeps a deleted VolumeMove until it has been undone.
+pub const MOVE_FINALIZER: &str = "holdfast.storage/move";
+/// On a claim whose PV was made again: that PV's UID. The write makes Kubernetes bind the claim at once.
+pub const REBOUND: &str = "holdfast.storage/rebound";
 
 // Kubernetes' own.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";

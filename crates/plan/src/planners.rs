@@ -1,7 +1,7 @@
 //! Everything that the controller decides.
 
 use crate::engine::Planner;
-use crate::{growth, lifecycle, placement, provision, recovery};
+use crate::{copies, growth, lifecycle, moves, placement, provision, recovery};
 
 pub const ALL: &[Planner] = &[
     provision::PLANNER,
@@ -16,4 +16,8 @@ pub const ALL: &[Planner] = &[
     recovery::START,
     recovery::REPLACE,
     recovery::settle::PLANNER,
+    moves::MOVES,
+    moves::LEFTOVERS,
+    copies::RELAY,
+    copies::SNAPSHOTS,
 ];

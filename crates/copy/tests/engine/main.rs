@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod fixture;
+mod kinds;
 mod passes;
 mod stream;
 mod tls;

@@ -8,6 +8,7 @@ mod doctor;
 mod exit;
 mod expected;
 mod manifest;
+mod moving;
 mod observer;
 mod output;
 mod progress;
@@ -43,6 +44,10 @@ enum Command {
     Recover(recover::Options),
     /// List, restore or purge data that no claim has
     Trash(trash::Options),
+    /// Move a claim's volume to another node, with its pod
+    Move(moving::claim::Options),
+    /// Cordon a node and move every claim's volume off it
+    Drain(moving::drain::Options),
     /// Print a shell completion script
     Completion(completion::Options),
     /// Run the node agent
@@ -62,6 +67,8 @@ impl Command {
             Self::Nodes(options) => usage::nodes(options).await,
             Self::Recover(options) => recover::run(options).await,
             Self::Trash(options) => trash::run(options).await,
+            Self::Move(options) => moving::claim::run(options).await,
+            Self::Drain(options) => moving::drain::run(options).await,
             Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]
             Self::Agent(options) => crate::agent::run(options).await.map(|()| Exit::Fine),

@@ -27,9 +27,9 @@ impl Cluster {
             let (kind, key) = write.target();
             let object = || format!("{} {key}", kind.as_str());
             match (self.write(write).await, write) {
-                (Ok(_), Write::Delete { .. }) => {}
+                (Ok(_), Write::Delete { .. } | Write::Evict { .. }) => {}
                 (Ok(answer), _) => written(kind, &answer),
-                (Err(error), Write::Delete { .. }) if error.code() == Some(404) => {}
+                (Err(error), Write::Delete { .. } | Write::Evict { .. }) if error.code() == Some(404) => {}
                 (Err(error), Write::Patch { .. }) if error.code() == Some(404) => {
                     return Err(StepError::Stale(object()));
                 }
@@ -47,6 +47,13 @@ impl Cluster {
             Write::Create { kind, key, object } => self.create(*kind, &key.namespace, object).await,
             Write::Patch { target, subresource, patch } => {
                 self.patch(target.kind, &target.key, subresource, patch).await
+            }
+            Write::Evict { target } => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": target.key.name},
+                    "deleteOptions": {"preconditions": {"uid": target.uid}},
+                });
+                self.request(Method::POST, &object_path(target.kind, &target.key, "eviction"), Some(&eviction)).await
             }
             Write::Delete { target, version, grace_seconds } => {
                 let options = json!({

@@ -34,6 +34,9 @@ pub struct SnapshotRef {
     pub content: String,
     pub namespace: String,
     pub name: String,
+    /// Set once the snapshot is complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -165,7 +168,11 @@ pub struct VolumeMoveSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub to: Option<String>,
-    /// Bytes a second while the pod runs, as a quantity such as `50Mi`. It can be changed during the move.
+    /// The name of the pool on the target. Without it, that of the volume's present pool, or else `default`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub pool: Option<String>,
+    /// Bytes a second for each volume, as a quantity such as `50Mi`. It can be changed during the move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = r"^[0-9.]*[1-9][0-9.]*([KMGT]i|[kMGT])?$"))]
     pub bandwidth: Option<String>,
@@ -204,6 +211,12 @@ pub struct VolumeMoveStatus {
     pub workload: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: Vec<MovedVolume>,
+    /// The draft is ready, and the move waits for its turn or a disruption budget, with no time-out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: bool,
+    /// The draft round that was last ordered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub round: u32,
     /// The sum over the volumes.
     pub progress: Progress,
     /// The last time that anything advanced.
@@ -279,6 +292,11 @@ impl super::NodeVolumeSpec {
 
     pub fn receive(&self) -> Option<&Receive> {
         self.transfer.as_ref()?.receive.as_ref()
+    }
+
+    /// The order to fill the volume, unless the volume has been made or given up since.
+    pub fn filling(&self) -> Option<&Receive> {
+        self.receive().filter(|_| !self.existing && self.trash.is_none() && self.erase.is_none())
     }
 
     pub fn grants(&self) -> &[Grant] {

@@ -58,6 +58,10 @@ pub enum Write {
         version: u64,
         grace_seconds: Option<u32>,
     },
+    /// Deletes a pod if its disruption budget allows.
+    Evict {
+        target: ObjectRef,
+    },
 }
 
 impl Write {
@@ -109,7 +113,9 @@ impl Write {
     pub fn target(&self) -> (Kind, &Key) {
         match self {
             Self::Create { kind, key, .. } => (*kind, key),
-            Self::Patch { target, .. } | Self::Delete { target, .. } => (target.kind, &target.key),
+            Self::Patch { target, .. } | Self::Delete { target, .. } | Self::Evict { target } => {
+                (target.kind, &target.key)
+            }
         }
     }
 
@@ -118,6 +124,7 @@ impl Write {
             Self::Create { .. } => "create",
             Self::Patch { .. } => "patch",
             Self::Delete { .. } => "delete",
+            Self::Evict { .. } => "evict",
         }
     }
 }

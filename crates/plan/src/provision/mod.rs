@@ -93,6 +93,12 @@ fn advance(world: &World, group: &Group, home: &Node, volume: &Volume, now: Time
     }
     let mut volumes = group.members.iter().filter_map(|member| member.volume);
     let made = volumes.all(|other| other.phase() == VolumePhase::Ready && other.spec.node == home.name());
+    if request.origin.is_some() && !volume.is_filled() {
+        let waiting = volume.answer_deadline().map(Step::until).unwrap_or_default();
+        return crate::copies::trouble_with(volume)
+            .into_iter()
+            .fold(waiting, |step, why| step.warn(claim, "CopyWaiting", why));
+    }
     if !made || !missing.writes.is_empty() {
         return volume.answer_deadline().map(Step::until).unwrap_or_default();
     }

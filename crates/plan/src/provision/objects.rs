@@ -32,6 +32,7 @@ pub fn new_volume(world: &World, request: &Request, node: &Node, slot: &Slot) ->
         fs_type: slot.fs_type,
         enforce_size: parameters.enforce_size,
         root: parameters.root,
+        transfer: request.origin.as_ref().map(|origin| origin.order()),
         ..NodeVolumeSpec::default()
     };
     Ok(json!({"metadata": {"name": id}, "spec": spec}))

@@ -1,6 +1,7 @@
 //! What a claim asks of us, checked.
 
 use crate::api::VolumeKind;
+use crate::copies::{Origin, origin_of};
 use crate::names;
 use crate::parameters::Parameters;
 use crate::placement::Need;
@@ -10,14 +11,15 @@ pub struct Request<'a> {
     pub claim: &'a Claim,
     pub class: &'a Class,
     pub need: Need,
+    pub origin: Option<Origin>,
 }
 
 impl<'a> Request<'a> {
     /// Nothing if the claim is not ours to serve. An error gives the cause and the remedy.
     pub fn of(world: &'a World, claim: &'a Claim) -> Option<Result<Self, String>> {
         let class = world.class_of(claim).filter(|class| serves(world, class))?;
-        let need = class_need(world, class).and_then(|need| claim_need(world, claim, need));
-        Some(need.map(|need| Self { claim, class, need }))
+        let need = class_need(world, class).and_then(|need| claim_need(claim, need));
+        Some(need.and_then(|mut need| Ok(Self { origin: origin_of(world, claim, &mut need)?, claim, class, need })))
     }
 
     pub fn pv_name(&self) -> String {
@@ -44,7 +46,7 @@ pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
     Ok(Need { parameters, topologies: class.allowed_topologies.clone(), ..Need::default() })
 }
 
-fn claim_need(world: &World, claim: &Claim, need: Need) -> Result<Need, String> {
+fn claim_need(claim: &Claim, need: Need) -> Result<Need, String> {
     if let Some(mode) = claim.access_modes.iter().find(|mode| !mode.starts_with("ReadWriteOnce")) {
         return Err(format!(
             "access mode {mode} cannot be served from one node's disk; use ReadWriteOnce or ReadWriteOncePod"
@@ -61,17 +63,6 @@ fn claim_need(world: &World, claim: &Claim, need: Need) -> Result<Need, String> 
     if claim.block && need.parameters.kind == Some(VolumeKind::Directory) {
         return Err("a directory cannot be a Block volume; use a class with kind: image, or with no kind".into());
     }
-    check_data_source(world, claim)?;
     let bytes = claim.request.ok_or("the request is too large to be a size; ask for less than 8Ei")?;
     Ok(Need { block: claim.block, bytes, ..need })
-}
-
-/// A source that is not honoured must stop the claim, or its pod would start on an empty volume.
-fn check_data_source(_world: &World, claim: &Claim) -> Result<(), String> {
-    match &claim.source {
-        None => Ok(()),
-        Some(source) => {
-            Err(format!("Holdfast cannot fill a volume from a {}; remove the claim's data source", source.kind))
-        }
-    }
 }

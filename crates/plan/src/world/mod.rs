@@ -8,16 +8,18 @@ mod pod;
 mod pv;
 mod small;
 mod table;
+mod transfer;
 
 pub use claim::{Claim, DataSource};
 pub use meta::{Meta, Owner, Pairs, Version};
 pub use node::{Node, Resources};
-pub use ours::{Inventory, Move, Volume};
+pub use ours::{Inventory, Volume};
 pub use pod::{Constraints, Pod};
 pub use pv::{Pv, PvPhase, PvSource};
 pub use small::{Capacity, Class, ConfigMap, StatefulSet};
 pub use table::{By, Table, View};
 pub(crate) use table::{Change, Source, Store, Topic};
+pub use transfer::{Budget, FILLING, Move, Snapshot, SnapshotClass, SnapshotContent, filled_from};
 
 use crate::names;
 use crate::object::Kind;
@@ -62,6 +64,10 @@ world! {
     volumes: Volume,
     inventories: Inventory,
     moves: Move,
+    budgets: Budget,
+    snapshots: Snapshot,
+    contents: SnapshotContent,
+    snapshot_classes: SnapshotClass,
 }
 
 impl World {

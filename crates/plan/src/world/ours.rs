@@ -1,7 +1,6 @@
-//! NodeVolume, NodeInventory and VolumeMove.
+//! NodeVolume and NodeInventory.
 
 use super::{By, Envelope, Meta, View};
-use crate::api::transfer::{VolumeMoveSpec, VolumeMoveStatus};
 use crate::api::{Health, NodeInventorySpec, NodeInventoryStatus, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::object::{Key, Kind};
 use crate::parameters::footprint;
@@ -30,6 +29,8 @@ impl View for Volume {
         let claim = self.spec.claim.as_ref().map(|claim| Key::new(&claim.namespace, &claim.name));
         terms.extend(claim.map(|claim| (By::Claim, claim.to_string())));
         terms.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
+        let marks = self.spec.filling().map(|order| [super::FILLING.into(), super::filled_from(&order.source)]);
+        terms.extend(marks.into_iter().flatten().map(|mark| (By::Mark, mark)));
         terms
     }
 }
@@ -95,32 +96,5 @@ impl View for Inventory {
 
     fn meta(&self) -> &Meta {
         &self.meta
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Move {
-    pub meta: Meta,
-    pub spec: VolumeMoveSpec,
-    pub status: VolumeMoveStatus,
-}
-
-impl View for Move {
-    const KIND: Kind = Kind::VolumeMove;
-
-    fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope { metadata: meta, spec, status } = serde_json::from_str(json)?;
-        Ok(Self { meta, spec, status: status.unwrap_or_default() })
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    /// The claims that it holds until it is finished.
-    fn terms(&self) -> Vec<(By, String)> {
-        let claims = self.status.volumes.iter().map(|moved| &moved.claim).chain([&self.spec.claim]);
-        let held = claims.filter(|_| !self.status.phase.is_finished());
-        held.map(|claim| (By::Claim, Key::new(&self.meta.key.namespace, claim).to_string())).collect()
     }
 }

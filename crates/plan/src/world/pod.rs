@@ -18,6 +18,7 @@ pub struct Pod {
     pub finished: bool,
     pub unschedulable_since: Option<Timestamp>,
     pub requests: Resources,
+    pub grace_seconds: u32,
     constraints: Box<str>,
 }
 
@@ -43,6 +44,8 @@ struct Spec {
     init_containers: Vec<Container>,
     #[serde(skip_serializing)]
     overhead: Resources,
+    #[serde(skip_serializing)]
+    termination_grace_period_seconds: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     node_selector: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,6 +131,7 @@ impl View for Pod {
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             unschedulable_since: refusal.map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
             requests: spec.requests(),
+            grace_seconds: spec.termination_grace_period_seconds.clamp(0, u32::MAX.into()) as u32,
             constraints: serde_json::to_string(&spec)?.into(),
             node: spec.node_name.filter(|node| !node.is_empty()),
             meta,

@@ -1,0 +1,72 @@
+//! `move`: one claim, and the other local claims of its pods.
+
+use super::follow::follow;
+use super::{Flags, failed, move_holding, observe, order};
+use crate::cli::connection::claim_name;
+use crate::cli::{Exit, terminal};
+use crate::cluster::Cluster;
+use holdfast_plan::api::transfer::MovePhase;
+use holdfast_plan::moves::survey;
+use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::world::{Move, View};
+use serde_json::json;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The claim to move
+    #[arg(value_parser = claim_name)]
+    claim: String,
+    /// Undo the claim's unfinished move
+    #[arg(long, conflicts_with_all = ["to", "pool", "bandwidth", "keep_old", "stall_timeout", "force"])]
+    cancel: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(Options { claim, cancel, flags }: Options) -> anyhow::Result<Exit> {
+    let spec = flags.spec(&claim)?;
+    let client = flags.connection.connect().await?;
+    let claim = Key::new(client.default_namespace(), &claim);
+    let cluster = Cluster::from(client);
+    let world = observe(&cluster).await?.world;
+    let key = match (move_holding(&world, &claim), cancel) {
+        (Some(running), true) => return undo(&cluster, running, &flags).await,
+        (None, true) => return Err(Exit::Failed.because(format!("claim {claim} is not being moved"))),
+        (Some(running), false) => {
+            let (name, to) = (running.name(), running.status.to.as_ref().or(running.spec.to.as_ref()));
+            if flags.to.is_some() && flags.to.as_ref() != to {
+                let why = format!("claim {claim} is being moved elsewhere by {name}; stop that first with --cancel");
+                return Err(Exit::Failed.because(why));
+            }
+            terminal::note(&format!("Claim {claim} is already being moved by {name}, with that move's settings."));
+            if flags.confirmation.dry_run {
+                return Ok(Exit::Fine);
+            }
+            running.key().clone()
+        }
+        (None, false) => {
+            let plan = survey(&world, &claim.namespace, &spec, "", jiff::Timestamp::now())
+                .map_err(|why| Exit::Failed.because(why.into_text()))?;
+            flags.show(std::slice::from_ref(&plan), &[])?;
+            if !flags.confirmation.ask(&format!("Move to {}?", plan.to))? {
+                return Ok(Exit::Fine);
+            }
+            order(&cluster, &plan, spec).await?
+        }
+    };
+    follow(&cluster, &[key], MovePhase::Succeeded, &flags).await
+}
+
+async fn undo(cluster: &Cluster, running: &Move, flags: &Flags) -> anyhow::Result<Exit> {
+    if running.status.phase == MovePhase::Switching {
+        return Err(
+            Exit::Failed.because("it is too late: the move has switched; let it finish, then move the claim back")
+        );
+    }
+    if !flags.confirmation.ask(&format!("Cancel move {}?", running.name()))? {
+        return Ok(Exit::Fine);
+    }
+    let patch = json!({"metadata": {"uid": running.meta.uid}, "spec": {"cancel": true}});
+    cluster.patch(Kind::VolumeMove, running.key(), "", &patch).await.map_err(|error| failed("cancelling", error))?;
+    follow(cluster, &[running.key().clone()], MovePhase::Cancelled, flags).await
+}

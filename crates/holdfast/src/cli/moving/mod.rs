@@ -1,0 +1,167 @@
+//! `move` and `drain`. Both show what the controller's own survey says, create VolumeMoves, and follow them.
+
+pub mod claim;
+pub mod drain;
+mod follow;
+
+use super::confirm::Confirmation;
+use super::connection::{Connection, is_name};
+use super::output::Output;
+use super::table::Table;
+use super::terminal::Palette;
+use super::{Exit, terminal};
+use crate::cluster::{ApiError, Cluster, Collection, Seen};
+use holdfast_plan::api::transfer::VolumeMoveSpec;
+use holdfast_plan::engine::Engine;
+use holdfast_plan::moves::Survey;
+use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::world::{Meta, Move, View, World};
+use holdfast_plan::{duration, quantity};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+#[derive(Debug, clap::Args)]
+struct Flags {
+    /// The target node, instead of the one with the most room on which the pod could run
+    #[arg(long, value_name = "NODE", value_parser = node_name)]
+    to: Option<String>,
+    /// The pool on the target, instead of the one with the present pool's name
+    #[arg(long)]
+    pool: Option<String>,
+    /// The most bytes a second for each volume, such as 50Mi
+    #[arg(long, value_name = "RATE", value_parser = quantity::parse)]
+    bandwidth: Option<u64>,
+    /// How long the old copy stays in the trash [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    keep_old: Option<Duration>,
+    /// Undo a move that makes no progress for this long [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    stall_timeout: Option<Duration>,
+    /// Evict even a pod that no controller will create again
+    #[arg(long)]
+    force: bool,
+    /// Return once the move has been ordered
+    #[arg(long)]
+    no_wait: bool,
+    /// Stop waiting after this long; the move goes on
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with = "no_wait")]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    confirmation: Confirmation,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn node_name(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_prefix("node/").unwrap_or(text);
+    is_name(name).then(|| name.into()).ok_or("a node's name has only lower-case letters, digits, '-' and '.'")
+}
+
+impl Flags {
+    fn spec(&self, claim: &str) -> anyhow::Result<VolumeMoveSpec> {
+        let spec = VolumeMoveSpec {
+            claim: claim.into(),
+            to: self.to.clone(),
+            pool: self.pool.clone(),
+            bandwidth: self.bandwidth.map(quantity::exact),
+            keep_old: self.keep_old.map(duration::format),
+            stall_timeout: self.stall_timeout.map(duration::format),
+            force: self.force,
+            cancel: false,
+        };
+        holdfast_plan::moves::check(&spec).map_err(|why| Exit::BadInput.because(why))?;
+        Ok(spec)
+    }
+
+    /// Shows the plan: as data if that is all there will be, and otherwise as text beside the data to come.
+    fn show(&self, surveys: &[Survey], left: &[String]) -> anyhow::Result<()> {
+        let text = |palette| if surveys.is_empty() { String::new() } else { table(surveys, palette) };
+        if self.output.is_data() && !self.confirmation.dry_run {
+            text(Palette::default()).lines().for_each(terminal::note);
+        } else {
+            let moves: Vec<Value> = surveys.iter().map(as_data).collect();
+            self.output.print(&json!({"moves": moves, "left": left}), text)?;
+        }
+        left.iter().for_each(|why| terminal::note(&format!("Not moved: {why}")));
+        Ok(())
+    }
+}
+
+fn table(surveys: &[Survey], palette: Palette) -> String {
+    let mut table = Table::new(&["NAMESPACE", "CLAIM", "SIZE", "FROM", "TO", "WORKLOAD", "RESTARTS"]);
+    for survey in surveys {
+        for (moved, spec) in &survey.volumes {
+            let (size, pods) = (quantity::human(spec.size_bytes), survey.pods.join(","));
+            let cells = [&survey.namespace, &moved.claim, &size, &survey.from, &survey.to, &survey.workload, &pods];
+            table.row(cells.into_iter().map(Into::into).collect());
+        }
+    }
+    table.render(palette)
+}
+
+fn as_data(survey: &Survey) -> Value {
+    let claims = survey.volumes.iter().map(|(moved, spec)| json!({"name": moved.claim, "sizeBytes": spec.size_bytes}));
+    json!({
+        "namespace": survey.namespace, "claims": claims.collect::<Vec<_>>(), "from": survey.from, "to": survey.to,
+        "workload": survey.workload, "pods": survey.pods,
+    })
+}
+
+fn failed(step: &str, error: ApiError) -> anyhow::Error {
+    let (exit, remedy) = match error.code() {
+        Some(404) => (Exit::Failed, "; is Holdfast installed?"),
+        Some(400 | 422) => (Exit::BadInput, ""),
+        None | Some(401 | 403 | 429 | 502..=504) => (Exit::NoAccess, ""),
+        Some(_) => (Exit::Failed, ""),
+    };
+    exit.because(format!("{step}: {error}{remedy}"))
+}
+
+/// The cluster as the controller sees it, read once.
+async fn observe(cluster: &Cluster) -> anyhow::Result<Engine> {
+    use Kind::*;
+    let mut engine = Engine::new(Default::default(), &[], Timestamp::now());
+    for kind in [VolumeMove, NodeVolume, NodeInventory, Node, Pod, Claim, Pv, Class, StatefulSet] {
+        let mut unreadable = None;
+        let mut take =
+            |seen: Seen| unreadable = engine.observe(kind, None, seen, Timestamp::now()).err().or(unreadable.take());
+        let step = format!("listing {} objects", kind.as_str());
+        cluster.list(&Collection::all(kind), &mut take).await.map_err(|error| failed(&step, error))?;
+        unreadable.map_or(Ok(()), |error| Err(anyhow::Error::from(error).context(step)))?;
+    }
+    Ok(engine)
+}
+
+/// The unfinished move that has this claim, or is waiting to take it.
+fn move_holding<'a>(world: &'a World, claim: &'a Key) -> Option<&'a Move> {
+    let holds =
+        |it: &&Move| it.spec.claim == claim.name || it.status.volumes.iter().any(|moved| moved.claim == claim.name);
+    world.moves.in_namespace(&claim.namespace).filter(|it| !it.status.phase.is_finished()).find(holds)
+}
+
+/// Orders the move that was shown, to the node that was shown.
+async fn order(cluster: &Cluster, survey: &Survey, spec: VolumeMoveSpec) -> anyhow::Result<Key> {
+    let stem = spec.claim[..spec.claim.len().min(50)].trim_end_matches(['.', '-']).to_owned();
+    let object = json!({
+        "apiVersion": Kind::VolumeMove.api_version(), "kind": Move::KIND.as_str(),
+        "metadata": {"generateName": format!("{stem}-")},
+        "spec": VolumeMoveSpec { to: Some(survey.to.clone()), ..spec },
+    });
+    let created = cluster.create(Kind::VolumeMove, &survey.namespace, &object).await;
+    Ok(Meta::of_json(&created.map_err(|error| failed("creating the VolumeMove", error))?)?.key)
+}
+
+async fn labelled_claims(cluster: &Cluster, selector: &str) -> anyhow::Result<Vec<Key>> {
+    let (mut keys, claims) =
+        (Vec::new(), Collection { label_selector: selector.into(), ..Collection::all(Kind::Claim) });
+    let mut take = |seen: Seen| {
+        if let Seen::Present(json) = seen {
+            keys.extend(Meta::of_json(json).map(|meta| meta.key));
+        }
+    };
+    cluster.list(&claims, &mut take).await.map_err(|error| failed("listing claims", error))?;
+    Ok(keys)
+}
