@@ -327,7 +327,8 @@ fn a_stopped_control_plane_shows(c: &Cluster) {
         c.lab.start_service(Service::ControllerManager).unwrap();
     };
     assert_eq!(wait_while(c, "wait fresh", "Binding", restart), Some(0));
-    c.lab.stop_service(Service::ApiServer).unwrap();
+    let stop = || c.lab.stop_service(Service::ApiServer).unwrap();
+    assert_eq!(wait_while(c, "wait growing --timeout 10s", "Resizing", stop), Some(4), "old facts give no verdict");
     let outcome = c.holdfast("wait fresh");
     assert!(outcome.code == 4 && outcome.says("unreachable"), "{outcome}");
 }

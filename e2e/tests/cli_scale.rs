@@ -12,7 +12,9 @@ const USER: &str = "system:serviceaccount:default:pipeline";
 fn waiting_for_5000_claims_makes_no_request_for_each() {
     let c = Cluster::start(0);
     c.kubectl("create serviceaccount pipeline").ok();
-    c.kubectl(&format!("create clusterrolebinding pipeline --clusterrole cluster-admin --user {USER}")).ok();
+    let mut examples = include_str!("../../docs/cli.md").split("```").filter_map(|block| block.strip_prefix("yaml"));
+    c.apply(examples.find(|example| example.contains("kind: ClusterRole")).unwrap());
+    c.kubectl(&format!("create clusterrolebinding pipeline --clusterrole claim-waiter --user {USER}")).ok();
     // It would post an Event for each claim, which costs only time.
     c.lab.stop_service(Service::ControllerManager).unwrap();
     let later = |name| class(name, json!({})).with(json!({"provisioner": "example.com/other"}));
@@ -37,7 +39,8 @@ fn waiting_for_5000_claims_makes_no_request_for_each() {
     command.args(["wait", "-A", "--settle", "5m", "-o", "json", "--kubeconfig"]).arg(&kubeconfig);
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut progress = BufReader::new(child.stderr.take().unwrap()).lines();
-    assert!(progress.any(|line| line.unwrap().contains("default/last: Blocked")));
+    let first = progress.next().unwrap().unwrap();
+    assert!(first.contains("default/last: Blocked"), "the manual's role must leave nothing unchecked: {first}");
     let requests = |verb: &str| -> Vec<String> {
         let mut log = c.lab.audit_log().unwrap();
         let stage = if verb == "watch" { "ResponseStarted" } else { "ResponseComplete" };

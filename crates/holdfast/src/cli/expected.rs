@@ -61,13 +61,15 @@ impl Part<'_> {
                 claims.insert(self.key()?, self.expectation()?);
                 Ok(())
             }
-            // OpenKruise's StatefulSet names its claims alike, but is another kind.
+            // Other API groups have kinds of this name too.
             "StatefulSet" if version.is_none_or(|version| version.starts_with("apps/")) => self.gather_set(claims),
-            kind => match kind.strip_suffix("List").filter(|_| self.value.get("items").is_some()) {
-                Some(implied_kind) => {
-                    self.child("/items").items()?.try_for_each(|item| item.gather(implied_kind, claims))
+            kind => match (kind.strip_suffix("List").filter(|_| self.value.get("items").is_some()), misspelt(kind)) {
+                (Some(implied), _) => self.child("/items").items()?.try_for_each(|item| item.gather(implied, claims)),
+                (None, Some(meant)) => {
+                    self.child("/kind").refuse(&format!("kind {kind:?} is unknown; did you mean {meant}?"))
                 }
-                None => Ok(()),
+                (None, None) if !kind.is_ascii() => self.child("/kind").refuse("a kind is written in ASCII letters"),
+                (None, None) => Ok(()),
             },
         }
     }
@@ -136,6 +138,14 @@ impl Part<'_> {
     }
 }
 
+/// Skipping such an object as another kind would pass a wait that checked nothing.
+fn misspelt(kind: &str) -> Option<&'static str> {
+    let letters = kind.trim_matches(|character: char| !character.is_alphanumeric());
+    ["PersistentVolumeClaim", "StatefulSet", "List"]
+        .into_iter()
+        .find(|meant| *meant != kind && meant.eq_ignore_ascii_case(letters))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -178,6 +188,8 @@ spec: {replicas: 2, ordinals: {start: 5}, volumeClaimTemplates: [{metadata: {nam
         for (text, start) in [
             ("\njust words".into(), "f:2: this is not a Kubernetes object"),
             (format!("{claim}  name: ../nodes"), "f:3: metadata.name is \"../nodes\""),
+            ("a: 1\nkind: Statefulset".into(), "f:2: kind \"Statefulset\" is unknown; did you mean StatefulSet?"),
+            ("kind: Ｌｉｓｔ".into(), "f:1: a kind is written in ASCII"),
             (format!("{claim}  name: 7"), "f:3: metadata.name must be text"),
             (format!("{claim}  generateName: a-"), "f:3: metadata.name is missing"),
             (

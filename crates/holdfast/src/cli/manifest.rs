@@ -146,10 +146,15 @@ fn explain(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
     let cause = message.split(" at line ").next().unwrap_or_default();
     let written = text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default();
     match error {
-        serde_saphyr::Error::Budget { .. } => format!("is nested or repeated beyond reason ({cause})"),
+        _ if cause.contains("limits breached") => {
+            format!(
+                "is nested or repeated beyond reason; at most {MOST_DEPTH} levels are read, and aliases count in full"
+            )
+        }
         _ if written.contains("{{") => {
             format!("{cause}; if this is a template, render it first, as with `helm template`")
         }
+        _ if written.contains('\u{a0}') => format!("{cause}; replace the no-break spaces on this line with plain ones"),
         _ if written.starts_with('\t') => format!("{cause}; indent with spaces, not tabs"),
         _ => cause.into(),
     }
@@ -269,7 +274,7 @@ mod tests {
         let refusals = std::thread::Builder::new().stack_size(8 << 20).spawn(deep).unwrap().join().unwrap();
         assert!(refusals.iter().all(|message| message.starts_with("f:1: ")), "{refusals:?}");
         let doubling: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
-        assert!(refusal(format!("a0: &a0 x\n{doubling}").as_bytes()).starts_with("f:"));
+        assert!(refusal(format!("a0: &a0 x\n{doubling}").as_bytes()).contains("beyond reason"));
     }
 
     proptest::proptest! {

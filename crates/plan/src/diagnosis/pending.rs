@@ -218,7 +218,8 @@ fn provisioning(provisioner: &str, node: Option<&str>) -> Judgement {
 }
 
 fn provisioning_failed(claim: &Claim, event: &Event) -> Judgement {
-    if event.message.contains("ResourceExhausted") {
+    // A CSI driver's code for it, and our own controller's words.
+    if event.message.contains("ResourceExhausted") || event.message.contains("no room for ") {
         return placement::no_room(claim, quoted(&event.message));
     }
     Reason::ProvisioningFailed
