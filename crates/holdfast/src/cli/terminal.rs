@@ -30,11 +30,6 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
-/// One line of any text on standard output.
-pub fn say(line: &str) -> io::Result<()> {
-    print(&(safe(line) + "\n"))
-}
-
 /// One line of any text on standard error: progress, a warning or an error.
 pub fn note(line: &str) {
     // There is nowhere left to report a failure to write here.
