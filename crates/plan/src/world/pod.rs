@@ -124,7 +124,9 @@ impl View for Pod {
             meta.owners = Box::default();
             (spec.node_selector, spec.tolerations) = (None, None);
         }
-        let refusal = status.conditions.iter().find(|condition| condition.reason == "Unschedulable");
+        // A claim that is handed back again and again shows as an error of the scheduler's.
+        let refused = |condition: &&Condition| matches!(condition.reason.as_str(), "Unschedulable" | "SchedulerError");
+        let refusal = status.conditions.iter().find(refused);
         Ok(Self {
             claims: claims.into(),
             ready: is_true(&status.conditions, "Ready"),

@@ -1,0 +1,55 @@
+//! Growing a volume by editing its claim.
+
+use crate::sim::*;
+
+fn ask(sim: &mut Sim, size: &str) -> Value {
+    sim.api.patch(Kind::Claim, &local("app"), &json!({"spec": {"resources": {"requests": {"storage": size}}}}));
+    sim.run(10);
+    sim.get(Kind::Claim, "app")["status"].clone()
+}
+
+fn start(sim: &mut Sim) {
+    sim.add_nodes(&[&[10]]);
+    sim.start_app("app", "1Gi");
+    sim.run(10);
+}
+
+#[test]
+fn a_request_with_no_room_is_refused_and_can_be_lowered() {
+    for agent_refuses in [false, true] {
+        under_all_faults(json!({}), |sim| {
+            start(sim);
+            sim.machine("node-1").refuses = agent_refuses;
+            let refused = ask(sim, if agent_refuses { "8Gi" } else { "20Gi" });
+            assert_eq!(refused["allocatedResourceStatuses"]["storage"], "ControllerResizeInfeasible");
+            assert_eq!(refused["conditions"][0]["type"], "ControllerResizeError");
+            sim.api.patch(
+                Kind::Claim,
+                &local("app"),
+                &json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}}),
+            );
+            sim.run(10);
+            sim.machine("node-1").refuses = false;
+            let grown = ask(sim, "2Gi");
+            let sizes = json!({"storage": "2Gi"});
+            assert_eq!(
+                grown,
+                json!({"phase": "Bound", "capacity": sizes, "allocatedResources": sizes, "conditions": []})
+            );
+            assert_eq!(sim.pv_of("app")["spec"]["capacity"], sizes);
+            assert_eq!(sim.api.list(Kind::NodeVolume)[0]["spec"]["sizeBytes"], 2 * GIB);
+        });
+    }
+}
+
+#[test]
+fn an_image_is_left_for_the_kubelet_to_finish() {
+    under_all_faults(json!({}), |sim| {
+        sim.set_class(json!({"parameters": {"kind": "image"}}));
+        start(sim);
+        let status = ask(sim, "2Gi");
+        assert_eq!(status["allocatedResourceStatuses"]["storage"], "NodeResizePending");
+        assert_eq!(status["conditions"][0]["type"], "FileSystemResizePending");
+        assert_eq!([&status["capacity"]["storage"], &sim.pv_of("app")["spec"]["capacity"]["storage"]], ["1Gi", "2Gi"]);
+    });
+}

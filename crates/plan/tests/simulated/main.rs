@@ -1,0 +1,9 @@
+//! The planners against a simulated cluster. Each scenario runs without faults, then with a crash after each of the
+//! controller's writes, then with seeded stale views, dropped events and crashes. All runs must end alike.
+
+mod sim;
+
+mod growth;
+mod lifecycle;
+mod placement;
+mod recovery;
