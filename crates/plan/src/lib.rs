@@ -1,5 +1,6 @@
 //! Holdfast's API types, settings and decisions, as pure functions.
 
+pub mod agent;
 pub mod api;
 pub mod copies;
 pub mod diagnosis;

@@ -68,9 +68,13 @@ impl Cluster {
         Ok(Self(kube::Client::try_from(config)?))
     }
 
-    /// Any request. PATCH bodies are JSON merge patches.
+    /// Any request. A PATCH body is a JSON merge patch or, if it is an array, a JSON patch.
     pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String, ApiError> {
-        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let format = match body {
+            Some(Value::Array(_)) if method == Method::PATCH => "application/json-patch+json",
+            _ if method == Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
         let request = http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, format);
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let answer = self.0.request_text(request.body(body).map_err(ApiError::unanswered)?);

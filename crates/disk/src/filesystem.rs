@@ -1,0 +1,160 @@
+//! The filesystems inside images: making, checking, mounting and growing them.
+
+use crate::{Error, Folder, Result, Step, effect, sys};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::process::{Command, Output, Stdio};
+
+/// Also the sector size, so that direct I/O works on any disk that an image is moved to.
+pub const BLOCK_SIZE: u32 = 4096;
+
+/// Spelled out, since newer programs default to features that Linux 5.14 does not mount.
+const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
+                             sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+const XFS_TOO_NEW: [(&str, &str); 4] = [("-i", "nrext64"), ("-i", "exchange"), ("-n", "parent"), ("-m", "metadir")];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Filesystem {
+    Ext4,
+    Xfs,
+}
+
+impl Filesystem {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+        }
+    }
+
+    /// Formats a device of `bytes` that reads as zeroes.
+    pub fn format(self, device: &str, bytes: u64) -> Result<()> {
+        let mut command = Command::new(format!("mkfs.{}", self.name()));
+        match self {
+            Self::Ext4 => {
+                command.args(["-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", EXT4_FEATURES]);
+                command.args(["-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"]);
+                command.args(["-J", &format!("size={}", (bytes >> 25).clamp(4, 256))]);
+            }
+            Self::Xfs => {
+                command.args(["-q", "-f", "-K", "-b", "size=4096", "-m", "bigtime=1,inobtcount=1,reflink=1,rmapbt=0"]);
+                let usage = run(&mut Command::new("mkfs.xfs"))?;
+                for (section, feature) in XFS_TOO_NEW {
+                    if said(&usage).contains(&format!("{feature}=0|1")) {
+                        command.args([section, &format!("{feature}=0")]);
+                    }
+                }
+            }
+        }
+        succeed(command.arg(device))?;
+        effect::done("format");
+        Ok(())
+    }
+
+    /// Checks the unmounted filesystem on `device` if it was not left clean, and says whether it did. XFS has no such
+    /// step: the kernel replays and verifies its log when it mounts.
+    pub fn check(self, device: &str) -> Result<bool> {
+        let mut start = [0; 2048];
+        let read = File::open(device).and_then(|device| device.read_exact_at(&mut start, 0));
+        read.step(|| format!("read {device}"))?;
+        let ext4 = &start[1024..];
+        match self {
+            Self::Xfs if start.starts_with(b"XFSB") => Ok(false),
+            Self::Ext4 if ext4[56..58] == [0x53, 0xef] => {
+                let (clean, needs_recovery) = (ext4[58] == 1, ext4[96] & 4 != 0);
+                if clean && !needs_recovery { Ok(false) } else { e2fsck(device, "-p").map(|()| true) }
+            }
+            _ => Err(Error::Damaged(format!("it has no {} superblock", self.name()))),
+        }
+    }
+
+    /// A mount that is attached nowhere, so that it goes when its descriptor does, however the process ends.
+    pub fn mount(self, device: &str, options: &[String]) -> Result<OwnedFd> {
+        let mounting = || format!("mount {device} as {}", self.name());
+        let context = mount::fsopen(self.name(), FsOpenFlags::FSOPEN_CLOEXEC).step(mounting)?;
+        mount::fsconfig_set_string(&context, "source", device).step(mounting)?;
+        let ours = match self {
+            // The tables are zeroes already, and zeroing them again would punch holes in the image.
+            Self::Ext4 => "noinit_itable",
+            // A copy has its source's UUID.
+            Self::Xfs => "nouuid",
+        };
+        for option in [ours].into_iter().chain(options.iter().map(String::as_str)) {
+            let set = match option.split_once('=') {
+                Some((key, value)) => mount::fsconfig_set_string(&context, key, value),
+                None => mount::fsconfig_set_flag(&context, option),
+            };
+            set.map_err(|_| Error::Invalid(format!("{} refuses the mount option {option:?}; remove it", self.name())))?;
+        }
+        match mount::fsconfig_create(&context) {
+            Err(Errno::INVAL) if !options.is_empty() => {
+                drop(context);
+                self.mount(device, &[])?;
+                return Err(Error::Invalid(format!(
+                    "{} refuses the mount options {options:?}; change them",
+                    self.name()
+                )));
+            }
+            Err(error @ (Errno::INVAL | Errno::UCLEAN | Errno::BADMSG)) => {
+                return Err(Error::Damaged(format!("the kernel refuses its {} filesystem: {error}", self.name())));
+            }
+            created => created.step(mounting)?,
+        }
+        mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).step(mounting)
+    }
+
+    /// Grows a mounted filesystem. False if the kernel does not allow that.
+    pub fn grow_online(self, root: &Folder, bytes: u64) -> Result<bool> {
+        let mut blocks = bytes / u64::from(BLOCK_SIZE);
+        let grown = match self {
+            Self::Ext4 => sys::ext4_grow(root, &mut blocks),
+            Self::Xfs => sys::xfs_grow(root, &mut sys::XfsGrowth { blocks, inode_percent: 25 }),
+        };
+        match grown {
+            Err(Errno::PERM | Errno::OPNOTSUPP) if self == Self::Ext4 => Ok(false),
+            other => other.map(|_| true).step(|| root.doing("grow the filesystem in", "")),
+        }
+    }
+}
+
+/// Grows an unmounted ext4 filesystem to fill its device.
+pub fn grow_ext4_offline(device: &str) -> Result<()> {
+    e2fsck(device, "-fp")?;
+    succeed(Command::new("resize2fs").arg(device))
+}
+
+/// The root folder of a detached mount. `shown` names it in messages.
+pub fn root_of(mount: impl AsFd, shown: &std::path::Path) -> Result<Folder> {
+    let root = rustix::fs::openat(mount, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    Ok(Folder::new(root.step(|| format!("open the filesystem in {}", shown.display()))?, shown))
+}
+
+fn e2fsck(device: &str, flags: &str) -> Result<()> {
+    let output = run(Command::new("e2fsck").args([flags, device]))?;
+    match output.status.code() {
+        Some(0..4) => Ok(()),
+        Some(4..16) => Err(Error::Damaged(format!("e2fsck cannot repair it unaided: {}", said(&output)))),
+        _ => Err(std::io::Error::other(said(&output))).step(|| "run e2fsck"),
+    }
+}
+
+fn run(command: &mut Command) -> Result<Output> {
+    command.stdin(Stdio::null()).output().step(|| format!("run {}", command.get_program().display()))
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let output = run(command)?;
+    let outcome = if output.status.success() { Ok(()) } else { Err(std::io::Error::other(said(&output))) };
+    outcome.step(|| format!("run {}", command.get_program().display()))
+}
+
+fn said(output: &Output) -> String {
+    let text = [&output.stderr, &output.stdout].map(|bytes| String::from_utf8_lossy(bytes)).join(" ");
+    text.split_whitespace().take(200).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,88 @@
+//! The node's own filesystem tree, as the agent's container sees it under one folder.
+
+use crate::error::found;
+use crate::mount_table::{Mount, MountTable};
+use crate::{Error, Folder, Result, Step};
+use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::io::Errno;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+#[derive(Debug)]
+pub struct Host {
+    root: OwnedFd,
+    prefix: PathBuf,
+}
+
+/// The mount that holds a path, or that would hold it if it were made.
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub mount: Mount,
+    /// The mount point, as the node names it.
+    pub mount_point: PathBuf,
+    pub is_mount_point: bool,
+}
+
+impl Host {
+    pub fn open(root: &Path) -> Result<Self> {
+        let opening = || format!("open the host's root at {}", root.display());
+        let prefix = root.canonicalize().step(opening)?;
+        let root =
+            fs::open(&prefix, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).step(opening)?;
+        Ok(Self { root, prefix })
+    }
+
+    /// Opens a path as the node would: its symlinks are followed, and cannot lead out of the node's root.
+    pub fn open_path(&self, path: &Path, flags: OFlags) -> Result<Option<OwnedFd>> {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let open = || fs::openat2(&self.root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve);
+        // The kernel asks for another try when a rename or a mount anywhere races with a `..`.
+        let settled = (0..100).map(|_| open()).find(|opened| !matches!(opened, Err(Errno::AGAIN)));
+        found(settled.unwrap_or(Err(Errno::AGAIN))).step(|| format!("open {}", path.display()))
+    }
+
+    pub fn folder(&self, path: &Path) -> Result<Option<Folder>> {
+        Ok(self.open_path(path, OFlags::DIRECTORY)?.map(|fd| Folder::new(fd, path)))
+    }
+
+    /// The node's name for a path in this process's mount table.
+    pub fn path_on_node(&self, path: &Path) -> Option<PathBuf> {
+        path.strip_prefix(&self.prefix).ok().map(|inner| Path::new("/").join(inner))
+    }
+
+    pub fn is_mount_point(&self, path: &Path) -> Result<bool> {
+        let Some(fd) = self.open_path(path, OFlags::PATH)? else { return Ok(false) };
+        let stat = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+        let stat = stat.step(|| format!("examine {}", path.display()))?;
+        Ok(path == Path::new("/") || stat.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT))
+    }
+
+    pub fn locate(&self, path: &Path, table: &MountTable) -> Result<Location> {
+        let mount = table.holding(&self.nearest(path)?)?.clone();
+        let mount_point = self.path_on_node(&mount.point).unwrap_or_else(|| "/".into());
+        Ok(Location { mount, mount_point, is_mount_point: self.is_mount_point(path)? })
+    }
+
+    /// Durably makes `path` and its parents, provided that they are still on `mount`.
+    pub fn make_folder(&self, path: &Path, mount: &Mount) -> Result<Folder> {
+        let mut folder = self.nearest(path)?;
+        let now = MountTable::read()?.holding(&folder)?.clone();
+        if (now.id, now.device) != (mount.id, mount.device) {
+            return Err(Error::Offline(format!("the disk that holds {} has just changed", path.display())));
+        }
+        for name in path.components().skip(folder.path().components().count()) {
+            let child = folder.ensure_child(name, 0o755)?;
+            folder.sync()?;
+            folder = child;
+        }
+        Ok(folder)
+    }
+
+    fn nearest(&self, path: &Path) -> Result<Folder> {
+        if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+            return Err(Error::Invalid(format!("{path:?} is not an absolute path without \"..\"; write it in full")));
+        }
+        let existing = path.ancestors().find_map(|ancestor| self.folder(ancestor).transpose());
+        existing.unwrap_or_else(|| Err(Errno::NOENT).step(|| "open the host's root"))
+    }
+}

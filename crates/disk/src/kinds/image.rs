@@ -1,0 +1,286 @@
+//! A file on a direct-I/O loop device, holding a filesystem or handed to the pod raw.
+//!
+//! A filesystem's device detaches itself at its last unmount. A raw one is pinned, and `release` detaches it once no
+//! path is bound to it.
+
+use super::Backing;
+use crate::filesystem::{self, BLOCK_SIZE, Filesystem};
+use crate::loop_device::Loop;
+use crate::mount::{self, MountOptions};
+use crate::mount_table::MountTable;
+use crate::{Error, Folder, Result, Stage, Step, Usage, Volume, effect, tree};
+use rustix::fs::{self, AtFlags, FallocateFlags, FileType, IFlags, OFlags, Stat};
+use rustix::io::Errno;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::Duration;
+
+const RAW_SECTOR_SIZE: u32 = 512;
+
+pub(crate) struct Image;
+
+/// The image file.
+pub fn open(volume: &Volume, flags: OFlags) -> Result<File> {
+    let (parent, name) = volume.place()?.ok_or_else(|| volume.missing())?;
+    parent.open(name, flags)?.map(File::from).ok_or_else(|| volume.missing())
+}
+
+/// The loop devices that the image backs.
+pub fn devices(volume: &Volume) -> Result<Vec<Loop>> {
+    stat(volume)?.map_or(Ok(Vec::new()), |image| Loop::backed_by(&image, &volume.record.id))
+}
+
+/// The root of the image's filesystem, if a pod has it mounted.
+pub fn mounted_root(volume: &Volume) -> Result<Option<Folder>> {
+    let numbers = devices(volume)?.iter().map(Loop::number).collect::<Result<Vec<_>>>()?;
+    if numbers.is_empty() {
+        return Ok(None);
+    }
+    let is_ours = |number: u64| numbers.contains(&number);
+    let mounts = MountTable::read()?.0.into_iter();
+    let roots = mounts.filter(|mount| is_ours(fs::makedev(mount.device.0, mount.device.1)) && mount.root == *"/");
+    let mut opened = roots.filter_map(|mount| File::open(mount.point).ok());
+    let root = opened.find(|root| fs::fstat(root).is_ok_and(|stat| is_ours(stat.st_dev)));
+    Ok(root.map(|root| Folder::new(root.into(), volume.path())))
+}
+
+fn stat(volume: &Volume) -> Result<Option<Stat>> {
+    volume.place()?.map_or(Ok(None), |(parent, name)| parent.stat(name))
+}
+
+/// Makes the file at least `bytes` long and, unless it is sparse, fills its holes.
+fn allocate(volume: &Volume, file: &File, bytes: u64) -> Result<()> {
+    let allocating = || format!("allocate {bytes} bytes for {}", volume.path().display());
+    let before = fs::fstat(file).step(allocating)?;
+    let short = (before.st_size as u64) < bytes;
+    let hollow = !volume.record.sparse && before.st_blocks as u64 * 512 < bytes;
+    if hollow {
+        match fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes) {
+            Err(Errno::OPNOTSUPP) => tracing::warn!(image = ?volume.path(), "this filesystem cannot allocate up front"),
+            Err(error) => {
+                // Give back what was allocated beyond the end.
+                let _ = file.set_len(before.st_size as u64);
+                return Err(error).step(allocating);
+            }
+            Ok(()) => effect::done("allocate image"),
+        }
+    }
+    if short {
+        file.set_len(bytes).step(allocating)?;
+        effect::done("lengthen image");
+    }
+    if short || hollow { file.sync_all().step(allocating) } else { Ok(()) }
+}
+
+/// The image's device, attached if need be. Two writable devices on one image would each have their own cache.
+fn device(volume: &Volume, read_only: bool) -> Result<Loop> {
+    if let Some(device) = devices(volume)?.into_iter().find(|device| device.is_read_only() == read_only) {
+        device.follow_file_size()?;
+        device.allow_discard(volume.record.sparse);
+        return Ok(device);
+    }
+    let file = open(volume, if read_only { OFlags::RDONLY } else { OFlags::RDWR })?;
+    let device = Loop::attach(&file, if volume.record.filesystem.is_some() { BLOCK_SIZE } else { RAW_SECTOR_SIZE })?;
+    device.allow_discard(volume.record.sparse);
+    Ok(device)
+}
+
+/// Detaches the devices that nothing uses, and says whether any is left.
+fn release(devices: Vec<Loop>) -> Result<bool> {
+    if devices.is_empty() {
+        return Ok(false);
+    }
+    let (table, mut left) = (MountTable::read()?, false);
+    for device in devices {
+        if device.is_bound(&table) || device.is_claimed()? {
+            left = true;
+        } else {
+            device.detach()?;
+        }
+    }
+    Ok(left)
+}
+
+/// Waits out the moment for which udev, or a child between fork and exec, holds what we have closed.
+fn soon(mut condition: impl FnMut() -> Result<bool>) -> Result<bool> {
+    for _ in 0..100 {
+        if condition()? {
+            return Ok(true);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(false)
+}
+
+fn format(volume: &Volume, kind: Filesystem) -> Result<()> {
+    let device = device(volume, false)?;
+    kind.format(&device.path(), volume.record.footprint_bytes)?;
+    let root = filesystem::root_of(kind.mount(&device.path(), &[])?, &volume.path())?;
+    remove_empty_lost_and_found(&root);
+    volume.record.root.apply(&root)?;
+    fs::syncfs(&root).step(|| root.doing("sync", ""))?;
+    effect::done("prepare root");
+    drop(root);
+    soon(|| Ok(!device.is_claimed()?))?;
+    device.detach()
+}
+
+/// Programs such as `initdb` want an empty folder. e2fsck makes this one again when it has something to put there.
+fn remove_empty_lost_and_found(root: &Folder) {
+    let _ = fs::unlinkat(root, "lost+found", AtFlags::REMOVEDIR);
+}
+
+/// Checks and grows the filesystem if nobody has it mounted, and returns a new detached mount of it.
+fn mount_filesystem(volume: &mut Volume, kind: Filesystem, device: &Loop, options: &[String]) -> Result<OwnedFd> {
+    let (path, first) = (device.path(), !device.is_claimed()?);
+    let mut checked = first && kind.check(&path)?;
+    let mut mount = kind.mount(&path, options)?;
+    if first && volume.record.growth_pending {
+        // Growing online is journalled, so it is tried first.
+        let root = filesystem::root_of(&mount, &volume.path())?;
+        if !kind.grow_online(&root, volume.record.footprint_bytes)? {
+            drop((root, mount));
+            soon(|| Ok(!device.is_claimed()?))?;
+            filesystem::grow_ext4_offline(&path)?;
+            (mount, checked) = (kind.mount(&path, options)?, true);
+        }
+        finish_growth(volume, &filesystem::root_of(&mount, &volume.path())?)?;
+    }
+    if checked {
+        remove_empty_lost_and_found(&filesystem::root_of(&mount, &volume.path())?);
+    }
+    Ok(mount)
+}
+
+fn finish_growth(volume: &mut Volume, root: &Folder) -> Result<()> {
+    fs::syncfs(root).step(|| root.doing("sync", ""))?;
+    effect::done("grow filesystem");
+    allocate(volume, &open(volume, OFlags::RDWR)?, volume.record.footprint_bytes)?;
+    volume.update(|record| record.growth_pending = false)
+}
+
+fn publish_filesystem(volume: &mut Volume, kind: Filesystem, target: &Path, options: &MountOptions) -> Result<()> {
+    let device = device(volume, false)?;
+    let mounted = mount_filesystem(volume, kind, &device, &options.for_filesystem);
+    let published = mounted.and_then(|mount| mount::attach(mount, target, options));
+    if published.is_err() {
+        release(vec![device])?;
+    }
+    match published {
+        Err(Error::Damaged(cause)) => {
+            let path = volume.path();
+            let damage = format!(
+                "the image {} is damaged and is left as it is: {cause}; copy it, then repair it with {}",
+                path.display(),
+                if kind == Filesystem::Xfs { "xfs_repair" } else { "e2fsck" }
+            );
+            volume.update(|record| record.damage = Some(damage.clone()))?;
+            Err(Error::Damaged(damage))
+        }
+        other => other.and_then(|()| volume.update(|record| record.damage = None)),
+    }
+}
+
+impl Backing for Image {
+    fn create(&self, volume: &mut Volume) -> Result<()> {
+        // This record is what permits the format, and a repeat of it.
+        volume.save(&[])?;
+        release(devices(volume)?)?;
+        self.erase(volume)?;
+        let file = open(volume, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?;
+        effect::done("make image");
+        // On btrfs, allocated room is kept only by a file that is not copied on write. Others refuse the flag.
+        let _ = fs::ioctl_getflags(&file).and_then(|flags| fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
+        allocate(volume, &file, volume.record.footprint_bytes)?;
+        if let Some(kind) = volume.record.filesystem {
+            format(volume, kind)?;
+            allocate(volume, &file, volume.record.footprint_bytes)?;
+            file.sync_all().step(|| format!("sync {}", volume.path().display()))?;
+        }
+        volume.record.stage = Stage::Made;
+        volume.save(&[&volume.pool.volumes])
+    }
+
+    fn check(&self, volume: &Volume) -> Result<bool> {
+        let stat = stat(volume)?.ok_or_else(|| volume.missing())?;
+        let (path, bytes) = (volume.path(), volume.record.footprint_bytes);
+        if !FileType::from_raw_mode(stat.st_mode).is_file() || (stat.st_size as u64) < bytes {
+            let path = path.display();
+            return Err(Error::Damaged(format!(
+                "{path} is no longer a file of {bytes} bytes; restore it from a backup"
+            )));
+        }
+        Ok(true)
+    }
+
+    fn tend(&self, volume: &Volume) -> Result<()> {
+        release(devices(volume)?)?;
+        self.check(volume)?;
+        allocate(volume, &open(volume, OFlags::RDWR)?, volume.record.footprint_bytes)
+    }
+
+    fn publish(&self, volume: &mut Volume, target: &Path, options: &MountOptions) -> Result<()> {
+        if let Some(kind) = volume.record.filesystem {
+            return publish_filesystem(volume, kind, target, options);
+        }
+        // A read-only mount of a device's node does not stop writes to the device, so readers get a device of their own.
+        let mut device = device(volume, options.read_only())?;
+        let published = device.pin().and_then(|()| mount::bind(&device, target, &MountOptions::default()));
+        if published.is_err() {
+            release(vec![device])?;
+        }
+        published
+    }
+
+    fn unpublish(&self, volume: &Volume, target: &Path) -> Result<()> {
+        let devices = devices(volume)?;
+        mount::unmount(target)?;
+        release(devices).map(drop)
+    }
+
+    fn is_in_use(&self, volume: &Volume) -> Result<bool> {
+        Ok(release(devices(volume)?)? || !soon(|| Ok(devices(volume)?.is_empty()))?)
+    }
+
+    fn grow(&self, volume: &Volume, _: u64, footprint_bytes: u64) -> Result<()> {
+        self.check(volume)?;
+        allocate(volume, &open(volume, OFlags::RDWR)?, footprint_bytes)
+    }
+
+    fn expand(&self, volume: &mut Volume) -> Result<()> {
+        let devices = devices(volume)?;
+        devices.iter().try_for_each(Loop::follow_file_size)?;
+        let Some(kind) = volume.record.filesystem.filter(|_| volume.record.growth_pending) else { return Ok(()) };
+        let later = |why| Error::NotNow(format!("{why}, so it grows at its next mount; restart its pod"));
+        let Some(device) = devices.first() else { return Err(later("the volume is not mounted")) };
+        // The pod's own mount may be read-only.
+        let root = filesystem::root_of(mount_filesystem(volume, kind, device, &[])?, &volume.path())?;
+        if volume.record.growth_pending && !kind.grow_online(&root, volume.record.footprint_bytes)? {
+            return Err(later("this kernel refuses to grow a mounted ext4"));
+        }
+        finish_growth(volume, &root)
+    }
+
+    fn usage(&self, volume: &Volume) -> Result<Option<Usage>> {
+        let Some(root) = mounted_root(volume)? else { return Ok(None) };
+        let stat = fs::fstatvfs(&root).step(|| root.doing("measure", ""))?;
+        let table = MountTable::read()?;
+        Ok(Some(Usage {
+            total_bytes: stat.f_blocks * stat.f_frsize,
+            used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
+            available_bytes: stat.f_bavail * stat.f_frsize,
+            used_inodes: stat.f_files.saturating_sub(stat.f_ffree),
+            available_inodes: stat.f_ffree,
+            read_only: table.holding(&root)?.filesystem_read_only,
+        }))
+    }
+
+    fn allocated_bytes(&self, volume: &Volume) -> Result<Option<u64>> {
+        Ok(stat(volume)?.map(|stat| stat.st_blocks as u64 * 512))
+    }
+
+    fn erase(&self, volume: &Volume) -> Result<()> {
+        volume.place()?.map_or(Ok(()), |(parent, name)| tree::remove(&parent, name))
+    }
+}

@@ -1,0 +1,153 @@
+//! Loop devices. Other programs share them, so one is changed only once its backing file is known to be our image.
+
+use crate::mount_table::MountTable;
+use crate::sys::{self, Plain};
+use crate::{Result, Step, effect};
+use linux_raw_sys::loop_device::{self as kernel, loop_config, loop_info64};
+use rustix::fs::{self, CWD, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+
+const READ_ONLY: u32 = kernel::LO_FLAGS_READ_ONLY as u32;
+const AUTOCLEAR: u32 = kernel::LO_FLAGS_AUTOCLEAR as u32;
+const DIRECT_IO: u32 = kernel::LO_FLAGS_DIRECT_IO as u32;
+
+/// An open, attached device. Unless it is pinned, the kernel detaches it when its last user goes.
+#[derive(Debug)]
+pub struct Loop {
+    fd: OwnedFd,
+    name: String,
+    status: loop_info64,
+}
+
+impl AsFd for Loop {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Loop {
+    /// The device is read-only if the file was opened so.
+    pub fn attach(image: &File, block_size: u32) -> Result<Self> {
+        // The kernel offers the same free device to all who ask until one takes it.
+        static ATTACHING: Mutex<()> = Mutex::new(());
+        let _turn = ATTACHING.lock().unwrap_or_else(PoisonError::into_inner);
+        let control = File::open("/dev/loop-control").step(|| "open /dev/loop-control (is the loop module loaded?)")?;
+        let mut config = loop_config { fd: image.as_raw_fd() as u32, block_size, ..Plain::zeroed() };
+        config.info.lo_flags = AUTOCLEAR | DIRECT_IO;
+        let mut attempt = || {
+            let name = format!("loop{}", sys::loop_get_free(&control)?);
+            let fd = open_device(&name, OFlags::RDWR)?;
+            sys::loop_configure(&fd, &mut config)?;
+            // A descriptor that can write would stop some kernels from mounting the device.
+            Self::open(name)
+        };
+        let taken = (0..100).map(|_| attempt()).find(|device| !matches!(device, Err(Errno::BUSY | Errno::NXIO)));
+        let device = taken.unwrap_or(Err(Errno::BUSY)).step(|| "attach a loop device")?;
+        effect::done("attach loop");
+        Ok(device)
+    }
+
+    /// The devices that `image`, a file called `name`, backs.
+    pub fn backed_by(image: &Stat, name: &str) -> Result<Vec<Self>> {
+        let mut devices = Vec::new();
+        for entry in std::fs::read_dir("/sys/block").step(|| "list block devices")? {
+            let entry = entry.step(|| "list block devices")?;
+            let backing = std::fs::read_to_string(entry.path().join("loop/backing_file")).unwrap_or_default();
+            if backing.trim_end().rsplit('/').next() != Some(name) {
+                continue;
+            }
+            match Self::open(entry.file_name().to_string_lossy().into()) {
+                Ok(device) if (device.status.lo_device, device.status.lo_inode) == (image.st_dev, image.st_ino) => {
+                    devices.push(device);
+                }
+                Ok(_) | Err(Errno::NXIO) => {}
+                Err(error) => return Err(error).step(|| format!("examine {:?}", entry.file_name())),
+            }
+        }
+        Ok(devices)
+    }
+
+    fn open(name: String) -> Result<Self, Errno> {
+        let (fd, mut status) = (open_device(&name, OFlags::RDONLY)?, loop_info64::zeroed());
+        sys::loop_status(&fd, &mut status)?;
+        Ok(Self { fd, name, status })
+    }
+
+    pub fn path(&self) -> String {
+        format!("/dev/{}", self.name)
+    }
+
+    pub fn number(&self) -> Result<u64> {
+        Ok(fs::fstat(self).step(|| format!("examine {}", self.path()))?.st_rdev)
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.status.lo_flags & READ_ONLY != 0
+    }
+
+    /// Whether a filesystem on it is mounted, in any namespace, or a program has claimed it.
+    pub fn is_claimed(&self) -> Result<bool> {
+        match open_device(&self.name, OFlags::RDONLY | OFlags::EXCL) {
+            Err(Errno::BUSY) => Ok(true),
+            other => other.map(|_| false).step(|| format!("open {}", self.path())),
+        }
+    }
+
+    /// Whether its node is bound to a pod's path.
+    pub fn is_bound(&self, table: &MountTable) -> bool {
+        table.0.iter().any(|mount| mount.root.strip_prefix("/").is_ok_and(|root| *root == *self.name))
+    }
+
+    /// Keeps it attached while nobody has it open, as a bound node needs.
+    pub fn pin(&mut self) -> Result<()> {
+        if self.status.lo_flags & AUTOCLEAR != 0 {
+            self.status.lo_flags &= !AUTOCLEAR;
+            sys::loop_set_status(&self.fd, &mut self.status).step(|| format!("keep {} attached", self.path()))?;
+            effect::done("pin loop");
+        }
+        Ok(())
+    }
+
+    pub fn follow_file_size(&self) -> Result<()> {
+        sys::loop_set_capacity(self).map(drop).step(|| format!("resize {}", self.path()))
+    }
+
+    /// A discard punches a hole in the image, which gives away room that was promised.
+    pub fn allow_discard(&self, allowed: bool) {
+        let queue = format!("/sys/block/{}/queue", self.name);
+        let most = if allowed { std::fs::read(format!("{queue}/discard_max_hw_bytes")) } else { Ok(b"0".into()) };
+        if let Err(error) = most.and_then(|most| std::fs::write(format!("{queue}/discard_max_bytes"), most)) {
+            tracing::warn!(device = self.name, %error, allowed, "cannot set whether the device takes discards");
+        }
+    }
+
+    /// Takes effect when the last user closes the device.
+    pub fn detach(self) -> Result<()> {
+        // The setting would outlive the attachment, and surprise the device's next user.
+        self.allow_discard(true);
+        sys::loop_clear(&self).step(|| format!("detach {}", self.path()))?;
+        effect::done("detach loop");
+        Ok(())
+    }
+}
+
+/// Makes the node where `/dev` is a copy that does not follow the kernel, as in a node that is itself a container.
+fn open_device(name: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let path = format!("/dev/{name}");
+    let open = || fs::open(&path, flags | OFlags::CLOEXEC, Mode::empty());
+    match open() {
+        Err(Errno::NOENT) => {
+            let numbers = std::fs::read_to_string(format!("/sys/block/{name}/dev")).map_err(|_| Errno::NXIO)?;
+            let parse = |(major, minor): (&str, &str)| Some(fs::makedev(major.parse().ok()?, minor.parse().ok()?));
+            let device = numbers.trim().split_once(':').and_then(parse).ok_or(Errno::NXIO)?;
+            match fs::mknodat(CWD, &path, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, device) {
+                Ok(()) | Err(Errno::EXIST) => open(),
+                Err(error) => Err(error),
+            }
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,107 @@
+//! A pool: a folder on the node, known by the id that is stored in it.
+//!
+//! ```text
+//! PATH/.holdfast/            only root may enter; the rest of PATH is free for other data
+//!     pool.json              the id
+//!     records/ID.json        one record for each volume
+//!     volumes/ID             its folder, subvolume or image
+//! ```
+//!
+//! An open pool keeps its disk busy, so it is opened for one operation and dropped.
+
+use crate::mount_table::Mount;
+use crate::quota::Quotas;
+use crate::{Error, Folder, Host, Records, Result, Step, record};
+use rustix::fs::{self, Mode};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+const OWN_FOLDER: &str = ".holdfast";
+const IDENTITY: &str = "pool.json";
+const RECORDS: &str = "records";
+const VOLUMES: &str = "volumes";
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    id: String,
+}
+
+#[derive(Debug)]
+pub struct Pool {
+    pub id: String,
+    /// The configured path.
+    pub base: Folder,
+    pub records: Records,
+    pub volumes: Folder,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub available_bytes: u64,
+    pub available_inodes: u64,
+    pub read_only: bool,
+}
+
+impl Pool {
+    /// Opens the pool at `path`, whichever it is. Nothing means that the path has never held one.
+    pub fn find(host: &Host, path: &Path) -> Result<Option<Self>> {
+        let Some(base) = host.folder(path)? else { return Ok(None) };
+        let Some(own) = base.child(OWN_FOLDER)? else { return Ok(None) };
+        let shown = own.path().display();
+        if fs::fstat(&own).step(|| own.doing("examine", ""))?.st_uid != rustix::process::geteuid().as_raw() {
+            return Err(Error::Damaged(format!("{shown} belongs to another user; check it, then give it to root")));
+        }
+        let (identity, records, volumes) = (own.read(IDENTITY)?, own.child(RECORDS)?, own.child(VOLUMES)?);
+        let Some(identity) = identity else {
+            for folder in records.iter().chain(&volumes) {
+                if !folder.is_empty()? {
+                    return Err(Error::Damaged(format!("{shown} has volumes but no {IDENTITY}; restore that file")));
+                }
+            }
+            return Ok(None);
+        };
+        let Identity { id } = record::decode(&identity, &own.path().join(IDENTITY))?;
+        match records.zip(volumes) {
+            Some((records, volumes)) => Ok(Some(Self { id, base, records: Records(records), volumes })),
+            None => Err(Error::Damaged(format!("{shown} lacks its {RECORDS} or {VOLUMES} folder; restore it"))),
+        }
+    }
+
+    /// Opens the pool at `path` only if it is the pool `id`.
+    pub fn open(host: &Host, path: &Path, id: &str) -> Result<Self> {
+        let away = || Error::Offline(format!("pool {id} is no longer at {}; mount its disk there", path.display()));
+        Self::find(host, path)?.filter(|pool| pool.id == id).ok_or_else(away)
+    }
+
+    /// Makes a pool at `path`, which `mount` must hold. The mode of an existing folder is left alone.
+    pub fn set_up(host: &Host, path: &Path, mount: &Mount) -> Result<Self> {
+        let base = host.make_folder(path, mount)?;
+        if let Some(pool) = Self::find(host, path)? {
+            return Ok(pool);
+        }
+        let own = base.ensure_child(OWN_FOLDER, 0o700)?;
+        fs::fchmod(&own, Mode::RWXU).step(|| own.doing("set the mode of", ""))?;
+        let (records, volumes) = (own.ensure_child(RECORDS, 0o700)?, own.ensure_child(VOLUMES, 0o700)?);
+        let mut random = [0; 16];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).step(|| "choose a pool's id")?;
+        let id = format!("{:032x}", u128::from_le_bytes(random));
+        own.replace(IDENTITY, &record::encode(&Identity { id: id.clone() })?, &[&records, &volumes, &own, &base])?;
+        Ok(Self { id, base, records: Records(records), volumes })
+    }
+
+    pub fn space(&self) -> Result<Space> {
+        let stat = fs::fstatvfs(&self.volumes).step(|| self.base.doing("measure", ""))?;
+        Ok(Space {
+            total_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
+            available_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
+            available_inodes: stat.f_favail,
+            read_only: stat.f_flag.contains(fs::StatVfsMountFlags::RDONLY),
+        })
+    }
+
+    /// Whether new directories are held to their size.
+    pub fn has_quotas(&self) -> Result<bool> {
+        Ok(Quotas::of(&self.volumes)?.are_enforced())
+    }
+}

@@ -1,0 +1,70 @@
+//! btrfs subvolumes and their quota groups.
+
+use crate::sys::{self, Plain};
+use crate::{Folder, Result, Step, effect};
+use linux_raw_sys::btrfs::*;
+use rustix::io::Errno;
+use std::path::PathBuf;
+
+const SUBVOLUME_INODE: u64 = 256;
+
+/// The folder in sysfs that exists while quotas are on.
+pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
+    let mut info = btrfs_ioctl_fs_info_args::zeroed();
+    sys::btrfs_info(folder, &mut info).step(|| folder.doing("identify the filesystem of", ""))?;
+    let hex = format!("{:032x}", u128::from_be_bytes(info.fsid));
+    let uuid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
+    Ok(format!("/sys/fs/btrfs/{uuid}/qgroups").into())
+}
+
+/// For a folder on btrfs.
+pub fn is_subvolume(folder: &Folder) -> Result<bool> {
+    Ok(rustix::fs::fstat(folder).step(|| folder.doing("examine", ""))?.st_ino == SUBVOLUME_INODE)
+}
+
+pub fn create(parent: &Folder, name: &str) -> Result<()> {
+    match sys::btrfs_create_subvolume(parent, &mut named(name)) {
+        Err(Errno::EXIST) => Ok(()),
+        made => made.map(|_| effect::done("make subvolume")).step(|| parent.doing("make the subvolume", name)),
+    }
+}
+
+/// Drops a subvolume at once, if the kernel will: it refuses one that holds another.
+pub fn try_destroy(parent: &Folder, name: &str, subvolume: Folder) -> Result<()> {
+    let qgroupid = id_of(&subvolume)?;
+    drop(subvolume);
+    if sys::btrfs_destroy_subvolume(parent, &mut named(name)).is_ok() {
+        effect::done("destroy subvolume");
+        // Kernels that refuse this remove the group themselves, once the subvolume is cleaned up.
+        let _ = sys::btrfs_change_qgroup(parent, &mut btrfs_ioctl_qgroup_create_args { create: 0, qgroupid });
+    }
+    Ok(())
+}
+
+/// `u64::MAX` lifts the limit.
+pub fn limit(subvolume: &Folder, bytes: u64) -> Result<()> {
+    let mut limit = btrfs_ioctl_qgroup_limit_args::zeroed();
+    limit.lim.flags = BTRFS_QGROUP_LIMIT_MAX_RFER.into();
+    limit.lim.max_rfer = bytes;
+    sys::btrfs_limit(subvolume, &mut limit).step(|| subvolume.doing("set the quota of", ""))?;
+    effect::done("set quota");
+    Ok(())
+}
+
+/// The limit in force, or 0.
+pub fn limit_of(subvolume: &Folder) -> Result<u64> {
+    let file = qgroups(subvolume)?.join(format!("0_{}/max_referenced", id_of(subvolume)?));
+    Ok(std::fs::read_to_string(file).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0))
+}
+
+fn id_of(subvolume: &Folder) -> Result<u64> {
+    let mut lookup = btrfs_ioctl_ino_lookup_args { objectid: SUBVOLUME_INODE, ..Plain::zeroed() };
+    sys::btrfs_look_up(subvolume, &mut lookup).step(|| subvolume.doing("identify the subvolume", ""))?;
+    Ok(lookup.treeid)
+}
+
+fn named(name: &str) -> btrfs_ioctl_vol_args {
+    let mut arguments = btrfs_ioctl_vol_args::zeroed();
+    arguments.name.iter_mut().zip(name.bytes()).for_each(|(slot, byte)| *slot = byte as _);
+    arguments
+}

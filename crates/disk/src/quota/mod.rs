@@ -1,0 +1,34 @@
+//! The ways that a filesystem can hold a directory to a size.
+
+pub mod btrfs;
+pub mod project;
+
+use crate::{Folder, Result, Step, sys};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quotas {
+    None,
+    /// XFS or ext4, with project quotas enforced.
+    Project,
+    /// Directories are subvolumes, whether or not quotas are on.
+    Btrfs {
+        enforced: bool,
+    },
+}
+
+impl Quotas {
+    pub fn of(folder: &Folder) -> Result<Self> {
+        let stat = rustix::fs::fstatfs(folder).step(|| folder.doing("examine", ""))?;
+        Ok(if stat.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC {
+            Self::Btrfs { enforced: btrfs::qgroups(folder)?.exists() }
+        } else if sys::enforces_project_quotas(folder) == Ok(true) {
+            Self::Project
+        } else {
+            Self::None
+        })
+    }
+
+    pub fn are_enforced(self) -> bool {
+        matches!(self, Self::Project | Self::Btrfs { enforced: true })
+    }
+}

@@ -1,0 +1,110 @@
+//! The system calls that rustix has no safe form of. Each function pairs a request with the type that it takes.
+#![allow(unsafe_code)]
+
+use linux_raw_sys::{btrfs, general, ioctl as request, loop_device as lo};
+use rustix::io::{Errno, Result};
+use std::os::fd::{AsFd, AsRawFd};
+
+/// A C struct or integer for which all zeroes is a value.
+pub trait Plain: Sized {
+    fn zeroed() -> Self {
+        // SAFETY: the trait is implemented only below, for types made of integers alone.
+        unsafe { std::mem::zeroed() }
+    }
+}
+impl Plain for lo::loop_config {}
+impl Plain for lo::loop_info64 {}
+impl Plain for general::fsxattr {}
+impl Plain for btrfs::btrfs_ioctl_vol_args {}
+impl Plain for btrfs::btrfs_ioctl_fs_info_args {}
+impl Plain for btrfs::btrfs_ioctl_ino_lookup_args {}
+impl Plain for btrfs::btrfs_ioctl_qgroup_limit_args {}
+impl Plain for libc::dqblk {}
+
+fn outcome(returned: libc::c_long) -> Result<u32> {
+    u32::try_from(returned).map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
+
+macro_rules! ioctls {
+    ($($name:ident($($argument:ty)?) = $request:expr;)*) => { $(ioctls!(@one $name, $request $(, $argument)?);)* };
+    (@one $name:ident, $request:expr) => {
+        pub fn $name(fd: impl AsFd) -> Result<u32> {
+            // SAFETY: the request takes no argument.
+            outcome(unsafe { libc::ioctl(fd.as_fd().as_raw_fd(), $request as _, 0) }.into())
+        }
+    };
+    (@one $name:ident, $request:expr, $argument:ty) => {
+        pub fn $name(fd: impl AsFd, argument: &mut $argument) -> Result<u32> {
+            // SAFETY: the request reads or writes one value of this type, which outlives the call.
+            outcome(unsafe { libc::ioctl(fd.as_fd().as_raw_fd(), $request as _, std::ptr::from_mut(argument)) }.into())
+        }
+    };
+}
+
+#[repr(C)]
+pub struct XfsGrowth {
+    pub blocks: u64,
+    pub inode_percent: u32,
+}
+
+ioctls! {
+    loop_get_free() = lo::LOOP_CTL_GET_FREE;
+    loop_configure(lo::loop_config) = lo::LOOP_CONFIGURE;
+    loop_status(lo::loop_info64) = lo::LOOP_GET_STATUS64;
+    loop_set_status(lo::loop_info64) = lo::LOOP_SET_STATUS64;
+    loop_set_capacity() = lo::LOOP_SET_CAPACITY;
+    loop_clear() = lo::LOOP_CLR_FD;
+    get_attributes(general::fsxattr) = request::FS_IOC_FSGETXATTR;
+    set_attributes(general::fsxattr) = request::FS_IOC_FSSETXATTR;
+    ext4_grow(u64) = request::EXT4_IOC_RESIZE_FS;
+    xfs_grow(XfsGrowth) = rustix::ioctl::opcode::write::<XfsGrowth>(b'X', 110);
+    btrfs_create_subvolume(btrfs::btrfs_ioctl_vol_args) = request::BTRFS_IOC_SUBVOL_CREATE;
+    btrfs_destroy_subvolume(btrfs::btrfs_ioctl_vol_args) = request::BTRFS_IOC_SNAP_DESTROY;
+    btrfs_info(btrfs::btrfs_ioctl_fs_info_args) = request::BTRFS_IOC_FS_INFO;
+    btrfs_look_up(btrfs::btrfs_ioctl_ino_lookup_args) = request::BTRFS_IOC_INO_LOOKUP;
+    btrfs_limit(btrfs::btrfs_ioctl_qgroup_limit_args) = request::BTRFS_IOC_QGROUP_LIMIT;
+    btrfs_change_qgroup(btrfs::btrfs_ioctl_qgroup_create_args) = request::BTRFS_IOC_QGROUP_CREATE;
+}
+
+/// Changes the flags and propagation of the one mount that `mount` is the root of.
+pub fn set_mount_attributes(mount: impl AsFd, attributes: &general::mount_attr) -> Result<u32> {
+    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(attributes));
+    let attributes = std::ptr::from_ref(attributes);
+    // SAFETY: the path is a C string, and the kernel reads `size` bytes of `attributes`.
+    outcome(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), libc::AT_EMPTY_PATH, attributes, size) })
+}
+
+/// # Safety
+/// `T` must be at least as large as what `command` reads or writes.
+unsafe fn project_quotactl<T>(fd: impl AsFd, command: i32, project: u32, data: &mut T) -> Result<u32> {
+    const PROJECT_QUOTA: u32 = 2;
+    let command = (command as u32) << 8 | PROJECT_QUOTA;
+    let (fd, data) = (fd.as_fd().as_raw_fd(), std::ptr::from_mut(data));
+    // SAFETY: the caller vouches for the size of `data`.
+    outcome(unsafe { libc::syscall(general::__NR_quotactl_fd as _, fd, command, project, data) })
+}
+
+pub fn project_quota(fd: impl AsFd, project: u32) -> Result<libc::dqblk> {
+    let mut quota = libc::dqblk::zeroed();
+    // SAFETY: Q_GETQUOTA writes one dqblk.
+    unsafe { project_quotactl(fd, libc::Q_GETQUOTA, project, &mut quota) }.map(|_| quota)
+}
+
+pub fn set_project_quota(fd: impl AsFd, project: u32, quota: &mut libc::dqblk) -> Result<u32> {
+    // SAFETY: Q_SETQUOTA reads one dqblk.
+    unsafe { project_quotactl(fd, libc::Q_SETQUOTA, project, quota) }
+}
+
+pub fn enforces_project_quotas(fd: impl AsFd) -> Result<bool> {
+    #[repr(C)]
+    struct State {
+        version: u8,
+        flags: u16,
+        rest: [u64; 31],
+    }
+    const Q_XGETQSTATV: i32 = (b'X' as i32) << 8 | 8;
+    const PROJECTS_ENFORCED: u16 = 1 << 5;
+    let mut state = State { version: 1, flags: 0, rest: [0; 31] };
+    // SAFETY: Q_XGETQSTATV writes one fs_quota_statv, of 160 bytes, whose start `State` mirrors.
+    unsafe { project_quotactl(fd, Q_XGETQSTATV, 0, &mut state) }.map(|_| state.flags & PROJECTS_ENFORCED != 0)
+}

@@ -1,0 +1,101 @@
+//! The volumes in the pools that are being served: what each was promised, and what it was last found to use.
+
+use super::node::{Node, State};
+use holdfast_disk::{Error, Kind, Pool, Record, Result, Space, Stage, Usage, Volume};
+use holdfast_plan::agent::room::Room;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub type Stock = BTreeMap<String, Item>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Item {
+    pub pool: String,
+    pub size: u64,
+    pub footprint: u64,
+    /// The bytes of the pool that it takes now.
+    pub occupied: u64,
+    /// It was made for a NodeVolume, not through CSI, and is not being erased.
+    pub needs_object: bool,
+    pub usage: Option<Usage>,
+    /// How long the last measurement took.
+    pub cost: Duration,
+    pub measured_at: Option<Instant>,
+    /// How many measurements in a row found no change.
+    pub unchanged: u32,
+    /// A pod is thought to use it.
+    pub published: bool,
+    pub tended: bool,
+}
+
+impl Item {
+    pub fn describe(&mut self, record: &Record) {
+        (self.size, self.footprint) = (record.size_bytes, record.footprint_bytes);
+        self.needs_object = !record.description.is_null() && record.stage != Stage::Erasing;
+        if record.kind == Kind::Image && !record.sparse {
+            self.occupied = record.footprint_bytes;
+        }
+    }
+}
+
+impl State {
+    /// The room on the filesystem that holds `pool`, which other pools may share.
+    pub fn room(&self, pool: &str, total: u64, available: u64) -> Room {
+        let filesystem = self.pool(pool).map(|pool| &pool.filesystem);
+        let pools = self.survey.configured.iter().chain(&self.survey.earlier);
+        let sharing: Vec<_> = pools.filter(|pool| Some(&pool.filesystem) == filesystem).map(|pool| &pool.id).collect();
+        let mut room = Room { total, available, ..Room::default() };
+        self.stock
+            .values()
+            .filter(|item| sharing.contains(&&item.pool))
+            .for_each(|item| room.count(item.footprint, item.occupied));
+        room
+    }
+}
+
+impl Node {
+    /// Counts the volume as its record has it.
+    pub fn note(&self, volume: &Volume) {
+        let mut state = self.state();
+        let item = state.stock.entry(volume.record.id.clone()).or_default();
+        item.pool.clone_from(&volume.pool.id);
+        item.describe(&volume.record);
+    }
+
+    /// Promises `wanted` its footprint, if there is room. `note` takes the promise back to what was recorded.
+    pub fn reserve(&self, pool: &Pool, wanted: &Record) -> Result<()> {
+        let Space { total_bytes, available_bytes, .. } = pool.space()?;
+        let mut state = self.state();
+        let Some(spec) = state.pool_spec(&pool.id) else {
+            let path = pool.base.path().display();
+            return Err(Error::NoRoom(format!(
+                "the pool at {path} is no longer configured; add it to the chart's pools"
+            )));
+        };
+        let more = wanted.footprint_bytes.saturating_sub(state.stock.get(&wanted.id).map_or(0, |item| item.footprint));
+        if let Err(shortage) = state.room(&pool.id, total_bytes, available_bytes).admit(spec, more) {
+            // The controller thought otherwise. Either its figures are old, or recent writes count as foreign here.
+            state.exact_figures_wanted = true;
+            state
+                .stock
+                .values_mut()
+                .filter(|item| item.cost < super::meter::CHEAP)
+                .for_each(|item| item.measured_at = None);
+            self.survey_wanted.notify_one();
+            return Err(Error::NoRoom(shortage));
+        }
+        let item = state.stock.entry(wanted.id.clone()).or_default();
+        item.pool.clone_from(&pool.id);
+        item.describe(wanted);
+        Ok(())
+    }
+
+    pub fn forget(&self, id: &str) {
+        self.state().stock.remove(id);
+        self.survey_wanted.notify_one();
+    }
+
+    pub fn change_item(&self, id: &str, change: impl FnOnce(&mut Item)) {
+        self.state().stock.get_mut(id).map(change);
+    }
+}

@@ -1,0 +1,209 @@
+//! What to do about one NodeVolume, and what to say of it afterwards.
+
+use super::room::steady_use;
+use crate::api::{Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumeKind, VolumePhase};
+use crate::object::{Kind, Notice, ObjectRef};
+use crate::quantity::human;
+
+/// What the agent found when it looked for the volume.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found {
+    /// It cannot look: the health is Offline, Replaced or, for a record that cannot be read, Damaged.
+    Unreachable(Health, String),
+    /// The pool is there and has no record of it.
+    Unrecorded {
+        has_data: bool,
+    },
+    Recorded(Facts),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub stage: Stage,
+    pub size_bytes: u64,
+    pub used_bytes: Option<u64>,
+    pub enforced: bool,
+    pub handed_out: bool,
+    pub trashed: bool,
+    pub path: String,
+    pub trouble: Option<(Health, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    Creating,
+    #[default]
+    Made,
+    Erasing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Nothing,
+    Create,
+    /// Bring the record and the size in line with the spec.
+    Align,
+    Erase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// It was not made, and nothing of it is on the disk.
+    Refused(String),
+    NotGrown(String),
+    /// Worth another try soon.
+    Failed(String),
+    Erased,
+}
+
+/// The part of a spec that is kept on disk, to rebuild the NodeVolume from. Orders are left out.
+pub fn description(spec: &NodeVolumeSpec) -> NodeVolumeSpec {
+    NodeVolumeSpec { existing: false, replaces: None, trash: None, erase: None, transfer: None, ..spec.clone() }
+}
+
+fn last(volume: &NodeVolume) -> NodeVolumeStatus {
+    volume.status.clone().unwrap_or_default()
+}
+
+fn was_made(volume: &NodeVolume) -> bool {
+    let last = last(volume);
+    volume.spec.existing || last.handed_out || !matches!(last.phase, VolumePhase::Pending | VolumePhase::Refused)
+}
+
+/// The controller may delete such an object at any moment, so nothing more may be made for it.
+fn is_settled(volume: &NodeVolume) -> bool {
+    let last = last(volume);
+    last.phase == VolumePhase::Erased
+        || last.phase == VolumePhase::Refused && Some(last.observed_generation) == volume.metadata.generation
+}
+
+fn was_handed_out(volume: &NodeVolume, found: &Found) -> bool {
+    last(volume).handed_out
+        || matches!(found, Found::Recorded(Facts { handed_out: true, .. }) | Found::Unrecorded { has_data: true })
+}
+
+fn must_erase(volume: &NodeVolume, found: &Found) -> bool {
+    let order = volume.spec.erase.as_ref().filter(|order| Some(&order.volume) == volume.metadata.name.as_ref());
+    matches!(found, Found::Recorded(Facts { stage: Stage::Erasing, .. }))
+        || order.is_some_and(|order| !(order.only_if_unused && was_handed_out(volume, found)))
+}
+
+pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
+    match found {
+        _ if is_settled(volume) => Action::Nothing,
+        Found::Unreachable(..) => Action::Nothing,
+        _ if must_erase(volume, found) => Action::Erase,
+        Found::Recorded(Facts { stage: Stage::Made, .. }) => Action::Align,
+        _ if was_made(volume) || volume.spec.trash.is_some() => Action::Nothing,
+        _ => Action::Create,
+    }
+}
+
+/// Why the spec forbids a mount, even if the record does not say so yet.
+pub fn forbids_mount(spec: &NodeVolumeSpec) -> Option<&'static str> {
+    if spec.erase.as_ref().is_some_and(|order| !order.only_if_unused) {
+        return Some("it is being erased");
+    }
+    spec.trash.as_ref().map(|_| "it is in the trash; see `kubectl holdfast trash restore`")
+}
+
+/// The status after an action had `outcome` and left things as `found`.
+pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolumeStatus {
+    let (spec, last, generation) = (&volume.spec, last(volume), volume.metadata.generation.unwrap_or(0));
+    let mut status = NodeVolumeStatus { observed_generation: generation, ..last.clone() };
+    if is_settled(volume) {
+        return status;
+    }
+    let (made, erasing) = (was_made(volume), must_erase(volume, found));
+    let replaced = matches!(found, Found::Unreachable(Health::Replaced, _));
+    let never_made = !made && matches!(found, Found::Unreachable(Health::Offline, _));
+    if *outcome == Outcome::Erased || erasing && (replaced || never_made) {
+        let handed_out = last.handed_out;
+        return NodeVolumeStatus {
+            observed_generation: generation,
+            phase: VolumePhase::Erased,
+            handed_out,
+            ..Default::default()
+        };
+    }
+    let kept_phase = if spec.trash.is_some() { VolumePhase::Trashed } else { VolumePhase::Ready };
+    status.phase = if made { kept_phase } else { VolumePhase::Pending };
+    let trouble = match found {
+        Found::Unreachable(health, message) => Some((*health, message.clone())),
+        Found::Unrecorded { has_data: false } if made => {
+            Some((Health::Missing, "the volume is gone from its pool; restore it there, or delete the claim".into()))
+        }
+        Found::Unrecorded { has_data: true } if made => {
+            Some((Health::Damaged, "the volume's data is there but its record is not; restore the record".into()))
+        }
+        Found::Recorded(Facts { stage: Stage::Creating, .. }) if made => {
+            Some((Health::Damaged, "the volume was never finished, and holds no data; purge it".into()))
+        }
+        Found::Unrecorded { .. } | Found::Recorded(Facts { stage: Stage::Creating, .. }) => None,
+        Found::Recorded(facts) => {
+            status.phase = match facts.stage {
+                Stage::Erasing => VolumePhase::Erasing,
+                _ if facts.trashed => VolumePhase::Trashed,
+                _ => VolumePhase::Ready,
+            };
+            status.size_bytes = facts.size_bytes;
+            status.used_bytes = steady_use(last.used_bytes, facts.used_bytes, facts.size_bytes);
+            (status.enforced, status.path) = (facts.enforced, Some(facts.path.clone()));
+            facts.trouble.clone().or_else(|| over_size(spec, &status))
+        }
+    };
+    status.handed_out = was_handed_out(volume, found) && status.phase != VolumePhase::Pending || last.handed_out;
+    (status.health, status.message) =
+        trouble.map_or((Health::Healthy, None), |(health, message)| (health, Some(message)));
+    // An order that may yet be withdrawn or declined leaves the phase alone.
+    if erasing && spec.erase.as_ref().is_some_and(|order| !order.only_if_unused) {
+        status.phase = VolumePhase::Erasing;
+    }
+    status.growth_error = None;
+    match outcome {
+        Outcome::Refused(why) => (status.phase, status.message) = (VolumePhase::Refused, Some(why.clone())),
+        Outcome::Failed(why) => status.message = Some(why.clone()),
+        // The first answer stands, or each retry would write new figures.
+        Outcome::NotGrown(why) => {
+            status.growth_error =
+                last.growth_error.filter(|_| last.observed_generation == generation).or(Some(why.clone()));
+        }
+        Outcome::Done | Outcome::Erased => {}
+    }
+    if replaced && status.phase == VolumePhase::Pending {
+        status.phase = VolumePhase::Refused;
+    }
+    status
+}
+
+fn over_size(spec: &NodeVolumeSpec, status: &NodeVolumeStatus) -> Option<(Health, String)> {
+    let over = spec.kind == VolumeKind::Directory && !status.enforced && status.used_bytes? > status.size_bytes;
+    let remedy = "grow the claim, delete some data, or use a class with enforceSize";
+    over.then(|| {
+        (
+            Health::OverSize,
+            format!("it holds more than its {}, which its pool does not enforce; {remedy}", human(status.size_bytes)),
+        )
+    })
+}
+
+/// What the claim's owner should hear, now that the volume has `status`.
+pub fn notice(volume: &NodeVolume, status: &NodeVolumeStatus) -> Option<Notice> {
+    let claim = volume.spec.claim.as_ref().filter(|_| status.phase == VolumePhase::Ready)?;
+    let about = ObjectRef::new(Kind::Claim, &claim.namespace, &claim.name, &claim.uid);
+    let subject = format!("volume {} on {}", volume.metadata.name.as_deref()?, volume.spec.node);
+    let reason = match status.health {
+        Health::Healthy if last(volume).health == Health::Healthy || last(volume).phase == VolumePhase::Pending => {
+            return None;
+        }
+        Health::Healthy => return Some(Notice::normal(about, "VolumeHealthy", format!("{subject} is healthy again"))),
+        Health::OverSize => "VolumeOverSize",
+        Health::ReadOnly => "VolumeReadOnly",
+        Health::Damaged => "VolumeDamaged",
+        Health::Offline => "PoolOffline",
+        Health::Replaced => "PoolReplaced",
+        Health::Missing => "VolumeMissing",
+    };
+    Some(Notice::warning(about, reason, format!("{subject}: {}", status.message.as_deref()?)))
+}
