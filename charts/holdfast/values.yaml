@@ -33,7 +33,7 @@ storageClasses:
 # Automatic recovery stops when too many nodes seem lost at once.
 recovery:
   brakes: true
-  maxLostNodeFraction: 0.34
+  maxLostNodeFraction: 0.3334
   minLostNodes: 2
 
 discovery:

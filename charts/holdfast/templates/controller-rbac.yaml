@@ -21,7 +21,7 @@ rules:
     resources: [events]
     verbs: [create, patch]
   - apiGroups: [apps]
-    resources: [statefulsets, replicasets]
+    resources: [statefulsets]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]

@@ -208,7 +208,8 @@ impl<T: View> Store for Table<T> {
     }
 
     fn start_list(&mut self, scope: Option<&Key>) {
-        let covered = self.items.keys().filter(|key| scope.is_none_or(|only| only == &***key));
+        let real = self.items.iter().filter(|(_, item)| !item.meta().uid.is_empty()).map(|(key, _)| key);
+        let covered = real.filter(|key| scope.is_none_or(|only| only == &***key));
         self.unlisted.get_or_insert_default().extend(covered.cloned());
         self.position = 0;
     }

@@ -136,11 +136,8 @@ proptest! {
             claims.iter().zip(sizes).for_each(|(name, size)| sim.create(Kind::Claim, claim(name, &format!("{size}Gi"))));
             sim.create(Kind::Pod, pod(&format!("pod-{index}"), &claims.iter().map(String::as_str).collect::<Vec<_>>()));
         }
-        sim.run_watching(4, |sim| {
-            for disk in sim.machines.values().flat_map(|machine| &machine.disks) {
-                assert!(disk.volumes.values().map(|data| data.spec.size_bytes).sum::<u64>() <= disk.bytes);
-            }
-        });
+        sim.run(4);
+        prop_assert!(sim.machines.values().all(|machine| !machine.caught_overpromise));
         let running = (0..pods.len()).filter(|index| !sim.ready_on(&format!("pod-{index}")).is_empty());
         prop_assert_eq!(sim.count(Kind::NodeVolume), running.map(|index| pods[index].len()).sum::<usize>());
     }

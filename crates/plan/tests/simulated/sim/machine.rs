@@ -31,6 +31,8 @@ pub struct Machine {
     pub agent_down: bool,
     /// The agent refuses to make or grow a volume, though its figures show room.
     pub refuses: bool,
+    /// Its second check found no room for a volume that the controller had ordered.
+    pub caught_overpromise: bool,
     /// One for each pool of the node's settings, in order.
     pub disks: Vec<Disk>,
     /// The content of each used volume that was erased.
@@ -99,7 +101,10 @@ impl Machine {
             if spec.existing || !matches!(last.phase, VolumePhase::Pending | VolumePhase::Refused) {
                 return ailing(Health::Missing);
             }
-            if self.refuses || last.phase == VolumePhase::Refused {
+            let promised: u64 = disk.volumes.values().map(|data| data.spec.size_bytes).sum();
+            let overpromised = promised + spec.size_bytes > disk.bytes;
+            self.caught_overpromise |= overpromised;
+            if self.refuses || overpromised || last.phase == VolumePhase::Refused {
                 return NodeVolumeStatus { message: Some("the disk is full".into()), ..phase(VolumePhase::Refused) };
             }
             disk.volumes.insert(id.into(), Data { spec: spec.clone(), content: None });
