@@ -48,6 +48,11 @@ adopt:
   hostPath:
     enabled: false
 
+# A PodMonitor and alert rules. They need the Prometheus Operator's CRDs.
+alerts:
+  enabled: false
+  labels: {}  # those that your Prometheus selects by
+
 logging:
   format: text  # or json
   level: info

@@ -117,5 +117,5 @@ fn a_standby_controller_takes_over_from_one_that_is_cut_off(c: &Cluster) {
     assert!(c.on(&node_of(&cut[0]), &log).contains("no longer leading"), "two replicas led at once");
     c.apply(claim("meanwhile").selected_node(&node_of(&other[0])));
     c.wait_bound("meanwhile");
-    assert_eq!(metric(&c.controller_metrics(), "holdfast_controller_leader"), Some(1.0));
+    assert_eq!(metric(&c.controller_metrics(), "holdfast_controller_leader", &[]), Some(1.0));
 }

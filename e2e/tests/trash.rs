@@ -36,7 +36,7 @@ fn the_trash_keeps_restores_and_purges() {
         [&entry["claim"], &entry["reason"], &entry["sizeBytes"]],
         [&json!("data"), &json!("Deleted"), &json!(64 << 20)]
     );
-    assert_eq!(metric(&c.controller_metrics(), "holdfast_trash_bytes"), Some(f64::from(64 << 20)));
+    assert_eq!(metric(&c.controller_metrics(), "holdfast_trash_bytes", &[]), Some(f64::from(64 << 20)));
     c.holdfast("trash restore data").ok();
     assert_eq!(read(&c, "data"), "precious");
     assert_eq!(c.holdfast(&format!("trash purge {} --yes", text(&entry["id"]))).code, 1);

@@ -1,0 +1,31 @@
+groups:
+  - name: holdfast
+    rules:
+      - alert: HoldfastVolumeLost
+        expr: holdfast_volume_lost > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The volume of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is lost ({{ $labels.reason }})
+          description: Run kubectl holdfast why {{ $labels.persistentvolumeclaim }} -n {{ $labels.namespace }}
+      - alert: HoldfastPoolUnavailable
+        expr: holdfast_pool_unavailable > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} at {{ $labels.path }} on {{ $labels.node }} is {{ $labels.state }}
+          description: Run kubectl holdfast doctor
+      - alert: HoldfastRecoveryPaused
+        expr: holdfast_recovery_paused > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Recovery of {{ $labels.workload }} in {{ $labels.namespace }} is paused ({{ $labels.reason }})
+          description: Bring the nodes back, or decide with kubectl holdfast recover
+      - alert: HoldfastNoLeader
+        expr: absent(holdfast_controller_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No Holdfast controller is leading, so no volume is made, erased or recovered
+          description: Check the controller's pods and logs
