@@ -20,6 +20,7 @@
 //!
 //! A *target* is `[namespace:]kind[/name][?query]`: `pvc/data`, `pv`, `holdfast:pods`, `*:events`. Where the kind is
 //! plain, a pod or claim is `name` or `namespace:name`. Nodes, disks and faults are on [`Lab`], as `c.lab`.
+//! [`guest::test`] runs a test under Debian's kernel.
 
 mod cluster;
 mod holdfast;
@@ -28,6 +29,7 @@ pub use anyhow::{Context, Result, bail, ensure};
 pub use cluster::{Cluster, stays, wait_until};
 pub use serde_json::{Value, json};
 pub use xtask::cluster::{NAMESPACE, metric};
+pub use xtask::guest;
 pub use xtask::image::{self, Image};
 pub use xtask::lab::{Lab, Options, Service};
 pub use xtask::objects::*;

@@ -29,3 +29,12 @@ fn faults_are_real_and_nothing_is_left() {
     let left = format!("losetup -l; find /sys/fs/cgroup -name '{name}*'");
     assert!(!xtask::cmd!("sh", "-c", left).outcome().unwrap().says(&name));
 }
+
+#[test]
+fn the_guest_has_cgroup_v2_and_project_quotas() {
+    guest::test(|| {
+        assert!(Path::new("/sys/fs/cgroup/cgroup.controllers").exists());
+        let mount = "cd /var/tmp; truncate -s 320M a; mkfs.xfs -q a; mkdir b; mount -o prjquota a b; grep /var/tmp/b /proc/mounts";
+        assert!(xtask::cmd!("sh", "-ec", mount).read().unwrap().contains("prjquota"));
+    });
+}

@@ -4,6 +4,7 @@ pub mod api;
 pub mod artifacts;
 pub mod chart;
 pub mod cluster;
+pub mod guest;
 pub mod image;
 pub mod krew;
 pub mod lab;
