@@ -50,10 +50,7 @@ impl Drop for Cluster {
         if !std::thread::panicking() {
             return;
         }
-        match self.write_report() {
-            Ok(path) => eprintln!("The cluster's Events, logs and objects are in {}", path.display()),
-            Err(error) => eprintln!("No report on the cluster: {error:#}"),
-        }
+        self.announce_report();
         if std::env::var_os("HOLDFAST_KEEP").is_some() && self.0.lab.keep().is_ok() {
             eprintln!("It is still running. To end it: cargo xtask lab --name {} down", self.lab.name);
         }

@@ -123,6 +123,11 @@ impl Api {
         Ok(Self { client: take.recv()??, runtime: handle, _alive: alive })
     }
 
+    /// For use inside `spawn` only, as no other thread can reach the cluster.
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     /// Runs a task in the lab's network, until it ends or the lab does.
     pub fn spawn<F>(&self, task: impl FnOnce(kube::Client) -> F) -> tokio::task::JoinHandle<()>
     where

@@ -47,11 +47,12 @@ pub fn cargo() -> Command {
 pub fn lab_init() -> Result<PathBuf> {
     static BUILT: Mutex<bool> = Mutex::new(false);
     let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    if !*built && std::env::var_os(DIST_VARIABLE).is_none() {
-        cargo().args(["build", "--quiet", "--bin", "lab-init"]).show()?;
+    let path = target().join("debug/lab-init");
+    if !*built && (std::env::var_os(DIST_VARIABLE).is_none() || !path.exists()) {
+        cargo().args(["build", "--quiet", "--bin", "lab-init"]).read()?;
         *built = true;
     }
-    Ok(target().join("debug/lab-init"))
+    Ok(path)
 }
 
 impl Artifacts {
@@ -79,7 +80,7 @@ impl Artifacts {
     }
 
     pub fn debug() -> Result<Self> {
-        cargo().args(["build", "--quiet", "--bin", BINARY, "--bin", "lab-init"]).show()?;
+        cargo().args(["build", "--quiet", "--bin", BINARY, "--bin", "lab-init"]).read()?;
         let built = Self::in_folder(&target().join("debug"));
         let changed = |path: &Path| fs::metadata(path).and_then(|about| about.modified()).ok();
         if changed(&built.image) < changed(&built.binary).max(changed(&lab_init()?)) {

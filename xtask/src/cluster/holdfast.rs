@@ -14,7 +14,7 @@ pub const NAMESPACE: &str = "holdfast";
 const AGENTS: &str = "holdfast:daemonset/holdfast-agent";
 const CONTROLLERS: &str = "holdfast:deployment/holdfast-controller";
 /// A node with this label gets no agent.
-const NO_AGENT: &str = "lab.invalid/no-agent";
+pub const NO_AGENT: &str = "lab.invalid/no-agent";
 
 /// The sum of a metric's samples whose labels hold all these texts, or nothing if there is no such sample.
 pub fn metric(page: &str, name: &str, labels: &[&str]) -> Option<f64> {

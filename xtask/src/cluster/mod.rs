@@ -4,7 +4,7 @@ mod holdfast;
 mod report;
 mod workloads;
 
-pub use holdfast::{NAMESPACE, metric};
+pub use holdfast::{NAMESPACE, NO_AGENT, metric};
 
 use crate::api::Api;
 use crate::artifacts::Artifacts;

@@ -13,6 +13,18 @@ const OBJECTS: &str =
     "*:pvc pv nodevolumes nodeinventories *:volumemoves storageclasses *:csistoragecapacities *:pods nodes";
 
 impl Cluster {
+    /// Does the work, and writes a report if it fails.
+    pub fn reporting(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        work().inspect_err(|_| self.announce_report())
+    }
+
+    pub fn announce_report(&self) {
+        match self.write_report() {
+            Ok(path) => eprintln!("The cluster's Events, logs and objects are in {}", path.display()),
+            Err(error) => eprintln!("No report on the cluster: {error:#}"),
+        }
+    }
+
     /// Writes the Events, the pods' logs, the objects and the end of Kubernetes' logs to a file.
     pub fn write_report(&self) -> Result<PathBuf> {
         let mut report = String::new();

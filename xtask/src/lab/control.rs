@@ -7,6 +7,7 @@ use crate::{cmd, tools, wait};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::fs;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 
 /// Those that storage and ordinary workloads need. The rest only cost CPU.
 const CONTROLLERS: &str = "serviceaccount,root-ca-cert-publisher,namespace,garbagecollector,podgc,deployment,\
@@ -163,8 +164,20 @@ impl Lab {
 
     /// Every request that a service account has made, oldest first, as `audit.k8s.io` Events.
     pub fn audit_log(&self) -> Result<Vec<Value>> {
-        let text = fs::read_to_string(self.folder.join("audit.log")).unwrap_or_default();
+        self.audit_since(0, |_| true)
+    }
+
+    /// Where the audit log ends now.
+    pub fn audit_mark(&self) -> u64 {
+        fs::metadata(self.folder.join("audit.log")).map_or(0, |about| about.len())
+    }
+
+    /// The wanted requests among those after a mark.
+    pub fn audit_since(&self, mark: u64, wanted: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
+        let Ok(mut log) = fs::File::open(self.folder.join("audit.log")) else { return Ok(Vec::new()) };
+        log.seek(SeekFrom::Start(mark))?;
         // The last line may be half written.
-        Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+        let lines = BufReader::new(log).lines().map_while(Result::ok);
+        Ok(lines.filter_map(|line| serde_json::from_str(&line).ok()).filter(wanted).collect())
     }
 }

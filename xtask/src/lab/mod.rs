@@ -142,6 +142,13 @@ impl Lab {
         Ok(self.api.get_or_init(|| api))
     }
 
+    /// The API, as the holder of a token.
+    pub fn api_as(&self, token: &str) -> Result<Api> {
+        let kubeconfig = tempfile::NamedTempFile::new_in(&self.folder)?;
+        fs::write(&kubeconfig, self.kubeconfig_for(token)?)?;
+        Api::connect(&network_path(&self.name), kubeconfig.path())
+    }
+
     /// A program of this machine, on the cluster's network and with its KUBECONFIG.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = cmd!("nsenter", format!("--net={}", network_path(&self.name).display()), program);

@@ -103,7 +103,7 @@ pub fn keep(lab: &mut Lab) -> Result<()> {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         if matches!(self.verb, Verb::Up { .. } | Verb::Install { .. } | Verb::Holdfast(_) | Verb::Report) {
-            super::continue_as_root(Artifacts::debug)?;
+            super::Build { debug: true }.continue_as_root()?;
         } else if !is_root() {
             return replace_with(as_root(std::env::current_exe()?).args(std::env::args_os().skip(1)));
         }

@@ -1,10 +1,14 @@
 //! The subcommands of `cargo xtask`.
 
+mod bench;
+mod chaos;
+mod demo;
 mod lab;
+mod test;
 
 use anyhow::Result;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use xtask::artifacts::{self, Artifacts, DIST_VARIABLE};
 use xtask::image::Image;
 use xtask::process::{Run, as_root, is_root};
@@ -13,6 +17,14 @@ use xtask::{chart, cmd, tools};
 #[derive(clap::Parser)]
 #[command(name = "cargo xtask", about = "Builds, tests and measures Holdfast on a real cluster")]
 pub enum Task {
+    /// Start a cluster of two nodes, and show Holdfast at work
+    Demo(demo::Arguments),
+    /// Run every test, with the scenarios on the release files
+    Test(test::Arguments),
+    /// Measure speed and memory
+    Bench(bench::Arguments),
+    /// Strike a busy cluster with faults, and check that nothing is lost or leaked
+    Chaos(chaos::Arguments),
     /// Write the binary, the image, the chart and the plain manifests to target/dist
     Dist,
     /// Write the image's files to a folder, as the Dockerfile does
@@ -25,6 +37,11 @@ pub enum Task {
     },
     /// Run `helm lint` on the chart
     Lint,
+    /// Run a command as root under Debian's kernel, in QEMU
+    Guest {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
     /// Run a cluster by hand
     Lab(lab::Arguments),
 }
@@ -32,6 +49,10 @@ pub enum Task {
 impl Task {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::Demo(arguments) => arguments.run(),
+            Self::Test(arguments) => arguments.run(),
+            Self::Bench(arguments) => arguments.run(),
+            Self::Chaos(arguments) => arguments.run(),
             Self::Dist => Artifacts::dist().map(|dist| println!("Wrote {}", dist.folder().display())),
             Self::Rootfs { folder } => {
                 let image = Image::holdfast(&Artifacts::release_binary()?)?;
@@ -47,21 +68,51 @@ impl Task {
             Self::Lint => {
                 cmd!(tools::program("helm")?, "lint", "--strict", "--kube-version=1.33.0", chart::source()).show()
             }
+            Self::Guest { command } => std::process::exit(xtask::guest::run(&command, |line| println!("{line}"))?),
             Self::Lab(arguments) => arguments.run(),
         }
     }
 }
 
-/// Runs this command line again as root, on what `build` made as the user. Returns only in that second run.
-fn continue_as_root(build: impl FnOnce() -> Result<Artifacts>) -> Result<()> {
-    let built = std::env::var_os(DIST_VARIABLE);
-    if built.is_some() && is_root() {
-        return Ok(());
+/// Which build of Holdfast a task runs.
+#[derive(clap::Args)]
+pub struct Build {
+    /// Use a debug build, which is quicker to make than the release files
+    #[arg(long)]
+    debug: bool,
+}
+
+impl Build {
+    /// The folder that `HOLDFAST_DIST` names, or else that of a new build.
+    fn folder(&self) -> Result<PathBuf> {
+        let built = match std::env::var_os(DIST_VARIABLE) {
+            Some(_) => Artifacts::current(),
+            None if self.debug => Artifacts::debug(),
+            None => Artifacts::dist(),
+        };
+        Ok(built?.folder().into())
     }
-    tools::for_cluster()?;
-    artifacts::lab_init()?;
-    let folder = built.map_or_else(|| build().map(|built| built.folder().to_owned()), |folder| Ok(folder.into()))?;
-    let mut again = as_root("env");
-    again.arg(format!("{DIST_VARIABLE}={}", folder.display())).arg(std::env::current_exe()?);
-    Err(again.args(std::env::args_os().skip(1)).exec().into())
+
+    /// Builds as the user, then runs this command line again as root. Returns only in that second run.
+    fn continue_as_root(&self) -> Result<()> {
+        let is_second_run = std::env::var_os(DIST_VARIABLE).is_some() && is_root();
+        if is_second_run { Ok(()) } else { self.restart(&std::env::current_exe()?) }
+    }
+
+    /// The same, in a release build of this program.
+    fn continue_optimised_as_root(&self) -> Result<()> {
+        if self.debug || !cfg!(debug_assertions) {
+            return self.continue_as_root();
+        }
+        artifacts::cargo().args(["build", "--release", "--locked", "--bin", "xtask"]).show()?;
+        self.restart(&artifacts::target().join("release/xtask"))
+    }
+
+    fn restart(&self, program: &Path) -> Result<()> {
+        tools::for_cluster()?;
+        artifacts::lab_init()?;
+        let mut again = as_root("env");
+        again.arg(format!("{DIST_VARIABLE}={}", self.folder()?.display())).arg(program);
+        Err(again.args(std::env::args_os().skip(1)).exec().into())
+    }
 }

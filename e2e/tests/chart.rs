@@ -1,0 +1,107 @@
+//! The chart: bad values are refused, and its accounts can do no more than they must.
+
+use e2e::*;
+
+#[test]
+fn bad_values_fail_the_install_and_leave_nothing() {
+    let c = Cluster::start(0);
+    let pool = |patch: Value| {
+        let mut pool = json!({"name": "default", "path": "/mnt/a"});
+        merge(&mut pool, patch);
+        json!({"pools": [pool]})
+    };
+    let class = |patch: Value| {
+        let mut class = json!({"name": "a"});
+        merge(&mut class, patch);
+        json!({"storageClasses": [class]})
+    };
+    for (values, cause) in [
+        (json!({"kubletDir": "/k"}), "kubletDir"),
+        (json!({"kubeletDir": "var/lib/kubelet"}), "/kubeletDir"),
+        (json!({"capacityTracking": "yes"}), "/capacityTracking"),
+        (json!({"logging": {"format": "xml"}}), "/logging/format"),
+        (json!({"recovery": {"maxLostNodeFraction": 34}}), "/recovery/maxLostNodeFraction"),
+        (pool(json!({"path": null})), "path"),
+        (pool(json!({"path": "/"})), "/pools/0/path"),
+        (pool(json!({"path": "/mnt/../etc"})), "/pools/0/path"),
+        (pool(json!({"path": "/var/lib/kubelet/pods/a"})), "the kubelet erases"),
+        (pool(json!({"reserve": "110%"})), "/pools/0/reserve"),
+        (pool(json!({"reserve": "5GB"})), "/pools/0/reserve"),
+        (pool(json!({"overcommit": 0})), "/pools/0/overcommit"),
+        (pool(json!({"requiremount": true})), "requiremount"),
+        (json!({"pools": [{"name": "a", "path": "/mnt/a"}, {"name": "b", "path": "/mnt/a/"}]}), "listed twice"),
+        (class(json!({"reclaimPolicy": "Recycle"})), "reclaimPolicy"),
+        (class(json!({"parameters": {"kind": "lvm"}})), "/parameters/kind"),
+        (class(json!({"parameters": {"mode": 488}})), "/parameters/mode"),
+        (class(json!({"parameters": {"pool": "fast"}})), "not in pools"),
+        (class(json!({"annotations": {"holdfast.storage/on-loss": "delete"}})), "on-loss"),
+        (class(json!({"annotations": {"holdfast.storage/keep-deleted": "3 days"}})), "keep-deleted"),
+        (json!({"storageClasses": [{"name": "a", "default": true}, {"name": "b", "default": true}]}), "mark one"),
+    ] {
+        let helm = c.try_install(values.clone());
+        assert!(helm.code != 0 && helm.says(cause), "{values} should be refused for {cause}: {helm}");
+    }
+    assert_eq!(c.list("csidrivers"), [] as [Value; 0]);
+    assert_eq!(c.list("*:daemonsets"), [] as [Value; 0]);
+
+    let parameters = json!({"kind": "image", "mode": "0750", "uid": "1000"});
+    c.try_install(class(json!({"default": true, "parameters": parameters, "mountOptions": ["noatime"]}))).ok();
+    let class = c.get("storageclass/a");
+    assert_eq!((&class["parameters"], &class["mountOptions"]), (&parameters, &json!(["noatime"])));
+    assert_eq!(class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"], "true");
+}
+
+/// The API, as one of Holdfast's pods has it.
+fn api_of(c: &Cluster, pod: &Value) -> xtask::api::Api {
+    let bound = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name(pod)}}});
+    let account = text(&pod["spec"]["serviceAccountName"]);
+    let token = c.api().post(&format!("holdfast:serviceaccount/{account}/token"), &bound).unwrap();
+    c.lab.api_as(text(&token["status"]["token"])).unwrap()
+}
+
+#[track_caller]
+fn assert_forbidden<T: std::fmt::Debug>(answer: Result<T>, by: &str) {
+    let error = answer.unwrap_err();
+    assert!(xtask::api::status_of(&error) == Some(403) && format!("{error:#}").contains(by), "{error:#}");
+}
+
+#[test]
+fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access() {
+    let c = Cluster::with_holdfast(2, json!({}));
+    let nodes = ["node-1", "node-2"];
+    c.apply(nodes.map(|node| claim(node).selected_node(node)).to_vec());
+    let [own, other] = nodes.map(|node| format!("nodevolume/{}", name(&c.volume_of(node))));
+    let agent = api_of(&c, &c.agent("node-1").unwrap());
+    let (policy, rbac) = ("only its own node's", "cannot");
+
+    let status = json!({"status": {"observedGeneration": 0}});
+    let write_status = |target: &str| agent.patch(&format!("{target}/status?dryRun=All"), &status);
+    write_status(&own).unwrap();
+    write_status("nodeinventory/node-1").unwrap();
+    assert_forbidden(write_status(&other), policy);
+    assert_forbidden(write_status("nodeinventory/node-2"), policy);
+    let event = |host: &str| {
+        let source = json!({"component": "holdfast-agent", "host": host});
+        json!({"metadata": {"name": host}, "involvedObject": {"kind": "Node", "name": host}, "source": source})
+    };
+    agent.post("events", &event("node-1")).unwrap();
+    assert_forbidden(agent.post("events", &event("node-2")), policy);
+    c.api().post("events", &event("node-2")).unwrap();
+    assert_forbidden(agent.patch("event/node-2", &json!({"source": {"host": "node-1"}})), policy);
+
+    assert_forbidden(agent.patch(&own, &json!({"spec": {"sizeBytes": 1}})), rbac);
+    assert_forbidden(agent.delete(&own), rbac);
+    for kind in ["*:secrets", "*:configmaps", "*:pods", "*:pvc", "pv", "nodes"] {
+        assert_forbidden(agent.list(kind), rbac);
+    }
+
+    let leader = c.leader().unwrap();
+    let controller = api_of(&c, &leader);
+    assert_forbidden(controller.list("*:secrets"), rbac);
+    assert_forbidden(controller.post("pods", &pod("new").0), rbac);
+    assert_forbidden(controller.delete("node/node-2"), rbac);
+    assert_forbidden(controller.patch(&format!("{own}/status"), &status), rbac);
+    let inside = c.exec(&format!("holdfast:{}", name(&leader)), "id -u; grep CapEff /proc/1/status; ! touch /tmp/file");
+    assert_eq!(inside, "65532\nCapEff:\t0000000000000000");
+    assert!(items(&leader["spec"]["volumes"]).iter().all(|volume| volume["hostPath"].is_null()));
+}

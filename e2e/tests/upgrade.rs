@@ -1,0 +1,82 @@
+//! Running pods and their data outlast an upgrade, an uninstall and new credentials.
+
+use e2e::*;
+
+/// Writes and syncs without pause, and notes any failure.
+const LOAD: &str = "touch /tmp/failures; while sleep 0.1; do for folder in /data /image; do
+    echo $((n += 1)) | dd of=$folder/log oflag=append conv=notrunc,fsync 2>/tmp/error || cat /tmp/error >>/tmp/failures
+done; done";
+
+fn values(log_format: &str, reserve: &str) -> Value {
+    json!({
+        "logging": {"format": log_format},
+        "pools": [{"name": "default", "path": "/var/lib/holdfast", "reserve": reserve}],
+        "storageClasses": [{"name": "holdfast"}, {"name": "image", "parameters": {"kind": "image"}}],
+    })
+}
+
+/// The writer is the one that first started, is still writing, and has every line that it wrote.
+fn assert_undisturbed(c: &Cluster) {
+    let lines = c.exec("writer", "wc -l </image/log");
+    c.wait_exec("writer", &format!("[ $(wc -l </image/log) -gt {lines} ]"));
+    assert_eq!(c.exec("writer", "cat /tmp/failures"), "");
+    assert_eq!(c.exec("writer", "awk '$1 != 2 * FNR - (FILENAME == \"/data/log\")' /data/log /image/log"), "");
+    assert_eq!(c.get("pod/writer")["status"]["containerStatuses"][0]["restartCount"], 0);
+}
+
+#[test]
+fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
+    let c = Cluster::with_holdfast(1, values("text", "1Gi"));
+    let writer = pod("writer").claim("folder").mount("image", "/image").run(LOAD);
+    c.apply(vec![claim("folder"), claim("image").class("image"), claim("doomed"), writer]);
+    c.apply(pod("once").claim("doomed"));
+    c.wait_ready("once");
+    c.remove("pod/once");
+    c.wait_exec("writer", "test -s /image/log");
+    let doomed = text(&c.volume_of("doomed")["status"]["path"]).to_owned();
+
+    let before = c.list("holdfast:pods");
+    c.install(values("json", "2Gi"));
+    before.iter().for_each(|old| c.wait_gone(&format!("holdfast:pod/{}", name(old))));
+    assert_undisturbed(&c);
+    for pod in [c.agent("node-1").unwrap(), c.leader().unwrap()] {
+        let logs = c.logs(&format!("holdfast:{}", name(&pod)));
+        assert!(!logs.is_empty() && logs.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{logs}");
+    }
+
+    c.uninstall();
+    c.delete("pvc/doomed");
+    c.wait_gone("pvc/doomed");
+    assert_undisturbed(&c);
+    assert_eq!((c.list("pv").len(), c.list("nodevolumes").len()), (3, 3));
+    c.on("node-1", &format!("test -d {doomed}"));
+
+    // The deletion that waited is carried out, and the other volumes mount again.
+    c.install(values("text", "1Gi"));
+    wait_until("the deleted claim's volume to go", || c.list("nodevolumes").len() == 2);
+    c.on("node-1", &format!("test ! -e {doomed}"));
+    assert_undisturbed(&c);
+    let written = c.exec("writer", "cat /image/log");
+    c.remove("pod/writer");
+    c.apply(pod("reader").claim("folder").mount("image", "/image"));
+    assert!(c.wait_exec("reader", "test -s /data/log; cat /image/log").starts_with(&written));
+}
+
+#[test]
+fn rotated_tokens_are_picked_up_without_a_restart() {
+    let c = Cluster::with_holdfast(1, json!({}));
+    let before = c.list("holdfast:pods");
+    c.lab.revoke_tokens().unwrap();
+    let agent = format!("holdfast:{}", name(&c.agent("node-1").unwrap()));
+    let old = c.exec(&agent, "cat /var/run/secrets/kubernetes.io/serviceaccount/token");
+    let refusal = c.lab.api_as(&old).unwrap().list("nodevolumes").unwrap_err();
+    assert_eq!(xtask::api::status_of(&refusal), Some(401));
+
+    c.lab.restart_kubelet("node-1").unwrap();
+    c.apply(claim("data").selected_node("node-1"));
+    c.wait_bound("data");
+    for old in before {
+        let container = |pod: &Value| pod["status"]["containerStatuses"][0]["containerID"].clone();
+        assert_eq!(container(&c.get(&format!("holdfast:pod/{}", name(&old)))), container(&old));
+    }
+}

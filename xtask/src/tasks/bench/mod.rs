@@ -1,0 +1,55 @@
+//! `cargo xtask bench`: speed and memory, as ratios to a floor that is measured in the same run.
+
+mod fio;
+mod pairs;
+mod provisioning;
+mod scale;
+mod simulated;
+mod watch;
+
+use super::Build;
+use anyhow::Result;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    other: Option<Other>,
+    #[command(flatten)]
+    provisioning: provisioning::Arguments,
+    #[command(flatten)]
+    build: Build,
+}
+
+#[derive(clap::Subcommand)]
+enum Other {
+    /// The real API server and controller, with many simulated nodes
+    Scale {
+        #[command(flatten)]
+        sizes: scale::Arguments,
+        #[command(flatten)]
+        build: Build,
+    },
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        match self.other {
+            None => prepare(&self.build).and_then(|()| self.provisioning.run()),
+            Some(Other::Scale { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
+        }
+    }
+}
+
+/// The floor is this program's own requests, so an unoptimised one would flatter every ratio.
+fn prepare(build: &Build) -> Result<()> {
+    build.continue_optimised_as_root()?;
+    if build.debug {
+        println!("This is a debug build: its figures mean nothing.");
+    }
+    let load = std::fs::read_to_string("/proc/loadavg")?;
+    let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
+    let cores = std::thread::available_parallelism()?;
+    println!("Linux {kernel}, {cores} cores, load average {} at the start\n", load.split(' ').next().unwrap_or("?"));
+    Ok(())
+}

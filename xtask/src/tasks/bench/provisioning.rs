@@ -1,0 +1,205 @@
+//! How fast a class gives volumes. The floor is no provisioner: this program writes `local` PVs itself.
+
+use super::pairs::{at_once, compare, heading, median};
+use super::watch::Arrivals;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use xtask::cluster::Cluster;
+use xtask::lab::Options;
+use xtask::objects::{claim, class, is_ready, name, pod};
+
+const FLOOR: &str = "floor";
+const NODES: [&str; 2] = ["node-1", "node-2"];
+const SAMPLES: usize = 15;
+
+#[derive(clap::Args)]
+#[group(id = "provisioning")]
+pub struct Arguments {
+    /// The StorageClass to time: holdfast, holdfast-image, or one from --manifests
+    #[arg(long, default_value = "holdfast")]
+    class: String,
+    /// Another provisioner's manifests, to apply in place of Holdfast's chart
+    #[arg(long, value_name = "FILE")]
+    manifests: Option<PathBuf>,
+    /// An image archive that those manifests need; can be repeated
+    #[arg(long, value_name = "ARCHIVE")]
+    load: Vec<PathBuf>,
+    /// How many times each figure is measured beside its floor
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    pairs: u16,
+    /// The size of the burst of claims
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    claims: u16,
+    /// The size of the burst of pods
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u16).range(1..=200))]
+    pods: u16,
+    /// How long each fio job runs; 0 leaves fio out
+    #[arg(long, default_value_t = 5, value_name = "SECONDS")]
+    fio_seconds: u16,
+}
+
+impl Arguments {
+    pub fn run(&self) -> Result<()> {
+        let cluster = Cluster::up("bench", &Options { realistic: true, ..Options::nodes(NODES.len()) })?;
+        cluster.reporting(|| self.measure(&cluster))
+    }
+
+    fn measure(&self, cluster: &Cluster) -> Result<()> {
+        self.install(cluster)?;
+        let is_holdfast = self.manifests.is_none();
+        let idle = is_holdfast.then(|| memory(cluster, "Idle")).transpose()?;
+        let bench = Bench::new(cluster, &self.class)?;
+        // The first round opens connections and fills caches.
+        [true, false]
+            .into_iter()
+            .try_for_each(|floor| bench.claims(floor, 16).and_then(|_| bench.pods(floor, 2)).map(drop))?;
+        heading("Floor", &self.class);
+        compare("One claim to its PV", "ms", self.pairs, |floor| bench.single_claims(floor))?;
+        let (claims, pods) = (self.claims.into(), self.pods.into());
+        compare(&format!("{claims} claims at once"), "ms", self.pairs, |floor| bench.claims(floor, claims))?;
+        let to_ready = |floor| Ok(bench.pods(floor, pods)? / 1e3);
+        compare(&format!("{pods} pods with new claims, to Ready"), "s", self.pairs, to_ready)?;
+        if let Some(idle) = idle {
+            println!(
+                "\n| RSS | Agent | Leading controller |\n|---|---|---|\n{idle}\n{}",
+                memory(cluster, "After the above")?
+            );
+        }
+        if self.fio_seconds > 0 && is_holdfast {
+            super::fio::run(cluster, self.pairs, self.fio_seconds)?;
+        }
+        Ok(())
+    }
+
+    fn install(&self, cluster: &Cluster) -> Result<()> {
+        self.load.iter().try_for_each(|archive| cluster.lab.load(archive))?;
+        if let Some(file) = &self.manifests {
+            let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+            cluster.api()?.apply(text)?;
+        } else {
+            let classes = json!([{"name": "holdfast"}, {"name": "holdfast-image", "parameters": {"kind": "image"}}]);
+            // Every node's pool is on this machine's one disk, however full that is.
+            let pool = json!({"name": "default", "path": "/var/lib/holdfast", "reserve": "0%"});
+            cluster.install(json!({"storageClasses": classes, "pools": [pool]}))?;
+        }
+        let found = cluster.api()?.find(&format!("storageclass/{}", self.class))?;
+        found.with_context(|| format!("there is no class {}: give its provisioner with --manifests", self.class))?;
+        cluster.api()?.apply(class(FLOOR, json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"})))?;
+        // Idle memory is read once start-up is over.
+        std::thread::sleep(Duration::from_secs(10));
+        Ok(())
+    }
+}
+
+fn memory(cluster: &Cluster, when: &str) -> Result<String> {
+    let agents =
+        cluster.pods_of("agent")?.iter().map(|pod| cluster.memory(pod, "VmRSS")).collect::<Result<Vec<_>>>()?;
+    let controller = cluster.memory(&cluster.leader()?, "VmRSS")?;
+    Ok(format!("| {when} | {:.1} MiB | {controller:.1} MiB |", agents.into_iter().fold(0.0, f64::max)))
+}
+
+struct Bench<'a> {
+    cluster: &'a Cluster,
+    class: &'a str,
+    volumes: Arrivals,
+    available: Arrivals,
+    ready: Arrivals,
+    used_names: AtomicUsize,
+}
+
+impl<'a> Bench<'a> {
+    fn new(cluster: &'a Cluster, class: &'a str) -> Result<Self> {
+        let api = cluster.api()?;
+        Ok(Self {
+            volumes: Arrivals::volumes(api)?,
+            available: Arrivals::of(api, "pv", |pv| (pv["status"]["phase"] == "Available").then(|| name(pv)))?,
+            ready: Arrivals::of(api, "pods", |pod| is_ready(pod).then(|| name(pod)))?,
+            used_names: AtomicUsize::new(0),
+            cluster,
+            class,
+        })
+    }
+
+    fn names(&self, count: usize) -> Vec<String> {
+        (0..count).map(|_| format!("bench-{}", self.used_names.fetch_add(1, Ordering::Relaxed))).collect()
+    }
+
+    fn class(&self, floor: bool) -> &str {
+        if floor { FLOOR } else { self.class }
+    }
+
+    /// Asks for a volume as the scheduler does, with no pod.
+    fn order(&self, floor: bool, name: &str, number: usize) -> Result<()> {
+        let (api, node) = (self.cluster.api()?, NODES[number % NODES.len()]);
+        let made = api.post("pvc", &claim(name).class(self.class(floor)).selected_node(node).0)?;
+        if floor {
+            let mut pv = local_pv(name, node);
+            pv["spec"]["claimRef"] = json!({"namespace": "default", "name": name, "uid": made["metadata"]["uid"]});
+            api.post("pv", &pv)?;
+        }
+        Ok(())
+    }
+
+    fn single_claims(&self, floor: bool) -> Result<f64> {
+        let mut times = Vec::new();
+        for (number, name) in self.names(SAMPLES).into_iter().enumerate() {
+            let start = Instant::now();
+            self.order(floor, &name, number)?;
+            times.push(self.volumes.time(start, &[name])?);
+            // Lets the binding that follows finish.
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        self.clear().map(|()| median(times))
+    }
+
+    fn claims(&self, floor: bool, count: usize) -> Result<f64> {
+        let (names, start) = (self.names(count), Instant::now());
+        at_once(count, |number| self.order(floor, &names[number], number))?;
+        let took = self.volumes.time(start, &names)?;
+        self.clear().map(|()| took)
+    }
+
+    fn pods(&self, floor: bool, count: usize) -> Result<f64> {
+        let (api, names) = (self.cluster.api()?, self.names(count));
+        for node in NODES {
+            self.cluster.lab.sh(node, &format!("mkdir -p /srv/floor; cd /srv/floor; mkdir {}", names.join(" ")))?;
+        }
+        let start = Instant::now();
+        at_once(count, |number| {
+            let name = &names[number];
+            if floor {
+                api.post("pv", &local_pv(name, NODES[number % NODES.len()]))?;
+                // The scheduler can stall on a pod that comes before its PV is Available.
+                self.available.wait(name)?;
+            }
+            api.post("pvc", &claim(name).class(self.class(floor)).0)?;
+            api.post("pods", &pod(name).claim(name).0).map(drop)
+        })?;
+        let took = self.ready.time(start, &names)?;
+        self.clear().map(|()| took)
+    }
+
+    fn clear(&self) -> Result<()> {
+        for kind in ["pods", "pvc"] {
+            self.cluster.api()?.delete(kind)?;
+            self.cluster.wait_none(kind)?;
+        }
+        self.cluster.api()?.delete(&format!("pv?labelSelector={FLOOR}"))?;
+        self.cluster.wait_none("pv")?;
+        // Lets the Events and other late writes drain.
+        std::thread::sleep(Duration::from_secs(2));
+        Ok(())
+    }
+}
+
+fn local_pv(name: &str, node: &str) -> Value {
+    let on_node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name, "labels": {FLOOR: "true"}}, "spec": {
+        "storageClassName": FLOOR, "capacity": {"storage": "64Mi"}, "accessModes": ["ReadWriteOnce"],
+        "local": {"path": format!("/srv/floor/{name}")},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
+    }})
+}

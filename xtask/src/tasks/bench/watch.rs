@@ -1,0 +1,88 @@
+//! Timing by watch events, so that no polling blurs a figure or loads the cluster.
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::Value;
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
+use xtask::api::{self, Api};
+use xtask::wait;
+
+/// Ends when dropped.
+pub struct Watch(tokio::task::JoinHandle<()>);
+
+impl Watch {
+    /// Reports each object of a collection as it is now and whenever it changes, with the time that the news came.
+    pub fn start(api: &Api, target: &str, mut report: impl FnMut(Value, Instant) + Send + 'static) -> Result<Self> {
+        let path = api::path(target)?;
+        Ok(Self(api.spawn(|client| async move {
+            let mut version = String::new();
+            loop {
+                let request = http::Request::get(format!("{path}?watch=true&resourceVersion={version}"));
+                if let Ok(request) = request.body(Vec::new())
+                    && let Ok(stream) = client.request_stream(request).await
+                {
+                    let mut lines = std::pin::pin!(stream.lines());
+                    while let Some(Ok(line)) = lines.next().await {
+                        let arrived = Instant::now();
+                        let mut event: Value = serde_json::from_str(&line).unwrap_or_default();
+                        // An error has no version, so the next watch starts afresh.
+                        version = event["object"]["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+                        if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
+                            report(event["object"].take(), arrived);
+                        }
+                    }
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        })))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// When each name first reached some state.
+pub struct Arrivals {
+    seen: Arc<(Mutex<HashMap<String, Instant>>, Condvar)>,
+    _watch: Watch,
+}
+
+impl Arrivals {
+    /// `reached` gives the name under which an object counts, once it does.
+    pub fn of(api: &Api, target: &str, reached: fn(&Value) -> Option<&str>) -> Result<Self> {
+        let seen = Arc::new((Mutex::new(HashMap::new()), Condvar::new()));
+        let shared = Arc::clone(&seen);
+        let watch = Watch::start(api, target, move |object, arrived| {
+            if let (Some(name), Ok(mut names)) = (reached(&object), shared.0.lock()) {
+                names.entry(name.to_owned()).or_insert(arrived);
+                shared.1.notify_all();
+            }
+        })?;
+        Ok(Self { seen, _watch: watch })
+    }
+
+    /// PVs, by the name of their claim.
+    pub fn volumes(api: &Api) -> Result<Self> {
+        Self::of(api, "pv", |pv| pv["spec"]["claimRef"]["name"].as_str())
+    }
+
+    pub fn wait(&self, name: &str) -> Result<Instant> {
+        let names = self.seen.0.lock().map_err(|_| anyhow!("the watch panicked"))?;
+        let waited = self.seen.1.wait_timeout_while(names, wait::patience() * 3, |names| !names.contains_key(name));
+        match waited.map_err(|_| anyhow!("the watch panicked"))?.0.get(name) {
+            Some(arrived) => Ok(*arrived),
+            None => bail!("waited {} s for {name}", wait::patience().as_secs() * 3),
+        }
+    }
+
+    /// Milliseconds from `start` until the last of these has arrived.
+    pub fn time(&self, start: Instant, names: &[String]) -> Result<f64> {
+        let arrivals: Vec<_> = names.iter().map(|name| self.wait(name)).collect::<Result<_>>()?;
+        Ok(arrivals.into_iter().max().context("nothing to time")?.duration_since(start).as_secs_f64() * 1e3)
+    }
+}

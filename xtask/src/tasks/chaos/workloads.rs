@@ -1,0 +1,200 @@
+//! The writers, each a Deployment and a claim of one name, and what users do to them.
+
+use super::DISKS;
+use super::ledger::{Ledger, WRITER};
+use anyhow::{Result, ensure};
+use holdfast_plan::quantity;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use xtask::cluster::Cluster;
+use xtask::objects::{claim, deployment, text};
+use xtask::wait;
+
+const CLASSES: [&str; 3] = ["directory", "ext4", "xfs"];
+const FEWEST: usize = 3;
+const MOST: usize = 7;
+const LARGEST_MIB: u64 = 600;
+
+pub fn classes() -> Value {
+    let image = |name: &str| json!({"pool": DISKS[1], "kind": "image", "csi.storage.k8s.io/fstype": name});
+    json!([
+        // The records are only ever appended, so a live copy holds all that came before it.
+        {"name": "directory", "parameters": {"pool": DISKS[0], "allowLiveCopy": "true"}},
+        {"name": "ext4", "parameters": image("ext4")},
+        {"name": "xfs", "parameters": image("xfs")},
+    ])
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Operation {
+    Create,
+    Restart,
+    Grow,
+    Clone,
+    Move,
+    Delete,
+}
+
+impl Operation {
+    /// Two operations add a volume, so two take one away.
+    pub const ALL: [Self; 7] =
+        [Self::Create, Self::Restart, Self::Grow, Self::Clone, Self::Move, Self::Delete, Self::Delete];
+}
+
+#[derive(Clone)]
+struct Workload {
+    name: String,
+    class: &'static str,
+    mebibytes: u64,
+    source: Option<String>,
+}
+
+pub struct Workloads<'a> {
+    cluster: &'a Cluster,
+    pub ledger: Ledger,
+    live: Vec<Workload>,
+    done: BTreeMap<Operation, usize>,
+    names: usize,
+}
+
+impl<'a> Workloads<'a> {
+    pub fn start(cluster: &'a Cluster) -> Result<Self> {
+        // Every node sees the lab's folder, and no fault reaches it.
+        let ledger = Ledger::new(cluster.lab.folder.join("ledger"))?;
+        let mut workloads = Self { cluster, ledger, live: Vec::new(), done: BTreeMap::new(), names: 0 };
+        for class in CLASSES.iter().chain(&CLASSES[..1]) {
+            workloads.create(class, None)?;
+        }
+        workloads.settle()?;
+        Ok(workloads)
+    }
+
+    fn create(&mut self, class: &'static str, source: Option<&Workload>) -> Result<String> {
+        self.names += 1;
+        let name = format!("{class}-{}", self.names);
+        let mebibytes = source.map_or(if class == "xfs" { 300 } else { 32 }, |source| source.mebibytes);
+        let source = source.map(|source| source.name.clone());
+        self.ledger.open(&name, source.as_deref())?;
+        let from = source.as_ref().map(|source| json!({"kind": "PersistentVolumeClaim", "name": source}));
+        let ledger = json!({"hostPath": {"path": self.ledger.folder, "type": "Directory"}});
+        let writer = deployment(&name).claim(&name).volume(ledger, json!({"mountPath": "/ledger"})).run(WRITER);
+        self.cluster.api()?.apply(vec![
+            claim(&name).class(class).size(&format!("{mebibytes}Mi")).claim_spec(json!({"dataSource": from})),
+            writer.container(json!({"env": [{"name": "NAME", "value": name}]})),
+        ])?;
+        self.live.push(Workload { name: name.clone(), class, mebibytes, source });
+        Ok(name)
+    }
+
+    /// A clone that is not made yet needs its source to stay, and to stay small enough.
+    fn is_awaited(&self, source: &str) -> bool {
+        self.live.iter().any(|clone| clone.source.as_deref() == Some(source) && !self.ledger.has_written(&clone.name))
+    }
+
+    /// Starts the operation on some workload, and says what it did. One that does not apply becomes a restart.
+    pub fn perform(&mut self, wanted: Operation, dice: &mut fastrand::Rng) -> Result<String> {
+        let (api, index) = (self.cluster.api()?, dice.usize(..self.live.len()));
+        let chosen = self.live[index].clone();
+        let name = &chosen.name;
+        let (in_use, free) = (self.ledger.has_written(name), !self.is_awaited(name));
+        let applies = match wanted {
+            Operation::Create => self.live.len() < MOST,
+            Operation::Clone => self.live.len() < MOST && in_use,
+            Operation::Grow => in_use && free && chosen.mebibytes < LARGEST_MIB && self.is_bound(name)?,
+            Operation::Move => in_use,
+            Operation::Delete => self.live.len() > FEWEST && free,
+            Operation::Restart => true,
+        };
+        let operation = if applies { wanted } else { Operation::Restart };
+        *self.done.entry(operation).or_default() += 1;
+        match operation {
+            Operation::Create => {
+                return Ok(format!("Create {}", self.create(CLASSES[dice.usize(..CLASSES.len())], None)?));
+            }
+            Operation::Clone => return Ok(format!("Clone {name} as {}", self.create(chosen.class, Some(&chosen))?)),
+            Operation::Restart => api.delete(&format!("pods?labelSelector=app={name}"))?,
+            Operation::Grow => {
+                let size = chosen.mebibytes + 32;
+                let patch = json!({"spec": {"resources": {"requests": {"storage": format!("{size}Mi")}}}});
+                match api.patch(&format!("pvc/{name}"), &patch) {
+                    Ok(_) => self.live[index].mebibytes = size,
+                    // A move has just taken its PV away.
+                    Err(_) if !self.is_bound(name)? => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Operation::Move => {
+                let order = json!({"apiVersion": "holdfast.storage/v1", "kind": "VolumeMove",
+                    "metadata": {"generateName": format!("{name}-")}, "spec": {"claim": name, "keepOld": "0s"}});
+                api.post("volumemoves", &order)?;
+            }
+            Operation::Delete => self.delete(index)?,
+        }
+        Ok(format!("{operation:?} {name}"))
+    }
+
+    fn is_bound(&self, name: &str) -> Result<bool> {
+        Ok(self.cluster.api()?.get(&format!("pvc/{name}"))?["status"]["phase"] == "Bound")
+    }
+
+    fn delete(&mut self, index: usize) -> Result<()> {
+        let name = self.live.remove(index).name;
+        ["deployment", "pvc"].iter().try_for_each(|kind| self.cluster.api()?.delete(&format!("{kind}/{name}")))
+    }
+
+    /// With no fault in force, every move ends and every workload writes again.
+    pub fn settle(&mut self) -> Result<()> {
+        // The kubelet's back-off after failed mounts reaches two minutes.
+        let limit = wait::patience() * 2;
+        wait::within(limit, "every move to end", || {
+            for order in self.cluster.api()?.list("volumemoves")? {
+                let ended = ["Succeeded", "Failed", "Cancelled"].contains(&text(&order["status"]["phase"]));
+                ensure!(ended, "that of {} has {}", order["spec"]["claim"], order["status"]);
+            }
+            Ok(())
+        })?;
+        let before: Vec<_> = self.live.iter().map(|workload| self.ledger.acknowledged(&workload.name).len()).collect();
+        let written = self.live.iter().zip(before).try_for_each(|(Workload { name, .. }, before)| {
+            wait::within(limit, &format!("{name} to write"), || {
+                ensure!(self.ledger.acknowledged(name).len() > before, "it has not");
+                Ok(())
+            })
+        });
+        self.ledger.check().and(written)
+    }
+
+    /// Has a new pod report each volume's contents, and checks that each has grown to its size.
+    pub fn read_back(&mut self) -> Result<()> {
+        let before: Vec<_> = self.live.iter().map(|workload| self.ledger.starts(&workload.name)).collect();
+        let api = self.cluster.api()?;
+        let scale = |replicas: u32| {
+            let patch = json!({"spec": {"replicas": replicas}});
+            self.live
+                .iter()
+                .try_for_each(|workload| api.patch(&format!("deployment/{}", workload.name), &patch).map(drop))
+        };
+        scale(0)?;
+        self.cluster.wait_none("pods")?;
+        scale(1)?;
+        self.settle()?;
+        for (Workload { name, mebibytes, .. }, before) in self.live.iter().zip(before) {
+            ensure!(self.ledger.starts(name) > before, "{name} writes, but did not report what it found");
+            self.cluster.wait_for(&format!("pvc/{name}"), &format!("{mebibytes}Mi"), |claim| {
+                quantity::parse(text(&claim["status"]["capacity"]["storage"]))
+                    .is_ok_and(|bytes| bytes >= mebibytes << 20)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Deletes them all, and says what the run did.
+    pub fn finish(mut self) -> Result<String> {
+        let moves = self.cluster.api()?.list("volumemoves")?;
+        let moved = moves.iter().filter(|order| order["status"]["phase"] == "Succeeded").count();
+        (0..self.live.len()).try_for_each(|_| self.delete(0))?;
+        self.cluster.api()?.delete("volumemoves")?;
+        self.cluster.wait_none("pods")?;
+        self.ledger.check()?;
+        Ok(format!("operations {:?}, {moved} moves succeeded; {}", self.done, self.ledger.summary()))
+    }
+}

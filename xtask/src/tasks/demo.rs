@@ -1,0 +1,100 @@
+//! `cargo xtask demo`: data outlives its pods, and a workload outlives its node.
+
+use anyhow::{Result, ensure};
+use holdfast_plan::names::{LOSS_GRACE, ON_LOSS};
+use serde_json::json;
+use std::time::Instant;
+use xtask::cluster::Cluster;
+use xtask::lab::Options;
+use xtask::objects::{is_ready, stateful_set, text};
+use xtask::process::Run;
+use xtask::wait;
+
+const PODS: [&str; 2] = ["db-0", "db-1"];
+const DIARY: &str = r#"echo "$(hostname) started at $(date +%T)" >>/data/diary"#;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Leave the cluster running
+    #[arg(long)]
+    keep: bool,
+    #[command(flatten)]
+    build: super::Build,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        self.build.continue_as_root()?;
+        let start = Instant::now();
+        let say = |step: &str| println!("\n[{:3} s] {step}", start.elapsed().as_secs());
+        say("Starting Kubernetes with two nodes");
+        let mut cluster = Cluster::up("demo", &Options::nodes(2))?;
+        cluster.reporting(|| perform(&cluster, say))?;
+        if self.keep {
+            say("Done");
+            return super::lab::keep(&mut cluster.lab);
+        }
+        say("Done. Removing the cluster; --keep leaves it running");
+        Ok(())
+    }
+}
+
+fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
+    say("Installing Holdfast's chart");
+    let class = json!({"name": "holdfast", "annotations": {ON_LOSS: "recreate", LOSS_GRACE: "5s"}});
+    cluster.install(json!({"storageClasses": [class]}))?;
+    show(cluster, "nodes")?;
+
+    say("Running a StatefulSet whose pods each add a line to /data/diary when they start");
+    let rule = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "db"}}});
+    cluster
+        .api()?
+        .apply(stateful_set("db", 2).size("1Gi").run(DIARY).pod_spec(json!({"topologySpreadConstraints": [rule]})))?;
+    let first = PODS.map(|pod| diary(cluster, pod, 1)).into_iter().collect::<Result<Vec<_>>>()?;
+    ensure!(first[0].0 != first[1].0, "both pods run on {}", first[0].0);
+    show(cluster, "volumes")?;
+
+    say("Deleting both pods. Their replacements find the same data");
+    PODS.iter().try_for_each(|pod| cluster.remove(&format!("pod/{pod}")))?;
+    for (pod, (_, before)) in PODS.iter().zip(&first) {
+        ensure!(diary(cluster, pod, 2)?.1.starts_with(before), "{pod} lost its first line");
+    }
+
+    let (survivor, lost) = (&first[0].0, &first[1].0);
+    say(&format!("Destroying {lost} and its disk. The class says `on-loss: recreate`, so db-1 gets a new volume"));
+    cluster.lab.wipe(lost)?;
+    cluster.api()?.delete(&format!("node/{lost}"))?;
+    cluster.wait_for("pod/db-1", "Ready on the other node", |pod| {
+        is_ready(pod) && pod["spec"]["nodeName"] == **survivor
+    })?;
+    for event in
+        cluster.events("data-db-1")?.iter().filter(|event| event["source"]["component"] == "holdfast-controller")
+    {
+        println!("  Event {}: {}", text(&event["reason"]), text(&event["message"]));
+    }
+
+    say("db-0 still has its data. db-1 starts empty, and a real database would now refill it from its peers");
+    diary(cluster, "db-0", 2)?;
+    diary(cluster, "db-1", 1)?;
+    show(cluster, "volumes")
+}
+
+/// Prints a pod's diary once it has this many lines. Returns the pod's node and the diary.
+fn diary(cluster: &Cluster, pod: &str, lines: usize) -> Result<(String, String)> {
+    let node = text(&cluster.wait_ready(pod)?["spec"]["nodeName"]).to_owned();
+    let diary = wait::until(&format!("{lines} lines in {pod}'s diary"), || {
+        let diary = cluster.exec(pod, "cat /data/diary")?.read()?;
+        ensure!(diary.lines().count() == lines, "it has {diary:?}");
+        Ok(diary)
+    })?;
+    println!("  {pod} on {node}:");
+    diary.lines().for_each(|line| println!("    {line}"));
+    Ok((node, diary))
+}
+
+fn show(cluster: &Cluster, command: &str) -> Result<()> {
+    println!("  $ kubectl holdfast {command}");
+    cluster.cli().arg(command).read()?.lines().for_each(|line| println!("  {line}"));
+    Ok(())
+}
