@@ -118,8 +118,14 @@ impl Loop {
     /// A discard punches a hole in the image, which gives away room that was promised.
     pub fn allow_discard(&self, allowed: bool) {
         let queue = format!("/sys/block/{}/queue", self.name);
-        let most = if allowed { std::fs::read(format!("{queue}/discard_max_hw_bytes")) } else { Ok(b"0".into()) };
-        if let Err(error) = most.and_then(|most| std::fs::write(format!("{queue}/discard_max_bytes"), most)) {
+        let figure = |name| std::fs::read_to_string(format!("{queue}/{name}")).ok()?.trim().parse::<u64>().ok();
+        // The kernel takes only whole units, which its own limit need not be.
+        let whole = || {
+            let (most, unit) = (figure("discard_max_hw_bytes")?, figure("discard_granularity")?);
+            Some(most - most.checked_rem(unit)?)
+        };
+        let most = if allowed { whole().unwrap_or(0) } else { 0 };
+        if let Err(error) = std::fs::write(format!("{queue}/discard_max_bytes"), most.to_string()) {
             tracing::warn!(device = self.name, %error, allowed, "cannot set whether the device takes discards");
         }
     }
