@@ -67,7 +67,32 @@ spec:
                 - namespace
                 type: object
               disk:
+                description: Where a whole-disk volume was found. Its identity is the NodeVolume's `pool`.
                 nullable: true
+                properties:
+                  adopted:
+                    description: Another provisioner made its PV, and vouched for its contents.
+                    type: boolean
+                  blockCleanerCommand:
+                    description: Wipes a device whose class is no longer configured.
+                    items:
+                      type: string
+                    type: array
+                  mountPoint:
+                    description: >-
+                      The mount point that holds the path; none for a device. While nothing is
+                      mounted there, the disk is Offline.
+                    nullable: true
+                    type: string
+                  path:
+                    default: ""
+                    type: string
+                  publishAs:
+                    default: local
+                    enum:
+                    - local
+                    - csi
+                    type: string
                 type: object
               enforceSize:
                 description: The agent refuses a directory on a pool that cannot hold it to its size.
@@ -159,7 +184,92 @@ spec:
                 nullable: true
                 type: string
               transfer:
+                description: The copies that a volume takes part in.
                 nullable: true
+                properties:
+                  fenced:
+                    description: No new mount is allowed, because a move is taking the volume's place.
+                    type: boolean
+                  receive:
+                    description: The volume is filled from another, and cannot be mounted before it is complete.
+                    nullable: true
+                    properties:
+                      bytesPerSecond:
+                        format: int64
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      goal:
+                        default: Draft
+                        enum:
+                        - Draft
+                        - Final
+                        - Consistent
+                        - BestEffort
+                        type: string
+                      peer:
+                        description: >-
+                          Where the source's agent listens. Absent until it says so, and when both
+                          volumes are on one node.
+                        nullable: true
+                        properties:
+                          address:
+                            default: ""
+                            type: string
+                          fingerprint:
+                            default: ""
+                            description: Of the key that the source's agent made for this transfer.
+                            type: string
+                          target:
+                            default: ""
+                            type: string
+                        type: object
+                      round:
+                        description: Raised to have a draft brought up to date.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      source:
+                        default: ""
+                        description: The NodeVolume to copy.
+                        type: string
+                    type: object
+                  send:
+                    description: The volumes that may read this one.
+                    items:
+                      description: Leave for one volume to read another.
+                      properties:
+                        fingerprint:
+                          description: >-
+                            Of the key that the target's agent made for this transfer. Absent when both
+                            volumes are on one node.
+                          nullable: true
+                          type: string
+                        target:
+                          default: ""
+                          type: string
+                      type: object
+                    type: array
+                  snapshot:
+                    description: The volume is a snapshot, and is never mounted.
+                    nullable: true
+                    properties:
+                      content:
+                        default: ""
+                        description: The VolumeSnapshotContent that it was made for.
+                        type: string
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      takenAt:
+                        description: Set once the snapshot is complete.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
                 type: object
               trash:
                 description: The data is kept and counts against its pool, but is not mounted.
@@ -261,6 +371,95 @@ spec:
                 type: integer
               transfer:
                 nullable: true
+                properties:
+                  fenced:
+                    description: The fence is on record, and nothing on the node has the volume mounted.
+                    type: boolean
+                  offers:
+                    items:
+                      description: Where one target can fetch a volume.
+                      properties:
+                        address:
+                          default: ""
+                          type: string
+                        fingerprint:
+                          default: ""
+                          description: Of the key that the source's agent made for this transfer.
+                          type: string
+                        target:
+                          default: ""
+                          type: string
+                      type: object
+                    type: array
+                  receive:
+                    nullable: true
+                    properties:
+                      fingerprint:
+                        description: Of the key that this agent made for the transfer.
+                        nullable: true
+                        type: string
+                      finishedAt:
+                        description: When the last pass ended.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      message:
+                        description: Why it waits, or why the last try failed.
+                        nullable: true
+                        type: string
+                      progress:
+                        default:
+                          bytesPerSecond: 0
+                          doneBytes: 0
+                          doneFiles: 0
+                          sentBytes: 0
+                          totalBytes: 0
+                        properties:
+                          bytesPerSecond:
+                            default: 0
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          doneBytes:
+                            default: 0
+                            description: Bytes that this pass has sent or found unchanged.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          doneFiles:
+                            default: 0
+                            description: Files, folders and links that this pass has dealt with.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          sentBytes:
+                            default: 0
+                            description: Bytes that this pass had to send.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          totalBytes:
+                            default: 0
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      round:
+                        default: 0
+                        description: The round that the state answers.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      state:
+                        default: Waiting
+                        enum:
+                        - Waiting
+                        - Copying
+                        - Failed
+                        - Drafted
+                        - Complete
+                        type: string
+                    type: object
                 type: object
               usedBytes:
                 format: int64
@@ -317,7 +516,154 @@ spec:
             description: The settings that apply to this node. Written by the controller.
             properties:
               discovery:
+                description: What one node's agent looks for.
                 nullable: true
+                properties:
+                  config:
+                    default:
+                      storageClassMap: {}
+                    description: The last good configuration.
+                    properties:
+                      labelsForPV:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      minResyncPeriod:
+                        nullable: true
+                        type: string
+                      nodeLabelsForPV:
+                        items:
+                          type: string
+                        type: array
+                      provisionerNotReadyNodeTaintKey:
+                        nullable: true
+                        type: string
+                      removeNodeNotReadyTaint:
+                        type: boolean
+                      setPVOwnerRef:
+                        type: boolean
+                      storageClassMap:
+                        additionalProperties:
+                          properties:
+                            accessMode:
+                              nullable: true
+                              type: string
+                            allowNonEmpty:
+                              type: boolean
+                            blockCleanerCommand:
+                              description: Empty for the quick reset.
+                              items:
+                                type: string
+                              type: array
+                            fsType:
+                              nullable: true
+                              type: string
+                            hostDir:
+                              default: ""
+                              type: string
+                            namePattern:
+                              nullable: true
+                              type: string
+                            plainFolders:
+                              description: "The v1 rule: every folder counts, and its capacity is the free room."
+                              type: boolean
+                            publishAs:
+                              enum:
+                              - local
+                              - csi
+                              type: string
+                            selector:
+                              description: Further nodes that reach the disks.
+                              items:
+                                description: >-
+                                  A null or empty node selector term matches no objects. The requirements of them
+                                  are ANDed. The TopologySelectorTerm type implements a subset of the
+                                  NodeSelectorTerm.
+                                properties:
+                                  matchExpressions:
+                                    description: A list of node selector requirements by node's labels.
+                                    items:
+                                      description: >-
+                                        A node selector requirement is a selector that contains values, a key, and an
+                                        operator that relates the key and values.
+                                      properties:
+                                        key:
+                                          description: The label key that the selector applies to.
+                                          type: string
+                                        operator:
+                                          description: >-
+                                            Represents a key's relationship to a set of values. Valid operators are In,
+                                            NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                          type: string
+                                        values:
+                                          description: >-
+                                            An array of string values. If the operator is In or NotIn, the values array
+                                            must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                            be empty. If the operator is Gt or Lt, the values array must have a single
+                                            element, which will be interpreted as an integer. This array is replaced during a
+                                            strategic merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                  matchFields:
+                                    description: A list of node selector requirements by node's fields.
+                                    items:
+                                      description: >-
+                                        A node selector requirement is a selector that contains values, a key, and an
+                                        operator that relates the key and values.
+                                      properties:
+                                        key:
+                                          description: The label key that the selector applies to.
+                                          type: string
+                                        operator:
+                                          description: >-
+                                            Represents a key's relationship to a set of values. Valid operators are In,
+                                            NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                          type: string
+                                        values:
+                                          description: >-
+                                            An array of string values. If the operator is In or NotIn, the values array
+                                            must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                            be empty. If the operator is Gt or Lt, the values array must have a single
+                                            element, which will be interpreted as an integer. This array is replaced during a
+                                            strategic merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                type: object
+                              type: array
+                            volumeMode:
+                              enum:
+                              - Filesystem
+                              - Block
+                              type: string
+                          type: object
+                        default: {}
+                        type: object
+                    type: object
+                  foreign:
+                    additionalProperties:
+                      type: string
+                    description: The paths of the node's PVs that are not Holdfast's, by PV name.
+                    type: object
+                  nodeUid:
+                    default: ""
+                    description: A Node that registers again makes a new generation, which its agent must answer.
+                    type: string
+                  problem:
+                    description: Why the present one is not in use.
+                    nullable: true
+                    type: string
                 type: object
               hostname:
                 default: ""
@@ -389,6 +735,73 @@ spec:
                 type: object
               discovery:
                 nullable: true
+                properties:
+                  entries:
+                    default: []
+                    items:
+                      description: One entry of a class's folder, or the folder itself if it cannot be listed.
+                      properties:
+                        capacityBytes:
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        class:
+                          default: ""
+                          type: string
+                        identity:
+                          nullable: true
+                          type: string
+                        message:
+                          nullable: true
+                          type: string
+                        mountPoint:
+                          description: None for a device.
+                          nullable: true
+                          type: string
+                        path:
+                          default: ""
+                          type: string
+                        reason:
+                          description: Why it is skipped, or what to beware of.
+                          enum:
+                          - NoFolder
+                          - NameNotMatched
+                          - NotADisk
+                          - NotMounted
+                          - NotADevice
+                          - Unreadable
+                          - NoIdentity
+                          - ReadOnly
+                          - HoldfastFolder
+                          - Duplicate
+                          - PathTaken
+                          - ForeignVolume
+                          - InUse
+                          - NotEmpty
+                          - SetAside
+                          - Wiping
+                          - SharedFilesystem
+                          - null
+                          nullable: true
+                          type: string
+                        state:
+                          default: Skipped
+                          enum:
+                          - Free
+                          - Published
+                          - Skipped
+                          type: string
+                        volume:
+                          description: The NodeVolume that has the disk, or the id that its next one gets.
+                          nullable: true
+                          type: string
+                      type: object
+                    type: array
+                  observedGeneration:
+                    default: 0
+                    description: The generation of the spec that `entries` answer.
+                    format: int64
+                    type: integer
                 type: object
               observedGeneration:
                 default: 0
@@ -508,22 +921,236 @@ metadata:
 spec:
   group: holdfast.storage
   names:
+    categories:
+    - holdfast
     kind: VolumeMove
     plural: volumemoves
     singular: volumemove
   scope: Namespaced
   versions:
-  - name: v1
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claim
+      name: Claim
+      type: string
+    - jsonPath: .status.from
+      name: From
+      type: string
+    - jsonPath: .status.to
+      name: To
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.progress.doneBytes
+      name: Done
+      type: integer
+    - jsonPath: .status.progress.totalBytes
+      name: Total
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
     schema:
       openAPIV3Schema:
-        description: Auto-generated derived type for VolumeMoveSpec via `CustomResource`
+        description: Moves a claim's volume to another node.
         properties:
           spec:
+            description: >-
+              Moves a claim's volume, and the other local volumes of its pods, to another
+              node.
             properties:
+              bandwidth:
+                description: >-
+                  Bytes a second for each volume, as a quantity such as `50Mi`. It can be changed
+                  during the move.
+                maxLength: 32
+                nullable: true
+                pattern: ^[0-9.]*[1-9][0-9.]*([KMGT]i|[kMGT])?$
+                type: string
+              cancel:
+                description: >-
+                  Undo the move, unless it has reached the phase Switching. Deleting the object
+                  does the same.
+                type: boolean
               claim:
+                description: A bound claim in this namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+              force:
+                description: Evict even a pod that no controller will create again.
+                type: boolean
+              keepOld:
+                description: How long the old copy stays in the trash. The default is `24h`.
+                maxLength: 32
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+)$
+                type: string
+              pool:
+                description: >-
+                  The name of the pool on the target. Without it, that of the volume's present
+                  pool, or else `default`.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              stallTimeout:
+                description: How long the move may make no progress before it is undone. The default is `5m`.
+                maxLength: 32
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+)$
+                type: string
+              to:
+                description: >-
+                  The target Node's name. Without it, the node with the most room on which the
+                  pod could run.
+                maxLength: 253
+                minLength: 1
+                nullable: true
                 type: string
             required:
             - claim
+            type: object
+            x-kubernetes-validations:
+            - message: a move's claim and target cannot change; cancel it and start another
+              rule: >-
+                self.claim == oldSelf.claim && has(self.to) == has(oldSelf.to) &&
+                (!has(self.to) || self.to == oldSelf.to)
+            - message: a cancelled move cannot be resumed; start another
+              rule: "!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel"
+          status:
+            description: Written by the controller alone, which creates PVs from what it saved here.
+            nullable: true
+            properties:
+              finishedAt:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON.  Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                nullable: true
+                type: string
+              from:
+                nullable: true
+                type: string
+              held:
+                description: >-
+                  The draft is ready, and the move waits for its turn or a disruption budget,
+                  with no time-out.
+                type: boolean
+              message:
+                description: What the move waits for, or why it was undone.
+                nullable: true
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Copying
+                - Stopping
+                - Syncing
+                - Switching
+                - Succeeded
+                - Undoing
+                - Failed
+                - Cancelled
+                type: string
+              progress:
+                default:
+                  bytesPerSecond: 0
+                  doneBytes: 0
+                  doneFiles: 0
+                  sentBytes: 0
+                  totalBytes: 0
+                description: The sum over the volumes.
+                properties:
+                  bytesPerSecond:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  doneBytes:
+                    default: 0
+                    description: Bytes that this pass has sent or found unchanged.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  doneFiles:
+                    default: 0
+                    description: Files, folders and links that this pass has dealt with.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  sentBytes:
+                    default: 0
+                    description: Bytes that this pass had to send.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  totalBytes:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              progressedAt:
+                description: The last time that anything advanced.
+                format: date-time
+                nullable: true
+                type: string
+              round:
+                description: The draft round that was last ordered.
+                format: int64
+                minimum: 0.0
+                type: integer
+              stoppedAt:
+                description: When the move began to stop the pods.
+                format: date-time
+                nullable: true
+                type: string
+              stoppedPods:
+                description: How many pods it had to stop.
+                format: int64
+                minimum: 0.0
+                type: integer
+              to:
+                nullable: true
+                type: string
+              volumes:
+                items:
+                  properties:
+                    claim:
+                      default: ""
+                      type: string
+                    claimUid:
+                      default: ""
+                      type: string
+                    persistentVolume:
+                      default: ""
+                      type: string
+                    saved:
+                      description: The PV as it was, in JSON, saved before it is deleted.
+                      nullable: true
+                      type: string
+                    source:
+                      default: ""
+                      description: The old NodeVolume.
+                      type: string
+                    target:
+                      default: ""
+                      description: The new NodeVolume.
+                      type: string
+                  type: object
+                type: array
+              workload:
+                description: The group whose members move one at a time.
+                nullable: true
+                type: string
             type: object
         required:
         - spec
@@ -531,3 +1158,5 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

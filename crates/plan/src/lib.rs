@@ -4,6 +4,7 @@ pub mod agent;
 pub mod api;
 pub mod copies;
 pub mod diagnosis;
+pub mod discovery;
 pub mod duration;
 pub mod engine;
 pub mod gauges;

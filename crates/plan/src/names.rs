@@ -28,7 +28,7 @@ pub const DATA_FINALIZER: &str = "holdfast.storage/data";
 pub const RECOVERING: &str = "holdfast.storage/recovering";
 /// On a NodeVolume that replaces one never mounted: the PV, while it is being swapped.
 pub const SAVED_PV: &str = "holdfast.storage/saved-pv";
-/// On a CSIStorageCapacity: the Node's name, which may be too long for a label.
+/// On a CSIStorageCapacity or a discovered disk's PV: the Node's name, which may be too long for a label.
 pub const NODE: &str = "holdfast.storage/node";
 /// On a pod, to make the kubelet notice that one of its volumes has grown.
 pub const VOLUME_GROWN: &str = "holdfast.storage/volume-grown";

@@ -1,7 +1,7 @@
 //! Everything that the controller decides.
 
 use crate::engine::Planner;
-use crate::{copies, growth, lifecycle, moves, placement, provision, recovery};
+use crate::{copies, discovery, growth, lifecycle, moves, placement, provision, recovery};
 
 pub const ALL: &[Planner] = &[
     provision::PLANNER,
@@ -12,6 +12,9 @@ pub const ALL: &[Planner] = &[
     lifecycle::inventory::PLANNER,
     lifecycle::reclaim::PLANNER,
     lifecycle::cleanup::PLANNER,
+    discovery::classes::PLANNER,
+    discovery::publish::PUBLISH,
+    discovery::publish::WITHDRAW,
     recovery::loss::PLANNER,
     recovery::START,
     recovery::REPLACE,

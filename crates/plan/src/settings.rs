@@ -1,6 +1,7 @@
 //! The chart's values, as the controller gets them.
 
 use crate::api::PoolSpec;
+use crate::discovery::source::DiscoverySettings;
 use crate::names::nearest;
 use crate::object::Key;
 use crate::selector::Labels;
@@ -16,7 +17,7 @@ pub struct Settings {
     pub capacity_tracking: bool,
     pub pools: Vec<PoolSetting>,
     pub recovery: Brakes,
-    pub discovery: Value,
+    pub discovery: DiscoverySettings,
     pub adopt: Value,
 }
 
@@ -52,7 +53,7 @@ impl Default for Settings {
             capacity_tracking: true,
             pools: vec![PoolSetting::default()],
             recovery: Brakes::default(),
-            discovery: Value::Null,
+            discovery: DiscoverySettings::default(),
             adopt: Value::Null,
         }
     }
@@ -74,7 +75,7 @@ impl Settings {
 
     /// The ConfigMaps of other tools that the controller follows.
     pub fn config_maps(&self) -> Vec<Key> {
-        Vec::new()
+        self.discovery.existing_config_map.iter().cloned().collect()
     }
 }
 

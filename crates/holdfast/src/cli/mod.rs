@@ -1,5 +1,6 @@
 //! The command line. A subcommand is a module with `Options` and `run`, and one line in each list below.
 
+mod check_config;
 mod completion;
 mod confirm;
 mod connection;
@@ -48,6 +49,8 @@ enum Command {
     Move(moving::claim::Options),
     /// Cordon a node and move every claim's volume off it
     Drain(moving::drain::Options),
+    /// Check another provisioner's ConfigMap offline, and print the equivalent chart values
+    CheckConfig(check_config::Options),
     /// Print a shell completion script
     Completion(completion::Options),
     /// Run the node agent
@@ -69,6 +72,7 @@ impl Command {
             Self::Trash(options) => trash::run(options).await,
             Self::Move(options) => moving::claim::run(options).await,
             Self::Drain(options) => moving::drain::run(options).await,
+            Self::CheckConfig(options) => check_config::run(options),
             Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]
             Self::Agent(options) => crate::agent::run(options).await.map(|()| Exit::Fine),

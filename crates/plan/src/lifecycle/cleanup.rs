@@ -61,7 +61,9 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     }
     let claim_key = spec.claim.as_ref().map(|claim| Key::new(&claim.namespace, &claim.name));
     let step = unnamed.guards(claim_key.map(|key| Guard::as_cached(&world.claims, &key)));
-    if spec.existing || volume.was_handed_out() {
+    // A disk has a PV from the start. Its agent never wipes on the order below: it lets a blank disk go, or declines.
+    let had_claim = if spec.disk.is_some() { spec.claim.is_some() } else { spec.existing };
+    if had_claim || volume.was_handed_out() {
         let message = "no PV names this volume; it stays in the trash until it is restored or purged";
         step.write(trash(volume, TrashReason::Unowned, now, None)).warn(volume, "VolumeUnowned", message)
     } else {

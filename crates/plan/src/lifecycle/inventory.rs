@@ -43,7 +43,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
 }
 
 /// `current` is the last good spec, for settings whose source is unreadable now.
-fn spec_for(world: &World, node: &Node, _current: Option<&NodeInventorySpec>) -> NodeInventorySpec {
+fn spec_for(world: &World, node: &Node, current: Option<&NodeInventorySpec>) -> NodeInventorySpec {
     let mut pools: Vec<PoolSpec> = Vec::new();
     for setting in world.settings.pools.iter().filter(|setting| has_labels(&node.labels, &setting.node_selector)) {
         let path = format!("/{}", setting.pool.path.trim_matches('/'));
@@ -52,7 +52,8 @@ fn spec_for(world: &World, node: &Node, _current: Option<&NodeInventorySpec>) ->
             pools.push(PoolSpec { path, ..setting.pool.clone() });
         }
     }
-    NodeInventorySpec { hostname: node.hostname().unwrap_or_default().into(), pools, discovery: None }
+    let discovery = crate::discovery::source::spec_for(world, node, current.and_then(|spec| spec.discovery.as_ref()));
+    NodeInventorySpec { hostname: node.hostname().unwrap_or_default().into(), pools, discovery }
 }
 
 fn take_in_unowned(world: &World, inventory: &Inventory, now: Timestamp) -> Step {

@@ -121,6 +121,9 @@ impl View for Pv {
     fn terms(&self) -> Vec<(By, String)> {
         let mut terms = Vec::new();
         terms.extend(self.volume_id().map(|id| (By::Volume, id.into())));
+        terms.extend(
+            self.annotation(names::NODE).filter(|_| self.volume_id().is_some()).map(|node| (By::Node, node.into())),
+        );
         match (&self.claim, &self.class) {
             (Some((claim, _)), _) => terms.push((By::Claim, claim.to_string())),
             (None, Some(class)) => terms.push((By::AvailableClass, class.clone())),

@@ -4,6 +4,7 @@
 //! A check that finds fault in an absence first asks `Facts::sees`.
 
 mod claims;
+mod disks;
 mod installation;
 mod storage;
 
@@ -18,6 +19,7 @@ const CHECKS: &[Check] = &[
     installation::versions,
     storage::pools,
     storage::volumes,
+    disks::discovery,
     claims::classes,
     claims::blocked,
 ];
