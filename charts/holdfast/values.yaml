@@ -74,6 +74,8 @@ agent:
   podAnnotations: {}
   podLabels: {}
   maxUnavailable: 10%
+  # Agents send each other volumes on this port of their pods.
+  transferPort: 8443
 
 controller:
   replicas: 2

@@ -37,6 +37,7 @@ spec:
             - {{ printf "--kubelet-dir=%s" (clean .Values.kubeletDir) | quote }}
             - --host-root=/host
             - --listen=0.0.0.0:8080
+            - --transfer-port={{ .Values.agent.transferPort | default 8443 }}
             - --log-format={{ .Values.logging.format }}
             - --log-level={{ .Values.logging.level }}
           env:

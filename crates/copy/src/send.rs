@@ -18,6 +18,7 @@ pub struct Sender {
     out: FrameWriter,
     closer: Closer,
     next_held: Option<Held>,
+    changed_files: u64,
     pub(crate) progress: Progress,
     pub(crate) reflinks: Option<Reflinks>,
 }
@@ -29,7 +30,10 @@ impl Sender {
         let request = Input(input.unread()).request()?;
         input.leave(0);
         let (out, progress) = (FrameWriter::new(link.writer), Progress::default());
-        Ok((Self { input, out, closer: link.closer, next_held: None, progress, reflinks: None }, request))
+        Ok((
+            Self { input, out, closer: link.closer, next_held: None, changed_files: 0, progress, reflinks: None },
+            request,
+        ))
     }
 
     /// Sends what the receiver lacks. The source may change meanwhile, and the copy is then only a draft.
@@ -73,7 +77,13 @@ impl Sender {
         }
     }
 
+    /// How many files the pass had to create or patch.
+    pub fn changed_files(&self) -> u64 {
+        self.changed_files
+    }
+
     pub(crate) fn put(&mut self, change: Change) -> Result<()> {
+        self.changed_files += u64::from(matches!(change, Change::Open { .. } | Change::Adopt(_)));
         self.out.put(&change);
         self.flush_if_due()
     }

@@ -12,6 +12,7 @@ use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+const BTRFS_MAGIC: u32 = 0x9123_683e;
 const OUT_OF_PLACE: Error = Error::Protocol("a list that is out of order");
 
 pub struct Walk<'a> {
@@ -130,6 +131,10 @@ impl<'a> Walk<'a> {
 
     fn subfolder(&mut self, entry: Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
         let folder = self.reopener.open(&entry, READING)?;
+        // In a btrfs snapshot, an empty folder with this number stands where a nested subvolume was.
+        if entry.stat.st_ino == 2 && fs::fstatfs(&folder).is_ok_and(|it| it.f_type as u32 == BTRFS_MAGIC) {
+            return Err(std::io::Error::other("a snapshot does not hold nested subvolumes")).step("copy");
+        }
         drop(entry);
         let create = !matches!(held, Some(Held::Folder(_)));
         if create {

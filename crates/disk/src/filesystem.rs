@@ -74,6 +74,19 @@ impl Filesystem {
         }
     }
 
+    /// The size that the filesystem in an image gives itself.
+    pub fn bytes_in(self, image: &File) -> Result<u64> {
+        let word = |offset| {
+            let mut bytes = [0; 4];
+            image.read_exact_at(&mut bytes, offset).map(|()| bytes).step(|| "read an image's superblock")
+        };
+        let (high, low) = match self {
+            Self::Ext4 => (u32::from_le_bytes(word(1024 + 0x150)?), u32::from_le_bytes(word(1024 + 4)?)),
+            Self::Xfs => (u32::from_be_bytes(word(8)?), u32::from_be_bytes(word(12)?)),
+        };
+        Ok((u64::from(high) << 32 | u64::from(low)).saturating_mul(BLOCK_SIZE.into()))
+    }
+
     /// A mount that is attached nowhere, so that it goes when its descriptor does, however the process ends.
     pub fn mount(self, device: &str, options: &[String]) -> Result<OwnedFd> {
         let mounting = || format!("mount {device} as {}", self.name());

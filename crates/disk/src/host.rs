@@ -57,6 +57,21 @@ impl Host {
         Ok(path == Path::new("/") || stat.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT))
     }
 
+    /// Whether any process of the node has the folder mounted. A `hostPath` shows only in its container's table.
+    pub fn is_mounted_by_a_process(&self, folder: &Folder) -> Result<bool> {
+        let (ours, mut seen) = (MountTable::read()?, std::collections::HashSet::new());
+        for process in std::fs::read_dir(self.prefix.join("proc")).step(|| "list the node's processes")?.flatten() {
+            // What is no process, or has ended since, mounts nothing.
+            let is_new =
+                std::fs::read_link(process.path().join("ns/mnt")).is_ok_and(|namespace| seen.insert(namespace));
+            let table = is_new.then(|| std::fs::read(process.path().join("mountinfo")).ok()).flatten();
+            if !ours.binds_in(&MountTable::parse(&table.unwrap_or_default()), folder)?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn locate(&self, path: &Path, table: &MountTable) -> Result<Location> {
         let mount = table.holding(&self.nearest(path)?)?.clone();
         let mount_point = self.path_on_node(&mount.point).unwrap_or_else(|| "/".into());

@@ -47,10 +47,15 @@ impl MountTable {
 
     /// The mounts that show `folder` or a part of it.
     pub fn binds_of(&self, folder: &Folder) -> Result<Vec<&Mount>> {
+        self.binds_in(self, folder)
+    }
+
+    /// The same, in the table of another mount namespace.
+    pub fn binds_in<'a>(&self, table: &'a Self, folder: &Folder) -> Result<Vec<&'a Mount>> {
         let (holder, path) = (self.holding(folder)?, folder.resolved_path()?);
         let inner = path.strip_prefix(&holder.point).map_err(|_| Error::Offline(format!("{path:?} has just moved")))?;
         let root = holder.root.join(inner);
-        Ok(self.0.iter().filter(|mount| mount.device == holder.device && mount.root.starts_with(&root)).collect())
+        Ok(table.0.iter().filter(|mount| mount.device == holder.device && mount.root.starts_with(&root)).collect())
     }
 }
 

@@ -27,6 +27,9 @@ pub struct Record {
     /// Why the volume must not be mounted for now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fence: Option<String>,
+    /// The volume's contents come from another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filling: Option<Filling>,
     /// Why its last mount failed its check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
@@ -68,6 +71,13 @@ pub enum Stage {
     Creating,
     Made,
     Erasing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Filling {
+    Partial,
+    Whole,
 }
 
 /// The owner and permissions that the volume's root folder starts with.

@@ -56,9 +56,12 @@ ioctls! {
     loop_clear() = lo::LOOP_CLR_FD;
     get_attributes(general::fsxattr) = request::FS_IOC_FSGETXATTR;
     set_attributes(general::fsxattr) = request::FS_IOC_FSSETXATTR;
+    freeze() = request::FIFREEZE;
+    thaw() = request::FITHAW;
     ext4_grow(u64) = request::EXT4_IOC_RESIZE_FS;
     xfs_grow(XfsGrowth) = rustix::ioctl::opcode::write::<XfsGrowth>(b'X', 110);
     btrfs_create_subvolume(btrfs::btrfs_ioctl_vol_args) = request::BTRFS_IOC_SUBVOL_CREATE;
+    btrfs_snapshot(btrfs::btrfs_ioctl_vol_args) = request::BTRFS_IOC_SNAP_CREATE;
     btrfs_destroy_subvolume(btrfs::btrfs_ioctl_vol_args) = request::BTRFS_IOC_SNAP_DESTROY;
     btrfs_info(btrfs::btrfs_ioctl_fs_info_args) = request::BTRFS_IOC_FS_INFO;
     btrfs_look_up(btrfs::btrfs_ioctl_ino_lookup_args) = request::BTRFS_IOC_INO_LOOKUP;

@@ -2,7 +2,7 @@
 
 use crate::kinds::{self, Backing};
 use crate::mount::{self, MountOptions};
-use crate::{Error, Folder, Pool, Record, Result, Stage, check_id};
+use crate::{Error, Filling, Folder, Pool, Record, Result, Stage, check_id};
 use std::path::{Path, PathBuf};
 
 /// A record, and the open pool that it was read from.
@@ -94,6 +94,17 @@ impl Volume {
         self.backing().create(self)
     }
 
+    /// Records that a copy into the volume is whole and synced. `used` says that it holds what a pod wrote.
+    pub fn finish_filling(&mut self, used: bool) -> Result<()> {
+        self.tend()?;
+        let copied =
+            self.record.filesystem.map(|kind| kind.bytes_in(&kinds::image::open(self, rustix::fs::OFlags::RDONLY)?));
+        let is_smaller = copied.transpose()?.is_some_and(|bytes| bytes < self.record.footprint_bytes);
+        self.update(|record| {
+            (record.filling, record.handed_out, record.growth_pending) = (Some(Filling::Whole), used, is_smaller)
+        })
+    }
+
     /// Whether anything more than an empty folder is at the volume's path.
     pub fn has_data(&self) -> Result<bool> {
         let Some((parent, name)) = self.place()? else { return Ok(false) };
@@ -121,6 +132,7 @@ impl Volume {
             Record { stage: Stage::Creating, .. } => Some("it has not been made yet"),
             Record { stage: Stage::Erasing, .. } => Some("it is being erased"),
             Record { trashed: true, .. } => Some("it is in the trash; see `kubectl holdfast trash restore`"),
+            Record { filling: Some(Filling::Partial), .. } => Some("its data has not all been copied"),
             Record { fence, .. } => fence.as_deref(),
         };
         if let Some(refusal) = refusal {

@@ -4,6 +4,7 @@ use crate::sys::{self, Plain};
 use crate::{Folder, Result, Step, effect};
 use linux_raw_sys::btrfs::*;
 use rustix::io::Errno;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 
 const SUBVOLUME_INODE: u64 = 256;
@@ -27,6 +28,12 @@ pub fn create(parent: &Folder, name: &str) -> Result<()> {
         Err(Errno::EXIST) => Ok(()),
         made => made.map(|_| effect::done("make subvolume")).step(|| parent.doing("make the subvolume", name)),
     }
+}
+
+pub fn snapshot(subvolume: &Folder, parent: &Folder, name: &str) -> Result<()> {
+    let mut arguments = btrfs_ioctl_vol_args { fd: subvolume.as_fd().as_raw_fd().into(), ..named(name) };
+    let taken = sys::btrfs_snapshot(parent, &mut arguments);
+    taken.map(|_| effect::done("snapshot subvolume")).step(|| subvolume.doing("snapshot", ""))
 }
 
 /// Drops a subvolume at once, if the kernel will: it refuses one that holds another.

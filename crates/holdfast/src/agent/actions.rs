@@ -2,7 +2,7 @@
 
 use super::node::Node;
 use holdfast_disk::filesystem::Filesystem;
-use holdfast_disk::{Error, Kind, Record, Result, Root, Stage, Volume};
+use holdfast_disk::{Error, Filling, Kind, Record, Result, Root, Stage, Volume};
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
 use holdfast_plan::api::{FsType, Health, NodeVolume, NodeVolumeSpec, PoolState, VolumeKind};
 use holdfast_plan::parameters::footprint;
@@ -95,6 +95,8 @@ fn facts(node: &Node, volume: &Volume) -> Facts {
         enforced: checked.unwrap_or(false),
         handed_out: record.handed_out,
         trashed: record.trashed,
+        is_partial_copy: record.filling == Some(Filling::Partial),
+        is_whole_copy: record.filling == Some(Filling::Whole),
         path: volume.path().to_string_lossy().into(),
         trouble,
     }
@@ -119,6 +121,7 @@ pub fn new_record(node: &Node, id: &str, spec: &NodeVolumeSpec) -> Result<Record
         size_bytes: spec.size_bytes,
         root: Root { uid: spec.root.uid, gid: spec.root.gid, mode: spec.root.mode },
         sparse: kind == Kind::Image && node.state().pool_spec(&spec.pool).is_some_and(|pool| pool.overcommit > 1.0),
+        filling: spec.receive().map(|_| Filling::Partial),
         ..Record::default()
     };
     record.footprint_bytes = footprint_at(&record, spec.size_bytes);
@@ -191,6 +194,7 @@ pub fn grow(node: &Node, volume: &mut Volume, size_bytes: u64) -> Result<()> {
 fn align(node: &Node, volume: &mut Volume, spec: &NodeVolumeSpec) -> Outcome {
     let described = volume.update(|record| {
         record.trashed = spec.trash.is_some();
+        record.fence = spec.is_fenced().then(|| plan::FENCE.into());
         record.description = serde_json::json!(plan::description(spec));
     });
     node.note(volume);

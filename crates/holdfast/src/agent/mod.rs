@@ -10,6 +10,7 @@ mod node;
 mod objects;
 mod stock;
 mod survey;
+mod transfer;
 mod volumes;
 
 use crate::cluster::{Cluster, Events};
@@ -40,6 +41,8 @@ pub struct Options {
     #[arg(long, value_name = "POOL_PATH")]
     standalone: Option<String>,
     #[command(flatten)]
+    transfer: transfer::Options,
+    #[command(flatten)]
     service: service::Options,
 }
 
@@ -48,8 +51,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let kubelet_dir = std::path::absolute(&options.kubelet_dir)?;
     let own_dir = kubelet_dir.join("plugins").join(DRIVER);
     let _only_agent = lock_folder(&own_dir)?;
-    let node = Arc::new(Node::new(options.node.clone(), Host::open(&options.host_root)?, kubelet_dir, own_dir));
+    let (host, transfers) = (Host::open(&options.host_root)?, transfer::Transfers::new(&options.transfer));
+    let node = Arc::new(Node::new(options.node.clone(), host, kubelet_dir, own_dir, transfers));
     let readiness = service::start(&options.service, metrics::registry(&node)).await?;
+    transfer::thaw(&node);
     let cluster = match options.standalone {
         Some(_) => None,
         None => Some(Cluster::connect().await?),
@@ -66,6 +71,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Surveyor::start(&node).await?;
         tokio::spawn(meter::run(node.clone()));
         if let Some((cluster, events)) = cluster.clone().zip(events.clone()) {
+            transfer::start(&node).await;
             tokio::spawn(volumes::run(node.clone(), cluster.clone(), events));
             tokio::spawn(inventory::run(node.clone(), cluster));
         }
@@ -76,6 +82,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         outcome = serve => outcome,
         () = shutdown => Ok(()),
     };
+    transfer::thaw(&node);
     if let Some((cluster, events)) = cluster.zip(events) {
         tokio::join!(inventory::sign_off(&node, &cluster), events.flush());
     }

@@ -3,6 +3,7 @@
 use super::locks::Locks;
 use super::metrics::Operations;
 use super::stock::Stock;
+use super::transfer::Transfers;
 use holdfast_disk::{Error, Host, Pool, Result, Volume};
 use holdfast_plan::agent::pools::{Survey, is_served};
 use holdfast_plan::api::{NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec, PoolStatus, UnownedVolume};
@@ -17,6 +18,7 @@ pub struct Node {
     pub kubelet_dir: PathBuf,
     /// Our folder under the kubelet's.
     pub own_dir: PathBuf,
+    pub transfers: Transfers,
     pub locks: Locks,
     pub operations: Operations,
     pub survey_wanted: Notify,
@@ -60,12 +62,13 @@ impl State {
 }
 
 impl Node {
-    pub fn new(name: String, host: Host, kubelet_dir: PathBuf, own_dir: PathBuf) -> Self {
+    pub fn new(name: String, host: Host, kubelet_dir: PathBuf, own_dir: PathBuf, transfers: Transfers) -> Self {
         Self {
             name,
             host,
             kubelet_dir,
             own_dir,
+            transfers,
             locks: Locks::default(),
             operations: Operations::default(),
             survey_wanted: Notify::new(),

@@ -1,10 +1,10 @@
 //! The NodeVolume loop: one task for each volume that needs looking at.
 
 use super::node::Node;
-use super::{actions, objects};
+use super::{actions, objects, transfer};
 use crate::cluster::{ApiError, Cluster, Events};
 use holdfast_plan::agent::volume::{self as plan, Facts, Found, Outcome, Stage};
-use holdfast_plan::api::{NodeVolume, VolumeKind, VolumePhase};
+use holdfast_plan::api::{NodeVolume, NodeVolumeStatus, VolumeKind, VolumePhase};
 use holdfast_plan::object::{Key, Kind};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -85,6 +85,7 @@ impl Volumes {
 
     async fn try_reconcile(&self, id: &str) -> Result<bool, ApiError> {
         let Some(object) = self.current(id).await? else { return Ok(true) };
+        transfer::settle(&self.node, id, &object).await;
         let lock = self.node.locks.lock(id).await;
         let slow = object.spec.kind == VolumeKind::Image;
         let turn = if slow { &self.image_steps } else { &self.quick_steps }.acquire().await;
@@ -128,7 +129,9 @@ impl Volumes {
     }
 
     async fn report(&self, id: &str, object: &NodeVolume, found: &Found, outcome: &Outcome) -> Result<(), ApiError> {
-        let status = plan::report(object, found, outcome);
+        let mut found = found.clone();
+        let transfer = transfer::attend(&self.node, id, object, &mut found).await;
+        let status = NodeVolumeStatus { transfer, ..plan::report(object, &found, outcome) };
         if let Some(notice) = plan::notice(object, &status) {
             self.events.post(notice);
         }

@@ -1,6 +1,7 @@
 //! What to do about one NodeVolume, and what to say of it afterwards.
 
 use super::room::steady_use;
+use crate::api::transfer::TransferSpec;
 use crate::api::{Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumeKind, VolumePhase};
 use crate::object::{Kind, Notice, ObjectRef};
 use crate::quantity::human;
@@ -25,6 +26,8 @@ pub struct Facts {
     pub enforced: bool,
     pub handed_out: bool,
     pub trashed: bool,
+    pub is_partial_copy: bool,
+    pub is_whole_copy: bool,
     pub path: String,
     pub trouble: Option<(Health, String)>,
 }
@@ -59,7 +62,9 @@ pub enum Outcome {
 
 /// The part of a spec that is kept on disk, to rebuild the NodeVolume from. Orders are left out.
 pub fn description(spec: &NodeVolumeSpec) -> NodeVolumeSpec {
-    NodeVolumeSpec { existing: false, replaces: None, trash: None, erase: None, transfer: None, ..spec.clone() }
+    let snapshot = spec.snapshot().cloned();
+    let transfer = snapshot.is_some().then(|| TransferSpec { snapshot, ..TransferSpec::default() }.into());
+    NodeVolumeSpec { existing: false, replaces: None, trash: None, erase: None, transfer, ..spec.clone() }
 }
 
 fn last(volume: &NodeVolume) -> NodeVolumeStatus {
@@ -100,10 +105,15 @@ pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
     }
 }
 
+pub const FENCE: &str = "it is being moved to another node";
+
 /// Why the spec forbids a mount, even if the record does not say so yet.
 pub fn forbids_mount(spec: &NodeVolumeSpec) -> Option<&'static str> {
     if spec.erase.as_ref().is_some_and(|order| !order.only_if_unused) {
         return Some("it is being erased");
+    }
+    if spec.is_fenced() {
+        return Some(FENCE);
     }
     spec.trash.as_ref().map(|_| "it is in the trash; see `kubectl holdfast trash restore`")
 }

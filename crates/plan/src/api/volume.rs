@@ -181,7 +181,7 @@ pub struct NodeVolumeStatus {
     pub used_bytes: Option<u64>,
     /// Whether a write past the size fails.
     pub enforced: bool,
-    /// It was mounted for a pod, or filled with data, at least once.
+    /// It was mounted for a pod, or took over the data of one that was.
     pub handed_out: bool,
     /// Where the data lies on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -190,7 +190,7 @@ pub struct NodeVolumeStatus {
     pub transfer: Option<Box<transfer::TransferStatus>>,
 }
 
-// Pending: not made yet, or being filled. Refused: the agent will not make it, and nothing is on the disk.
+// Pending: not made yet. Refused: the agent will not make it, and nothing is on the disk.
 // Ready: it was made, and `health` says how it is now. An erase that is declined leaves the phase Ready.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum VolumePhase {

@@ -26,7 +26,10 @@ impl DiscoverySettings {
             Some((namespace, name)) if is_dns_name(namespace) && is_dns_name(name) => Some(Key::new(namespace, name)),
             _ if named.is_null() || named == "" => None,
             _ => {
-                return Err(Remark { place: vec![EXISTING.into()], message: format!("{named} must be namespace/name") });
+                return Err(Remark {
+                    place: vec![EXISTING.into()],
+                    message: format!("{named} must be namespace/name"),
+                });
             }
         };
         let own = config::from_values(&values).map_err(|mut remark| {

@@ -2,7 +2,7 @@
 
 use super::{Access, Answer, Driver, bounds, required, signed, status};
 use crate::agent::node::Node;
-use crate::agent::{actions, meter};
+use crate::agent::{actions, meter, transfer};
 use holdfast_csi::v1::node_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::volume_capability::access_mode::Mode;
 use holdfast_csi::v1::volume_usage::Unit;
@@ -96,7 +96,8 @@ fn conclude<T>(node: &Node, id: &str, operation: &'static str, path: &Path, resu
 }
 
 fn publish(node: &Node, id: &str, target: &Path, access: &Access, options: &MountOptions) -> Result<()> {
-    if let Some(why) = node.state().objects.get(id).and_then(|object| forbids_mount(&object.spec)) {
+    let held = transfer::forbids_mount(node, id);
+    if let Some(why) = node.state().objects.get(id).and_then(|object| forbids_mount(&object.spec)).or(held) {
         return Err(Error::NotNow(format!("volume {id} cannot be mounted: {why}")));
     }
     let mut volume = node.open_volume(id)?;

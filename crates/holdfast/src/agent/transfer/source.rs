@@ -1,0 +1,209 @@
+//! Makes a volume as still as a receiver demands, sends it, and vouches for the result only if it held.
+
+use super::{freeze_notes, refusal};
+use crate::agent::locks::VolumeLock;
+use crate::agent::node::Node;
+use holdfast_copy::{Control, Demand, Error, Request, Result, Root, Sender, reflink};
+use holdfast_disk::kinds::{directory, image};
+use holdfast_disk::still::{self, Frozen, TreeSnapshot};
+use holdfast_disk::{Filling, Kind, Stage, Volume};
+use rustix::fs::OFlags;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+const LONGEST_FREEZE: Duration = Duration::from_secs(120);
+/// After a freeze that was not enough, the pod is left in peace for this long.
+const RESPITE: Duration = Duration::from_secs(30 * 60);
+
+/// An open folder or image.
+pub struct Data {
+    fd: OwnedFd,
+    is_image: bool,
+}
+
+impl Data {
+    pub fn of(volume: &Volume, flags: OFlags) -> Result<Self> {
+        match volume.record.kind {
+            Kind::Image => Ok(Self { fd: image::open(volume, flags).map_err(refusal)?.into(), is_image: true }),
+            _ => {
+                let fd = directory::open(volume).map_err(refusal)?.as_fd().try_clone_to_owned().map_err(Error::Link)?;
+                Ok(Self { fd, is_image: false })
+            }
+        }
+    }
+
+    pub fn root(&self) -> Root<'_> {
+        if self.is_image { Root::Image(self.fd.as_fd()) } else { Root::Tree(self.fd.as_fd()) }
+    }
+}
+
+fn not_now(message: impl Into<String>) -> Error {
+    Error::Refused { message: message.into(), lasting: false }
+}
+
+/// Passes run on threads of their own, inside the runtime's context.
+pub fn lock(node: &Node, id: &str) -> VolumeLock {
+    tokio::runtime::Handle::current().block_on(node.locks.lock(id))
+}
+
+/// Opening it again after a pass shows that no erase began meanwhile, and that the pool is still the same.
+fn open(node: &Node, id: &str) -> Result<Volume> {
+    let volume = node.open_volume(id).map_err(refusal)?;
+    if volume.record.stage != Stage::Made || volume.record.filling == Some(Filling::Partial) {
+        return Err(Error::Refused { message: format!("volume {id} is unfinished or being erased"), lasting: true });
+    }
+    volume.check().map_err(refusal)?;
+    Ok(volume)
+}
+
+/// The kubelet mounts such a volume without asking us.
+fn is_unguarded(volume: &Volume) -> bool {
+    volume.record.folder.is_some()
+}
+
+fn is_in_use(node: &Node, volume: &Volume) -> Result<bool> {
+    let in_containers = || node.host.is_mounted_by_a_process(&directory::open(volume)?);
+    Ok(volume.is_in_use().map_err(refusal)? || is_unguarded(volume) && in_containers().map_err(refusal)?)
+}
+
+/// The fence is on record and nothing has the volume mounted. Hold its lock.
+pub fn is_silenced(node: &Node, id: &str) -> Result<bool> {
+    let volume = open(node, id)?;
+    Ok(volume.record.fence.is_some() && !is_in_use(node, &volume)?)
+}
+
+pub fn forbids_mount(node: &Node, id: &str) -> Option<&'static str> {
+    node.transfers.state().held.iter().any(|held| held == id).then_some("it is being copied, and must hold still")
+}
+
+/// Keeps pods off an idle volume.
+struct Hold<'a>(&'a Node, &'a str);
+
+impl<'a> Hold<'a> {
+    fn new(node: &'a Node, id: &'a str, _lock: VolumeLock) -> Self {
+        node.transfers.state().held.push(id.into());
+        Self(node, id)
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        let held = &mut self.0.transfers.state().held;
+        held.iter().position(|id| id == self.1).map(|index| held.swap_remove(index));
+    }
+}
+
+pub fn serve(node: &Node, id: &str, mut sender: Sender, request: Request, control: &Control) {
+    let mut pass = Pass { node, id, sender: &mut sender, control };
+    let outcome = match request.demand {
+        Demand::Draft => pass.live().map(|()| false),
+        Demand::Final => pass.last(),
+        Demand::Consistent | Demand::BestEffort => pass.at_one_instant(request),
+    };
+    let outcome = outcome.and_then(|exact| open(node, id).map(|_| exact));
+    if !matches!(outcome, Err(Error::Refused { lasting: false, .. })) {
+        node.operations.count("send", &outcome);
+    }
+    sender.finish(outcome);
+}
+
+/// Makes `target` a reflink of the image. False if the two cannot share blocks.
+pub fn reflink_image(node: &Node, id: &str, target: BorrowedFd) -> Result<bool> {
+    let _lock = lock(node, id);
+    let volume = open(node, id)?;
+    still::flush_image(&volume).map_err(refusal)?;
+    reflink(Data::of(&volume, OFlags::RDONLY)?.fd.as_fd(), target)
+}
+
+struct Pass<'a> {
+    node: &'a Node,
+    id: &'a str,
+    sender: &'a mut Sender,
+    control: &'a Control,
+}
+
+impl Pass<'_> {
+    fn send(&mut self, volume: &Volume) -> Result<()> {
+        self.sender.send(Data::of(volume, OFlags::RDONLY)?.root(), self.control)
+    }
+
+    fn live(&mut self) -> Result<()> {
+        let (lock, volume) = (lock(self.node, self.id), open(self.node, self.id)?);
+        if volume.record.kind == Kind::Image {
+            still::flush_image(&volume).map_err(refusal)?;
+        }
+        drop(lock);
+        self.send(&volume)
+    }
+
+    /// The controller asks for this only of a silenced volume, but the data's safety does not rest on that.
+    fn last(&mut self) -> Result<bool> {
+        let (node, id) = (self.node, self.id);
+        let silenced = || {
+            let lock = lock(node, id);
+            is_silenced(node, id)?.then_some(lock).ok_or_else(|| not_now("the old copy is mounted, or not fenced"))
+        };
+        let _hold = Hold::new(node, id, silenced()?);
+        self.send(&open(node, id)?)?;
+        silenced().map(|_| true)
+    }
+
+    fn at_one_instant(&mut self, request: Request) -> Result<bool> {
+        let (node, id) = (self.node, self.id);
+        let volume = open(node, id)?;
+        if volume.record.kind == Kind::Image {
+            if let Some(twin) = still::nameless_file(&volume)
+                && reflink_image(node, id, twin.as_fd())?
+            {
+                return self.sender.send(Root::Image(twin.as_fd()), self.control).map(|()| true);
+            }
+        } else if let Some(snapshot) = TreeSnapshot::take(&volume).map_err(refusal)? {
+            return self.sender.send(Root::Tree(snapshot.root.as_fd()), self.control).map(|()| true);
+        }
+        let lock = lock(node, id);
+        if !is_in_use(node, &volume)? {
+            let _hold = Hold::new(node, id, lock);
+            self.send(&volume)?;
+            // With no way to keep pods off, only a pass that finds nothing to do shows that none came and went.
+            return Ok(!is_unguarded(&volume) || self.sender.changed_files() == 0 && !is_in_use(node, &volume)?);
+        }
+        let may_freeze = node.transfers.state().overlong_freezes.get(id).is_none_or(|at| at.elapsed() > RESPITE);
+        let has_filesystem = volume.record.filesystem.is_some();
+        if has_filesystem && may_freeze && request.drafted {
+            return self.frozen(&volume, lock);
+        }
+        drop(lock);
+        match request.demand {
+            _ if has_filesystem && may_freeze => self.live().map(|()| false),
+            Demand::BestEffort => self.live().map(|()| true),
+            _ => Err(not_now(format!(
+                "the source is in use, and {}; stop its pod, or accept a copy that is not crash-consistent with the \
+                 class parameter allowLiveCopy: \"true\"",
+                if has_filesystem { "too large to copy while frozen" } else { "its pool cannot snapshot it" }
+            ))),
+        }
+    }
+
+    /// The lock keeps a mount or an unmount from running into the frozen filesystem.
+    fn frozen(&mut self, volume: &Volume, _lock: VolumeLock) -> Result<bool> {
+        let (node, id, control) = (self.node, self.id, self.control);
+        let frozen = Frozen::freeze(volume, &freeze_notes(node)).map_err(refusal)?;
+        let frozen = frozen.ok_or_else(|| not_now("the source is being mounted or unmounted"))?;
+        let (running, ended) = channel::<()>();
+        std::thread::scope(|scope| {
+            // The thaw does not wait for the pass, which may be stuck on a disk or the network.
+            let thawing = scope.spawn(move || {
+                if ended.recv_timeout(LONGEST_FREEZE) == Err(RecvTimeoutError::Timeout) {
+                    node.transfers.state().overlong_freezes.insert(id.into(), Instant::now());
+                    control.cancel();
+                    return Err(Error::Cancelled);
+                }
+                frozen.thaw().map_err(refusal)
+            });
+            let sent = self.send(volume);
+            drop(running);
+            sent.and(thawing.join().unwrap_or(Err(Error::Cancelled))).map(|()| true)
+        })
+    }
+}
