@@ -1,4 +1,7 @@
 //! Loop devices. Other programs share them, so one is changed only once its backing file is known to be our image.
+//!
+//! Turning discards off outlives the attachment, and some kernels cannot turn them on again. So Holdfast adds devices
+//! of its own, with high numbers that the kernel offers to others last, and removes them after use.
 
 use crate::mount_table::MountTable;
 use crate::sys::{self, Plain};
@@ -7,9 +10,11 @@ use linux_raw_sys::loop_device::{self as kernel, loop_config, loop_info64};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::path::Path;
 
+const OWN_NUMBERS: Range<u32> = 3000..13000;
 const READ_ONLY: u32 = kernel::LO_FLAGS_READ_ONLY as u32;
 const AUTOCLEAR: u32 = kernel::LO_FLAGS_AUTOCLEAR as u32;
 const DIRECT_IO: u32 = kernel::LO_FLAGS_DIRECT_IO as u32;
@@ -29,23 +34,34 @@ impl AsFd for Loop {
 }
 
 impl Loop {
-    /// The device is read-only if the file was opened so.
-    pub fn attach(image: &File, block_size: u32) -> Result<Self> {
-        // The kernel offers the same free device to all who ask until one takes it.
-        static ATTACHING: Mutex<()> = Mutex::new(());
-        let _turn = ATTACHING.lock().unwrap_or_else(PoisonError::into_inner);
-        let control = File::open("/dev/loop-control").step(|| "open /dev/loop-control (is the loop module loaded?)")?;
+    /// The device is read-only if the file was opened so. A discard punches a hole in the image, which gives away
+    /// room that was promised.
+    pub fn attach(image: &File, block_size: u32, discards: bool) -> Result<Self> {
+        let control = control()?;
         let mut config = loop_config { fd: image.as_raw_fd() as u32, block_size, ..Plain::zeroed() };
         config.info.lo_flags = AUTOCLEAR | DIRECT_IO;
-        let mut attempt = || {
-            let name = format!("loop{}", sys::loop_get_free(&control)?);
+        let mut attempt = |number| {
+            let name = format!("loop{number}");
+            match sys::loop_add(&control, number) {
+                Ok(_) => {}
+                // One that was left behind may have discards off.
+                Err(Errno::EXIST) if !discards && !Path::new(&format!("/sys/block/{name}/loop")).exists() => {}
+                Err(error) => return Err(error),
+            }
             let fd = open_device(&name, OFlags::RDWR)?;
             sys::loop_configure(&fd, &mut config)?;
             // A descriptor that can write would stop some kernels from mounting the device.
             Self::open(name)
         };
-        let taken = (0..100).map(|_| attempt()).find(|device| !matches!(device, Err(Errno::BUSY | Errno::NXIO)));
+        let taken = OWN_NUMBERS
+            .map(&mut attempt)
+            .find(|device| !matches!(device, Err(Errno::EXIST | Errno::BUSY | Errno::NXIO)));
         let device = taken.unwrap_or(Err(Errno::BUSY)).step(|| "attach a loop device")?;
+        if !discards
+            && let Err(error) = std::fs::write(format!("/sys/block/{}/queue/discard_max_bytes", device.name), "0")
+        {
+            tracing::warn!(device = device.name, %error, "cannot turn discards off, so fstrim will give room away");
+        }
         effect::done("attach loop");
         Ok(device)
     }
@@ -115,29 +131,22 @@ impl Loop {
         sys::loop_set_capacity(self).map(drop).step(|| format!("resize {}", self.path()))
     }
 
-    /// A discard punches a hole in the image, which gives away room that was promised.
-    pub fn allow_discard(&self, allowed: bool) {
-        let queue = format!("/sys/block/{}/queue", self.name);
-        let figure = |name| std::fs::read_to_string(format!("{queue}/{name}")).ok()?.trim().parse::<u64>().ok();
-        // The kernel takes only whole units, which its own limit need not be.
-        let whole = || {
-            let (most, unit) = (figure("discard_max_hw_bytes")?, figure("discard_granularity")?);
-            Some(most - most.checked_rem(unit)?)
-        };
-        let most = if allowed { whole().unwrap_or(0) } else { 0 };
-        if let Err(error) = std::fs::write(format!("{queue}/discard_max_bytes"), most.to_string()) {
-            tracing::warn!(device = self.name, %error, allowed, "cannot set whether the device takes discards");
-        }
-    }
-
     /// Takes effect when the last user closes the device.
     pub fn detach(self) -> Result<()> {
-        // The setting would outlive the attachment, and surprise the device's next user.
-        self.allow_discard(true);
         sys::loop_clear(&self).step(|| format!("detach {}", self.path()))?;
+        let number = self.status.lo_number;
+        drop(self);
         effect::done("detach loop");
+        if OWN_NUMBERS.contains(&number) {
+            // The kernel refuses while anyone has it open or attached; the next `attach` then finds it.
+            let _ = sys::loop_remove(control()?, number);
+        }
         Ok(())
     }
+}
+
+fn control() -> Result<File> {
+    File::open("/dev/loop-control").step(|| "open /dev/loop-control (is the loop module loaded?)")
 }
 
 /// Makes the node where `/dev` is a copy that does not follow the kernel, as in a node that is itself a container.

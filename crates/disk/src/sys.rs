@@ -48,7 +48,6 @@ pub struct XfsGrowth {
 }
 
 ioctls! {
-    loop_get_free() = lo::LOOP_CTL_GET_FREE;
     loop_configure(lo::loop_config) = lo::LOOP_CONFIGURE;
     loop_status(lo::loop_info64) = lo::LOOP_GET_STATUS64;
     loop_set_status(lo::loop_info64) = lo::LOOP_SET_STATUS64;
@@ -67,6 +66,19 @@ ioctls! {
     btrfs_look_up(btrfs::btrfs_ioctl_ino_lookup_args) = request::BTRFS_IOC_INO_LOOKUP;
     btrfs_limit(btrfs::btrfs_ioctl_qgroup_limit_args) = request::BTRFS_IOC_QGROUP_LIMIT;
     btrfs_change_qgroup(btrfs::btrfs_ioctl_qgroup_create_args) = request::BTRFS_IOC_QGROUP_CREATE;
+}
+
+pub fn loop_add(control: impl AsFd, number: u32) -> Result<u32> {
+    change_loops(control, lo::LOOP_CTL_ADD, number)
+}
+
+pub fn loop_remove(control: impl AsFd, number: u32) -> Result<u32> {
+    change_loops(control, lo::LOOP_CTL_REMOVE, number)
+}
+
+fn change_loops(control: impl AsFd, request: u32, number: u32) -> Result<u32> {
+    // SAFETY: both requests take a device's number, and touch no memory.
+    outcome(unsafe { libc::ioctl(control.as_fd().as_raw_fd(), request as _, libc::c_ulong::from(number)) }.into())
 }
 
 /// Changes the flags and propagation of the one mount that `mount` is the root of.

@@ -77,13 +77,11 @@ fn allocate(volume: &Volume, file: &File, bytes: u64) -> Result<()> {
 fn device(volume: &Volume, read_only: bool) -> Result<Loop> {
     if let Some(device) = devices(volume)?.into_iter().find(|device| device.is_read_only() == read_only) {
         device.follow_file_size()?;
-        device.allow_discard(volume.record.sparse);
         return Ok(device);
     }
     let file = open(volume, if read_only { OFlags::RDONLY } else { OFlags::RDWR })?;
-    let device = Loop::attach(&file, if volume.record.filesystem.is_some() { BLOCK_SIZE } else { RAW_SECTOR_SIZE })?;
-    device.allow_discard(volume.record.sparse);
-    Ok(device)
+    let block_size = if volume.record.filesystem.is_some() { BLOCK_SIZE } else { RAW_SECTOR_SIZE };
+    Loop::attach(&file, block_size, volume.record.sparse)
 }
 
 /// Detaches the devices that nothing uses, and says whether any is left.
