@@ -3,7 +3,9 @@
 
 mod sim;
 
+mod copies;
 mod growth;
 mod lifecycle;
+mod moves;
 mod placement;
 mod recovery;

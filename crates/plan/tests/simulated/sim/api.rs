@@ -143,6 +143,13 @@ impl Api {
         match write {
             Write::Create { kind, object, .. } => self.create(*kind, object),
             Write::Patch { target, patch, .. } => self.patch(target.kind, &target.key, patch),
+            Write::Evict { target } => {
+                self.get(target.kind, &target.key)
+                    .is_none_or(|pod| pod["metadata"]["uid"] == *target.uid)
+                    .then_some(())?;
+                self.delete(target.kind, &target.key, None);
+                Some(Value::Null)
+            }
             Write::Delete { target, version, grace_seconds } => {
                 let guard = Guard::At { kind: target.kind, key: target.key.clone(), version: Some(*version) };
                 (self.get(target.kind, &target.key).is_none() || self.confirms(&guard)).then_some(())?;

@@ -56,7 +56,9 @@ impl Machine {
             api.list(Kind::NodeVolume).into_iter().filter(|volume| volume["spec"]["node"] == node).collect();
         for object in &ours {
             let volume = Volume::parse(&object.to_string()).unwrap();
-            let status = NodeVolumeStatus { observed_generation: volume.meta.generation, ..self.converge(&volume) };
+            let transfer = volume.transfer_status().cloned().map(Box::new);
+            let status =
+                NodeVolumeStatus { observed_generation: volume.meta.generation, transfer, ..self.converge(&volume) };
             set_status(api, Kind::NodeVolume, object, json!(status));
         }
         let spec: NodeInventorySpec = serde_json::from_value(inventory["spec"].clone()).unwrap();

@@ -4,6 +4,7 @@ pub mod api;
 mod controller;
 mod kubernetes;
 pub mod machine;
+mod transfer;
 
 pub use api::{merge, name, text};
 pub use controller::Faults;
@@ -32,6 +33,7 @@ pub struct Sim {
     pub shunned: BTreeSet<String>,
     /// Pods that run but do not turn Ready.
     pub sick: BTreeSet<String>,
+    pub transfers: transfer::Transfers,
     /// The UIDs of the claims that a pod has written to.
     written: BTreeSet<String>,
 }
@@ -88,8 +90,8 @@ impl Sim {
         api.create(Kind::Class, &with(class, json!({"metadata": {"name": "holdfast"}})));
         let mut controller = Controller::new(Settings::parse(&settings.to_string(), "holdfast").unwrap(), faults, &api);
         controller.restart(&api);
-        let (machines, shunned, sick, written) = Default::default();
-        Self { api, machines, controller, controller_down: false, shunned, sick, written }
+        let (machines, shunned, sick, transfers, written) = Default::default();
+        Self { api, machines, controller, controller_down: false, shunned, sick, transfers, written }
     }
 
     /// Adds `node-1` and so on, each with disks of these sizes in GiB.
@@ -241,6 +243,7 @@ impl Sim {
             if settled_at != Some(changes) {
                 self.run_kubernetes();
                 self.machines.iter_mut().for_each(|(node, machine)| machine.run_agent(node, &mut self.api));
+                self.run_transfers();
                 settled_at = Some(changes);
                 check(self);
             }
