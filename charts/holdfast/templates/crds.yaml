@@ -327,7 +327,7 @@ spec:
                 type: string
               handedOut:
                 default: false
-                description: It was mounted for a pod, or filled with data, at least once.
+                description: It was mounted for a pod, or took over the data of one that was.
                 type: boolean
               health:
                 default: Healthy

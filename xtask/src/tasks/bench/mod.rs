@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: speed and memory, as ratios to a floor that is measured in the same run.
 
+mod copy;
 mod fio;
 mod pairs;
 mod provisioning;
@@ -23,6 +24,16 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Other {
+    /// Only the copies: a move beside rsync, and its pod's downtime
+    Copy {
+        #[command(flatten)]
+        sizes: copy::Arguments,
+        /// How many times each figure is measured
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+        pairs: u16,
+        #[command(flatten)]
+        build: Build,
+    },
     /// The real API server and controller, with many simulated nodes
     Scale {
         #[command(flatten)]
@@ -36,6 +47,7 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         match self.other {
             None => prepare(&self.build).and_then(|()| self.provisioning.run()),
+            Some(Other::Copy { sizes, pairs, build }) => prepare(&build).and_then(|()| sizes.run(pairs)),
             Some(Other::Scale { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
         }
     }

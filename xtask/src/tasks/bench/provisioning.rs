@@ -39,6 +39,8 @@ pub struct Arguments {
     /// How long each fio job runs; 0 leaves fio out
     #[arg(long, default_value_t = 5, value_name = "SECONDS")]
     fio_seconds: u16,
+    #[command(flatten)]
+    copy: super::copy::Arguments,
 }
 
 impl Arguments {
@@ -70,6 +72,9 @@ impl Arguments {
         }
         if self.fio_seconds > 0 && is_holdfast {
             super::fio::run(cluster, self.pairs, self.fio_seconds)?;
+        }
+        if is_holdfast {
+            self.copy.measure(cluster, self.pairs)?;
         }
         Ok(())
     }
