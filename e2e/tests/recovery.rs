@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 const GRACE_SECONDS: u64 = 8;
 const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The hostname label of `node-1`.
+const UNLIKE_THE_NAME: &str = "unlike-the-name";
 
 /// Member N runs on node N+1, with its pool on a disk of its own. The controller is on `node-1`, which is never harmed.
 fn database() -> Cluster {
@@ -12,13 +14,13 @@ fn database() -> Cluster {
     for node in ["node-1", "node-2", "node-3"] {
         c.disk(node, "ssd", "1G", "ext4");
     }
-    c.patch("node/node-3", json!({"metadata": {"labels": {HOSTNAME: "unlike-the-name"}}}));
+    c.patch("node/node-1", json!({"metadata": {"labels": {HOSTNAME: UNLIKE_THE_NAME, "spared": "true"}}}));
     let policy =
         json!({"holdfast.storage/on-loss": "recreate", "holdfast.storage/loss-grace": format!("{GRACE_SECONDS}s")});
     c.install(json!({
         "pools": [{"name": "default", "path": "/mnt/ssd", "requireMount": true}],
         "storageClasses": [{"name": "holdfast", "annotations": policy}, {"name": "cautious"}],
-        "controller": {"replicas": 1, "nodeSelector": {HOSTNAME: "node-1"}},
+        "controller": {"replicas": 1, "nodeSelector": {"spared": "true"}},
     }));
     for member in 0..3 {
         let early = format!("data-db-{member}");
@@ -88,7 +90,7 @@ fn each_kind_of_loss_is_recovered() {
         c.lab.stop("node-3").unwrap();
         c.delete("node/node-3");
     });
-    let on_node_3 = |object: &Value| object.to_string().contains("unlike-the-name");
+    let on_node_3 = |object: &Value| object.to_string().contains("node-3");
     wait_until("the dead node's litter to go", || {
         !c.list("pv").iter().chain(&c.list(&format!("{NAMESPACE}:csistoragecapacities"))).any(on_node_3)
     });
@@ -130,7 +132,7 @@ fn nothing_is_deleted_by_mistake() {
     wait_until("the pool to be Offline", || c.volume_of("data-db-2")["status"]["health"] == "Offline");
     outlasts_grace("the claims of nodes that may still have the data");
     assert_eq!(lost(), 0);
-    c.patch("node/node-1", json!({"metadata": {"labels": {HOSTNAME: "node-1"}}}));
+    c.patch("node/node-1", json!({"metadata": {"labels": {HOSTNAME: UNLIKE_THE_NAME}}}));
     c.lab.heal("node-2").unwrap();
     c.lab.reboot("node-3").unwrap();
     c.wait_for("node/node-2", "Ready", is_ready);
