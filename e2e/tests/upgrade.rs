@@ -4,7 +4,7 @@ use e2e::*;
 
 /// Writes and syncs without pause, and notes any failure.
 const LOAD: &str = "touch /tmp/failures; while sleep 0.1; do for folder in /data /image; do
-    echo $((n += 1)) | dd of=$folder/log oflag=append conv=notrunc,fsync 2>/tmp/error || cat /tmp/error >>/tmp/failures
+    n=$((n + 1)); echo $n | dd of=$folder/log oflag=append conv=notrunc,fsync 2>/tmp/error || cat /tmp/error >>/tmp/failures
 done; done";
 
 fn values(log_format: &str, reserve: &str) -> Value {
