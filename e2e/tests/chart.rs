@@ -105,3 +105,21 @@ fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access()
     assert_eq!(inside, "65532\nCapEff:\t0000000000000000");
     assert!(items(&leader["spec"]["volumes"]).iter().all(|volume| volume["hostPath"].is_null()));
 }
+
+#[test]
+fn the_plain_manifests_work_without_helm() {
+    let c = Cluster::start(1);
+    // The default pool keeps a tenth of its disk free, which this machine's may not have.
+    c.disk("node-1", "ssd", "1G", "ext4");
+    c.on("node-1", "mkdir /var/lib/holdfast; mount --bind /mnt/ssd /var/lib/holdfast");
+    let manifests = if c.artifacts.chart.is_some() {
+        std::fs::read_to_string(c.artifacts.folder().join(xtask::artifacts::MANIFESTS)).unwrap()
+    } else {
+        let chart = c.lab.folder.join("chart");
+        xtask::chart::copy_fresh(&chart).and_then(|()| xtask::chart::render(&chart)).unwrap()
+    };
+    c.lab.kubectl().unwrap().args(["apply", "-f", "-"]).feed(&manifests).unwrap().ok();
+    c.apply(stateful_set("db", 1).run("echo hello >/data/file"));
+    c.wait_exec("db-0", "grep hello /data/file");
+    assert_eq!(c.on("node-1", "find /mnt/ssd -name file -exec cat {} +"), "hello");
+}

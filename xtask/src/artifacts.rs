@@ -13,6 +13,7 @@ use std::sync::Mutex;
 pub const DIST_VARIABLE: &str = "HOLDFAST_DIST";
 const BINARY: &str = "kubectl-holdfast";
 const IMAGE: &str = "holdfast-image.tar";
+pub const MANIFESTS: &str = "holdfast.yaml";
 const CHART: &str = "holdfast-chart.tgz";
 
 #[derive(Clone, Debug)]
@@ -103,6 +104,12 @@ impl Artifacts {
         }
         fs::create_dir_all(&folder)?;
         fs::copy(&binary, folder.join(BINARY))?;
+        crate::krew::package(&folder)?;
+        Image::holdfast(&binary)?.write(&folder.join(IMAGE))?;
+        let version = env!("CARGO_PKG_VERSION");
+        cmd!(helm, "package", chart::source(), "--version", version, "--app-version", version, "-d", folder).read()?;
+        fs::rename(folder.join(format!("holdfast-{version}.tgz")), folder.join(CHART))?;
+        fs::write(folder.join(MANIFESTS), chart::render(&folder.join(CHART))?)?;
         crate::krew::package(&folder)?;
         Image::holdfast(&binary)?.write(&folder.join(IMAGE))?;
         let version = env!("CARGO_PKG_VERSION");

@@ -40,3 +40,12 @@ pub fn copy_fresh(to: &Path) -> Result<()> {
     cmd!("cp", "-rT", source(), to).read()?;
     generate(to)
 }
+
+/// The chart with its default values, for `kubectl apply`.
+pub fn render(chart: &Path) -> Result<String> {
+    let mut helm = cmd!(crate::tools::program("helm")?, "template", "holdfast", chart, "--namespace", "holdfast");
+    let manifests = helm.args(["--kube-version", "1.33.0"]).read()?;
+    let labels = serde_json::json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    let namespace = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "holdfast", "labels": labels}});
+    Ok(format!("{}{manifests}\n", serde_saphyr::to_string(&namespace)?))
+}

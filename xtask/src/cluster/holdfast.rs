@@ -28,7 +28,9 @@ impl Cluster {
     pub fn helm_install(&self, values: Value) -> Result<Command> {
         let term = json!({"matchExpressions": [{"key": NO_AGENT, "operator": "DoesNotExist"}]});
         let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-        let mut all = json!({"agent": {"affinity": {"nodeAffinity": affinity}}});
+        // Every node's default pool is on this machine's one disk, however full that is.
+        let pool = json!({"name": "default", "path": "/var/lib/holdfast", "reserve": "0%"});
+        let mut all = json!({"pools": [pool], "agent": {"affinity": {"nodeAffinity": affinity}}});
         merge(&mut all, values);
         let (file, copy) = (self.lab.folder.join("values.json"), self.lab.folder.join("chart"));
         fs::write(&file, all.to_string())?;

@@ -68,9 +68,10 @@ fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
     cluster.wait_for("pod/db-1", "Ready on the other node", |pod| {
         is_ready(pod) && pod["spec"]["nodeName"] == **survivor
     })?;
-    for event in
-        cluster.events("data-db-1")?.iter().filter(|event| event["source"]["component"] == "holdfast-controller")
-    {
+    let mut events = cluster.events("data-db-1")?;
+    events.sort_by_key(|event| text(&event["metadata"]["resourceVersion"]).parse::<u64>().ok());
+    let since_the_loss = events.iter().skip_while(|event| event["reason"] != "VolumeLost");
+    for event in since_the_loss.filter(|event| event["source"]["component"] == "holdfast-controller") {
         println!("  Event {}: {}", text(&event["reason"]), text(&event["message"]));
     }
 

@@ -86,9 +86,7 @@ impl Arguments {
             cluster.api()?.apply(text)?;
         } else {
             let classes = json!([{"name": "holdfast"}, {"name": "holdfast-image", "parameters": {"kind": "image"}}]);
-            // Every node's pool is on this machine's one disk, however full that is.
-            let pool = json!({"name": "default", "path": "/var/lib/holdfast", "reserve": "0%"});
-            cluster.install(json!({"storageClasses": classes, "pools": [pool]}))?;
+            cluster.install(json!({"storageClasses": classes}))?;
         }
         let found = cluster.api()?.find(&format!("storageclass/{}", self.class))?;
         found.with_context(|| format!("there is no class {}: give its provisioner with --manifests", self.class))?;

@@ -91,21 +91,27 @@ impl<'a> Workloads<'a> {
         self.live.iter().any(|clone| clone.source.as_deref() == Some(source) && !self.ledger.has_written(&clone.name))
     }
 
-    /// Starts the operation on some workload, and says what it did. One that does not apply becomes a restart.
-    pub fn perform(&mut self, wanted: Operation, dice: &mut fastrand::Rng) -> Result<String> {
-        let (api, index) = (self.cluster.api()?, dice.usize(..self.live.len()));
-        let chosen = self.live[index].clone();
-        let name = &chosen.name;
-        let (in_use, free) = (self.ledger.has_written(name), !self.is_awaited(name));
-        let applies = match wanted {
+    fn suits(&self, operation: Operation, workload: &Workload) -> bool {
+        let (in_use, free) = (self.ledger.has_written(&workload.name), !self.is_awaited(&workload.name));
+        match operation {
             Operation::Create => self.live.len() < MOST,
             Operation::Clone => self.live.len() < MOST && in_use,
-            Operation::Grow => in_use && free && chosen.mebibytes < LARGEST_MIB && self.is_bound(name)?,
+            Operation::Grow => in_use && free && workload.mebibytes < LARGEST_MIB,
             Operation::Move => in_use,
             Operation::Delete => self.live.len() > FEWEST && free,
             Operation::Restart => true,
+        }
+    }
+
+    /// Starts the operation on a workload that suits it, and says what it did. If none does, a pod is replaced.
+    pub fn perform(&mut self, wanted: Operation, dice: &mut fastrand::Rng) -> Result<String> {
+        let suited: Vec<_> = (0..self.live.len()).filter(|index| self.suits(wanted, &self.live[*index])).collect();
+        let (operation, index) = match dice.choice(suited) {
+            Some(index) => (wanted, index),
+            None => (Operation::Restart, dice.usize(..self.live.len())),
         };
-        let operation = if applies { wanted } else { Operation::Restart };
+        let (api, chosen) = (self.cluster.api()?, self.live[index].clone());
+        let name = &chosen.name;
         *self.done.entry(operation).or_default() += 1;
         match operation {
             Operation::Create => {
@@ -118,8 +124,9 @@ impl<'a> Workloads<'a> {
                 let patch = json!({"spec": {"resources": {"requests": {"storage": format!("{size}Mi")}}}});
                 match api.patch(&format!("pvc/{name}"), &patch) {
                     Ok(_) => self.live[index].mebibytes = size,
-                    // A move has just taken its PV away.
-                    Err(_) if !self.is_bound(name)? => {}
+                    Err(error) if format!("{error:#}").contains("bound") => {
+                        return Ok(format!("Grow {name} was refused, as a move has taken its PV away"));
+                    }
                     Err(error) => return Err(error),
                 }
             }
@@ -131,10 +138,6 @@ impl<'a> Workloads<'a> {
             Operation::Delete => self.delete(index)?,
         }
         Ok(format!("{operation:?} {name}"))
-    }
-
-    fn is_bound(&self, name: &str) -> Result<bool> {
-        Ok(self.cluster.api()?.get(&format!("pvc/{name}"))?["status"]["phase"] == "Bound")
     }
 
     fn delete(&mut self, index: usize) -> Result<()> {
