@@ -169,31 +169,31 @@ fn judge_earlier(
             return PoolStatus { name: String::new(), message: Some(message), ..served(&sight) };
         }
     }
+    if let Some(place) = Some(old).filter(|_| wanted).and_then(|old| disks.search(old)) {
+        return with(
+            PoolState::Offline,
+            format!("the pool of {path} is at {place}; mount its disk at {}", old.mount_point),
+        );
+    }
     if old.state == PoolState::Replaced {
         return old.clone();
     }
     if !disks.is_mounted(&old.mount_point) {
         return with(PoolState::Offline, not_mounted(old));
     }
-    if !successor.is_some_and(is_served) || !all_readable {
+    // A pool that no volume names has not been searched for.
+    if !successor.is_some_and(is_served) || !all_readable || !wanted {
         return with(
             PoolState::Offline,
             format!("the pool is not at {path} now; mount its disk there and configure it"),
         );
     }
-    match disks.search(old) {
-        Some(place) => {
-            with(PoolState::Offline, format!("the pool of {path} is at {place}; mount its disk at {}", old.mount_point))
-        }
-        None => with(
-            PoolState::Replaced,
-            format!(
-                "the disk at {} no longer holds the pool that was at {path}, so its volumes are gone; \
-                 mount the old disk again, or see `kubectl holdfast recover`",
-                old.mount_point
-            ),
-        ),
-    }
+    let remedy = "mount the old disk again, or see `kubectl holdfast recover`";
+    let disk = &old.mount_point;
+    with(
+        PoolState::Replaced,
+        format!("the disk at {disk} no longer holds the pool that was at {path}, so its volumes are gone; {remedy}"),
+    )
 }
 
 fn served(sight: &Sight) -> PoolStatus {

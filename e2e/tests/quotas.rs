@@ -1,0 +1,109 @@
+//! What needs a real kernel and no cluster: how much an image holds and, in a virtual machine with Debian's kernel,
+//! project quotas and growing a mounted ext4.
+
+#[path = "../../crates/disk/tests/rig/mod.rs"]
+mod rig;
+
+use holdfast_disk::filesystem::Filesystem;
+use holdfast_disk::{Record, Stage, Volume, effect};
+use holdfast_plan::api::{FsType, VolumeKind};
+use holdfast_plan::parameters::footprint;
+use rig::*;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+#[test]
+fn quotas_and_online_growth_work_under_debians_kernel() {
+    xtask::guest::test(|| {
+        project_quotas_hold(&Rig::with("300M", "mkfs.xfs", "prjquota"));
+        project_quotas_hold(&Rig::with("64M", "mkfs.ext4 -O quota,project", "prjquota"));
+        quotas_that_are_only_counted_do_not_pass_for_enforced();
+        ext4_grows_while_a_file_is_open();
+    });
+}
+
+#[test]
+fn an_image_holds_nine_tenths_of_its_size_and_no_more_than_all() {
+    let rig = Rig::new("xfs");
+    let ext4 = [16, 17, 24, 32, 64, 100, 128, 129, 200, 320, 512, 1024, 4096, 1 << 17]
+        .map(|size| (Filesystem::Ext4, FsType::Ext4, size));
+    let xfs = [300, 400, 512, 1024, 1536, 2048, 4096, 1 << 17].map(|size| (Filesystem::Xfs, FsType::Xfs, size));
+    let share = |(filesystem, fs_type, mebibytes)| {
+        let size = mebibytes * MIB;
+        let footprint_bytes = footprint(VolumeKind::Image, Some(fs_type), size);
+        let volume = rig.mounted(Record { footprint_bytes, sparse: true, ..image(Some(filesystem), size) });
+        let available = volume.usage().unwrap().unwrap().available_bytes;
+        rig.erase(volume);
+        (filesystem, mebibytes, available * 1000 / size)
+    };
+    let shares: Vec<_> = ext4.into_iter().chain(xfs).map(share).collect();
+    println!("thousandths available: {shares:?}");
+    assert!(shares.iter().all(|(.., share)| (905..=1000).contains(share)));
+}
+
+/// As a pod would: on ext4, CAP_SYS_RESOURCE overrides a quota.
+fn fits(rig: &Rig, file: &str, mebibytes: u64) -> bool {
+    let write = format!("dd if=/dev/zero of={file} bs=1M count={mebibytes} conv=fsync");
+    rig.sh(&format!("setpriv --bounding-set -sys_resource {write} && echo yes || true")) == "yes"
+}
+
+fn limits(rig: &Rig) -> String {
+    rig.sh("xfs_quota -f -x -c 'report -p -N -n' $PWD/disk | awk 'NF && $4 != 0 {print $1}'")
+}
+
+fn project_quotas_hold(rig: &Rig) {
+    assert!(rig.pool().has_quotas().unwrap());
+    let mut volume = rig.mounted(directory(4 * MIB));
+    let mut neighbour = rig.create(Record { id: "neighbour".into(), ..directory(4 * MIB) });
+    neighbour.publish(&rig.path("other"), &writable()).unwrap();
+    assert!(volume.check().unwrap() && volume.record.project != neighbour.record.project);
+    assert_eq!(limits(rig).lines().count(), 2);
+
+    rig.sh("mkdir target/inner");
+    assert!(fits(rig, "target/inner/file", 3) && fits(rig, "other/file", 3) && !fits(rig, "target/more", 2));
+    volume.grow(8 * MIB, 8 * MIB).unwrap();
+    assert!(fits(rig, "target/more", 2));
+    let usage = volume.usage().unwrap().unwrap();
+    assert_eq!((usage.total_bytes, usage.used_bytes / MIB, usage.used_inodes), (8 * MIB, 5, 4));
+
+    neighbour.unpublish(&rig.path("other")).unwrap();
+    neighbour.begin_erase().and_then(|()| neighbour.finish_erase()).unwrap();
+    assert_eq!(limits(rig), format!("#{}", volume.record.project.unwrap()));
+    rig.erase(volume);
+
+    for crash_at in 1..=7 {
+        let mut effects = 0;
+        effect::observe(Some(Box::new(move |_| {
+            effects += 1;
+            if effects == crash_at {
+                resume_unwind(Box::new(()));
+            }
+        })));
+        assert!(catch_unwind(AssertUnwindSafe(|| rig.create(directory(MIB)))).is_err());
+        effect::observe(None);
+        let mut volume = rig.open().unwrap_or_else(|| Volume { pool: rig.pool(), record: directory(MIB) });
+        if volume.record.stage == Stage::Creating {
+            volume.create().unwrap();
+        }
+        assert!(volume.check().unwrap());
+        volume.begin_erase().and_then(|()| volume.finish_erase()).unwrap();
+    }
+    assert_eq!(limits(rig), "");
+}
+
+fn quotas_that_are_only_counted_do_not_pass_for_enforced() {
+    let rig = Rig::with("64M", "mkfs.ext4 -O quota,project", "rw");
+    assert!(!rig.pool().has_quotas().unwrap() && !rig.create(directory(MIB)).check().unwrap());
+}
+
+fn ext4_grows_while_a_file_is_open() {
+    let rig = Rig::with("128M", "mkfs.ext4", "rw");
+    let mut volume = rig.mounted(image(Some(Filesystem::Ext4), 16 * MIB));
+    let open = std::fs::File::create(rig.path("target/open")).unwrap();
+    assert!(!fits(&rig, "target/file", 20));
+    volume.grow(48 * MIB, 48 * MIB).unwrap();
+    volume.expand().unwrap();
+    assert!(fits(&rig, "target/file", 20) && !rig.open().unwrap().record.growth_pending);
+    assert!(volume.allocated_bytes().unwrap() >= Some(48 * MIB));
+    drop(open);
+    rig.erase(volume);
+}

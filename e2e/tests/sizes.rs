@@ -1,0 +1,140 @@
+//! Limits, images, raw block, growth under a running pod, and the figures that the kubelet reports.
+
+use e2e::*;
+
+const NODE: &str = "node-1";
+const MIB: f64 = (1 << 20) as f64;
+/// Each claim's name, class and size in MiB. The pod mounts it at `/NAME`.
+const FILESYSTEMS: [(&str, &str, u32); 4] =
+    [("plain", "holdfast", 16), ("quota", "quota", 32), ("ext4", "enforced", 64), ("xfs", "xfs", 300)];
+
+/// A script that stores so many MiB in one file.
+fn store(name: &str, mebibytes: u32) -> String {
+    format!("dd if=/dev/zero of=/{name}/big bs=1M count={mebibytes} conv=fsync && echo stored")
+}
+
+fn grow(c: &Cluster, claim: &str, size: &str) {
+    c.patch(&format!("pvc/{claim}"), json!({"spec": {"resources": {"requests": {"storage": size}}}}));
+}
+
+/// The kubelet looks at a resize only when it syncs the pod, which an edit brings forward.
+fn wait_size(c: &Cluster, claim: &str, size: &str) {
+    let mut round = 0;
+    wait_until(&format!("{claim} to reach {size}"), || {
+        round += 1;
+        c.patch("pod/app", json!({"metadata": {"annotations": {"round": round.to_string()}}}));
+        c.get(&format!("pvc/{claim}"))["status"]["capacity"]["storage"] == size
+    });
+}
+
+#[test]
+fn sizes_hold_grow_and_are_reported() {
+    let c = Cluster::start(1);
+    c.disk(NODE, "ssd", "2G", "xfs");
+    c.disk(NODE, "tree", "512M", "btrfs");
+    c.on(NODE, "btrfs quota enable /mnt/tree");
+    c.install(json!({"pools": [{"name": "default", "path": "/mnt/ssd"}, {"name": "tree", "path": "/mnt/tree"}]}));
+    c.apply(class("quota", json!({"pool": "tree", "enforceSize": "true"})));
+    c.apply(class("enforced", json!({"enforceSize": "true"})));
+    c.apply(class("xfs", json!({"kind": "image", "csi.storage.k8s.io/fstype": "xfs"})));
+    let mut app = pod("app").device("raw", "/dev/raw");
+    c.apply(claim("raw").block().size("8Mi"));
+    for (name, class, size) in FILESYSTEMS {
+        c.apply(claim(name).class(class).size(&format!("{size}Mi")));
+        app = app.mount(name, &format!("/{name}"));
+    }
+    c.apply(app.clone());
+    c.wait_ready("app");
+
+    limits_hold(&c);
+    raw_block_works(&c);
+    c.kill_agent(NODE);
+    growth_is_online(&c);
+    figures_are_the_volumes_own(&c);
+
+    // Where the kernel refuses to grow a mounted ext4, this is when it grows.
+    grow(&c, "ext4", "128Mi");
+    c.wait_for("pvc/ext4", "past the controller's part", |claim| {
+        text(&claim["status"]["allocatedResourceStatuses"]["storage"]).starts_with("Node")
+            || claim["status"]["capacity"]["storage"] == "128Mi"
+    });
+    c.remove("pod/app");
+    assert_eq!(c.lab.loop_devices(NODE).unwrap(), [""; 0]);
+    c.apply(app);
+    wait_size(&c, "ext4", "128Mi");
+    c.wait_exec("app", &store("ext4", 116));
+
+    c.exec("app", "echo durable >/ext4/note; echo durable >/xfs/note; sync /ext4/note /ext4 /xfs/note /xfs");
+    c.lab.power_cut(NODE, "ssd").unwrap();
+    c.lab.start(NODE).unwrap();
+    assert_eq!(c.wait_exec("app", "cat /ext4/note /xfs/note; head -c 5 /dev/raw"), "durable\ndurable\nbytes");
+
+    c.delete("pod/app");
+    c.kubectl("delete pvc --all --wait=false").ok();
+    c.wait_none("nodevolumes");
+    assert_eq!(c.on(NODE, "find /mnt/ssd/.holdfast /mnt/tree/.holdfast -mindepth 2"), "");
+    assert_eq!(c.lab.loop_devices(NODE).unwrap(), [""; 0]);
+}
+
+fn limits_hold(c: &Cluster) {
+    assert_eq!(c.exec("app", "find /plain /quota /ext4 /xfs -mindepth 1"), "");
+    for (name, _, size) in FILESYSTEMS {
+        let (volume, enforced) = (c.volume_of(name), name != "plain");
+        assert_eq!(volume["status"]["enforced"], enforced, "{name}");
+        assert_eq!(volume["spec"]["kind"] == "image", ["ext4", "xfs"].contains(&name));
+        c.exec("app", &store(name, (size * 9).div_ceil(10)));
+        assert_eq!(c.try_exec("app", &store(name, size + 2)).says("stored"), !enforced, "{name}");
+    }
+    c.wait_event("plain", &["VolumeOverSize", "enforceSize"]);
+    let over = || metric(&c.agent_metrics(NODE), "holdfast_volume_health", &["OverSize", "\"plain\""]);
+    wait_until("the metric to show the excess", || over() == Some(1.0));
+}
+
+fn raw_block_works(c: &Cluster) {
+    assert_eq!(c.exec("app", "wc -c </dev/raw; tr -d '\\0' </dev/raw | wc -c"), "8388608\n0");
+    c.exec("app", "printf bytes | dd of=/dev/raw conv=fsync");
+    let read_only = json!({"persistentVolumeClaim": {"claimName": "raw", "readOnly": true}});
+    c.apply(pod("reader").volume(read_only, json!({"devicePath": "/dev/raw"})));
+    assert_eq!(c.wait_exec("reader", "head -c 5 /dev/raw"), "bytes");
+    assert!(!c.try_exec("reader", "printf wrong | dd of=/dev/raw conv=fsync && echo stored").says("stored"));
+    c.remove("pod/reader");
+}
+
+fn growth_is_online(c: &Cluster) {
+    grow(c, "xfs", "100Gi");
+    c.wait_for("pvc/xfs", "refused more room", |claim| !condition(claim, "ControllerResizeError").is_null());
+    let sizes = [("plain", "32Mi"), ("quota", "64Mi"), ("xfs", "400Mi"), ("raw", "16Mi")];
+    sizes.iter().for_each(|(claim, size)| grow(c, claim, size));
+    sizes.iter().for_each(|(claim, size)| wait_size(c, claim, size));
+    c.wait_exec("app", &store("quota", 58));
+    c.exec("app", &store("xfs", 360));
+    assert_eq!(c.exec("app", "wc -c </dev/raw"), "16777216");
+    c.wait_event("plain", &["VolumeHealthy"]);
+    assert_eq!(c.get("pod/app")["status"]["containerStatuses"][0]["restartCount"], 0);
+}
+
+fn figures_are_the_volumes_own(c: &Cluster) {
+    let figure = |page: &str, name: &str, claim: &str| {
+        metric(page, &format!("kubelet_volume_stats_{name}"), &[&format!("persistentvolumeclaim=\"{claim}\"")])
+    };
+    let expected = [("plain", 32.0, 18.0), ("quota", 64.0, 58.0), ("xfs", 400.0, 360.0), ("raw", 16.0, 0.0)];
+    let near = |figure: Option<f64>, mebibytes: f64| {
+        figure.is_some_and(|bytes| (bytes / MIB - mebibytes).abs() <= mebibytes / 10.0)
+    };
+    let right = |page: &str| {
+        expected.iter().all(|(claim, size, used)| {
+            near(figure(page, "capacity_bytes", claim), *size) && near(figure(page, "used_bytes", claim), *used)
+        })
+    };
+    let page = xtask::wait::until("the kubelet's figures", || {
+        let page = c.kubelet_metrics(NODE);
+        ensure!(
+            right(&page),
+            "{:#?}",
+            page.lines().filter(|line| line.starts_with("kubelet_volume_stats")).collect::<Vec<_>>()
+        );
+        Ok(page)
+    })
+    .unwrap();
+    assert_eq!(figure(&page, "inodes_used", "plain"), Some(2.0));
+}
