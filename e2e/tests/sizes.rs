@@ -46,6 +46,7 @@ fn sizes_hold_grow_and_are_reported() {
     c.apply(app.clone());
     c.wait_ready("app");
 
+    room_survives_fstrim(&c);
     limits_hold(&c);
     raw_block_works(&c);
     c.kill_agent(NODE);
@@ -74,6 +75,18 @@ fn sizes_hold_grow_and_are_reported() {
     c.wait_none("nodevolumes");
     assert_eq!(c.on(NODE, "find /mnt/ssd/.holdfast /mnt/tree/.holdfast -mindepth 2"), "");
     assert_eq!(c.lab.loop_devices(NODE).unwrap(), [""; 0]);
+}
+
+fn room_survives_fstrim(c: &Cluster) {
+    c.on(NODE, "for mount in /var/lib/kubelet/pods/*/volumes/*/*/mount; do case $(findmnt -no FSROOT $mount) in /) fstrim $mount || true;; esac; done");
+    for name in ["ext4", "xfs"] {
+        let figures = c.on(NODE, &format!("stat -c '%b %s' {}", text(&c.volume_of(name)["status"]["path"])));
+        let figures: Vec<u64> = figures.split(' ').map(|figure| figure.parse().unwrap()).collect();
+        assert!(figures[0] * 512 >= figures[1], "{name}: {figures:?}");
+    }
+    // The agent would fill holes again later, so check too that none can be made.
+    let limits = c.on(NODE, "for device in $(findmnt -rno SOURCE,TARGET | awk '$1 !~ /[[]/ && $2 ~ /csi.*mount$/ {print $1}'); do cat /sys/block/${device#/dev/}/queue/discard_max_bytes; done");
+    assert_eq!(limits, "0\n0");
 }
 
 fn limits_hold(c: &Cluster) {

@@ -50,6 +50,11 @@ impl Host {
         path.strip_prefix(&self.prefix).ok().map(|inner| Path::new("/").join(inner))
     }
 
+    /// The node's sysfs. A pod's own is read-only, even for a privileged container.
+    pub(crate) fn sysfs(&self) -> PathBuf {
+        self.prefix.join("sys")
+    }
+
     pub fn is_mount_point(&self, path: &Path) -> Result<bool> {
         let Some(fd) = self.open_path(path, OFlags::PATH)? else { return Ok(false) };
         let stat = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::empty());

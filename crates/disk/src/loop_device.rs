@@ -36,7 +36,7 @@ impl AsFd for Loop {
 impl Loop {
     /// The device is read-only if the file was opened so. A discard punches a hole in the image, which gives away
     /// room that was promised.
-    pub fn attach(image: &File, block_size: u32, discards: bool) -> Result<Self> {
+    pub fn attach(image: &File, block_size: u32, discards: bool, sysfs: &Path) -> Result<Self> {
         let control = control()?;
         let mut config = loop_config { fd: image.as_raw_fd() as u32, block_size, ..Plain::zeroed() };
         config.info.lo_flags = AUTOCLEAR | DIRECT_IO;
@@ -57,9 +57,8 @@ impl Loop {
             .map(&mut attempt)
             .find(|device| !matches!(device, Err(Errno::EXIST | Errno::BUSY | Errno::NXIO)));
         let device = taken.unwrap_or(Err(Errno::BUSY)).step(|| "attach a loop device")?;
-        if !discards
-            && let Err(error) = std::fs::write(format!("/sys/block/{}/queue/discard_max_bytes", device.name), "0")
-        {
+        let limit = sysfs.join(format!("block/{}/queue/discard_max_bytes", device.name));
+        if !discards && let Err(error) = std::fs::write(limit, "0") {
             tracing::warn!(device = device.name, %error, "cannot turn discards off, so fstrim will give room away");
         }
         effect::done("attach loop");

@@ -14,7 +14,7 @@ use crate::quota::Quotas;
 use crate::{Error, Folder, Host, Records, Result, Step, record};
 use rustix::fs::{self, Mode};
 use serde::{Deserialize, Serialize};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const OWN_FOLDER: &str = ".holdfast";
 const IDENTITY: &str = "pool.json";
@@ -33,6 +33,7 @@ pub struct Pool {
     pub base: Folder,
     pub records: Records,
     pub volumes: Folder,
+    pub(crate) sysfs: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +64,9 @@ impl Pool {
         };
         let Identity { id } = record::decode(&identity, &own.path().join(IDENTITY))?;
         match records.zip(volumes) {
-            Some((records, volumes)) => Ok(Some(Self { id, base, records: Records(records), volumes })),
+            Some((records, volumes)) => {
+                Ok(Some(Self { id, base, records: Records(records), volumes, sysfs: host.sysfs() }))
+            }
             None => Err(Error::Damaged(format!("{shown} lacks its {RECORDS} or {VOLUMES} folder; restore it"))),
         }
     }
@@ -87,7 +90,7 @@ impl Pool {
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).step(|| "choose a pool's id")?;
         let id = format!("{:032x}", u128::from_le_bytes(random));
         own.replace(IDENTITY, &record::encode(&Identity { id: id.clone() })?, &[&records, &volumes, &own, &base])?;
-        Ok(Self { id, base, records: Records(records), volumes })
+        Ok(Self { id, base, records: Records(records), volumes, sysfs: host.sysfs() })
     }
 
     pub fn space(&self) -> Result<Space> {

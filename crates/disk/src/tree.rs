@@ -35,7 +35,9 @@ pub fn measure(root: &Folder) -> Result<(u64, u64)> {
             let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
             // Each hard link counts for its share, which needs no memory of the files seen.
             let share = if is_folder { 1.0 } else { 1.0 / stat.st_nlink.max(1) as f64 };
-            bytes += share * stat.st_blocks as f64 * 512.0;
+            // XFS allocates ahead of a growing file, and takes that back by itself.
+            let written = (stat.st_size as u64).next_multiple_of(stat.st_blksize.max(1) as u64);
+            bytes += share * written.min(stat.st_blocks as u64 * 512) as f64;
             inodes += share;
             if is_folder {
                 match enter(folder.fd()?, &name) {

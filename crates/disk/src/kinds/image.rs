@@ -81,7 +81,7 @@ fn device(volume: &Volume, read_only: bool) -> Result<Loop> {
     }
     let file = open(volume, if read_only { OFlags::RDONLY } else { OFlags::RDWR })?;
     let block_size = if volume.record.filesystem.is_some() { BLOCK_SIZE } else { RAW_SECTOR_SIZE };
-    Loop::attach(&file, block_size, volume.record.sparse)
+    Loop::attach(&file, block_size, volume.record.sparse, &volume.pool.sysfs)
 }
 
 /// Detaches the devices that nothing uses, and says whether any is left.
