@@ -88,6 +88,7 @@ controller:
     - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
     - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: sig-storage-local-static-provisioner/agent-not-ready, operator: Exists}  # it is the one that lifts this
   nodeSelector:
     kubernetes.io/os: linux
   affinity: {}  # empty: the replicas prefer different nodes

@@ -14,7 +14,7 @@ use std::process::{Command, Output, Stdio};
 pub const BLOCK_SIZE: u32 = 4096;
 
 /// Spelled out, since newer programs default to features that Linux 5.14 does not mount.
-const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
+pub(crate) const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
                              sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
 const XFS_TOO_NEW: [(&str, &str); 4] = [("-i", "nrext64"), ("-i", "exchange"), ("-n", "parent"), ("-m", "metadir")];
 
@@ -161,7 +161,7 @@ fn run(command: &mut Command) -> Result<Output> {
     command.stdin(Stdio::null()).output().step(|| format!("run {}", command.get_program().display()))
 }
 
-fn succeed(command: &mut Command) -> Result<()> {
+pub(crate) fn succeed(command: &mut Command) -> Result<()> {
     let output = run(command)?;
     let outcome = if output.status.success() { Ok(()) } else { Err(std::io::Error::other(said(&output))) };
     outcome.step(|| format!("run {}", command.get_program().display()))

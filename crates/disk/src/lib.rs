@@ -19,6 +19,7 @@ pub mod still;
 mod sys;
 pub mod tree;
 mod volume;
+pub mod whole;
 
 pub use error::{Error, Result, Step};
 pub use folder::Folder;

@@ -55,6 +55,9 @@ ioctls! {
     loop_clear() = lo::LOOP_CLR_FD;
     get_attributes(general::fsxattr) = request::FS_IOC_FSGETXATTR;
     set_attributes(general::fsxattr) = request::FS_IOC_FSSETXATTR;
+    filesystem_uuid([u8; 17]) = rustix::ioctl::opcode::read::<[u8; 17]>(0x15, 0);
+    discard([u64; 2]) = request::BLKDISCARD;
+    reread_partitions() = request::BLKRRPART;
     freeze() = request::FIFREEZE;
     thaw() = request::FITHAW;
     ext4_grow(u64) = request::EXT4_IOC_RESIZE_FS;

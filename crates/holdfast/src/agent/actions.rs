@@ -1,5 +1,6 @@
 //! Looks for one volume on disk, and does what the planner says. All of it blocks, under the volume's lock.
 
+use super::discovery;
 use super::node::Node;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Error, Filling, Kind, Record, Result, Root, Stage, Volume};
@@ -10,6 +11,9 @@ use holdfast_plan::parameters::footprint;
 /// One step toward the spec. It begins an erase, and leaves the long part to `finish_erase`.
 pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     let spec = &object.spec;
+    if spec.kind == VolumeKind::Disk {
+        return discovery::step(node, id, object);
+    }
     let (found, volume) = look(node, id, spec);
     let Some(mut volume) = volume else { return (found, Outcome::Done) };
     let outcome = match plan::decide(object, &found) {
@@ -31,6 +35,9 @@ pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
 }
 
 pub fn finish_erase(node: &Node, id: &str) -> Result<()> {
+    if discovery::is_disk(node, id) {
+        return discovery::finish_erase(node, id);
+    }
     let erased = match node.open_volume(id) {
         Err(Error::Missing(_)) => Ok(()),
         volume => volume.and_then(|volume| volume.finish_erase()),

@@ -42,6 +42,7 @@ async fn write(node: &Node, cluster: &Cluster) -> Result<(), ApiError> {
         let exact = std::mem::take(&mut state.exact_figures_wanted);
         let Some(inventory) = &state.inventory else { return Ok(()) };
         let pools: Vec<_> = state.survey.listed(&state.named_pools()).cloned().collect();
+        let unowned = state.unowned.iter().chain(&state.discovery.unowned);
         let status = NodeInventoryStatus {
             observed_generation: state.surveyed_generation,
             agent: AgentStatus {
@@ -52,8 +53,8 @@ async fn write(node: &Node, cluster: &Cluster) -> Result<(), ApiError> {
             },
             summary: pools::summary(&pools),
             pools,
-            unowned: state.unowned.iter().filter(|volume| !state.objects.contains_key(&volume.id)).cloned().collect(),
-            discovery: None,
+            unowned: unowned.filter(|volume| !state.objects.contains_key(&volume.id)).cloned().collect(),
+            discovery: state.discovery.status.clone(),
         };
         if inventory.status.as_ref().is_some_and(|old| *old == status || !exact && !room::worth_writing(old, &status)) {
             return Ok(());

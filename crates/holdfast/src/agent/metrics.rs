@@ -27,6 +27,7 @@ impl Operations {
 pub fn registry(node: &Arc<Node>) -> Registry {
     let mut registry = Registry::default();
     registry.register("holdfast_volume_operations", "Operations on volumes", node.operations.0.clone());
+    node.discovery.metrics.register(&mut registry);
     registry.register_collector(Box::new(Gauges(node.clone())));
     registry
 }
@@ -48,6 +49,9 @@ impl Collector for Gauges {
             }
             Ok(())
         };
+        for disks in super::discovery::Metrics::gauges(&self.0) {
+            gauge(disks.name, disks.help, &mut disks.series.into_iter())?;
+        }
         let (node, state) = (&self.0.name, self.0.state());
         let named = state.named_pools();
         let pools = || state.survey.listed(&named).map(|pool| (pool_labels(node, pool), pool));

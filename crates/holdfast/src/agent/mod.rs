@@ -2,6 +2,7 @@
 
 mod actions;
 mod csi;
+mod discovery;
 mod inventory;
 mod locks;
 mod meter;
@@ -72,6 +73,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tokio::spawn(meter::run(node.clone()));
         if let Some((cluster, events)) = cluster.clone().zip(events.clone()) {
             transfer::start(&node).await;
+            discovery::start(&node);
             tokio::spawn(volumes::run(node.clone(), cluster.clone(), events));
             tokio::spawn(inventory::run(node.clone(), cluster));
         }

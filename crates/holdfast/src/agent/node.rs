@@ -1,5 +1,6 @@
 //! What the agent's loops and its CSI service share, and the one way to reach a volume on disk.
 
+use super::discovery::{Discovery, Report};
 use super::locks::Locks;
 use super::metrics::Operations;
 use super::stock::Stock;
@@ -19,6 +20,7 @@ pub struct Node {
     /// Our folder under the kubelet's.
     pub own_dir: PathBuf,
     pub transfers: Transfers,
+    pub discovery: Discovery,
     pub locks: Locks,
     pub operations: Operations,
     pub survey_wanted: Notify,
@@ -43,6 +45,7 @@ pub struct State {
     pub exact_figures_wanted: bool,
     pub stock: Stock,
     pub unowned: Vec<UnownedVolume>,
+    pub discovery: Report,
     pub registered: bool,
 }
 
@@ -69,6 +72,7 @@ impl Node {
             kubelet_dir,
             own_dir,
             transfers,
+            discovery: Discovery::default(),
             locks: Locks::default(),
             operations: Operations::default(),
             survey_wanted: Notify::new(),

@@ -35,6 +35,7 @@ async fn follow_inventory(node: Arc<Node>, cluster: Cluster, known: oneshot::Sen
             }
             if old.is_none_or(|old| !same_spec(old, &inventory.metadata)) {
                 node.survey_wanted.notify_one();
+                node.discovery.scan_wanted.notify_one();
             }
             state.settings = inventory.spec.clone();
             state.inventory = Some(inventory);
@@ -77,7 +78,9 @@ async fn follow_volumes(node: Arc<Node>, cluster: Cluster, known: oneshot::Sende
 }
 
 fn drop_object(node: &Node, id: &str) {
-    node.state().objects.remove(id);
+    if node.state().objects.remove(id).is_some_and(|object| object.spec.disk.is_some()) {
+        node.discovery.scan_wanted.notify_one();
+    }
     node.survey_wanted.notify_one();
 }
 
@@ -92,6 +95,9 @@ pub fn absorb(node: &Node, mut object: NodeVolume) -> bool {
     let news = old.is_none_or(|old| !same_spec(old, &object.metadata));
     if !state.survey.configured.iter().any(|pool| pool.id == object.spec.pool) && news {
         node.survey_wanted.notify_one();
+    }
+    if news && object.spec.disk.is_some() {
+        node.discovery.scan_wanted.notify_one();
     }
     state.objects.insert(id, Arc::new(object));
     news

@@ -118,7 +118,8 @@ impl Volumes {
 
     async fn erase(&self, id: &str, object: &NodeVolume, found: &Found) -> Outcome {
         let mut erasing = std::pin::pin!(async {
-            let _turn = self.erases.acquire().await;
+            // A whole disk shares no I/O with others, and its wipe may take hours.
+            let _turn = if object.spec.disk.is_none() { Some(self.erases.acquire().await) } else { None };
             self.node.locked(id, actions::finish_erase).await
         });
         let erased = match timeout(QUICK_ERASE, &mut erasing).await {

@@ -3,12 +3,14 @@
 use super::objects::rounded_capacity;
 use super::overlap;
 use super::pattern::NamePattern;
+use crate::api::NodeVolumeSpec;
 use crate::api::discovery::{DiscoveryConfig, DiskClass, DiskEntry, EntryReason, EntryState, PublishAs, VolumeMode};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// What a path on the node leads to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Disk {
+    /// Empty if it has none.
     pub identity: String,
     /// Two paths reach the same bytes if one's extent lies beneath the other's.
     pub extent: PathBuf,
@@ -61,6 +63,18 @@ pub enum Tenancy {
     Wiping,
 }
 
+impl Tenancy {
+    /// `used` is whether the node knows that the volume was handed out.
+    pub fn of(spec: &NodeVolumeSpec, used: bool) -> Self {
+        match &spec.disk {
+            _ if spec.erase.is_some() => Self::Wiping,
+            _ if spec.trash.is_some() => Self::SetAside,
+            Some(disk) if spec.claim.is_none() && !used => Self::Unclaimed { adopted: disk.adopted },
+            _ => Self::Claimed,
+        }
+    }
+}
+
 /// Bytes that are not to be offered or wiped.
 #[derive(Clone, Debug)]
 pub struct Reserved {
@@ -109,6 +123,19 @@ impl Survey<'_> {
         entries
     }
 
+    /// Who else can reach the bytes that volume `id` is about to wipe, in words that follow "while".
+    pub fn other_claimant(&self, id: &str, identity: &str, extent: &Path) -> Option<String> {
+        let reaches =
+            |holder: &&Holder| holder.identity == identity || holder.extents.iter().any(|it| overlap(it, extent));
+        let holder =
+            self.holders.iter().filter(|holder| holder.id != id && holder.tenancy != Tenancy::Wiping).find(reaches);
+        let reserved = self.reserved.iter().find(|other| overlap(&other.extent, extent));
+        holder.map(|holder| format!("volume {} reaches it too", holder.id)).or(reserved.map(|other| match &other.pv {
+            Some(pv) => format!("PV {pv} reaches it too"),
+            None => format!("it overlaps {}, which a pool or the kubelet uses", other.path),
+        }))
+    }
+
     fn foreign_at(&self, path: &str) -> Option<&String> {
         self.reserved.iter().filter(|other| overlap(&other.path, path)).find_map(|other| other.pv.as_ref())
     }
@@ -127,6 +154,15 @@ impl Survey<'_> {
         }
         let disk = found.disk.as_ref().map_err(Skip::clone)?;
         check_kind(class, disk, entry.name())?;
+        if disk.identity.is_empty() {
+            return Err(EntryReason::NoIdentity.because(match disk.mount_point {
+                Some(_) => "its filesystem has no UUID, so a blank one could not be told from it; use one that has",
+                None => {
+                    "it has no WWN, serial number or PARTUUID, so it could be mistaken for another; \
+                         give it a serial number, or link a partition of it"
+                }
+            }));
+        }
         (entry.identity, entry.mount_point) = (Some(disk.identity.clone()), disk.mount_point.clone());
         if let Some((first, _)) =
             taken.iter().find(|(_, it)| it.identity == disk.identity || overlap(&it.extent, &disk.extent))
@@ -227,6 +263,15 @@ impl Survey<'_> {
             entry.message =
                 Some(format!("{sharers} entries share one filesystem and its size, so one can fill the others"));
         }
+    }
+}
+
+/// A record that cannot be read may be about any disk, so none is offered.
+pub fn withhold(entry: &mut DiskEntry, damage: &str) {
+    if entry.state == EntryState::Free {
+        (entry.state, entry.volume, entry.capacity_bytes) = (EntryState::Skipped, None, 0);
+        entry.reason = Some(EntryReason::Unreadable);
+        entry.message = Some(format!("a record that may be about this disk is unusable: {damage}"));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Looks after NodeVolumes that no PV names: the abandoned, the trashed and the erased.
 
 use super::{erase, erase_if_unused, is_in_transit, trash};
-use crate::api::{TrashReason, VolumePhase};
+use crate::api::{Health, TrashReason, VolumePhase};
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::object::{Key, Kind};
 use crate::provision::is_attempt_for;
@@ -42,6 +42,9 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             unnamed.write(Write::delete(volume))
         };
     }
+    if is_needless_offer(world, volume) {
+        return unnamed.write(Write::delete(volume));
+    }
     if spec.erase.is_some() && !volume.erase_was_declined() {
         return Step::idle();
     }
@@ -70,6 +73,16 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         let message = format!("its claim no longer needs it; erasing it from {} if it was never mounted", spec.node);
         step.write(erase_if_unused(volume)).inform(volume, "Abandoned", message)
     }
+}
+
+/// A disk that never had a tenant, and that no agent can look at. If it returns, it is judged as any new disk is.
+fn is_needless_offer(world: &World, volume: &Volume) -> bool {
+    let spec = &volume.spec;
+    let unused = spec.claim.is_none() && spec.trash.is_none() && !volume.was_handed_out();
+    spec.disk.is_some()
+        && unused
+        && spec.erase.as_ref().is_none_or(|order| order.only_if_unused)
+        && (volume.health() == Health::Offline || world.nodes.named(&spec.node).is_none())
 }
 
 /// Once a volume has had a PV, losing that PV must not look like a claim that was deleted half-way.

@@ -2,7 +2,7 @@
 
 use super::{Access, Answer, Driver, bounds, required, signed, status};
 use crate::agent::node::Node;
-use crate::agent::{actions, meter, transfer};
+use crate::agent::{actions, discovery, meter, transfer};
 use holdfast_csi::v1::node_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::volume_capability::access_mode::Mode;
 use holdfast_csi::v1::volume_usage::Unit;
@@ -100,6 +100,16 @@ fn publish(node: &Node, id: &str, target: &Path, access: &Access, options: &Moun
     if let Some(why) = node.state().objects.get(id).and_then(|object| forbids_mount(&object.spec)).or(held) {
         return Err(Error::NotNow(format!("volume {id} cannot be mounted: {why}")));
     }
+    if discovery::is_disk(node, id) {
+        return discovery::publish(
+            node,
+            id,
+            target,
+            access.block,
+            access.mode == Mode::SingleNodeSingleWriter,
+            options,
+        );
+    }
     let mut volume = node.open_volume(id)?;
     if access.block != actions::is_block(&volume.record) {
         let mode = if access.block { "Filesystem" } else { "Block" };
@@ -124,6 +134,9 @@ fn expand(node: &Node, id: &str, least: u64) -> Result<u64> {
 }
 
 fn figures(node: &Node, id: &str, path: &Path) -> Result<Vec<VolumeUsage>> {
+    if discovery::is_disk(node, id) {
+        return discovery::figures(node, id, path).map(|(size, usage)| in_units(size, usage));
+    }
     let volume = node.open_volume(id)?;
     if !mount::is_mounted(path)? {
         return Err(Error::Missing(format!("volume {id} is not mounted at {}", path.display())));
@@ -134,17 +147,22 @@ fn figures(node: &Node, id: &str, path: &Path) -> Result<Vec<VolumeUsage>> {
         costly =
             item.usage.filter(|_| item.cost > meter::CHEAP && volume.record.kind == holdfast_disk::Kind::Directory);
     });
+    let usage = costly.map_or_else(|| meter::measure(node, &volume), |usage| Ok(Some(usage)))?;
+    Ok(in_units(volume.record.size_bytes, usage))
+}
+
+fn in_units(size_bytes: u64, usage: Option<Usage>) -> Vec<VolumeUsage> {
     let figure = |unit: Unit, total, used, available| VolumeUsage {
         unit: unit.into(),
         total: signed(total),
         used: signed(used),
         available: signed(available),
     };
-    Ok(match costly.map_or_else(|| meter::measure(node, &volume), |usage| Ok(Some(usage)))? {
+    match usage {
         Some(Usage { total_bytes, used_bytes, available_bytes, used_inodes, available_inodes, .. }) => vec![
             figure(Unit::Bytes, total_bytes, used_bytes, available_bytes),
             figure(Unit::Inodes, used_inodes.saturating_add(available_inodes), used_inodes, available_inodes),
         ],
-        None => vec![figure(Unit::Bytes, volume.record.size_bytes, 0, 0)],
-    })
+        None => vec![figure(Unit::Bytes, size_bytes, 0, 0)],
+    }
 }

@@ -1,6 +1,7 @@
 //! Makes a volume as still as a receiver demands, sends it, and vouches for the result only if it held.
 
 use super::{freeze_notes, refusal};
+use crate::agent::discovery::{self, HeldDisk};
 use crate::agent::locks::VolumeLock;
 use crate::agent::node::Node;
 use holdfast_copy::{Control, Demand, Error, Request, Result, Root, Sender, reflink};
@@ -48,7 +49,14 @@ pub fn lock(node: &Node, id: &str) -> VolumeLock {
 }
 
 /// Opening it again after a pass shows that no erase began meanwhile, and that the pool is still the same.
-fn open(node: &Node, id: &str) -> Result<Volume> {
+fn open(node: &Node, id: &str) -> Result<Source> {
+    match discovery::is_disk(node, id) {
+        true => HeldDisk::open(node, id).map(|disk| Source::Disk(disk.into())).map_err(refusal),
+        false => open_pooled(node, id).map(|volume| Source::Pooled(volume.into())),
+    }
+}
+
+fn open_pooled(node: &Node, id: &str) -> Result<Volume> {
     let volume = node.open_volume(id).map_err(refusal)?;
     if volume.record.stage != Stage::Made || volume.record.filling == Some(Filling::Partial) {
         return Err(Error::Refused { message: format!("volume {id} is unfinished or being erased"), lasting: true });
@@ -57,20 +65,55 @@ fn open(node: &Node, id: &str) -> Result<Volume> {
     Ok(volume)
 }
 
-/// The kubelet mounts such a volume without asking us.
-fn is_unguarded(volume: &Volume) -> bool {
-    volume.record.folder.is_some()
+enum Source {
+    Pooled(Box<Volume>),
+    Disk(Box<HeldDisk>),
 }
 
-fn is_in_use(node: &Node, volume: &Volume) -> Result<bool> {
-    let in_containers = || node.host.is_mounted_by_a_process(&directory::open(volume)?);
-    Ok(volume.is_in_use().map_err(refusal)? || is_unguarded(volume) && in_containers().map_err(refusal)?)
+impl Source {
+    fn pooled(&self) -> Option<&Volume> {
+        match self {
+            Self::Pooled(volume) => Some(volume),
+            Self::Disk(_) => None,
+        }
+    }
+
+    fn data(&self) -> Result<Data> {
+        match self {
+            Self::Pooled(volume) => Data::of(volume, OFlags::RDONLY),
+            Self::Disk(held) => Ok(Data { fd: held.disk.files().map_err(refusal)?, is_image: false }),
+        }
+    }
+
+    /// The kubelet mounts such a volume without asking us.
+    fn is_unguarded(&self) -> bool {
+        match self {
+            Self::Pooled(volume) => volume.record.folder.is_some(),
+            Self::Disk(held) => held.unguarded,
+        }
+    }
+
+    fn is_fenced(&self) -> bool {
+        match self {
+            Self::Pooled(volume) => volume.record.fence.is_some(),
+            Self::Disk(held) => held.fenced,
+        }
+    }
+
+    fn is_in_use(&self, node: &Node) -> Result<bool> {
+        let volume = match self {
+            Self::Pooled(volume) => volume,
+            Self::Disk(held) => return held.is_in_use(node).map_err(refusal),
+        };
+        let in_containers = || node.host.is_mounted_by_a_process(&directory::open(volume)?);
+        Ok(volume.is_in_use().map_err(refusal)? || self.is_unguarded() && in_containers().map_err(refusal)?)
+    }
 }
 
 /// The fence is on record and nothing has the volume mounted. Hold its lock.
 pub fn is_silenced(node: &Node, id: &str) -> Result<bool> {
-    let volume = open(node, id)?;
-    Ok(volume.record.fence.is_some() && !is_in_use(node, &volume)?)
+    let source = open(node, id)?;
+    Ok(source.is_fenced() && !source.is_in_use(node)?)
 }
 
 pub fn forbids_mount(node: &Node, id: &str) -> Option<&'static str> {
@@ -111,7 +154,7 @@ pub fn serve(node: &Node, id: &str, mut sender: Sender, request: Request, contro
 /// Makes `target` a reflink of the image. False if the two cannot share blocks.
 pub fn reflink_image(node: &Node, id: &str, target: BorrowedFd) -> Result<bool> {
     let _lock = lock(node, id);
-    let volume = open(node, id)?;
+    let volume = open_pooled(node, id)?;
     still::flush_image(&volume).map_err(refusal)?;
     reflink(Data::of(&volume, OFlags::RDONLY)?.fd.as_fd(), target)
 }
@@ -124,17 +167,17 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn send(&mut self, volume: &Volume) -> Result<()> {
-        self.sender.send(Data::of(volume, OFlags::RDONLY)?.root(), self.control)
+    fn send(&mut self, source: &Source) -> Result<()> {
+        self.sender.send(source.data()?.root(), self.control)
     }
 
     fn live(&mut self) -> Result<()> {
-        let (lock, volume) = (lock(self.node, self.id), open(self.node, self.id)?);
-        if volume.record.kind == Kind::Image {
-            still::flush_image(&volume).map_err(refusal)?;
+        let (lock, source) = (lock(self.node, self.id), open(self.node, self.id)?);
+        if let Some(image) = source.pooled().filter(|volume| volume.record.kind == Kind::Image) {
+            still::flush_image(image).map_err(refusal)?;
         }
         drop(lock);
-        self.send(&volume)
+        self.send(&source)
     }
 
     /// The controller asks for this only of a silenced volume, but the data's safety does not rest on that.
@@ -151,27 +194,30 @@ impl Pass<'_> {
 
     fn at_one_instant(&mut self, request: Request) -> Result<bool> {
         let (node, id) = (self.node, self.id);
-        let volume = open(node, id)?;
-        if volume.record.kind == Kind::Image {
-            if let Some(twin) = still::nameless_file(&volume)
+        let source = open(node, id)?;
+        if let Some(image) = source.pooled().filter(|volume| volume.record.kind == Kind::Image) {
+            if let Some(twin) = still::nameless_file(image)
                 && reflink_image(node, id, twin.as_fd())?
             {
                 return self.sender.send(Root::Image(twin.as_fd()), self.control).map(|()| true);
             }
-        } else if let Some(snapshot) = TreeSnapshot::take(&volume).map_err(refusal)? {
+        } else if let Some(volume) = source.pooled()
+            && let Some(snapshot) = TreeSnapshot::take(volume).map_err(refusal)?
+        {
             return self.sender.send(Root::Tree(snapshot.root.as_fd()), self.control).map(|()| true);
         }
         let lock = lock(node, id);
-        if !is_in_use(node, &volume)? {
+        if !source.is_in_use(node)? {
             let _hold = Hold::new(node, id, lock);
-            self.send(&volume)?;
+            self.send(&source)?;
             // With no way to keep pods off, only a pass that finds nothing to do shows that none came and went.
-            return Ok(!is_unguarded(&volume) || self.sender.changed_files() == 0 && !is_in_use(node, &volume)?);
+            return Ok(!source.is_unguarded() || self.sender.changed_files() == 0 && !source.is_in_use(node)?);
         }
         let may_freeze = node.transfers.state().overlong_freezes.get(id).is_none_or(|at| at.elapsed() > RESPITE);
-        let has_filesystem = volume.record.filesystem.is_some();
-        if has_filesystem && may_freeze && request.drafted {
-            return self.frozen(&volume, lock);
+        let freezable = source.pooled().filter(|volume| volume.record.filesystem.is_some());
+        let has_filesystem = freezable.is_some();
+        if let Some(volume) = freezable.filter(|_| may_freeze && request.drafted) {
+            return self.frozen(volume, lock);
         }
         drop(lock);
         match request.demand {
@@ -201,7 +247,7 @@ impl Pass<'_> {
                 }
                 frozen.thaw().map_err(refusal)
             });
-            let sent = self.send(volume);
+            let sent = Data::of(volume, OFlags::RDONLY).and_then(|data| self.sender.send(data.root(), control));
             drop(running);
             sent.and(thawing.join().unwrap_or(Err(Error::Cancelled))).map(|()| true)
         })

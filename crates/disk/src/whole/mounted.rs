@@ -1,0 +1,161 @@
+//! A mount point or a plain folder, known by its filesystem's UUID and its path in that filesystem.
+
+use super::device::{self, read_direct};
+use crate::mount_table::{Mount, MountTable};
+use crate::sys::{self, Plain};
+use crate::{Error, Folder, Host, Result, Step, Usage, tree};
+use linux_raw_sys::btrfs::btrfs_ioctl_fs_info_args;
+use rustix::fs::{self, FileType, OFlags, StatVfsMountFlags};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+pub(super) const SCHEME: &str = "fs:";
+
+#[derive(Debug)]
+pub struct Mounted {
+    pub folder: Folder,
+    pub mount: Mount,
+    /// The mount point that holds the folder, as the node names it.
+    pub mount_point: PathBuf,
+    /// The path itself is a mount point, and not a link to one.
+    pub is_mount_point: bool,
+    /// The folder's path in its filesystem.
+    inner: PathBuf,
+}
+
+impl Mounted {
+    pub(super) fn open(host: &Host, path: &Path, table: &MountTable) -> Result<Self> {
+        let moved = || Error::Offline(format!("{} has just changed", path.display()));
+        let folder = host.folder(path)?.ok_or_else(moved)?;
+        let (mount, resolved) = (table.holding(&folder)?.clone(), folder.resolved_path()?);
+        let below = resolved.strip_prefix(&mount.point).map_err(|_| moved())?;
+        let entry = host.open_path(path, OFlags::PATH | OFlags::NOFOLLOW)?.ok_or_else(moved)?;
+        let is_link =
+            FileType::from_raw_mode(fs::fstat(entry).step(|| folder.doing("examine", ""))?.st_mode).is_symlink();
+        Ok(Self {
+            mount_point: host.path_on_node(&mount.point).unwrap_or_else(|| "/".into()),
+            is_mount_point: below.as_os_str().is_empty() && !is_link,
+            inner: mount.root.components().chain(below.components()).collect(),
+            folder,
+            mount,
+        })
+    }
+
+    pub(super) fn identity(&self) -> Result<Option<String>> {
+        Ok(self.uuid()?.map(|uuid| format!("{SCHEME}{uuid}:{}", self.inner.display())))
+    }
+
+    /// Each type has one source of its UUID, or two that agree, so that a new kernel does not make a new disk.
+    fn uuid(&self) -> Result<Option<String>> {
+        let reading = || self.folder.doing("read the filesystem's UUID at", "");
+        match self.mount.fs_type.as_str() {
+            "ext2" | "ext3" | "ext4" | "xfs" => {
+                let mut answer = [0; 17];
+                match sys::filesystem_uuid(&self.folder, &mut answer) {
+                    Ok(_) if answer[0] == 16 => Ok(uuid_text(&answer[1..])),
+                    _ => self.uuid_in_superblock(),
+                }
+            }
+            "btrfs" => {
+                let mut info = btrfs_ioctl_fs_info_args::zeroed();
+                sys::btrfs_info(&self.folder, &mut info).step(reading).map(|_| uuid_text(&info.fsid))
+            }
+            "tmpfs" | "zfs" => {
+                let id = fs::fstatvfs(&self.folder).step(reading)?.f_fsid;
+                Ok((id != 0).then(|| format!("{id:016x}")))
+            }
+            _ if self.mount.device.0 == 0 => Ok(None),
+            _ => device::probe(&device::node_of(self.mount.device)?, "UUID"),
+        }
+    }
+
+    /// For ext2, ext3, ext4 and XFS, which before Linux 6.9 do not tell their UUID.
+    pub fn uuid_in_superblock(&self) -> Result<Option<String>> {
+        let node = device::node_of(self.mount.device)?;
+        let start = std::fs::File::open(&node).and_then(|file| read_direct(&file, 0, 4096));
+        let start = start.step(|| format!("read {}", node.display()))?;
+        let at = if self.mount.fs_type == "xfs" { 32 } else { 1024 + 104 };
+        Ok(uuid_text(&start[at..at + 16]))
+    }
+
+    pub(super) fn extent(&self) -> PathBuf {
+        let (major, minor) = self.mount.device;
+        PathBuf::from(format!("/fs/{major}:{minor}{}", self.inner.display()))
+    }
+
+    pub fn is_whole_filesystem(&self) -> bool {
+        self.inner == Path::new("/")
+    }
+
+    pub fn usage(&self) -> Result<Usage> {
+        Self::usage_of(&self.folder).step(|| self.folder.doing("measure", ""))
+    }
+
+    /// The figures of the filesystem that holds an open file.
+    pub fn usage_of(file: impl AsFd) -> std::io::Result<Usage> {
+        let stat = fs::fstatvfs(file)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
+        Ok(Usage {
+            total_bytes: bytes(stat.f_blocks),
+            used_bytes: bytes(stat.f_blocks.saturating_sub(stat.f_bfree)),
+            available_bytes: bytes(stat.f_bavail),
+            used_inodes: stat.f_files.saturating_sub(stat.f_ffree),
+            available_inodes: stat.f_favail,
+            read_only: stat.f_flag.contains(StatVfsMountFlags::RDONLY),
+        })
+    }
+
+    pub(super) fn sign_of_data(&self) -> Result<Option<String>> {
+        for name in self.folder.names()? {
+            let name = name?;
+            let is_empty = || matches!(self.folder.child(&name), Ok(Some(inner)) if inner.is_empty().unwrap_or(false));
+            if name != "lost+found" || !is_empty() {
+                // A name is the tenant's, and a status is read by many.
+                return Ok(Some("it has files".into()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A mount under `pods` that shows it or a part of it.
+    pub fn user(&self, table: &MountTable, pods: &Path) -> Result<Option<String>> {
+        let bind = table.binds_of(&self.folder)?.into_iter().find(|mount| mount.point.starts_with(pods));
+        Ok(bind.map(|mount| format!("it is mounted at {}", mount.point.display())))
+    }
+
+    pub fn wipe(&self) -> Result<()> {
+        tree::empty(&self.folder)?;
+        fs::syncfs(&self.folder).step(|| self.folder.doing("sync", ""))?;
+        match self.folder.is_empty()? {
+            true => Ok(()),
+            false => Err(Error::NotNow(format!("something still writes to {}; stop it", self.folder.path().display()))),
+        }
+    }
+}
+
+/// The extent of a folder that may not exist yet.
+pub fn extent_of(host: &Host, path: &Path, table: &MountTable) -> Result<PathBuf> {
+    for ancestor in path.ancestors() {
+        if host.folder(ancestor)?.is_some() {
+            let rest = path.strip_prefix(ancestor).unwrap_or(path);
+            return Ok(Mounted::open(host, ancestor, table)?.extent().join(rest));
+        }
+    }
+    Err(Error::Invalid(format!("{} is not an absolute path", path.display())))
+}
+
+/// A mount of the same filesystem is enough: the folder may be in it.
+pub(super) fn search(host: &Host, table: &MountTable, identity: &str, ignored: &[&Path]) -> Option<PathBuf> {
+    let disks = table.0.iter().filter(|mount| mount.source.starts_with("/dev/") || mount.fs_type == "zfs");
+    let mut points = disks.filter_map(|mount| host.path_on_node(&mount.point));
+    points.find(|point| {
+        let uuid = || Mounted::open(host, point, table).and_then(|mounted| mounted.uuid()).ok().flatten();
+        !ignored.iter().any(|folder| point.starts_with(folder))
+            && uuid().is_some_and(|uuid| identity.starts_with(&format!("{SCHEME}{uuid}:")))
+    })
+}
+
+fn uuid_text(bytes: &[u8]) -> Option<String> {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok().filter(|bytes| *bytes != [0; 16])?));
+    Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+}
