@@ -1,6 +1,7 @@
 //! The chart: bad values are refused, and its accounts can do no more than they must.
 
 use e2e::*;
+use std::collections::BTreeSet;
 
 #[test]
 fn bad_values_fail_the_install_and_leave_nothing() {
@@ -122,4 +123,21 @@ fn the_plain_manifests_work_without_helm() {
     c.apply(stateful_set("db", 1).run("echo hello >/data/file"));
     c.wait_exec("db-0", "grep hello /data/file");
     assert_eq!(c.on("node-1", "find /mnt/ssd -name file -exec cat {} +"), "hello");
+    the_manual_the_alerts_and_the_dashboard_name_the_metrics_that_are_served(&c);
+}
+
+fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    words.filter(|word| word.starts_with("holdfast_")).map(|name| name.trim_end_matches("_total")).collect()
+}
+
+fn the_manual_the_alerts_and_the_dashboard_name_the_metrics_that_are_served(c: &Cluster) {
+    let pages = c.agent_metrics("node-1") + &c.controller_metrics();
+    let served = metric_names(&pages);
+    assert_eq!(served, metric_names(include_str!("../../docs/metrics.md")));
+    let alerts = include_str!("../../charts/holdfast/files/alerts.yaml");
+    for file in [alerts, include_str!("../../charts/holdfast/files/dashboard.json")] {
+        let used = metric_names(file);
+        assert!(!used.is_empty() && used.is_subset(&served), "{:?} are not served", used.difference(&served));
+    }
 }

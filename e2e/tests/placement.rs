@@ -53,7 +53,8 @@ fn two_claims_go_to_the_node_that_holds_both(c: &Cluster) {
     c.apply(claim("wal").size("3Gi"));
     c.apply(pod("db").claim("data").mount("wal", "/wal").pod_spec(prefer("node-1")));
     assert_eq!(c.node_of("db"), "node-2");
-    assert!(c.list("events").iter().any(|event| event["reason"] == "NodeChanged"), "the scheduler never chose node-1");
+    let overruled = || c.list("events").iter().any(|event| event["reason"] == "NodeChanged");
+    wait_until("word that the scheduler's choice was changed", overruled);
     assert_eq!(c.list("nodevolumes").len(), 2);
 }
 

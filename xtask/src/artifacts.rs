@@ -110,16 +110,6 @@ impl Artifacts {
         cmd!(helm, "package", chart::source(), "--version", version, "--app-version", version, "-d", folder).read()?;
         fs::rename(folder.join(format!("holdfast-{version}.tgz")), folder.join(CHART))?;
         fs::write(folder.join(MANIFESTS), chart::render(&folder.join(CHART))?)?;
-        crate::krew::package(&folder)?;
-        Image::holdfast(&binary)?.write(&folder.join(IMAGE))?;
-        let version = env!("CARGO_PKG_VERSION");
-        cmd!(helm, "package", chart::source(), "--version", version, "--app-version", version, "-d", folder).read()?;
-        fs::rename(folder.join(format!("holdfast-{version}.tgz")), folder.join(CHART))?;
-        let mut render = cmd!(helm, "template", "holdfast", folder.join(CHART), "--namespace", "holdfast");
-        let manifests = render.args(["--kube-version", "1.33.0"]).read()?;
-        let namespace = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: holdfast\n  labels:\n    \
-                         pod-security.kubernetes.io/enforce: privileged";
-        fs::write(folder.join("holdfast.yaml"), format!("{namespace}\n{manifests}\n"))?;
         Ok(Self::in_folder(&folder))
     }
 }

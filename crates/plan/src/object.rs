@@ -119,11 +119,13 @@ pub struct Notice {
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,
+    /// In a step, how many writes came before it. With none, it speaks of them all.
+    pub(crate) after_writes: usize,
 }
 
 impl Notice {
     pub fn normal(about: ObjectRef, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { about, warning: false, reason, message: message.into() }
+        Self { about, warning: false, reason, message: message.into(), after_writes: 0 }
     }
 
     pub fn warning(about: ObjectRef, reason: &'static str, message: impl Into<String>) -> Self {

@@ -55,7 +55,13 @@ fn look(node: &Node, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volume>)
         let pool = node.open_pool(&spec.pool)?;
         if pool.records.read::<Record>(id)?.is_some() {
             let volume = Volume::open(pool, id)?.ok_or_else(|| Error::Offline("its record has just gone".into()))?;
-            return Ok((Found::Recorded(facts(node, &volume)), Some(volume)));
+            let mut facts = facts(node, &volume);
+            // Someone on the node may have put files in a folder that no pod has had.
+            if spec.erase.as_ref().is_some_and(|order| order.only_if_unused) && !facts.handed_out {
+                let Record { kind, filling, .. } = volume.record;
+                facts.handed_out = kind == Kind::Directory && filling.is_none() && volume.has_data()?;
+            }
+            return Ok((Found::Recorded(facts), Some(volume)));
         }
         let volume = Volume { pool, record: new_record(node, id, spec)? };
         Ok((Found::Unrecorded { has_data: volume.has_data()? }, Some(volume)))

@@ -33,9 +33,10 @@ pub async fn list_world(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> a
 }
 
 pub async fn carry_out(cluster: &Cluster, step: &Step) -> anyhow::Result<()> {
-    cluster.apply(step, &mut |_, _| {}).await?;
+    let mut done = 0;
+    let outcome = cluster.apply(step, &mut |_, _| done += 1).await;
     let events = Events::start(cluster.clone(), "plugin", "");
-    step.notices.iter().for_each(|notice| events.post(notice.clone()));
+    step.notices_after(done).for_each(|notice| events.post(notice.clone()));
     events.flush().await;
-    Ok(())
+    Ok(outcome?)
 }

@@ -18,8 +18,12 @@ pub enum StepError {
 }
 
 impl Cluster {
-    /// `written` gets each object as the API server returns it.
-    pub async fn apply(&self, step: &Step, written: &mut (dyn FnMut(Kind, &str) + Send)) -> Result<(), StepError> {
+    /// `written` hears of each write that succeeds, with the object that the API server returns, if there is one.
+    pub async fn apply(
+        &self,
+        step: &Step,
+        written: &mut (dyn FnMut(Kind, Option<&str>) + Send),
+    ) -> Result<(), StepError> {
         if !step.writes.is_empty() {
             futures::future::try_join_all(step.guards.iter().map(|guard| self.confirm(guard))).await?;
         }
@@ -27,9 +31,11 @@ impl Cluster {
             let (kind, key) = write.target();
             let object = || format!("{} {key}", kind.as_str());
             match (self.write(write).await, write) {
-                (Ok(_), Write::Delete { .. } | Write::Evict { .. }) => {}
-                (Ok(answer), _) => written(kind, &answer),
-                (Err(error), Write::Delete { .. } | Write::Evict { .. }) if error.code() == Some(404) => {}
+                (Ok(_), Write::Delete { .. } | Write::Evict { .. }) => written(kind, None),
+                (Ok(answer), _) => written(kind, Some(&answer)),
+                (Err(error), Write::Delete { .. } | Write::Evict { .. }) if error.code() == Some(404) => {
+                    written(kind, None)
+                }
                 (Err(error), Write::Patch { .. }) if error.code() == Some(404) => {
                     return Err(StepError::Stale(object()));
                 }

@@ -38,14 +38,14 @@ impl Metrics {
         *self.term.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(term);
     }
 
-    pub fn count(&self, job: &Job, outcome: &Result<(), StepError>) {
+    pub fn count(&self, job: &Job, writes_done: usize, outcome: &Result<(), StepError>) {
         let result = match outcome {
             Ok(()) => "done",
             Err(StepError::Stale(_)) => "stale",
             Err(StepError::Failed { .. }) => "failed",
         };
         self.steps.get_or_create(&[("planner", job.planner), ("outcome", result)]).inc();
-        for notice in job.step.notices.iter().filter(|_| outcome.is_ok()) {
+        for notice in job.step.notices_after(writes_done) {
             self.actions.get_or_create(&[("reason", notice.reason)]).inc();
         }
     }

@@ -122,10 +122,16 @@ async fn feed(cluster: Cluster, term: Arc<Term>, collection: Collection, scope: 
 
 async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, term: &Term, job: Job) {
     tracing::debug!(planner = job.planner, writes = ?job.step.writes, "applying");
-    let outcome = cluster.apply(&job.step, &mut |kind, json| term.engine().written(kind, json, Timestamp::now())).await;
-    metrics.count(&job, &outcome);
+    let mut done = 0;
+    let mut written = |kind, answer: Option<&str>| {
+        done += 1;
+        answer.inspect(|json| term.engine().written(kind, json, Timestamp::now()));
+    };
+    let outcome = cluster.apply(&job.step, &mut written).await;
+    metrics.count(&job, done, &outcome);
+    job.step.notices_after(done).for_each(|notice| events.post(notice.clone()));
     match &outcome {
-        Ok(()) => job.step.notices.iter().for_each(|notice| events.post(notice.clone())),
+        Ok(()) => {}
         Err(stale @ StepError::Stale(_)) => tracing::debug!(planner = job.planner, "{stale}"),
         Err(StepError::Failed { action, source }) => {
             let message = format!("Holdfast cannot {action}, and will keep trying: {source}");

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub struct Step {
     pub guards: Vec<Guard>,
     pub writes: Vec<Write>,
-    /// Posted once all the writes have succeeded. Repeats are dropped.
+    /// Each is posted once the writes that came before it have succeeded. Repeats are dropped.
     pub notices: Vec<Notice>,
     /// When to plan again even if nothing changes.
     pub again: Option<Timestamp>,
@@ -167,14 +167,26 @@ impl Step {
         self
     }
 
-    pub fn inform(mut self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
-        self.notices.push(Notice::normal(about.reference(), reason, message));
+    pub fn inform(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
+        self.notice(Notice::normal(about.reference(), reason, message))
+    }
+
+    pub fn warn(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
+        self.notice(Notice::warning(about.reference(), reason, message))
+    }
+
+    pub fn notice(mut self, notice: Notice) -> Self {
+        self.notices.push(Notice { after_writes: self.writes.len(), ..notice });
         self
     }
 
-    pub fn warn(mut self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
-        self.notices.push(Notice::warning(about.reference(), reason, message));
-        self
+    /// The notices that are true once this many of the writes have succeeded.
+    pub fn notices_after(&self, done: usize) -> impl Iterator<Item = &Notice> {
+        self.notices.iter().filter(move |notice| self.writes_behind(notice) <= done)
+    }
+
+    fn writes_behind(&self, notice: &Notice) -> usize {
+        if notice.after_writes == 0 { self.writes.len() } else { notice.after_writes }
     }
 
     pub fn again_at(mut self, time: Timestamp) -> Self {
@@ -184,9 +196,14 @@ impl Step {
 
     /// This step, then that one.
     pub fn and(mut self, other: Self) -> Self {
+        let shifted = |notice: &Notice| Notice {
+            after_writes: self.writes.len() + other.writes_behind(notice),
+            ..notice.clone()
+        };
+        let notices: Vec<_> = other.notices.iter().map(shifted).collect();
+        self.notices.extend(notices);
         self.guards.extend(other.guards);
         self.writes.extend(other.writes);
-        self.notices.extend(other.notices);
         other.again.into_iter().fold(self, Self::again_at)
     }
 }
@@ -198,4 +215,19 @@ pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
 /// A time as the API writes it.
 pub fn stamp(time: Timestamp) -> String {
     format!("{time:.0}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_that_stops_halfway_still_says_what_it_did() {
+        let write = || Write::create(Kind::Pv, json!({}));
+        let notice = |reason| Notice::normal(ObjectRef::new(Kind::Pv, "", "pv", "uid"), reason, "");
+        let first = Step::idle().notice(notice("All")).write(write()).notice(notice("First"));
+        let step = first.and(Step::idle().notice(notice("Second")).write(write())).write(write());
+        let said = |done| step.notices_after(done).map(|notice| notice.reason).collect::<Vec<_>>().join(" ");
+        assert_eq!([0, 1, 2, 3].map(said), ["", "First", "First Second", "All First Second"]);
+    }
 }

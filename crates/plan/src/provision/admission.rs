@@ -94,13 +94,17 @@ impl<'a> Group<'a> {
             _ => self.elsewhere(),
         };
         match (found, refusal) {
-            (Ok(step), None) => step,
-            (Ok(step), Some(cause)) => step.inform(*claim, "NodeChanged", format!("{cause}; chose another node")),
+            (Ok((orders, choice)), None) => orders.and(choice),
+            // The scheduler writes to the claims too, so the orders may succeed alone.
+            (Ok((orders, choice)), Some(cause)) => {
+                orders.inform(*claim, "NodeChanged", format!("{cause}; chose another node")).and(choice)
+            }
             (Err(causes), _) => self.hand_back(&causes),
         }
     }
 
-    fn elsewhere(&self) -> Result<Step, String> {
+    /// The orders for the volumes, and the writes that tell the scheduler of their node.
+    fn elsewhere(&self) -> Result<(Step, Step), String> {
         let world = self.world;
         let members: Vec<&Member> = self.members.iter().collect();
         let keys: Vec<_> = members.iter().map(|member| member.request.claim.key()).collect();
@@ -127,12 +131,12 @@ impl<'a> Group<'a> {
             })
             .or_else(|_| placement::search(world, &needs, seed, self.now, accept)),
         }?;
-        let mut step = self.order(&members, &placement)?;
+        let mut choice = Step::idle();
         if self.pod.is_some() {
             let chosen = json!({names::SELECTED_NODE: placement.node.name()});
-            step.writes.extend(members.iter().map(|member| Write::annotate(member.request.claim, chosen.clone())));
+            choice.writes.extend(members.iter().map(|member| Write::annotate(member.request.claim, chosen.clone())));
         }
-        Ok(step)
+        Ok((self.order(&members, &placement)?, choice))
     }
 
     fn hand_back(&self, causes: &str) -> Step {

@@ -102,7 +102,7 @@ impl Controller {
                 None => self.running.push((job, done)),
                 Some(succeeded) => {
                     self.engine.finish(&job, succeeded, api.now);
-                    self.notices.extend(job.step.notices.into_iter().filter(|_| succeeded));
+                    self.notices.extend(job.step.notices_after(done).cloned());
                 }
             }
         }
