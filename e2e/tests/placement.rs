@@ -82,7 +82,7 @@ fn unused_volumes_follow_a_pod_that_cannot_be_scheduled(c: &Cluster) {
 fn a_node_whose_agent_is_silent_is_passed_over(c: &Cluster) {
     // With the kubelet stopped nothing restarts the agent, which died without a word.
     c.lab.stop_kubelet("node-1").unwrap();
-    c.kill_agent("node-1");
+    c.signal(&c.agent("node-1").unwrap(), "KILL").unwrap();
     c.apply(claim("podless").selected_node("node-1"));
     c.apply(claim("nowhere").selected_node("node-9"));
     for (claim, cause) in [("nowhere", "the node is gone"), ("podless", "node-1")] {
