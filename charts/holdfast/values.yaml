@@ -45,6 +45,14 @@ adopt:
     enabled: false
     configMap: local-path-storage/local-path-config
     provisioners: [rancher.io/local-path]
+    # Supplies the ConfigMap and the class, which k3s's --disable local-storage removes.
+    create:
+      enabled: false
+      nodePathMap:
+        - {node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: [/var/lib/rancher/k3s/storage]}
+      storageClass: local-path  # empty: no class
+      default: true
+      annotations: {}
   hostPath:
     enabled: false
 

@@ -26,6 +26,14 @@
     {{- fail (printf "storageClasses: %s uses the pool %s, which is not in pools; add it there, or use one of %v" .name $pool (uniq $pools)) }}
   {{- end }}
 {{- end }}
+{{- $localPath := dig "adopt" "localPath" dict .Values.AsMap }}
+{{- if and $localPath.enabled (dig "create" "enabled" false $localPath) $localPath.create.storageClass }}
+  {{- $name := $localPath.create.storageClass }}
+  {{- if has $name $classes }}
+    {{- fail (printf "adopt.localPath.create: storageClasses has a class %s too; rename one" $name) }}
+  {{- end }}
+  {{- if $localPath.create.default }}{{ $defaults = append $defaults (printf "%s (of adopt.localPath.create)" $name) }}{{ end }}
+{{- end }}
 {{- if gt (len $defaults) 1 }}
   {{- fail (printf "storageClasses: %s are all marked default; mark one" (join ", " $defaults)) }}
 {{- end }}

@@ -119,7 +119,44 @@ spec:
                   creates it.
                 type: boolean
               folder:
+                description: >-
+                  A volume whose data has a name of another provisioner's choosing, outside
+                  Holdfast's own folder.
                 nullable: true
+                properties:
+                  base:
+                    default: ""
+                    description: The pool's path.
+                    type: string
+                  direct:
+                    description: >-
+                      Its PV is `local` or `hostPath`, which the kubelet mounts without telling the
+                      agent.
+                    type: boolean
+                  disposal:
+                    description: >-
+                      What an order to erase does to the folder. The agent waits for it, as only the
+                      controller sees other PVs.
+                    enum:
+                    - Erase
+                    - Keep
+                    - Disown
+                    - null
+                    nullable: true
+                    type: string
+                  parentMode:
+                    description: The permissions that creating it gives to the folder above.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  path:
+                    default: ""
+                    description: Relative to the base.
+                    type: string
+                  takeOver:
+                    description: A folder that is already there becomes the volume, with all that it holds.
+                    type: boolean
                 type: object
               fsType:
                 description: An image's filesystem.
@@ -300,6 +337,9 @@ spec:
                 - reason
                 - since
                 type: object
+              unbounded:
+                description: "As under the provisioner that Holdfast stands in for: it needs no room to be made, and no quota holds it."
+                type: boolean
             required:
             - kind
             - node
@@ -515,6 +555,25 @@ spec:
           spec:
             description: The settings that apply to this node. Written by the controller.
             properties:
+              adoption:
+                nullable: true
+                properties:
+                  problem:
+                    description: Why local-path's ConfigMap is not in use.
+                    nullable: true
+                    type: string
+                  provisioners:
+                    additionalProperties:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                    default: {}
+                    description: The provisioners that Holdfast stands in for, and since when.
+                    type: object
+                type: object
               discovery:
                 description: What one node's agent looks for.
                 nullable: true
@@ -674,7 +733,25 @@ spec:
                 items:
                   properties:
                     adopted:
+                      description: A pool that is another provisioner's base folder.
                       nullable: true
+                      properties:
+                        classes:
+                          description: The local-path classes whose new volumes may go here; `*` stands for all.
+                          items:
+                            type: string
+                          type: array
+                        parentMode:
+                          description: The permissions that a new volume gives to the folder above it.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        soughtFolders:
+                          description: The folders of PVs that await adoption. The agent reports those that it has.
+                          items:
+                            type: string
+                          type: array
                       type: object
                     allowEphemeral:
                       default: false
@@ -832,6 +909,11 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
+                    foundFolders:
+                      description: Those of an adopted base's sought folders that are here.
+                      items:
+                        type: string
+                      type: array
                     fsType:
                       default: ""
                       type: string

@@ -5,6 +5,7 @@ use crate::mount_table::{Mount, MountTable};
 use crate::{Error, Folder, Result, Step};
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
@@ -64,17 +65,35 @@ impl Host {
 
     /// Whether any process of the node has the folder mounted. A `hostPath` shows only in its container's table.
     pub fn is_mounted_by_a_process(&self, folder: &Folder) -> Result<bool> {
-        let (ours, mut seen) = (MountTable::read()?, std::collections::HashSet::new());
-        for process in std::fs::read_dir(self.prefix.join("proc")).step(|| "list the node's processes")?.flatten() {
-            // What is no process, or has ended since, mounts nothing.
-            let is_new =
-                std::fs::read_link(process.path().join("ns/mnt")).is_ok_and(|namespace| seen.insert(namespace));
-            let table = is_new.then(|| std::fs::read(process.path().join("mountinfo")).ok()).flatten();
-            if !ours.binds_in(&MountTable::parse(&table.unwrap_or_default()), folder)?.is_empty() {
+        let (ours, processes, mut seen) = (MountTable::read()?, self.prefix.join("proc"), BTreeSet::new());
+        let listing = || format!("list the node's processes in {}", processes.display());
+        for entry in std::fs::read_dir(&processes).step(listing)? {
+            let entry = entry.step(listing)?;
+            let process = entry.path();
+            // What a table lists depends on the process's root as well.
+            let view = ["ns/mnt", "root"].map(|link| std::fs::read_link(process.join(link)).ok());
+            let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+            if !is_process || view[0].is_some() && seen.contains(&view) {
+                continue;
+            }
+            let table = match std::fs::read(process.join("mountinfo")) {
+                // It has ended since.
+                Err(error)
+                    if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH | Errno::INVAL)) =>
+                {
+                    continue;
+                }
+                table => MountTable::parse(&table.step(|| format!("read the mounts of {}", process.display()))?),
+            };
+            if !ours.binds_in(&table, folder)?.is_empty() {
                 return Ok(true);
             }
+            seen.insert(view);
         }
-        Ok(false)
+        match seen.is_empty() {
+            true => Err(Error::NotNow(format!("{} shows no process, so mounts cannot be seen", processes.display()))),
+            false => Ok(false),
+        }
     }
 
     pub fn locate(&self, path: &Path, table: &MountTable) -> Result<Location> {

@@ -3,6 +3,7 @@
 //! Callers run one operation on a volume at a time. Each operation can be repeated after a crash.
 #![cfg(target_os = "linux")]
 
+mod adopted;
 pub mod effect;
 mod error;
 pub mod filesystem;

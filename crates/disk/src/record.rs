@@ -36,6 +36,12 @@ pub struct Record {
     /// The data's path beneath the pool's, if it is not in Holdfast's own folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,
+    /// The permissions that creating such a folder gives to the one above it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_mode: Option<u32>,
+    /// A plain folder, which gets no quota even where the pool has them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unbounded: bool,
     /// A directory's quota project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<u32>,

@@ -91,6 +91,7 @@ impl Volume {
             let path = self.path();
             return Err(Error::Conflict(format!("{} already holds data; move it away", path.display())));
         }
+        let _parents = self.make_parents()?;
         self.backing().create(self)
     }
 
@@ -209,6 +210,7 @@ impl Volume {
         }
         self.backing().erase(self)?;
         self.place()?.map_or(Ok(()), |(parent, _)| parent.sync())?;
+        self.remove_empty_parents()?;
         self.pool.records.remove(&self.record.id)
     }
 

@@ -107,7 +107,7 @@ impl Growth<'_> {
             .ok_or("the node is gone".into())
             .and_then(|node| Room::on(self.world, node, self.now));
         match room.map(|room| room.free_in(&spec.pool)) {
-            Ok(free) if free >= more => None,
+            Ok(free) if free >= more || spec.unbounded => None,
             Ok(free) => Some(self.refuse(format!(
                 "no room on {node} to grow to {}: its disk can promise {} more. Free room there, move the claim, or lower the request",
                 human(size),

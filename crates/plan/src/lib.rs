@@ -1,5 +1,6 @@
 //! Holdfast's API types, settings and decisions, as pure functions.
 
+pub mod adoption;
 pub mod agent;
 pub mod api;
 pub mod copies;

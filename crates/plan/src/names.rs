@@ -16,6 +16,8 @@ pub const RECOVERY_BRAKES: &str = "holdfast.storage/recovery-brakes";
 pub const VOLUME: &str = "holdfast.storage/volume";
 /// What it takes to rebuild the NodeVolume: its spec, as JSON.
 pub const VOLUME_SPEC: &str = "holdfast.storage/volume-spec";
+/// On an adopted PV: its former `provisioned-by`.
+pub const ADOPTED_FROM: &str = "holdfast.storage/adopted-from";
 pub const LOST_SINCE: &str = "holdfast.storage/lost-since";
 pub const LOST_REASON: &str = "holdfast.storage/lost-reason";
 pub const RECOVER_REQUESTED: &str = "holdfast.storage/recover-requested";
@@ -49,6 +51,8 @@ pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 pub const BETA_DEFAULT_CLASS: &str = "storageclass.beta.kubernetes.io/is-default-class";
 pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+/// How the static provisioner's `provisioned-by` begins.
+pub const STATIC_PROVISIONER: &str = "local-volume-provisioner-";
 
 /// Sixteen hex digits that stand for `parts`, where a name must be short, legal and the same each time.
 pub fn digest(parts: &[&str]) -> String {

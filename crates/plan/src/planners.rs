@@ -1,7 +1,7 @@
 //! Everything that the controller decides.
 
 use crate::engine::Planner;
-use crate::{copies, discovery, growth, lifecycle, moves, placement, provision, recovery};
+use crate::{adoption, copies, discovery, growth, lifecycle, moves, placement, provision, recovery};
 
 pub const ALL: &[Planner] = &[
     provision::PLANNER,
@@ -15,6 +15,10 @@ pub const ALL: &[Planner] = &[
     discovery::classes::PLANNER,
     discovery::publish::PUBLISH,
     discovery::publish::WITHDRAW,
+    adoption::class::PLANNER,
+    adoption::config::PLANNER,
+    adoption::existing::PLANNER,
+    adoption::disposal::PLANNER,
     recovery::loss::PLANNER,
     recovery::START,
     recovery::REPLACE,

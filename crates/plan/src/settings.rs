@@ -1,5 +1,6 @@
 //! The chart's values, as the controller gets them.
 
+use crate::adoption::AdoptSettings;
 use crate::api::PoolSpec;
 use crate::discovery::source::DiscoverySettings;
 use crate::names::nearest;
@@ -18,7 +19,7 @@ pub struct Settings {
     pub pools: Vec<PoolSetting>,
     pub recovery: Brakes,
     pub discovery: DiscoverySettings,
-    pub adopt: Value,
+    pub adopt: AdoptSettings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -54,7 +55,7 @@ impl Default for Settings {
             pools: vec![PoolSetting::default()],
             recovery: Brakes::default(),
             discovery: DiscoverySettings::default(),
-            adopt: Value::Null,
+            adopt: AdoptSettings::default(),
         }
     }
 }
@@ -75,7 +76,7 @@ impl Settings {
 
     /// The ConfigMaps of other tools that the controller follows.
     pub fn config_maps(&self) -> Vec<Key> {
-        self.discovery.existing_config_map.iter().cloned().collect()
+        self.discovery.existing_config_map.iter().chain(self.adopt.config_map()).cloned().collect()
     }
 }
 

@@ -28,6 +28,7 @@ enum Limit {
 impl Limit {
     fn of(volume: &Volume, folder: &Folder) -> Result<Self> {
         Ok(match (Quotas::of(folder)?, volume.record.project) {
+            _ if volume.record.unbounded => Self::None,
             (Quotas::Project, Some(project)) => Self::Project(project),
             (Quotas::Btrfs { enforced: true }, _) if btrfs::is_subvolume(folder)? => Self::Qgroup,
             _ => Self::None,
@@ -46,8 +47,8 @@ impl Limit {
 
 impl Backing for Directory {
     fn create(&self, volume: &mut Volume) -> Result<()> {
-        let quotas = Quotas::of(&volume.pool.volumes)?;
-        if quotas == Quotas::Project {
+        let quotas = (!volume.record.unbounded).then(|| Quotas::of(&volume.pool.volumes)).transpose()?;
+        if quotas == Some(Quotas::Project) {
             // An id that an interrupted attempt recorded but never used may have been taken since.
             let assigned = find(volume)?.as_ref().map(project::of).transpose()?;
             if assigned.is_none() || assigned != volume.record.project {
@@ -58,7 +59,7 @@ impl Backing for Directory {
         // Otherwise no record comes first: all that a crash can leave is an empty folder, which a repeat takes over and
         // an erase removes.
         let (parent, name) = volume.place()?.ok_or_else(|| volume.missing())?;
-        if matches!(quotas, Quotas::Btrfs { .. }) {
+        if matches!(quotas, Some(Quotas::Btrfs { .. })) {
             btrfs::create(&parent, name)?;
         }
         let folder = parent.ensure_child(name, 0o700)?;

@@ -14,7 +14,10 @@ pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     if spec.kind == VolumeKind::Disk {
         return discovery::step(node, id, object);
     }
-    let (found, volume) = look(node, id, spec);
+    let (found, volume) = match super::folders::prepare(node, id, object) {
+        Some(answer) => return answer,
+        None => look(node, id, spec),
+    };
     let Some(mut volume) = volume else { return (found, Outcome::Done) };
     let outcome = match plan::decide(object, &found) {
         Action::Nothing => return (found, Outcome::Done),
@@ -50,7 +53,7 @@ pub fn finish_erase(node: &Node, id: &str) -> Result<()> {
 }
 
 /// With no record on disk, the volume comes with the record that the spec asks for.
-fn look(node: &Node, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volume>) {
+pub fn look(node: &Node, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volume>) {
     let try_look = || {
         let pool = node.open_pool(&spec.pool)?;
         if pool.records.read::<Record>(id)?.is_some() {
@@ -66,11 +69,12 @@ fn look(node: &Node, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volume>)
         let volume = Volume { pool, record: new_record(node, id, spec)? };
         Ok((Found::Unrecorded { has_data: volume.has_data()? }, Some(volume)))
     };
-    try_look().unwrap_or_else(|error: Error| {
-        let replaced = node.state().pool(&spec.pool).is_some_and(|pool| pool.state == PoolState::Replaced);
-        let health = if replaced { Health::Replaced } else { health_of(&error) };
-        (Found::Unreachable(health, error.to_string()), None)
-    })
+    try_look().unwrap_or_else(|error: Error| (unreachable(node, spec, &error), None))
+}
+
+pub fn unreachable(node: &Node, spec: &NodeVolumeSpec, error: &Error) -> Found {
+    let replaced = node.state().pool(&spec.pool).is_some_and(|pool| pool.state == PoolState::Replaced);
+    Found::Unreachable(if replaced { Health::Replaced } else { health_of(error) }, error.to_string())
 }
 
 fn health_of(error: &Error) -> Health {
@@ -134,6 +138,9 @@ pub fn new_record(node: &Node, id: &str, spec: &NodeVolumeSpec) -> Result<Record
         size_bytes: spec.size_bytes,
         root: Root { uid: spec.root.uid, gid: spec.root.gid, mode: spec.root.mode },
         sparse: kind == Kind::Image && node.state().pool_spec(&spec.pool).is_some_and(|pool| pool.overcommit > 1.0),
+        folder: spec.folder.as_ref().map(|folder| folder.path.clone()),
+        parent_mode: spec.folder.as_ref().and_then(|folder| folder.parent_mode),
+        unbounded: spec.unbounded,
         filling: spec.receive().map(|_| Filling::Partial),
         ..Record::default()
     };

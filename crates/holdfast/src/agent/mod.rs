@@ -3,6 +3,7 @@
 mod actions;
 mod csi;
 mod discovery;
+mod folders;
 mod inventory;
 mod locks;
 mod meter;

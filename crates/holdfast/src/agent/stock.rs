@@ -39,6 +39,12 @@ impl Item {
 }
 
 impl State {
+    fn count(&mut self, pool: &Pool, record: &Record) {
+        let item = self.stock.entry(record.id.clone()).or_default();
+        item.pool.clone_from(&pool.id);
+        item.describe(record);
+    }
+
     /// The room on the filesystem that holds `pool`, which other pools may share.
     pub fn room(&self, pool: &str, total: u64, available: u64) -> Room {
         let filesystem = self.pool(pool).map(|pool| &pool.filesystem);
@@ -56,14 +62,15 @@ impl State {
 impl Node {
     /// Counts the volume as its record has it.
     pub fn note(&self, volume: &Volume) {
-        let mut state = self.state();
-        let item = state.stock.entry(volume.record.id.clone()).or_default();
-        item.pool.clone_from(&volume.pool.id);
-        item.describe(&volume.record);
+        self.state().count(&volume.pool, &volume.record);
     }
 
     /// Promises `wanted` its footprint, if there is room. `note` takes the promise back to what was recorded.
     pub fn reserve(&self, pool: &Pool, wanted: &Record) -> Result<()> {
+        if wanted.unbounded {
+            self.state().count(pool, wanted);
+            return Ok(());
+        }
         let Space { total_bytes, available_bytes, .. } = pool.space()?;
         let mut state = self.state();
         let Some(spec) = state.pool_spec(&pool.id) else {
@@ -84,9 +91,7 @@ impl Node {
             self.survey_wanted.notify_one();
             return Err(Error::NoRoom(shortage));
         }
-        let item = state.stock.entry(wanted.id.clone()).or_default();
-        item.pool.clone_from(&pool.id);
-        item.describe(wanted);
+        state.count(pool, wanted);
         Ok(())
     }
 

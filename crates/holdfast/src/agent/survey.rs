@@ -96,6 +96,7 @@ impl Surveyor {
                     .for_each(|pool| pool.message = Some(error.to_string()));
             }
         }
+        super::folders::search(node, &specs, &mut survey);
         let found = self.take_stock(node, &mut survey);
         self.remember(node, Memory { pools: survey.listed(&named).map(lasting_facts).collect() });
         let changed = states(&survey) != states(&last);
@@ -196,8 +197,9 @@ fn unowned(node: &Node) -> Vec<UnownedVolume> {
     };
     let describe = |id: String| {
         let Volume { pool, record } = node.open_volume(&id).ok()?;
-        let spec: NodeVolumeSpec = serde_json::from_value(record.description).ok()?;
-        // The disk may have come from another node.
+        let mut spec: NodeVolumeSpec = serde_json::from_value(record.description).ok()?;
+        // The disk may have come from another node, or another path.
+        spec.folder.iter_mut().for_each(|folder| folder.base = pool.base.path().to_string_lossy().into());
         let spec = NodeVolumeSpec {
             node: node.name.clone(),
             pool: pool.id,

@@ -213,5 +213,6 @@ fn not_mounted(pool: &PoolStatus) -> String {
 
 /// What stays true of a pool while it is away.
 pub fn without_figures(pool: &PoolStatus) -> PoolStatus {
-    PoolStatus { filesystem: String::new(), total_bytes: 0, available_bytes: 0, foreign_bytes: 0, ..pool.clone() }
+    let (filesystem, found_folders) = Default::default();
+    PoolStatus { filesystem, found_folders, total_bytes: 0, available_bytes: 0, foreign_bytes: 0, ..pool.clone() }
 }

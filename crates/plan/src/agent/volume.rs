@@ -64,20 +64,21 @@ pub enum Outcome {
 pub fn description(spec: &NodeVolumeSpec) -> NodeVolumeSpec {
     let snapshot = spec.snapshot().cloned();
     let transfer = snapshot.is_some().then(|| TransferSpec { snapshot, ..TransferSpec::default() }.into());
-    NodeVolumeSpec { existing: false, replaces: None, trash: None, erase: None, transfer, ..spec.clone() }
+    let folder = spec.lasting_folder();
+    NodeVolumeSpec { existing: false, replaces: None, trash: None, erase: None, folder, transfer, ..spec.clone() }
 }
 
 fn last(volume: &NodeVolume) -> NodeVolumeStatus {
     volume.status.clone().unwrap_or_default()
 }
 
-fn was_made(volume: &NodeVolume) -> bool {
+pub(crate) fn was_made(volume: &NodeVolume) -> bool {
     let last = last(volume);
     volume.spec.existing || last.handed_out || !matches!(last.phase, VolumePhase::Pending | VolumePhase::Refused)
 }
 
 /// The controller may delete such an object at any moment, so nothing more may be made for it.
-fn is_settled(volume: &NodeVolume) -> bool {
+pub(crate) fn is_settled(volume: &NodeVolume) -> bool {
     let last = last(volume);
     last.phase == VolumePhase::Erased
         || last.phase == VolumePhase::Refused && Some(last.observed_generation) == volume.metadata.generation

@@ -22,6 +22,8 @@ pub struct NodeInventorySpec {
     pub pools: Vec<PoolSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discovery: Option<discovery::DiscoverySpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<adoption::AdoptionSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -126,6 +128,9 @@ pub struct PoolStatus {
     /// Directories here are held to their size.
     pub quotas: bool,
     pub on_root_disk: bool,
+    /// Those of an adopted base's sought folders that are here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub found_folders: Vec<String>,
 }
 
 // Replaced entries keep the old id; the blank pool that took the path has an entry of its own.

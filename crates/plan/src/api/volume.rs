@@ -57,6 +57,9 @@ pub struct NodeVolumeSpec {
     /// The agent refuses a directory on a pool that cannot hold it to its size.
     #[serde(default, skip_serializing_if = "is_default")]
     pub enforce_size: bool,
+    /// As under the provisioner that Holdfast stands in for: it needs no room to be made, and no quota holds it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unbounded: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub root: RootFolder,
     /// The volume whose PV this one is to take over. Until then, neither counts as abandoned.

@@ -14,10 +14,7 @@ use serde_json::json;
 use std::path::Path;
 use std::time::Duration;
 
-const STATIC_PROVISIONER: &str = "local-volume-provisioner-";
 const DEFAULT_TAINT: &str = "sig-storage-local-static-provisioner/agent-not-ready";
-/// On an adopted PV: its former `provisioned-by`.
-pub const ADOPTED_FROM: &str = "holdfast.storage/adopted-from";
 
 pub const PUBLISH: Planner = Planner {
     name: "discovery",
@@ -109,7 +106,8 @@ impl Publisher<'_> {
     fn adopt(&self, id: &str, entry: &DiskEntry) -> Option<Step> {
         let class = self.spec.config.storage_class_map.get(&entry.class)?;
         let (pv, former) = self.foreign_at(entry).find_map(|pv| {
-            let former = pv.annotation(names::PROVISIONED_BY).filter(|name| name.starts_with(STATIC_PROVISIONER))?;
+            let former =
+                pv.annotation(names::PROVISIONED_BY).filter(|name| name.starts_with(names::STATIC_PROVISIONER))?;
             let same = matches!(&pv.source, PvSource::Local { path } if Path::new(path) == Path::new(&entry.path));
             // Data that was given up is for the operator to look at, under the PV that names it.
             let live = pv.annotation(names::GIVEN_UP).is_none() && !pv.meta.deleting;
@@ -125,7 +123,7 @@ impl Publisher<'_> {
         };
         volume.disk.iter_mut().for_each(|disk| (disk.adopted, disk.publish_as) = (true, PublishAs::Local));
         let mut annotations = marks(id, &volume);
-        annotations[ADOPTED_FROM] = former.into();
+        annotations[names::ADOPTED_FROM] = former.into();
         let message = format!("Holdfast now looks after {} on {}, in place of {former}", entry.path, volume.node);
         Some(Step::from(Write::annotate(pv, annotations)).write(new_volume(id, &volume)).inform(
             pv,

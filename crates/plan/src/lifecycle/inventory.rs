@@ -21,10 +21,10 @@ pub const PLANNER: Planner = Planner {
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     match (world.nodes.get(key), world.inventories.get(key)) {
         (Some(node), None) => {
-            let inventory = json!({"metadata": {"name": node.name()}, "spec": spec_for(world, node, None)});
+            let inventory = json!({"metadata": {"name": node.name()}, "spec": spec_for(world, node, None, now)});
             Write::create(Kind::NodeInventory, inventory).into()
         }
-        (Some(node), Some(inventory)) => match spec_for(world, node, Some(&inventory.spec)) {
+        (Some(node), Some(inventory)) => match spec_for(world, node, Some(&inventory.spec), now) {
             wanted if wanted == inventory.spec => take_in_unowned(world, inventory, now),
             wanted => Write::replace_spec(inventory, &inventory.spec, &wanted).into(),
         },
@@ -43,7 +43,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
 }
 
 /// `current` is the last good spec, for settings whose source is unreadable now.
-fn spec_for(world: &World, node: &Node, current: Option<&NodeInventorySpec>) -> NodeInventorySpec {
+fn spec_for(world: &World, node: &Node, current: Option<&NodeInventorySpec>, now: Timestamp) -> NodeInventorySpec {
     let mut pools: Vec<PoolSpec> = Vec::new();
     for setting in world.settings.pools.iter().filter(|setting| has_labels(&node.labels, &setting.node_selector)) {
         let path = format!("/{}", setting.pool.path.trim_matches('/'));
@@ -53,7 +53,9 @@ fn spec_for(world: &World, node: &Node, current: Option<&NodeInventorySpec>) -> 
         }
     }
     let discovery = crate::discovery::source::spec_for(world, node, current.and_then(|spec| spec.discovery.as_ref()));
-    NodeInventorySpec { hostname: node.hostname().unwrap_or_default().into(), pools, discovery }
+    crate::adoption::bases::add_to(&mut pools, world, node);
+    let adoption = crate::adoption::spec_for(world, current.and_then(|spec| spec.adoption.as_ref()), now);
+    NodeInventorySpec { hostname: node.hostname().unwrap_or_default().into(), pools, discovery, adoption }
 }
 
 fn take_in_unowned(world: &World, inventory: &Inventory, now: Timestamp) -> Step {

@@ -53,7 +53,10 @@ pub fn is_being_moved(world: &World, claim: &Claim) -> bool {
     world.moves.find(By::Claim, &claim.key().to_string()).next().is_some()
 }
 
-/// Whether the volume is one side of a PV swap or of a copy, or a snapshot, and so in another planner's care.
+/// Whether the volume is one side of a PV swap or of a copy, a snapshot, or being handed back, and so in another planner's care.
 pub fn is_in_transit(world: &World, volume: &Volume) -> bool {
-    volume.spec.replaces.is_some() || world.successor_of(volume).is_some() || crate::copies::is_needed(world, volume)
+    volume.spec.replaces.is_some()
+        || world.successor_of(volume).is_some()
+        || crate::copies::is_needed(world, volume)
+        || crate::adoption::disposal::is_being_handed_back(volume)
 }

@@ -1,6 +1,7 @@
 //! Keeps one of our PVs and its NodeVolume in step, and carries out the reclaim policy.
 
 use super::{erase, is_in_transit, keep_deleted, longer_keep, trash};
+use crate::api::adoption::Disposal;
 use crate::api::{NodeVolumeSpec, TrashReason, VolumeKind};
 use crate::engine::{Guard, Planner, Step, Write};
 use crate::object::{Key, Kind};
@@ -51,6 +52,11 @@ fn rebuild(pv: &Pv, id: &str) -> Step {
         let message = format!("no NodeVolume is named {id}, and no agent has reported one; check the volume handle");
         return Step::idle().warn(pv, "VolumeUnknown", message);
     };
+    Step::from(volume_for(pv, id, noted)).guard(Guard::unchanged(pv))
+}
+
+/// Creates the NodeVolume of data that exists, from its PV and what its `volume-spec` notes.
+pub(crate) fn volume_for(pv: &Pv, id: &str, noted: NodeVolumeSpec) -> Write {
     let spec = NodeVolumeSpec {
         existing: true,
         size_bytes: if noted.kind == VolumeKind::Disk { noted.size_bytes } else { pv.capacity },
@@ -62,8 +68,7 @@ fn rebuild(pv: &Pv, id: &str) -> Step {
         erase: None,
         ..noted
     };
-    Step::from(Write::create(Kind::NodeVolume, json!({"metadata": {"name": id}, "spec": spec})))
-        .guard(Guard::unchanged(pv))
+    Write::create(Kind::NodeVolume, json!({"metadata": {"name": id}, "spec": spec}))
 }
 
 /// The PV is in use or on offer.
@@ -104,7 +109,8 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
         return remove(pv).guard(Guard::unchanged(other)).inform(pv, "VolumeDelete", message);
     }
     if volume.is_erased() {
-        return remove(pv).inform(pv, "VolumeDelete", format!("erased from {node}"));
+        let fate = if volume.spec.disposal() == Some(Disposal::Keep) { "its folder stays on" } else { "erased from" };
+        return remove(pv).inform(pv, "VolumeDelete", format!("{fate} {node}"));
     }
     if ordered && pv.lost_since().is_some() {
         return remove(pv).inform(pv, "VolumeDelete", format!("{node} is lost; the data will be erased if it returns"));

@@ -227,6 +227,8 @@ impl Cargo<'_> {
         let roomy = self.used_bytes().saturating_add(self.used_bytes() / 4).div_ceil(1 << 20).saturating_mul(1 << 20);
         match self.source.spec.kind {
             VolumeKind::Disk => roomy.min(self.pv.capacity).max(self.claim.request.unwrap_or(0)),
+            // Nothing held it to its size, and in its new pool a quota may.
+            _ if self.source.spec.unbounded && self.used_bytes() > self.source.spec.size_bytes => roomy,
             _ => self.source.spec.size_bytes,
         }
     }
@@ -272,6 +274,7 @@ fn need(world: &World, cargo: &Cargo, spec: &VolumeMoveSpec) -> Need {
         block: old.block,
         // A directory whose size is only measured may hold more than its size.
         bytes: cargo.size_bytes().max(if old.kind == VolumeKind::Image { 0 } else { cargo.used_bytes() }),
+        ..Need::default()
     }
 }
 

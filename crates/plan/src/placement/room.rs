@@ -1,5 +1,6 @@
 //! The room on one node, counted for each filesystem.
 
+use crate::adoption::class::LocalPathClass;
 use crate::api::{FsType, PoolSpec, PoolState, PoolStatus, VolumeKind};
 use crate::engine::after;
 use crate::parameters::{Parameters, footprint};
@@ -23,6 +24,10 @@ pub struct Need {
     pub topologies: Vec<TopologySelectorTerm>,
     pub block: bool,
     pub bytes: u64,
+    /// It fits whatever has been promised already.
+    pub unbounded: bool,
+    /// It goes to one of this class's bases, and to no pool.
+    pub local_path: Option<Box<LocalPathClass>>,
 }
 
 /// Where on a node a need fits, and as what.
@@ -108,18 +113,22 @@ impl<'a> Room<'a> {
         if !selector::topology_allows(&need.topologies, &self.node.labels) {
             return Err("the class's allowedTopologies leave the node out".into());
         }
-        let (mut disks, mut cause) = (Vec::new(), format!("the node has no pool named {pool:?}"));
-        for &(spec, status) in self.pools.iter().filter(|(spec, _)| spec.name == *pool) {
+        let local_path = need.local_path.as_deref();
+        let mut cause =
+            local_path.map_or_else(|| format!("the node has no pool named {pool:?}"), LocalPathClass::why_no_base);
+        let mut disks = Vec::new();
+        let is_wanted = |spec: &PoolSpec| local_path.map_or(spec.name == *pool, |class| class.may_use(spec));
+        for &(spec, status) in self.pools.iter().filter(|(spec, _)| is_wanted(spec)) {
             match need.parameters.kind_on(status.quotas, need.block) {
                 _ if status.state != PoolState::Ready => {
                     let detail = status.message.as_deref().unwrap_or("see its NodeInventory");
-                    cause = format!("pool {pool:?} at {} is {:?} ({detail})", spec.path, status.state);
+                    cause = format!("pool {:?} at {} is {:?} ({detail})", spec.name, spec.path, status.state);
                 }
                 None => cause = format!("pool {pool:?} has no quotas to enforce a directory's size (use kind: image)"),
                 Some(kind) => disks.push((self.free(spec, status), status, kind)),
             }
         }
-        disks.sort_by_key(|(free, ..)| std::cmp::Reverse(*free));
+        disks.sort_by_key(|(free, status, _)| std::cmp::Reverse((*free, status.available_bytes)));
         if disks.is_empty() { Err(cause) } else { Ok(disks) }
     }
 
@@ -144,12 +153,13 @@ impl<'a> Room<'a> {
         let need = needs[index];
         for (free, status, kind) in self.disks_for(need).unwrap_or_default() {
             let slot = need.slot(status, kind, need.bytes);
-            if *tries == 0 || free == 0 || slot.footprint() > free {
+            if *tries == 0 || !need.unbounded && (free == 0 || slot.footprint() > free) {
                 continue;
             }
             *tries -= 1;
             let mut left = self.clone();
-            *left.promised.entry(&status.filesystem).or_default() += slot.footprint();
+            let promised = left.promised.entry(&status.filesystem).or_default();
+            *promised = promised.saturating_add(slot.footprint());
             slots.insert(index, slot);
             if left.pack(needs, rest, slots, tries) {
                 return true;

@@ -1,6 +1,7 @@
 //! The NodeVolume and the PV that a request becomes.
 
 use super::Request;
+use crate::adoption::new_claims;
 use crate::api::{NodeVolumeSpec, VolumeKind};
 use crate::lifecycle::keep_deleted;
 use crate::placement::Slot;
@@ -31,7 +32,9 @@ pub fn new_volume(world: &World, request: &Request, node: &Node, slot: &Slot) ->
         block: request.need.block,
         fs_type: slot.fs_type,
         enforce_size: parameters.enforce_size,
+        unbounded: request.need.unbounded,
         root: parameters.root,
+        folder: new_claims::folder(world, request, node, slot)?,
         transfer: request.origin.as_ref().map(|origin| origin.order()),
         ..NodeVolumeSpec::default()
     };
@@ -56,7 +59,7 @@ pub fn new_pv(world: &World, request: &Request, id: &str, volume: &NodeVolumeSpe
     if let Some(keep) = keep_deleted(world, claim, None) {
         pv["metadata"]["annotations"][names::KEEP_DELETED] = keep.into();
     }
-    repoint_pv(pv, id, volume, host)
+    new_claims::shape_pv(world, request, id, volume, repoint_pv(pv, id, volume, host))
 }
 
 /// Makes a PV's manifest a CSI PV for this volume, on the node whose hostname label is `host`.
@@ -91,6 +94,7 @@ pub fn lasting_spec(volume: &NodeVolumeSpec) -> String {
         replaces: None,
         trash: None,
         erase: None,
+        folder: volume.lasting_folder(),
         transfer: None,
         ..volume.clone()
     };

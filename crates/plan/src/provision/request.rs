@@ -2,10 +2,10 @@
 
 use crate::api::VolumeKind;
 use crate::copies::{Origin, origin_of};
-use crate::names;
 use crate::parameters::Parameters;
 use crate::placement::Need;
 use crate::world::{Claim, Class, View, World};
+use crate::{adoption, names};
 
 pub struct Request<'a> {
     pub claim: &'a Claim,
@@ -18,21 +18,28 @@ impl<'a> Request<'a> {
     /// Nothing if the claim is not ours to serve. An error gives the cause and the remedy.
     pub fn of(world: &'a World, claim: &'a Claim) -> Option<Result<Self, String>> {
         let class = world.class_of(claim).filter(|class| serves(world, class))?;
-        let need = class_need(world, class).and_then(|need| claim_need(claim, need));
+        let need = class_need(world, class).and_then(|need| claim_need(claim, class, need));
         Some(need.and_then(|mut need| Ok(Self { origin: origin_of(world, claim, &mut need)?, claim, class, need })))
     }
 
     pub fn pv_name(&self) -> String {
-        format!("pvc-{}", self.claim.meta.uid)
+        pv_name(self.claim)
     }
 }
 
-pub fn serves(_world: &World, class: &Class) -> bool {
-    class.provisioner == names::DRIVER
+fn pv_name(claim: &Claim) -> String {
+    format!("pvc-{}", claim.meta.uid)
+}
+
+pub fn serves(world: &World, class: &Class) -> bool {
+    class.provisioner == names::DRIVER || world.settings.adopt.covers(&class.provisioner)
 }
 
 /// What any claim of the class needs, before its size is known.
 pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
+    if class.provisioner != names::DRIVER {
+        return adoption::new_claims::class_need(world, class);
+    }
     let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
     let parameters = Parameters::parse(&class.parameters).map_err(|error| faulty(error.0))?;
     let pools: Vec<&str> = world.settings.pools.iter().map(|setting| setting.pool.name.as_str()).collect();
@@ -46,8 +53,10 @@ pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
     Ok(Need { parameters, topologies: class.allowed_topologies.clone(), ..Need::default() })
 }
 
-fn claim_need(claim: &Claim, need: Need) -> Result<Need, String> {
-    if let Some(mode) = claim.access_modes.iter().find(|mode| !mode.starts_with("ReadWriteOnce")) {
+fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, String> {
+    // The hostpath provisioners took any mode, and manifests rely on that. The pods then share one node.
+    let takes_any_mode = adoption::is_host_path(&class.provisioner);
+    if let Some(mode) = claim.access_modes.iter().find(|mode| !mode.starts_with("ReadWriteOnce") && !takes_any_mode) {
         return Err(format!(
             "access mode {mode} cannot be served from one node's disk; use ReadWriteOnce or ReadWriteOncePod"
         ));
@@ -64,5 +73,9 @@ fn claim_need(claim: &Claim, need: Need) -> Result<Need, String> {
         return Err("a directory cannot be a Block volume; use a class with kind: image, or with no kind".into());
     }
     let bytes = claim.request.ok_or("the request is too large to be a size; ask for less than 8Ei")?;
+    if let Some(local_path) = &need.local_path {
+        local_path.volume_type(&claim.meta)?;
+        local_path.folder(&pv_name(claim), &claim.meta)?;
+    }
     Ok(Need { block: claim.block, bytes, ..need })
 }

@@ -29,6 +29,8 @@ impl View for Volume {
         let claim = self.spec.claim.as_ref().map(|claim| Key::new(&claim.namespace, &claim.name));
         terms.extend(claim.map(|claim| (By::Claim, claim.to_string())));
         terms.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
+        terms
+            .extend(self.spec.folder.as_ref().map(|_| (By::Mark, crate::adoption::bases::folders_on(&self.spec.node))));
         let marks = self.spec.filling().map(|order| [super::FILLING.into(), super::filled_from(&order.source)]);
         terms.extend(marks.into_iter().flatten().map(|mark| (By::Mark, mark)));
         terms

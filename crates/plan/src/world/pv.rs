@@ -137,6 +137,9 @@ impl View for Pv {
             .into_iter()
             .filter(|mark| self.annotation(mark).is_some());
         terms.extend(marks.map(|mark| (By::Mark, mark.into())));
+        if self.former_provisioner().is_some() && self.volume_id().is_none() {
+            terms.push((By::Mark, crate::adoption::bases::awaiting(self.host.as_deref().unwrap_or_default())));
+        }
         terms
     }
 }
@@ -157,6 +160,13 @@ impl Pv {
             PvSource::Local { path } | PvSource::HostPath { path } => Some(path),
             _ => None,
         }
+    }
+
+    /// The dynamic provisioner that it was taken from. The static provisioner's PVs are discovery's.
+    pub fn former_provisioner(&self) -> Option<&str> {
+        self.path()
+            .and(self.annotation(names::ADOPTED_FROM))
+            .filter(|name| !name.starts_with(names::STATIC_PROVISIONER))
     }
 
     pub fn claim_ref(&self) -> Option<ClaimRef> {

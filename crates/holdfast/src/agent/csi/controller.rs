@@ -21,9 +21,9 @@ impl controller_server::Controller for Driver {
     async fn create_volume(&self, request: Request<CreateVolumeRequest>) -> Answer<CreateVolumeResponse> {
         let request = request.into_inner();
         let id = format!("csi-{}", digest(&[required(&request.name, "name")?]));
-        let access = Access::of(request.volume_capabilities.first())?;
+        let access = Access::on_one_node(request.volume_capabilities.first())?;
         for other in &request.volume_capabilities {
-            if Access::of(Some(other))?.block != access.block {
+            if Access::on_one_node(Some(other))?.block != access.block {
                 return Err(Status::invalid_argument("a volume is a block device or a filesystem, not both"));
             }
         }
@@ -60,7 +60,10 @@ impl controller_server::Controller for Driver {
         let block =
             self.0.locked(id, |node, id| Ok(actions::is_block(&node.open_volume(id)?.record))).await.map_err(status)?;
         let mut response = ValidateVolumeCapabilitiesResponse::default();
-        if volume_capabilities.iter().all(|wanted| Access::of(Some(wanted)).is_ok_and(|access| access.block == block)) {
+        if volume_capabilities
+            .iter()
+            .all(|wanted| Access::on_one_node(Some(wanted)).is_ok_and(|access| access.block == block))
+        {
             response.confirmed = Some(validate_volume_capabilities_response::Confirmed { volume_capabilities });
         } else {
             response.message = "a volume serves one node, in the mode that it was made with".into();

@@ -94,16 +94,26 @@ struct Access {
 }
 
 impl Access {
+    /// For a new volume, which must not be promised to several nodes.
+    fn on_one_node(capability: Option<&VolumeCapability>) -> Result<Self, Status> {
+        let access = Self::of(capability)?;
+        match access.mode {
+            Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter => {
+                Err(Status::invalid_argument("a volume lives on one node; use ReadWriteOnce or ReadWriteOncePod"))
+            }
+            _ => Ok(access),
+        }
+    }
+
+    /// The PV of an adopted hostpath class may have any mode. Its affinity keeps its pods on this node.
     fn of(capability: Option<&VolumeCapability>) -> Result<Self, Status> {
         let incomplete = || Status::invalid_argument("a volume capability with an access type and mode is required");
         let capability = capability.ok_or_else(incomplete)?;
-        let mode = capability.access_mode.ok_or_else(incomplete)?.mode();
-        if matches!(
-            mode,
-            Mode::Unknown | Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter
-        ) {
-            return Err(Status::invalid_argument("a volume lives on one node; use ReadWriteOnce or ReadWriteOncePod"));
-        }
+        let mode = capability
+            .access_mode
+            .map(|access| access.mode())
+            .filter(|mode| *mode != Mode::Unknown)
+            .ok_or_else(incomplete)?;
         Ok(match capability.access_type.clone().ok_or_else(incomplete)? {
             AccessType::Block(_) => Self { block: true, mode, fs_type: String::new(), mount_flags: Vec::new() },
             AccessType::Mount(mount) => {

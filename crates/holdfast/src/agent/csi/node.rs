@@ -23,8 +23,10 @@ impl node_server::Node for Driver {
         let (id, target) =
             (required(&request.volume_id, "volume_id")?, PathBuf::from(required(&request.target_path, "target_path")?));
         let access = Access::of(request.volume_capability.as_ref())?;
-        let options =
-            MountOptions::parse(&access.mount_flags, request.readonly || access.mode == Mode::SingleNodeReaderOnly);
+        let options = MountOptions::parse(
+            &access.mount_flags,
+            request.readonly || matches!(access.mode, Mode::SingleNodeReaderOnly | Mode::MultiNodeReaderOnly),
+        );
         let published = self.0.locked(id, move |node, id| {
             let published = publish(node, id, &target, &access, &options);
             conclude(node, id, "publish", &target, published)

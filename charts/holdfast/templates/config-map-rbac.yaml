@@ -1,9 +1,13 @@
 {{- /* A ClusterRole, as the ConfigMap's namespace may not exist yet. It opens only ConfigMaps of this one name. */}}
-{{- with .Values.discovery.existingConfigMap }}
+{{- $localPath := dig "adopt" "localPath" dict .Values.AsMap }}
+{{- $followed := dict "discovery" .Values.discovery.existingConfigMap "local-path" (and $localPath.enabled $localPath.configMap) }}
+{{- range $purpose, $configMap := $followed }}
+{{- with $configMap }}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: holdfast-discovery
+  name: holdfast-{{ $purpose }}
   labels:
     {{- include "holdfast.labels" $ | nindent 4 }}
 rules:
@@ -15,10 +19,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: holdfast-discovery
+  name: holdfast-{{ $purpose }}
   labels:
     {{- include "holdfast.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holdfast-discovery}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holdfast-{{ $purpose }}}
 subjects:
   - {kind: ServiceAccount, name: holdfast-controller, namespace: {{ $.Release.Namespace }}}
+{{- end }}
 {{- end }}

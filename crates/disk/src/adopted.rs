@@ -1,0 +1,89 @@
+//! Volumes whose folder has another provisioner's name for it, beneath the pool's path. Others can reach it there.
+
+use crate::{Error, Folder, Pool, Result, Stage, Step, Volume, effect};
+use rustix::fs::{self, AtFlags, Mode};
+use rustix::io::Errno;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Keeps an erase from removing the empty parent that a creation is about to use.
+static PARENTS: Mutex<()> = Mutex::new(());
+
+fn lock_parents() -> MutexGuard<'static, ()> {
+    PARENTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Pool {
+    /// Whether anything is at this path beneath the pool's. What cannot be examined counts as there.
+    pub fn has_entry(&self, path: &str) -> bool {
+        !matches!(self.base.stat(path), Ok(None))
+    }
+}
+
+impl Volume {
+    /// Records the folder as this volume, and changes nothing in it.
+    pub fn take_over(&mut self, handed_out: bool) -> Result<()> {
+        crate::kinds::directory::open(self)?;
+        (self.record.stage, self.record.handed_out) = (Stage::Made, handed_out);
+        self.save(&[])
+    }
+
+    /// Removes the record, and leaves the folder as it is.
+    pub fn disown(&self) -> Result<()> {
+        self.pool.records.remove(&self.record.id)
+    }
+
+    /// Removes the folder if it is empty and nobody has it mounted.
+    pub fn discard_if_empty(&self) -> Result<()> {
+        match (self.is_in_use(), &self.record.folder) {
+            (Ok(false), Some(folder)) => remove_while_empty(&self.pool.base, Path::new(folder)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the folders above the volume's. They stay for as long as the guard is held.
+    pub(crate) fn make_parents(&self) -> Result<Option<MutexGuard<'static, ()>>> {
+        let Some(folder) = &self.record.folder else { return Ok(None) };
+        // This refuses a path that is not plain.
+        self.place()?;
+        let (guard, mut parent) = (folder.contains('/').then(lock_parents), self.pool.base.duplicate()?);
+        for name in Path::new(folder).parent().into_iter().flatten() {
+            let child = parent.ensure_child(name, 0o755)?;
+            parent.sync()?;
+            parent = child;
+        }
+        if let Some(mode) = self.record.parent_mode {
+            fs::fchmod(&parent, Mode::from_raw_mode(mode)).step(|| parent.doing("set the mode of", ""))?;
+        }
+        Ok(guard)
+    }
+
+    pub(crate) fn remove_empty_parents(&self) -> Result<()> {
+        let parent = self.record.folder.as_ref().and_then(|folder| Path::new(folder).parent());
+        parent.map_or(Ok(()), |parent| remove_while_empty(&self.pool.base, parent))
+    }
+}
+
+/// Removes `path` and then each folder above it, up to the first that is not an empty folder. The base stays.
+fn remove_while_empty(base: &Folder, path: &Path) -> Result<()> {
+    let _guard = lock_parents();
+    for folder in path.ancestors() {
+        let (Some(name), Some(above)) = (folder.file_name(), folder.parent()) else { break };
+        let parent = match base.child(Path::new(".").join(above)) {
+            Ok(Some(parent)) => parent,
+            Ok(None) => continue,
+            Err(Error::Damaged(_)) => break,
+            Err(error) => return Err(error),
+        };
+        match fs::unlinkat(&parent, name, AtFlags::REMOVEDIR) {
+            Err(Errno::NOENT) => {}
+            Err(Errno::NOTEMPTY | Errno::EXIST | Errno::BUSY | Errno::NOTDIR | Errno::PERM | Errno::ROFS) => break,
+            removed => {
+                removed.step(|| parent.doing("remove", name))?;
+                effect::done("remove empty folder");
+                parent.sync()?;
+            }
+        }
+    }
+    Ok(())
+}
