@@ -2,7 +2,7 @@
 
 use super::manifest::{self, Document};
 use super::output::Output;
-use super::{Exit, terminal};
+use super::{Exit, check_adoption, terminal};
 use holdfast_plan::discovery::config::{self, Remark};
 use holdfast_plan::discovery::source::DiscoverySettings;
 use holdfast_plan::names::nearest;
@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A ConfigMap, a manifest that holds one, or the chart's values; `-` for standard input
+    /// A ConfigMap, a manifest that holds one and its StorageClasses, or the chart's values; `-` for standard input
     file: PathBuf,
     #[command(flatten)]
     output: Output,
@@ -62,7 +62,9 @@ fn check_values(discovery: &Value) -> Outcome {
 pub fn run(options: Options) -> anyhow::Result<Exit> {
     let documents = manifest::read(&options.file)?;
     let (mut values, mut notices) = (Map::new(), Vec::new());
-    for (document, pointer, outcome) in check_all(&documents) {
+    let objects = objects(&documents);
+    values.extend(check_adoption::check(&objects, &mut notices)?.map(|section| ("adopt".into(), section)));
+    for (document, pointer, outcome) in check_all(objects) {
         let at = |remark: &Remark| {
             let steps = remark.place.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1")));
             format!("{}: {remark}", document.place(&(pointer.clone() + &steps.collect::<String>())))
@@ -75,7 +77,7 @@ pub fn run(options: Options) -> anyhow::Result<Exit> {
         }
     }
     if values.is_empty() {
-        let message = "has no ConfigMap that Holdfast reads, and no `discovery` values; \
+        let message = "has no ConfigMap or StorageClass that Holdfast reads, and no `discovery` or `adopt` values; \
                        pass the output of `kubectl get configmap NAME -o yaml`";
         return Err(Exit::BadInput.because(format!("{}: {message}", options.file.display())));
     }
@@ -88,8 +90,10 @@ pub fn run(options: Options) -> anyhow::Result<Exit> {
     Ok(Exit::Fine)
 }
 
-/// Each configuration in the file, with the JSON pointer of its keys.
-fn check_all(documents: &[Document]) -> Vec<(&Document, String, Outcome)> {
+/// An object, with its document and its JSON pointer there.
+pub(super) type Object<'a> = (&'a Document, String, &'a Value);
+
+pub(super) fn objects(documents: &[Document]) -> Vec<Object<'_>> {
     let mut objects = Vec::new();
     for document in documents {
         match document.value["items"].as_array() {
@@ -99,7 +103,13 @@ fn check_all(documents: &[Document]) -> Vec<(&Document, String, Outcome)> {
             None => objects.push((document, String::new(), &document.value)),
         }
     }
+    objects
+}
+
+/// Each configuration of discovery, with the JSON pointer of its keys.
+fn check_all(mut objects: Vec<Object<'_>>) -> Vec<(&Document, String, Outcome)> {
     let alone = objects.len() == 1;
+    objects.retain(|(.., object)| !check_adoption::is_only_adoptions(object));
     let check = |(document, pointer, object): (_, String, &Value)| {
         if let Some(discovery) = object.get("discovery") {
             return Some((document, pointer + "/discovery", check_values(discovery)));
@@ -116,7 +126,7 @@ fn check_all(documents: &[Document]) -> Vec<(&Document, String, Outcome)> {
 }
 
 /// A ConfigMap's values are text. One that was written as plain YAML means the same.
-fn texts(data: &Value) -> Labels {
+pub(super) fn texts(data: &Value) -> Labels {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     data.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
 }

@@ -1,5 +1,6 @@
 //! The command line. A subcommand is a module with `Options` and `run`, and one line in each list below.
 
+mod check_adoption;
 mod check_config;
 mod completion;
 mod confirm;

@@ -79,9 +79,7 @@ impl LocalPathClass {
     pub fn read(class: &Class) -> Result<Self, String> {
         let parameter = |key: &str| class.parameters.get(key).map(String::as_str).filter(|value| !value.is_empty());
         let pattern = parameter(PATTERN).map(Template::parse).transpose().map_err(|why| format!("{PATTERN} {why}"))?;
-        // These are the words that Go reads as true.
-        let allowed = parameter(UNSAFE).or(class.annotation(UNSAFE));
-        let allowed = matches!(allowed, Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
+        let allowed = parameter(UNSAFE).or(class.annotation(UNSAFE)).is_some_and(super::is_true);
         Ok(Self {
             name: class.name().into(),
             node_path: parameter(NODE_PATH).map(paths::clean),

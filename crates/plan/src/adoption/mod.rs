@@ -9,6 +9,7 @@ pub mod existing;
 mod hand_back;
 pub mod new_claims;
 mod paths;
+pub mod rivals;
 mod scripts;
 mod template;
 
@@ -35,6 +36,11 @@ fn host_path_base(provisioner: &str) -> Option<&'static str> {
 
 pub fn is_host_path(provisioner: &str) -> bool {
     host_path_base(provisioner).is_some()
+}
+
+/// Whether Go reads the word as true.
+fn is_true(word: &str) -> bool {
+    matches!(word, "1" | "t" | "T" | "true" | "True" | "TRUE")
 }
 
 /// What `doctor` needs to know of the settings. `before` is what the node's inventory says now.

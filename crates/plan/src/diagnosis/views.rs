@@ -245,6 +245,8 @@ pub struct Pod {
     pub unschedulable: Option<String>,
     /// Why a container has not started.
     pub waiting: Option<String>,
+    /// The name that it provisions under, if it is a provisioner that Holdfast can stand in for.
+    pub provisioner: Option<String>,
 }
 
 impl From<&Value> for Pod {
@@ -275,6 +277,7 @@ impl From<&Value> for Pod {
             affinity: typed(&spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]),
             tolerations: typed(&spec["tolerations"]).unwrap_or_default(),
             unschedulable: stuck.then(|| text(&scheduled["message"])),
+            provisioner: items(&spec["containers"]).find_map(crate::adoption::rivals::provisioner_in),
             waiting: containers
                 .find_map(|container| container["state"]["waiting"]["reason"].as_str().map(String::from)),
             meta,

@@ -3,6 +3,7 @@
 
 mod sim;
 
+mod adoption;
 mod copies;
 mod growth;
 mod lifecycle;

@@ -20,7 +20,7 @@ fn pods<'a>(facts: &'a Facts, component: &str) -> Option<Vec<&'a Pod>> {
 }
 
 /// Inventories and volumes outlive an uninstall, and the CSIDriver does not.
-fn is_installed(facts: &Facts) -> Option<bool> {
+pub(super) fn is_installed(facts: &Facts) -> Option<bool> {
     facts.sees(Kind::CsiDriver).then(|| facts.drivers.contains_key(&Key::global(names::DRIVER)))
 }
 

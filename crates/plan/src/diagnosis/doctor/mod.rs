@@ -3,6 +3,7 @@
 //! To add one: write a `Check` in a module here, list it in `CHECKS`, and give its code a row in docs/cli.md.
 //! A check that finds fault in an absence first asks `Facts::sees`.
 
+mod adoption;
 mod claims;
 mod disks;
 mod installation;
@@ -20,6 +21,7 @@ const CHECKS: &[Check] = &[
     storage::pools,
     storage::volumes,
     disks::discovery,
+    adoption::provisioners,
     claims::classes,
     claims::blocked,
 ];

@@ -18,7 +18,8 @@ pub fn pools(judge: &Judge) -> Vec<Finding> {
     let parameters = ours.filter_map(|class| Parameters::parse(&class.parameters).ok());
     let lax = parameters.filter(|class| class.kind_on(false, false) == Some(VolumeKind::Directory));
     let lax_names: BTreeSet<String> = lax.map(|class| class.pool).collect();
-    let directories = facts.volumes.values().filter(|volume| volume.spec.kind == VolumeKind::Directory);
+    let directories =
+        facts.volumes.values().filter(|volume| volume.spec.kind == VolumeKind::Directory && !volume.spec.unbounded);
     let lax_ids: BTreeSet<&String> = directories.map(|volume| &volume.spec.pool).collect();
     let has_directories = |pool: &PoolStatus| lax_names.contains(&pool.name) || lax_ids.contains(&pool.id);
     for (key, inventory) in &facts.inventories {

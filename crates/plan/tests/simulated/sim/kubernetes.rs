@@ -153,11 +153,16 @@ impl Sim {
         for claim in pod.claim_keys() {
             let Some(claim) = self.api.get(Kind::Claim, &claim).filter(|claim| !is_deleting(claim)) else { return };
             let Some(pv) = self.api.get(Kind::Pv, &Key::global(text(&claim["spec"]["volumeName"]))) else { return };
-            let Some(id) = pv["spec"]["csi"]["volumeHandle"].as_str() else { continue };
-            let Some(data) = self.machines.get_mut(node).unwrap().mount(id) else { return };
+            let machine = self.machines.get_mut(node).unwrap();
+            let content = match (pv["spec"]["csi"]["volumeHandle"].as_str(), pv["spec"]["hostPath"]["path"].as_str()) {
+                (Some(id), _) => machine.mount(id).map(|data| &mut data.content),
+                (_, Some(path)) => Some(machine.folders.entry(path.into()).or_default()),
+                _ => continue,
+            };
+            let Some(content) = content else { return };
             let first_use = self.written.insert(text(&claim["metadata"]["uid"]).into());
-            assert!(first_use || data.content.is_some(), "pod {} started on an empty volume", pod.name());
-            data.content.get_or_insert_with(|| name(claim).into());
+            assert!(first_use || content.is_some(), "pod {} started on an empty volume", pod.name());
+            content.get_or_insert_with(|| name(claim).into());
         }
         if !self.sick.contains(pod.name()) {
             self.api.patch(

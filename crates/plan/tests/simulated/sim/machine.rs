@@ -33,8 +33,10 @@ pub struct Machine {
     pub refuses: bool,
     /// Its second check found no room for a volume that the controller had ordered.
     pub caught_overpromise: bool,
-    /// One for each pool of the node's settings, in order.
+    /// One for each pool of the node's settings, in order; then one for each adopted base, whose id is its path.
     pub disks: Vec<Disk>,
+    /// The folders that other provisioners name, by their paths, with what a pod wrote there.
+    pub folders: BTreeMap<String, Option<String>>,
     /// The content of each used volume that was erased.
     pub erased: Vec<String>,
 }
@@ -58,11 +60,14 @@ impl Machine {
             let volume = Volume::parse(&object.to_string()).unwrap();
             let transfer = volume.transfer_status().cloned().map(Box::new);
             let status =
-                NodeVolumeStatus { observed_generation: volume.meta.generation, transfer, ..self.converge(&volume) };
+                if volume.spec.folder.is_some() { self.converge_folder(&volume) } else { self.converge(&volume) };
+            let status = NodeVolumeStatus { observed_generation: volume.meta.generation, transfer, ..status };
             set_status(api, Kind::NodeVolume, object, json!(status));
         }
         let spec: NodeInventorySpec = serde_json::from_value(inventory["spec"].clone()).unwrap();
-        let pools = spec.pools.iter().zip(&self.disks).map(|(pool, disk)| PoolStatus {
+        self.set_up_bases(&spec);
+        let pools = self.disks_of(&spec).map(|(pool, disk)| PoolStatus {
+            found_folders: self.found_folders(pool),
             name: pool.name.clone(),
             path: pool.path.clone(),
             id: disk.id.clone(),
@@ -75,6 +80,7 @@ impl Machine {
         let found = self.disks.iter().filter(|disk| disk.mounted).flat_map(|disk| &disk.volumes);
         let unowned = found.filter(|(id, _)| ours.iter().all(|volume| name(volume) != *id));
         let status = NodeInventoryStatus {
+            observed_generation: spec.adoption.as_ref().and(inventory["metadata"]["generation"].as_i64()).unwrap_or(0),
             agent: AgentStatus { registered: true, ..AgentStatus::default() },
             pools: pools.collect(),
             unowned: unowned.map(|(id, data)| UnownedVolume { id: id.clone(), spec: data.spec.clone() }).collect(),
@@ -83,7 +89,7 @@ impl Machine {
         set_status(api, Kind::NodeInventory, &inventory, json!(status));
     }
 
-    fn converge(&mut self, volume: &Volume) -> NodeVolumeStatus {
+    pub(super) fn converge(&mut self, volume: &Volume) -> NodeVolumeStatus {
         let (id, spec) = (volume.name(), &volume.spec);
         let last = volume.status.clone().unwrap_or_default();
         let phase = |phase| NodeVolumeStatus { phase, ..NodeVolumeStatus::default() };
@@ -104,7 +110,7 @@ impl Machine {
                 return ailing(Health::Missing);
             }
             let promised: u64 = disk.volumes.values().map(|data| data.spec.size_bytes).sum();
-            let overpromised = promised + spec.size_bytes > disk.bytes;
+            let overpromised = promised + spec.size_bytes > disk.bytes && !spec.unbounded;
             self.caught_overpromise |= overpromised;
             if self.refuses || overpromised || last.phase == VolumePhase::Refused {
                 return NodeVolumeStatus { message: Some("the disk is full".into()), ..phase(VolumePhase::Refused) };

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod controller;
+mod folders;
 mod kubernetes;
 pub mod machine;
 mod transfer;

@@ -4,7 +4,7 @@ use super::api::{is_deleting, items, name, text};
 use super::{Key, Kind, Sim, Value, json};
 use holdfast_plan::api::VolumePhase;
 use holdfast_plan::api::transfer::{Goal, Offer, ReceiveState, ReceiveStatus, TransferStatus};
-use holdfast_plan::world::{Pod, View, Volume};
+use holdfast_plan::world::{Pod, Pv, View, Volume};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -71,8 +71,8 @@ impl Sim {
         before.values().for_each(|mounts| self.transfers.write(mounts));
         for pod in pods.iter().filter(|pod| pod.ready || before.contains_key(&pod.meta.uid)) {
             let mounts = before.get(&pod.meta.uid).cloned().unwrap_or_else(|| {
-                let mount =
-                    |claim: &String| (self.uid(claim), text(&self.pv_of(claim)["spec"]["csi"]["volumeHandle"]).into());
+                let id = |pv: Value| Some(Pv::parse(&pv.to_string()).ok()?.volume_id()?.to_string());
+                let mount = |claim: &String| (self.uid(claim), id(self.pv_of(claim)).unwrap_or_default());
                 pod.claims.iter().map(mount).collect()
             });
             self.transfers.mounts.insert(pod.meta.uid.clone(), mounts);

@@ -1,0 +1,178 @@
+//! The part of `check-config` for local-path's ConfigMap, and for its and the hostpath provisioners' classes.
+
+use super::check_config::{Object, texts};
+use holdfast_plan::adoption::class::{LocalPathClass, ignored};
+use holdfast_plan::adoption::config::{Config, FILE, PLACES, first_fault};
+use holdfast_plan::adoption::{AdoptSettings, LOCAL_PATH, is_host_path};
+use holdfast_plan::discovery::source::DiscoverySettings;
+use holdfast_plan::selector::Labels;
+use holdfast_plan::world::{Class, View};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+fn is_kind(object: &Value, kind: &str) -> bool {
+    object["kind"].as_str().is_some_and(|given| given.eq_ignore_ascii_case(kind))
+}
+
+/// The keys of local-path's ConfigMap, or of a `config.json` that is given alone.
+fn config_in(object: &Value) -> Option<Labels> {
+    if is_kind(object, "ConfigMap") {
+        let data = texts(&object["data"]);
+        // Many programs have a config.json.
+        let mentions =
+            |field: &&str| data.get(FILE).is_some_and(|text| text.to_lowercase().contains(&field.to_lowercase()));
+        let is_named = object["metadata"]["name"].as_str().is_some_and(|name| name.contains("local-path"));
+        return (is_named || data.contains_key("helperPod.yaml") || PLACES.iter().any(mentions)).then_some(data);
+    }
+    let is_place = |key: &String| PLACES.iter().any(|field| field.eq_ignore_ascii_case(key));
+    object.as_object()?.keys().any(is_place).then(|| [(FILE.into(), object.to_string())].into())
+}
+
+/// Whether the object has nothing for discovery to read.
+pub fn is_only_adoptions(object: &Value) -> bool {
+    let no_discovery = DiscoverySettings::read(object["discovery"].clone())
+        .is_ok_and(|read| read.existing_config_map.is_none() && read.own.config.storage_class_map.is_empty());
+    config_in(object).is_some() || object.get("adopt").is_some() && (no_discovery || object["discovery"].is_null())
+}
+
+/// local-path's provisioner can have any name.
+fn is_local_paths(class: &Class, config: Option<&Config>) -> bool {
+    class.provisioner.contains("local-path")
+        || class.annotation("defaultVolumeType").is_some()
+        || config.is_some_and(|config| config.classes.contains_key(class.name()))
+}
+
+/// The chart's `adopt` values for what the file holds, if anything.
+pub fn check(objects: &[Object], notices: &mut Vec<String>) -> anyhow::Result<Option<Value>> {
+    let mut values = Value::Null;
+    for (document, pointer, object) in objects.iter().filter(|(.., object)| object.get("adopt").is_some()) {
+        values = object["adopt"].clone();
+        let settings = serde_json::from_value::<AdoptSettings>(values.clone()).map_err(|error| error.to_string());
+        // Serde takes a list for a struct too.
+        let is_map = |value: &Value| value.as_object().is_some_and(|map| map.values().all(Value::is_object));
+        let checked = settings.and_then(|_| is_map(&values).then_some(()).ok_or("write maps, not lists".into()));
+        checked.map_err(|error| document.error(&format!("{pointer}/adopt"), &format!("adopt: {error}")))?;
+    }
+    let config = check_config_map(objects, &mut values, notices)?;
+    let mut provisioners = BTreeSet::new();
+    for (document, pointer, object) in objects.iter().filter(|(.., object)| is_kind(object, "StorageClass")) {
+        let class = Class::parse(&with_texts(object).to_string());
+        let class = class.map_err(|error| document.error(pointer, &format!("is not a StorageClass: {error}")))?;
+        let (at, name) = (format!("{pointer}/parameters"), class.name());
+        if is_host_path(&class.provisioner) {
+            values["hostPath"]["enabled"] = true.into();
+        } else if is_local_paths(&class, config.as_ref()) {
+            let checked = LocalPathClass::read(&class).and_then(|local| {
+                local.rehearse()?;
+                config.as_ref().map_or(Ok(()), |config| local.check_against(config))
+            });
+            checked.map_err(|cause| document.error(&at, &format!("StorageClass {name}: {cause}")))?;
+            provisioners.insert(class.provisioner.clone());
+        } else {
+            continue;
+        }
+        notices.extend(
+            ignored(&class).iter().map(|notice| format!("{}: StorageClass {name}: {notice}", document.place(&at))),
+        );
+    }
+    if config.is_some() && provisioners.is_empty() {
+        notices.push("the file has none of local-path's StorageClasses, so they were not checked".into());
+        provisioners.insert(LOCAL_PATH.into());
+    } else if config.is_none() && !provisioners.is_empty() {
+        notices.push("the file does not have local-path's ConfigMap, so that was not checked".into());
+    }
+    if !provisioners.is_empty() {
+        values["localPath"]["enabled"] = true.into();
+        values["localPath"]["provisioners"] = json!(provisioners);
+    }
+    Ok(Some(values).filter(|values| !values.is_null()))
+}
+
+fn check_config_map(
+    objects: &[Object],
+    values: &mut Value,
+    notices: &mut Vec<String>,
+) -> anyhow::Result<Option<Config>> {
+    let mut found = objects.iter().filter_map(|object| Some((object, config_in(object.2)?)));
+    let Some(((document, pointer, object), data)) = found.next() else { return Ok(None) };
+    if let Some(((document, pointer, _), _)) = found.next() {
+        return Err(document.error(pointer, "is a second configuration of local-path; check one at a time"));
+    }
+    let config = Config::read(&data);
+    if let Some(fault) = first_fault(&config) {
+        return Err(document.error(&format!("{pointer}/data/{}", fault.key), &fault.to_string()));
+    }
+    let place = document.place(&format!("{pointer}/data/{FILE}"));
+    notices.extend(config.iter().flat_map(|config| &config.notices).map(|notice| format!("{place}: {FILE}: {notice}")));
+    match ["namespace", "name"].map(|field| object["metadata"][field].as_str()) {
+        [Some(namespace), Some(name)] => values["localPath"]["configMap"] = format!("{namespace}/{name}").into(),
+        _ => notices.push(format!("{place}: has no namespace and name; set adopt.localPath.configMap yourself")),
+    }
+    Ok(config.ok())
+}
+
+/// What is read of a class. A parameter that was written without quotes means the same as with them.
+fn with_texts(class: &Value) -> Value {
+    let metadata = json!({"name": class["metadata"]["name"], "annotations": texts(&class["metadata"]["annotations"])});
+    let options = class["mountOptions"].as_array().cloned().unwrap_or_default();
+    json!({"metadata": metadata, "provisioner": class["provisioner"], "parameters": texts(&class["parameters"]), "mountOptions": options})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Exit, check_config, manifest};
+    use super::*;
+
+    const STOCK: &str = r#"kind: ConfigMap
+metadata: {name: settings, namespace: storage}
+data:
+  config.json: '{"nodePathMap": [{"node": "a", "paths": ["/opt/a"]}]}'
+  teardown: rm -rf "$VOL_DIR"
+---
+kind: StorageClass
+metadata: {name: fast}
+provisioner: cluster.local/local-path-provisioner
+parameters: {nodePath: /opt/a, pathPattern: "{{ .PVC.Namespace }}/{{ .PVC.Name }}/", archiveOnDelete: false}
+---
+{kind: StorageClass, metadata: {name: standard}, provisioner: k8s.io/minikube-hostpath}
+---
+{kind: StorageClass, metadata: {name: nfs}, provisioner: example.com/nfs, parameters: {pathPattern: "${.PVC.name}"}}
+---
+{kind: ConfigMap, metadata: {name: app}, data: {config.json: "{}"}}
+"#;
+
+    fn check_text(text: &str) -> anyhow::Result<(Option<Value>, Vec<String>)> {
+        let (documents, mut notices) = (manifest::parse("f", text.as_bytes())?, Vec::new());
+        Ok((check(&check_config::objects(&documents), &mut notices)?, notices))
+    }
+
+    #[test]
+    fn a_good_file_gives_the_values_to_install_with() {
+        let (values, notices) = check_text(STOCK).unwrap();
+        let local = json!({"enabled": true, "configMap": "storage/settings", "provisioners": ["cluster.local/local-path-provisioner"]});
+        assert_eq!(values, Some(json!({"localPath": local, "hostPath": {"enabled": true}})));
+        assert_eq!(notices, ["f:10: StorageClass fast: parameter archiveOnDelete has no effect"]);
+        let (values, notices) = check_text(r#"{"nodePathMap": [{"node": "a", "paths": []}]}"#).unwrap();
+        assert_eq!((&values.unwrap()["localPath"]["provisioners"], notices.len()), (&json!([LOCAL_PATH]), 2));
+    }
+
+    #[test]
+    fn what_is_refused_is_named_with_its_line() {
+        for (old, new, refusal) in [
+            (
+                r#"{"nodePathMap""#,
+                r#"{"sharedFileSystemPath": "/nfs", "nodePathMap""#,
+                "f:4: config.json: sharedFileSystemPath",
+            ),
+            ("rm -rf \"$VOL_DIR\"", "mv $VOL_DIR /old", "f:5: teardown: the script runs \"mv $VOL_DIR /old\""),
+            ("nodePath: /opt/a", "nodePath: /opt/b", "f:10: StorageClass fast: nodePath /opt/b"),
+            (".PVC.Name }}/\"", ".PVC.Name | upper }}\"", "f:10: StorageClass fast: pathPattern uses upper"),
+            (".PVC.Name }}/\"", ".PVC.Name }}/../../..\"", "could leave the base"),
+            ("{kind: ConfigMap,", "{adopt: {hostpath: {}},", "f:16: adopt: unknown field `hostpath`"),
+            ("name: app}", "name: local-path-2}", "f:16: is a second configuration"),
+        ] {
+            let error = check_text(&STOCK.replace(old, new)).unwrap_err();
+            assert!(error.to_string().contains(refusal) && Exit::of(&error) == Exit::BadInput, "{error}");
+        }
+    }
+}
