@@ -228,3 +228,33 @@ fn the_settling_time_starts_again_when_a_claim_recovers() {
     assert_eq!(outcome(&blocked, 21), Some(Outcome::Blocked));
     assert_eq!(outcome(&idle, 300), Some(Outcome::TimedOut));
 }
+
+#[test]
+fn doctor_reports_an_old_provisioner_only_if_it_is_adopted_and_at_work() {
+    let found = |objects: &[&str]| {
+        let mut facts = facts(&[objects, &[NODES]].concat());
+        facts.put(Kind::CsiDriver, r#"{"metadata": {"name": "holdfast.storage"}}"#).unwrap();
+        let findings = doctor::examine(&Judge::new(&facts, at(30).parse().unwrap())).into_iter();
+        findings
+            .filter(|it| it.code.contains("Provisioner"))
+            .map(|it| format!("{} {}", it.code, it.subject))
+            .collect::<Vec<_>>()
+    };
+    let since = format!("{{kubernetes.io/host-path: '{}'}}", at(10));
+    let adopting = format!("NodeInventory: {{metadata: {{name: a}}, spec: {{adoption: {{provisioners: {since}}}}}}}");
+    let manager = pod("manager", "containers: [{command: [manager, --enable-hostpath-provisioner=true]}]", "");
+    let other = pod("other", "containers: [{image: local-path-provisioner}]", "");
+    assert_eq!(found(&[&adopting, &manager, &other]), ["HostPathProvisionerOn pod/manager"]);
+    assert_eq!(found(&[&manager, &other]), [""; 0]);
+
+    let marks = "annotations: {holdfast.storage/adopted-from: kubernetes.io/host-path}";
+    let made = |minute| {
+        let time = format!("creationTimestamp: '{}'", at(minute));
+        format!(
+            "PersistentVolumeClaim: {{metadata: {{name: data, {time}}}}}\n\
+                 PersistentVolume: {{metadata: {{name: v, {time}, {marks}}}, spec: {{claimRef: {{name: data}}}}}}"
+        )
+    };
+    assert_eq!(found(&[&adopting, &made(11)]), ["HostPathProvisionerOn pv/v"]);
+    assert_eq!(found(&[&adopting, &made(9)]), [""; 0]);
+}
