@@ -42,7 +42,7 @@ fn is_mounted(node: &Node, volume: &Volume) -> Result<bool> {
 fn must_wait_for_pods(node: &Node, object: &NodeVolume, volume: &Volume) -> Result<bool> {
     let is_declined = |order: &EraseOrder| order.only_if_unused && volume.record.handed_out;
     let is_due =
-        object.spec.erase.as_ref().is_some_and(|order| !is_declined(order)) && volume.record.stage == Stage::Made;
+        object.spec.erase.as_ref().is_some_and(|order| !is_declined(order)) && volume.record.stage != Stage::Erasing;
     Ok(is_due && is_mounted(node, volume)?)
 }
 

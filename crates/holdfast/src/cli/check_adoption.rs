@@ -57,7 +57,9 @@ pub fn check(objects: &[Object], notices: &mut Vec<String>) -> anyhow::Result<Op
     let mut provisioners = BTreeSet::new();
     for (document, pointer, object) in objects.iter().filter(|(.., object)| is_kind(object, "StorageClass")) {
         let class = Class::parse(&with_texts(object).to_string());
-        let class = class.map_err(|error| document.error(pointer, &format!("is not a StorageClass: {error}")))?;
+        let class = class.map_err(|_| {
+            document.error(pointer, "a StorageClass needs metadata.name, a provisioner and any mountOptions as text")
+        })?;
         let (at, name) = (format!("{pointer}/parameters"), class.name());
         if is_host_path(&class.provisioner) {
             values["hostPath"]["enabled"] = true.into();

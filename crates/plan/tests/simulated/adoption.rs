@@ -26,8 +26,9 @@ fn everywhere(base: &str) -> Value {
     json!({"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": [base]})
 }
 
+/// All but `local-path` bind at once, which spares a refused claim many rounds with the scheduler.
 fn add_class(sim: &mut Sim, name: &str, provisioner: &str, parameters: Value) {
-    let mode = if provisioner == LOCAL_PATH { "WaitForFirstConsumer" } else { "Immediate" };
+    let mode = if name == "local-path" { "WaitForFirstConsumer" } else { "Immediate" };
     let class = json!({"provisioner": provisioner, "volumeBindingMode": mode, "parameters": parameters});
     sim.create(Kind::Class, with(class, json!({"metadata": {"name": name}})));
 }
@@ -50,6 +51,9 @@ fn add_pod(sim: &mut Sim, name: &str, node: &str) {
 
 fn start(sim: &mut Sim, name: &str, class: &str, node: &str) {
     add_claim(sim, name, class, "1Gi");
+    if class != "local-path" {
+        sim.api.patch(Kind::Claim, &local(name), &json!({"metadata": {"annotations": {names::SELECTED_NODE: node}}}));
+    }
     add_pod(sim, name, node);
 }
 
@@ -81,6 +85,11 @@ fn plant(sim: &mut Sim, node: &str, path: &str) {
 fn folders(sim: &Sim, node: &str) -> Vec<String> {
     let all = sim.machines[node].folders.iter();
     all.map(|(path, content)| format!("{path}: {}", content.as_deref().unwrap_or("empty"))).collect()
+}
+
+/// They take a turn only after the API has changed.
+fn wake_agents(sim: &mut Sim) {
+    sim.patch_global(Kind::Class, "holdfast", json!({"metadata": {"labels": {"turn": sim.api.log.len().to_string()}}}));
 }
 
 fn is_adopted(sim: &Sim, claim: &str) -> bool {
@@ -160,10 +169,11 @@ fn a_pv_with_no_affinity_is_adopted_only_once_one_node_is_known_to_have_its_fold
         switch(sim, adopting());
         sim.run(10);
         sim.machine("node-2").agent_down = false;
+        wake_agents(sim);
         sim.run_watching(10, |sim| assert_eq!(sim.count(Kind::NodeVolume), 0));
         assert!(sim.said("NotAdopted", "is on several nodes (node-1, node-2)"));
         sim.machine("node-2").folders.clear();
-        sim.create(Kind::Pod, json!({"metadata": {"namespace": "default", "name": "wakes-the-agents"}}));
+        wake_agents(sim);
         sim.run_until("the adoption", |sim| is_adopted(sim, "app"));
         assert_eq!(
             sim.pv_of("app")["spec"]["nodeAffinity"]["required"],
