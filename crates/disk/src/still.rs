@@ -6,7 +6,7 @@ use crate::quota::{Quotas, btrfs};
 use crate::{Error, Folder, Pool, Result, Step, Volume, effect, sys, tree};
 use rustix::fs::{self, IFlags, Mode, OFlags};
 use rustix::io::Errno;
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::path::{Path, PathBuf};
 
 /// Temporary snapshots lie among the volumes, under names that no id can have.
@@ -112,22 +112,24 @@ impl Drop for Frozen {
     }
 }
 
-/// Thaws what an earlier agent left frozen.
+/// Thaws what an earlier agent left frozen. One image that fails keeps no other frozen.
 pub fn thaw_noted(notes: &Path) -> Result<()> {
-    for note in std::fs::read_dir(notes).into_iter().flatten().flatten() {
-        let device = note.file_name().to_str().and_then(|name| name.parse::<u64>().ok());
-        let mounts = MountTable::read()?.0.into_iter();
-        let mounts =
-            mounts.filter(|mount| Some(fs::makedev(mount.device.0, mount.device.1)) == device && mount.root == *"/");
-        let mut roots = mounts.filter_map(|mount| File::open(mount.point).ok());
-        let root = roots.find(|root| fs::fstat(root).is_ok_and(|stat| Some(stat.st_dev) == device));
-        match root.map(sys::thaw) {
-            None | Some(Err(Errno::INVAL)) => {}
-            Some(thawed) => {
-                thawed.map(|_| tracing::warn!("thawed an image that a copy left frozen")).step(|| "thaw an image")?
-            }
+    let thawed: Vec<_> = std::fs::read_dir(notes).into_iter().flatten().flatten().map(|note| thaw_one(&note)).collect();
+    thawed.into_iter().collect()
+}
+
+fn thaw_one(note: &DirEntry) -> Result<()> {
+    let device = note.file_name().to_str().and_then(|name| name.parse::<u64>().ok());
+    let mounts = MountTable::read()?.0.into_iter();
+    let mounts = mounts.filter(|mount| Some(fs::makedev(mount.device.0, mount.device.1)) == device);
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut folders = mounts.filter_map(|mount| fs::open(mount.point, flags, Mode::empty()).ok());
+    let folder = folders.find(|folder| fs::fstat(folder).is_ok_and(|stat| Some(stat.st_dev) == device));
+    match folder.map(sys::thaw) {
+        None | Some(Err(Errno::INVAL)) => {}
+        Some(thawed) => {
+            thawed.map(|_| tracing::warn!("thawed an image that a copy left frozen")).step(|| "thaw an image")?
         }
-        std::fs::remove_file(note.path()).step(|| format!("remove {}", note.path().display()))?;
     }
-    Ok(())
+    std::fs::remove_file(note.path()).step(|| format!("remove {}", note.path().display()))
 }

@@ -103,7 +103,7 @@ fn no_changes_panic_or_reach_outside() {
     rustix::fs::removexattr(model.source.join("empty"), "user.large").unwrap();
     let (honest, before) = (bodies(&first_pass(&model)).concat(), describe(&model.source));
     let byte = prop_oneof![0..17u8, Just(b'/'), Just(b'.'), any::<u8>()];
-    proptest!(|(damage in prop::collection::vec((2..honest.len(), byte), 1..4))| {
+    proptest!(seeded(256), |(damage in prop::collection::vec((2..honest.len(), byte), 1..4))| {
         let (pair, mut changes) = (Pair::within(&disk.path()), honest.clone());
         damage.iter().for_each(|(index, byte)| changes[*index] = *byte);
         let _ = play(&pair, frames(&[changes]));
@@ -111,6 +111,30 @@ fn no_changes_panic_or_reach_outside() {
         prop_assert_eq!(fs::read_dir(&pair.source).unwrap().count(), 0);
     });
     assert_eq!(describe(&model.source), before);
+}
+
+#[test]
+fn no_run_of_messages_or_of_bytes_panics_or_resizes_an_image() {
+    const SIZE: u64 = 3 << 16;
+    let edges = vec![0, 1, 1 << 16, SIZE - 1, SIZE, 1 << 40, (1 << 63) - (1 << 16), i64::MAX as u64, u64::MAX];
+    let number = || prop::sample::select(edges.clone()).prop_map(|number| number.to_le_bytes());
+    let junk = |most| prop::collection::vec(any::<u8>(), 0..most);
+    let message = prop_oneof![
+        4 => (number(), junk(9)).prop_map(|(at, bytes)| [&[8][..], &at, &named(0, &bytes)[1..]].concat()),
+        4 => number().prop_map(|at| [&[9][..], &at].concat()),
+        2 => number().prop_map(|size| [&[10][..], &size, &[0; 40]].concat()),
+        1 => Just(vec![15, 1]),
+        1 => (0..17u8, junk(60)).prop_map(|(tag, rest)| [vec![tag], rest].concat()),
+    ];
+    proptest!(seeded(512), |(messages in prop::collection::vec(message, 0..6), unframed in junk(80))| {
+        let image = tempfile::tempfile().unwrap();
+        image.set_len(SIZE).unwrap();
+        let stream = [frames(&[vec![1, 1], messages.concat()]), unframed].concat();
+        let link = Link::new(Cursor::new(stream), sink(), || ());
+        let outcome = receive(link, Root::Image(image.as_fd()), REQUEST, &Control::default());
+        prop_assert!(outcome.is_err() || messages.concat().contains(&15), "it ended well without a seal");
+        prop_assert_eq!(image.metadata().unwrap().len(), SIZE);
+    });
 }
 
 #[test]
@@ -126,7 +150,7 @@ fn no_list_makes_the_sender_panic_or_write() {
         Just(vec![5]),
         prop::collection::vec(any::<u8>(), 0..9),
     ];
-    proptest!(ProptestConfig::with_cases(128), |(list in prop::collection::vec(message, 0..20))| {
+    proptest!(seeded(128), |(list in prop::collection::vec(message, 0..20))| {
         prop_assert!(!answer(&pair, frames(&[vec![1, 0], list.concat()])).is_empty());
     });
     assert_eq!(describe(&pair.source), before);

@@ -85,7 +85,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         outcome = serve => outcome,
         () = shutdown => Ok(()),
     };
-    transfer::thaw(&node);
+    transfer::leave(&node);
     if let Some((cluster, events)) = cluster.zip(events) {
         tokio::join!(inventory::sign_off(&node, &cluster), events.flush());
     }

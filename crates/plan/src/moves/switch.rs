@@ -67,6 +67,11 @@ impl Moving<'_> {
             Some(Leg { moved, source, .. }) => {
                 let why =
                     format!("waiting for the agent on {} to find claim {} unmounted", source.spec.node, moved.claim);
+                // That the pods have stopped is progress: their grace period may have outlasted the time-out.
+                if self.order.status.message.as_ref() != Some(&why) {
+                    let now = Some(Time(self.now));
+                    return Ok(Some(self.report(|status| (status.message, status.progressed_at) = (Some(why), now))));
+                }
                 wait(why, Duration::ZERO)
             }
             None => Ok(None),

@@ -74,6 +74,22 @@ fn a_target_that_dies_in_the_last_pass_is_waited_for_and_then_given_up() {
 }
 
 #[test]
+fn a_pod_that_stops_within_its_grace_period_does_not_time_the_move_out() {
+    let mut sim = Sim::new(&json!({}), Faults::None);
+    running_database(&mut sim);
+    let slow = json!({"metadata": {"finalizers": ["test/slow"]}, "spec": {"terminationGracePeriodSeconds": 100}});
+    sim.api.patch(Kind::Pod, &local("db-0"), &slow);
+    move_until(&mut sim, "Stopping");
+    sim.run(90);
+    sim.machine("node-1").agent_down = true;
+    sim.api.patch(Kind::Pod, &local("db-0"), &json!({"metadata": {"finalizers": null}}));
+    sim.run(5);
+    assert_eq!(sim.phase_of("m"), "Stopping");
+    sim.machine("node-1").agent_down = false;
+    assert_moved(&mut sim);
+}
+
+#[test]
 fn a_cancel_or_a_deletion_at_any_moment_ends_on_one_side() {
     let mut ends = std::collections::BTreeSet::new();
     for seed in 0..120 {

@@ -14,7 +14,7 @@ use holdfast_plan::api::{Health, NodeVolume};
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use tokio::sync::{Notify, Semaphore};
 
@@ -39,6 +39,8 @@ pub struct Transfers {
     offers_changed: Notify,
     copies: Semaphore,
     state: Mutex<State>,
+    /// Read-locked while a freeze begins, so that none begins after the agent's last thaw.
+    leaving: RwLock<bool>,
 }
 
 #[derive(Default)]
@@ -55,7 +57,13 @@ struct State {
 impl Transfers {
     pub fn new(options: &Options) -> Self {
         let address = SocketAddr::new(options.transfer_address, options.transfer_port);
-        Self { address, offers_changed: Notify::new(), copies: Semaphore::new(COPIES), state: Mutex::default() }
+        Self {
+            address,
+            offers_changed: Notify::new(),
+            copies: Semaphore::new(COPIES),
+            state: Mutex::default(),
+            leaving: RwLock::default(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -67,11 +75,17 @@ fn freeze_notes(node: &Node) -> PathBuf {
     node.own_dir.join("frozen")
 }
 
-/// The agent's first act and its last. It needs neither the API server nor a pool.
+/// The agent's first act. It needs neither the API server nor a pool.
 pub fn thaw(node: &Node) {
     if let Err(error) = still::thaw_noted(&freeze_notes(node)) {
         tracing::error!(%error, "an image may still be frozen; thaw it with fsfreeze --unfreeze");
     }
+}
+
+/// The agent's last act on the disks. Passes run on until the process ends, but they freeze nothing more.
+pub fn leave(node: &Node) {
+    *node.transfers.leaving.write().unwrap_or_else(PoisonError::into_inner) = true;
+    thaw(node);
 }
 
 /// Call once the pools are known, and before any copy.

@@ -119,7 +119,8 @@ impl Task {
                     };
                     self.report(|status| (status.state, status.round, status.message) = (state, order.round, None));
                 }
-                Err(Error::Cancelled) => {}
+                // The source is not frozen again before a whole draft has made that short.
+                Err(Error::Cancelled) => drafts = 0,
                 Err(error) => {
                     let (state, pause) = if error.is_lasting() {
                         (ReceiveState::Failed, RETRY_FAILED)

@@ -234,7 +234,10 @@ impl Pass<'_> {
     /// The lock keeps a mount or an unmount from running into the frozen filesystem.
     fn frozen(&mut self, volume: &Volume, _lock: VolumeLock) -> Result<bool> {
         let (node, id, control) = (self.node, self.id, self.control);
-        let frozen = Frozen::freeze(volume, &freeze_notes(node)).map_err(refusal)?;
+        let frozen = match node.transfers.leaving.read().as_deref() {
+            Ok(false) => Frozen::freeze(volume, &freeze_notes(node)).map_err(refusal)?,
+            _ => return Err(not_now("the source's agent is stopping")),
+        };
         let frozen = frozen.ok_or_else(|| not_now("the source is being mounted or unmounted"))?;
         let (running, ended) = channel::<()>();
         std::thread::scope(|scope| {
