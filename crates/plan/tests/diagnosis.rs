@@ -258,3 +258,22 @@ fn doctor_reports_an_old_provisioner_only_if_it_is_adopted_and_at_work() {
     assert_eq!(found(&[&adopting, &made(11)]), ["HostPathProvisionerOn pv/v"]);
     assert_eq!(found(&[&adopting, &made(9)]), [""; 0]);
 }
+
+#[test]
+fn doctor_names_each_skipped_disk_unless_that_is_as_meant() {
+    let entry = |reason: &str| format!("{{class: c, path: /d/{reason}, reason: {reason}, message: the cause}}");
+    let entries = ["NotEmpty", "NoFolder", "SharedFilesystem", "NameNotMatched", "Wiping"].map(entry).join(", ");
+    let status = format!("{{discovery: {{entries: [{entries}, {{path: /d/fine, state: Published}}]}}}}");
+    let inventory =
+        format!("NodeInventory: {{metadata: {{name: a}}, spec: {{discovery: {{problem: a typo}}}}, status: {status}}}");
+    let mut findings = doctor::examine(&Judge::new(&facts(&[NODES, &inventory]), jiff::Timestamp::UNIX_EPOCH));
+    findings.retain(|finding| finding.code.contains("Dis") && finding.subject == "node/a");
+    let said: Vec<_> = findings.iter().map(|it| format!("{:?} {}: {}", it.severity, it.code, it.message)).collect();
+    let expected = [
+        "Error BadDiscoveryConfig: The discovery configuration is not in use: a typo.",
+        "Warning DiskSkipped: /d/NotEmpty of class c has no PV from Holdfast: the cause.",
+        "Warning DisksShareFilesystem: /d/SharedFilesystem is published, but the cause.",
+        "Note DiskSkipped: /d/NoFolder of class c has no PV from Holdfast: the cause.",
+    ];
+    assert_eq!(said, expected);
+}

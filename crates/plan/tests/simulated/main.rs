@@ -5,6 +5,7 @@ mod sim;
 
 mod adoption;
 mod copies;
+mod discovery;
 mod growth;
 mod lifecycle;
 mod moves;

@@ -20,6 +20,7 @@ fn release(api: &mut Api, kind: Kind, object: &Value) {
 
 impl Sim {
     pub(super) fn run_kubernetes(&mut self) {
+        super::whole::match_claims(&mut self.api);
         self.bind();
         self.run_stateful_sets();
         for pod in self.api.list(Kind::Pod).iter().map(view::<Pod>) {
@@ -153,6 +154,11 @@ impl Sim {
         for claim in pod.claim_keys() {
             let Some(claim) = self.api.get(Kind::Claim, &claim).filter(|claim| !is_deleting(claim)) else { return };
             let Some(pv) = self.api.get(Kind::Pv, &Key::global(text(&claim["spec"]["volumeName"]))) else { return };
+            let whole = &mut self.machines.get_mut(node).unwrap().whole;
+            if let Some(disk) = whole.mounted.get_mut(text(&pv["spec"]["local"]["path"])) {
+                let found = disk.content.get_or_insert_with(|| name(claim).into());
+                assert_eq!(found, name(claim), "pod {} found another tenant's data", pod.name());
+            }
             let machine = self.machines.get_mut(node).unwrap();
             let content = match (pv["spec"]["csi"]["volumeHandle"].as_str(), pv["spec"]["hostPath"]["path"].as_str()) {
                 (Some(id), _) => machine.mount(id).map(|data| &mut data.content),

@@ -1,6 +1,8 @@
 //! A node's disks, and an agent that keeps the contract of NodeVolume and NodeInventory.
 
 use super::api::{Api, key, name};
+use super::whole::WholeDisks;
+use holdfast_plan::api::discovery::DiscoveryStatus;
 use holdfast_plan::api::{
     AgentStatus, Health, NodeInventorySpec, NodeInventoryStatus, PoolState, PoolStatus, UnownedVolume,
 };
@@ -39,6 +41,7 @@ pub struct Machine {
     pub folders: BTreeMap<String, Option<String>>,
     /// The content of each used volume that was erased.
     pub erased: Vec<String>,
+    pub whole: WholeDisks,
 }
 
 impl Machine {
@@ -54,8 +57,11 @@ impl Machine {
         if !self.on || self.agent_down {
             return;
         }
-        let ours: Vec<Value> =
-            api.list(Kind::NodeVolume).into_iter().filter(|volume| volume["spec"]["node"] == node).collect();
+        let all = api.list(Kind::NodeVolume).into_iter().filter(|volume| volume["spec"]["node"] == node);
+        let (ours, whole): (Vec<Value>, Vec<Value>) = all.partition(|volume| volume["spec"]["disk"].is_null());
+        for object in &whole {
+            set_status(api, Kind::NodeVolume, object, json!(self.whole.converge(object)));
+        }
         for object in &ours {
             let volume = Volume::parse(&object.to_string()).unwrap();
             let transfer = volume.transfer_status().cloned().map(Box::new);
@@ -79,13 +85,18 @@ impl Machine {
         });
         let found = self.disks.iter().filter(|disk| disk.mounted).flat_map(|disk| &disk.volumes);
         let unowned = found.filter(|(id, _)| ours.iter().all(|volume| name(volume) != *id));
-        let status = NodeInventoryStatus {
+        let mut status = NodeInventoryStatus {
             observed_generation: spec.adoption.as_ref().and(inventory["metadata"]["generation"].as_i64()).unwrap_or(0),
             agent: AgentStatus { registered: true, ..AgentStatus::default() },
             pools: pools.collect(),
             unowned: unowned.map(|(id, data)| UnownedVolume { id: id.clone(), spec: data.spec.clone() }).collect(),
             ..NodeInventoryStatus::default()
         };
+        if let Some((entries, unowned)) = spec.discovery.as_ref().map(|spec| self.whole.scan(spec, &whole)) {
+            let observed_generation = inventory["metadata"]["generation"].as_i64().unwrap();
+            status.discovery = Some(DiscoveryStatus { observed_generation, entries });
+            status.unowned.extend(unowned);
+        }
         set_status(api, Kind::NodeInventory, &inventory, json!(status));
     }
 

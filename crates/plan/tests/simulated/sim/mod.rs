@@ -6,6 +6,7 @@ mod folders;
 mod kubernetes;
 pub mod machine;
 mod transfer;
+pub mod whole;
 
 pub use api::{merge, name, text};
 pub use controller::Faults;
@@ -269,6 +270,7 @@ impl Sim {
                 machine.disks.iter().flat_map(|disk| disk.volumes.keys()).map(String::as_str).collect();
             let known = volumes
                 .iter()
+                .filter(|volume| volume["spec"]["disk"].is_null())
                 .filter(|volume| volume["spec"]["node"] == **node && volume["status"]["health"] == "Healthy");
             assert_eq!(on_disk, known.map(name).collect(), "on {node}");
         }
