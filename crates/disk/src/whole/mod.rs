@@ -78,7 +78,7 @@ impl WholeDisk {
 
 /// Where on the node the disk of this identity is, leaving out the mounts under `ignored`.
 pub fn search(host: &Host, table: &MountTable, identity: &str, ignored: &[&Path]) -> Result<Option<PathBuf>> {
-    match identity.starts_with(mounted::SCHEME) {
+    match mounted::is_its_identity(identity) {
         true => Ok(mounted::search(host, table, identity, ignored)),
         false => device::search(identity),
     }

@@ -5,11 +5,16 @@ use crate::mount_table::{Mount, MountTable};
 use crate::sys::{self, Plain};
 use crate::{Error, Folder, Host, Result, Step, Usage, tree};
 use linux_raw_sys::btrfs::btrfs_ioctl_fs_info_args;
-use rustix::fs::{self, FileType, OFlags, StatVfsMountFlags};
+use rustix::fs::{self, AtFlags, FileType, OFlags, StatVfsMountFlags, StatxFlags};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-pub(super) const SCHEME: &str = "fs:";
+const BY_UUID: &str = "fs:";
+const BY_BIRTH: &str = "folder:";
+
+pub(super) fn is_its_identity(identity: &str) -> bool {
+    identity.starts_with(BY_UUID) || identity.starts_with(BY_BIRTH)
+}
 
 #[derive(Debug)]
 pub struct Mounted {
@@ -42,7 +47,20 @@ impl Mounted {
     }
 
     pub(super) fn identity(&self) -> Result<Option<String>> {
-        Ok(self.uuid()?.map(|uuid| format!("{SCHEME}{uuid}:{}", self.inner.display())))
+        let name = match self.uuid()? {
+            Some(uuid) => Some(format!("{BY_UUID}{uuid}")),
+            None => self.birth()?.map(|birth| format!("{BY_BIRTH}{birth}")),
+        };
+        Ok(name.map(|name| format!("{name}:{}", self.inner.display())))
+    }
+
+    /// Some machine images clear their UUID. Nobody can set a folder's time of birth, so it tells a blank one too.
+    fn birth(&self) -> Result<Option<String>> {
+        let stat = fs::statx(&self.folder, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME);
+        let stat = stat.step(|| self.folder.doing("examine", ""))?;
+        let lasts = matches!(self.mount.fs_type.as_str(), "ext4" | "xfs") && stat.stx_btime.tv_sec != 0;
+        let (born, told) = (stat.stx_btime, stat.stx_mask & StatxFlags::BTIME.bits() != 0);
+        Ok((lasts && told).then(|| format!("{}-{}.{:09}", stat.stx_ino, born.tv_sec, born.tv_nsec)))
     }
 
     /// Each type has one source of its UUID, or two that agree, so that a new kernel does not make a new disk.
@@ -149,10 +167,17 @@ pub(super) fn search(host: &Host, table: &MountTable, identity: &str, ignored: &
     let disks = table.0.iter().filter(|mount| mount.source.starts_with("/dev/") || mount.fs_type == "zfs");
     let mut points = disks.filter_map(|mount| host.path_on_node(&mount.point));
     points.find(|point| {
-        let uuid = || Mounted::open(host, point, table).and_then(|mounted| mounted.uuid()).ok().flatten();
-        !ignored.iter().any(|folder| point.starts_with(folder))
-            && uuid().is_some_and(|uuid| identity.starts_with(&format!("{SCHEME}{uuid}:")))
+        !ignored.iter().any(|folder| point.starts_with(folder)) && shows(host, table, point, identity).unwrap_or(false)
     })
+}
+
+fn shows(host: &Host, table: &MountTable, point: &Path, identity: &str) -> Option<bool> {
+    let top = Mounted::open(host, point, table).ok()?;
+    if let Some(uuid) = top.uuid().ok()? {
+        return Some(identity.starts_with(&format!("{BY_UUID}{uuid}:")));
+    }
+    let inner = Path::new(identity.splitn(3, ':').nth(2)?).strip_prefix(&top.inner).ok()?;
+    Some(Mounted::open(host, &point.join(inner), table).ok()?.identity().ok()?? == identity)
 }
 
 fn uuid_text(bytes: &[u8]) -> Option<String> {

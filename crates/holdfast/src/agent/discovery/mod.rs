@@ -7,6 +7,8 @@ mod scan;
 mod sight;
 mod source;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 
 pub use metrics::Metrics;
 pub use mounts::{figures, publish};

@@ -1,0 +1,312 @@
+//! The agent's side of a tenancy, on a real loop device and a real mount. It needs root.
+
+use super::ledger::{Entry, Format, Ledger, Stage};
+use super::scan::Scanner;
+use super::{finish_erase, step};
+use crate::agent::node::Node;
+use crate::agent::transfer::{Options, Transfers};
+use clap::{Args, FromArgMatches};
+use holdfast_disk::{Error, Host, effect};
+use holdfast_plan::agent::volume::{self as plan, Facts, Found, Outcome};
+use holdfast_plan::api::discovery::{DiskEntry, EntryReason, EntryState};
+use holdfast_plan::api::{EraseOrder, Health, NodeVolume, NodeVolumeStatus, VolumePhase};
+use proptest::prelude::*;
+use rustix::fs::{Mode, OFlags};
+use serde_json::{Value, json};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const FIRST_FORMAT: &str = include_str!("fixtures/v1/disk-first.json");
+const SECRET: &str = "last-tenants-secret";
+
+/// A node with one class, whose folder is `disks`.
+struct Rig {
+    node: Node,
+    folder: tempfile::TempDir,
+    device: Option<String>,
+}
+
+impl Rig {
+    fn new(mut class: Value) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (kubelet, own) = (folder.path().join("kubelet"), folder.path().join("kubelet/own"));
+        std::fs::create_dir_all(own.join("disks")).unwrap();
+        std::fs::create_dir(folder.path().join("disks")).unwrap();
+        let defaults = Options::augment_args(clap::Command::new("agent")).get_matches_from(["agent"]);
+        let transfers = Transfers::new(&Options::from_arg_matches(&defaults).unwrap());
+        let node = Node::new("node".into(), Host::open(Path::new("/")).unwrap(), kubelet, own, transfers);
+        class["hostDir"] = json!(folder.path().join("disks"));
+        let spec = json!({"config": {"storageClassMap": {"class": class}}});
+        node.state().settings.discovery = serde_json::from_value(spec).unwrap();
+        Self { node, folder, device: None }
+    }
+
+    fn with_mount() -> Self {
+        let rig = Self::new(json!({}));
+        rig.sh("mkdir disks/one; mount -t tmpfs -o size=1M one disks/one");
+        rig
+    }
+
+    fn with_device(cleaner: Value) -> Self {
+        let mut rig = Self::new(json!({"volumeMode": "Block", "blockCleanerCommand": cleaner}));
+        let device = rig.sh("truncate -s 20M image; losetup --partscan --find --show image");
+        rig.device = Some(device.clone());
+        rig.sh(&format!("ln -s {device} disks/one"));
+        rig
+    }
+
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.folder).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).trim().into()
+    }
+
+    fn record(&self, id: &str) -> PathBuf {
+        self.node.own_dir.join(format!("disks/{id}.json"))
+    }
+
+    /// As an agent that has just started sees it.
+    fn entry(&self) -> DiskEntry {
+        Scanner::default().try_scan(&self.node).unwrap();
+        self.node.state().discovery.status.clone().unwrap().entries.remove(0)
+    }
+
+    /// Gives the free disk a tenant, who writes to it. A device's ends stay blank.
+    fn let_out(&self) -> String {
+        let entry = self.entry();
+        assert_eq!(entry.state, EntryState::Free, "{entry:?}");
+        let id = entry.volume.unwrap();
+        let spec = json!({
+            "node": "node", "kind": "disk", "pool": entry.identity, "sizeBytes": 1, "storageClass": "class",
+            "block": self.device.is_some(), "claim": {"namespace": "db", "name": "data"},
+            "disk": {"path": entry.path, "mountPoint": entry.mount_point},
+        });
+        let object = NodeVolume::new(&id, serde_json::from_value(spec).unwrap());
+        self.node.state().objects.insert(id.clone(), object.into());
+        assert!(self.reconcile(&id).handed_out);
+        self.sh(&match self.device {
+            Some(_) => format!("echo {SECRET} | dd of=disks/one bs=1M seek=2 conv=notrunc,fsync"),
+            None => format!("mkdir -p disks/one/a/b; echo {SECRET} | tee disks/one/a/b/c >disks/one/.d"),
+        });
+        id
+    }
+
+    fn has_secret(&self) -> bool {
+        !self.sh(&format!("grep -aRl {SECRET} disks/one || true")).is_empty()
+    }
+
+    fn edit(&self, id: &str, change: impl FnOnce(&mut NodeVolume)) {
+        change(std::sync::Arc::make_mut(self.node.state().objects.get_mut(id).unwrap()));
+    }
+
+    fn release(&self, id: &str) {
+        self.edit(id, |object| object.spec.erase = Some(EraseOrder { volume: id.into(), only_if_unused: false }));
+    }
+
+    /// One turn of the volume loop.
+    fn reconcile(&self, id: &str) -> NodeVolumeStatus {
+        let object = self.node.state().objects[id].clone();
+        let (found, mut outcome) = step(&self.node, id, &object);
+        if matches!(found, Found::Recorded(Facts { stage: plan::Stage::Erasing, .. })) {
+            let failed = |error: Error| Outcome::Failed(error.to_string());
+            outcome = finish_erase(&self.node, id).map_or_else(failed, |()| Outcome::Erased);
+        }
+        let status = plan::report(&object, &found, &outcome);
+        self.edit(id, |object| object.status = Some(status.clone()));
+        status
+    }
+
+    fn forget(&self, id: &str) -> std::sync::Arc<NodeVolume> {
+        self.node.state().objects.remove(id).unwrap()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let mount = self.folder.path().join("disks/one");
+        let _ = match &self.device {
+            Some(device) => Command::new("losetup").args(["-d", device]).status().is_ok(),
+            None => rustix::mount::unmount(mount, rustix::mount::UnmountFlags::DETACH).is_ok(),
+        };
+    }
+}
+
+/// Runs the work as far as its effect number `last`. False if it ended before that.
+fn crashes_after(last: usize, work: impl FnOnce()) -> bool {
+    let mut effects = 1..;
+    effect::observe(Some(Box::new(move |_| {
+        if effects.next() == Some(last) {
+            resume_unwind(Box::new(last));
+        }
+    })));
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    effect::observe(None);
+    outcome.is_err_and(|panic| panic.is::<usize>() || resume_unwind(panic))
+}
+
+#[test]
+fn a_wipe_that_crashes_after_any_effect_is_finished_before_the_disk_is_offered() {
+    let own = json!(["sh", "-c", "dd if=/dev/zero of=$LOCAL_PV_BLKDEVICE bs=1M count=3; echo x >$LOCAL_PV_BLKDEVICE"]);
+    let cleaners = [json!([]), json!(["/scripts/blkdiscard.sh"]), json!(["/scripts/shred.sh", "1"]), own];
+    for rig in cleaners.into_iter().map(Rig::with_device).chain([Rig::with_mount()]) {
+        for last in 1.. {
+            let id = rig.let_out();
+            rig.release(&id);
+            let crashed = crashes_after(last, || drop(rig.reconcile(&id)));
+            assert_eq!(rig.entry().reason, Some(EntryReason::Wiping));
+            // Nor is it offered if the order is lost too.
+            let object = rig.forget(&id);
+            assert!(rig.entry().reason == Some(EntryReason::SetAside) || !rig.has_secret());
+            rig.node.state().objects.insert(id.clone(), object);
+            let status = rig.reconcile(&id);
+            assert_eq!((status.phase, rig.has_secret()), (VolumePhase::Erased, false), "{status:?}");
+            rig.forget(&id);
+            assert_eq!(Ledger::open(&rig.node).unwrap().all().unwrap().into_keys().collect::<Vec<_>>(), [id]);
+            if !crashed {
+                assert!(last > 5, "only {last} effects were seen");
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn an_order_that_was_carried_out_wipes_nothing_more() {
+    let rig = Rig::with_mount();
+    let id = rig.let_out();
+    rig.release(&id);
+    rig.reconcile(&id);
+    rig.sh(&format!("echo {SECRET} >disks/one/later"));
+    rig.edit(&id, |object| object.status = None);
+    assert_eq!(rig.reconcile(&id).phase, VolumePhase::Erased);
+    finish_erase(&rig.node, &id).unwrap();
+    assert!(rig.has_secret());
+}
+
+#[test]
+fn nothing_is_wiped_without_an_order_that_names_the_volume() {
+    let rig = Rig::with_mount();
+    let id = rig.let_out();
+    assert!(matches!(finish_erase(&rig.node, &id), Err(Error::NotNow(_))));
+    for (volume, only_if_unused) in [("disk-other", false), (id.as_str(), true)] {
+        rig.edit(&id, |object| object.spec.erase = Some(EraseOrder { volume: volume.into(), only_if_unused }));
+        assert_eq!((rig.reconcile(&id).phase, rig.has_secret()), (VolumePhase::Ready, true));
+    }
+}
+
+#[test]
+fn a_disk_that_another_pv_reaches_is_not_wiped() {
+    let rig = Rig::with_mount();
+    let id = rig.let_out();
+    rig.release(&id);
+    let inner = rig.folder.path().join("disks/one/a").display().to_string();
+    rig.node.state().settings.discovery.as_mut().unwrap().foreign.insert("theirs".into(), inner);
+    assert!(rig.reconcile(&id).message.unwrap().contains("PV theirs reaches it too"));
+    assert!(rig.has_secret());
+}
+
+#[test]
+fn a_cleaner_that_fails_leaves_the_disk_unoffered() {
+    let rig = Rig::with_device(json!(["false"]));
+    let id = rig.let_out();
+    rig.release(&id);
+    let status = rig.reconcile(&id);
+    assert!(status.phase == VolumePhase::Erasing && status.message.unwrap().contains("blockCleanerCommand"));
+    rig.forget(&id);
+    assert_eq!(rig.entry().reason, Some(EntryReason::SetAside));
+}
+
+#[test]
+fn a_device_with_a_held_partition_is_neither_offered_nor_wiped() {
+    let rig = Rig::with_device(json!([]));
+    let (id, device) = (rig.let_out(), rig.device.clone().unwrap());
+    rig.sh(&format!("addpart {device} 1 2048 8192"));
+    // A mount claims a device in the same way.
+    let held = rustix::fs::open(format!("{device}p1"), OFlags::EXCL | OFlags::CLOEXEC, Mode::empty()).unwrap();
+    rig.release(&id);
+    assert!(rig.reconcile(&id).message.unwrap().contains("mounted or held") && rig.has_secret());
+    rig.forget(&id);
+    std::fs::remove_file(rig.record(&id)).unwrap();
+    assert_eq!(rig.entry().reason, Some(EntryReason::InUse));
+    drop(held);
+}
+
+#[test]
+fn a_partition_is_known_by_its_table_and_not_by_its_contents() {
+    let rig = Rig::with_device(json!([]));
+    let device = rig.device.clone().unwrap();
+    // A DOS table with the id 0x01020304 and one partition, of 8192 sectors from 2048.
+    let table = [
+        &[0; 440][..],
+        &[4, 3, 2, 1, 0, 0],
+        &[0, 0, 0, 0, 0x83, 0, 0, 0, 0, 8, 0, 0, 0, 32, 0, 0],
+        &[0; 48],
+        &[0x55, 0xaa],
+    ];
+    std::fs::write(rig.folder.path().join("table"), table.concat()).unwrap();
+    rig.sh(&format!("dd if=table of={device} conv=fsync; addpart {device} 1 2048 8192; ln -sfn {device}p1 disks/one"));
+    assert_eq!((rig.entry().state, rig.entry().identity.as_deref()), (EntryState::Free, Some("partuuid:01020304-01")));
+    rig.sh("mkfs.ext4 -q disks/one");
+    let entry = rig.entry();
+    assert_eq!((entry.reason, entry.identity.as_deref()), (Some(EntryReason::NotEmpty), Some("partuuid:01020304-01")));
+}
+
+#[test]
+fn a_blank_twin_on_a_node_with_no_record_is_not_taken_for_the_volume() {
+    for (rig, health) in [(Rig::with_mount(), Health::Missing), (Rig::with_device(json!([])), Health::Offline)] {
+        let id = rig.let_out();
+        rig.sh("rm -r kubelet/own/disks; test -b disks/one || find disks/one -mindepth 1 -delete");
+        assert_eq!(rig.reconcile(&id).health, health);
+    }
+}
+
+#[test]
+fn the_first_format_is_read_with_every_field_understood() {
+    let rig = Rig::new(json!({}));
+    std::fs::write(rig.record("disk-first"), FIRST_FORMAT).unwrap();
+    let entry = Ledger::open(&rig.node).unwrap().read("disk-first").unwrap().unwrap();
+    assert_eq!((entry.stage, entry.format, entry.wiped_bytes), (Stage::Wiping, Format::IfBlank, 256 << 20));
+    assert!(entry.fenced && entry.fingerprint.is_some() && entry.cleaner.len() == 2 && entry.other.is_empty());
+    let later = json!({"later": 1}).as_object().cloned().unwrap();
+    Ledger::write(&rig.node, "disk-first", &Entry { other: later, ..entry }).unwrap();
+    let mut expected: Value = serde_json::from_str(FIRST_FORMAT).unwrap();
+    expected["later"] = 1.into();
+    let written: Value = serde_json::from_slice(&std::fs::read(rig.record("disk-first")).unwrap()).unwrap();
+    assert!(expected.as_object().unwrap().iter().all(|(key, value)| key == "description" || written[key] == *value));
+    assert_eq!(written["description"]["disk"], expected["description"]["disk"]);
+}
+
+#[test]
+fn a_newer_record_is_left_untouched_and_its_disk_is_neither_wiped_nor_offered() {
+    let rig = Rig::with_device(json!([]));
+    let id = rig.let_out();
+    let newer = std::fs::read_to_string(rig.record(&id)).unwrap().replace("\"version\": 1", "\"version\": 2");
+    std::fs::write(rig.record(&id), &newer).unwrap();
+    rig.release(&id);
+    assert!(rig.reconcile(&id).message.unwrap().contains("upgrade Holdfast"));
+    rig.forget(&id);
+    assert!(rig.entry().message.unwrap().contains("upgrade Holdfast"));
+    assert!(rig.has_secret() && std::fs::read_to_string(rig.record(&id)).unwrap() == newer);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(3), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_mangled_record_is_called_damaged_or_keeps_its_stage(
+        at in 0..FIRST_FORMAT.len(),
+        byte: u8,
+        cut in 0..4 * FIRST_FORMAT.len(),
+    ) {
+        let (rig, mut bytes) = (Rig::new(json!({})), FIRST_FORMAT.as_bytes().to_vec());
+        bytes[at] = byte;
+        bytes.truncate(cut);
+        std::fs::write(rig.record("disk-first"), bytes).unwrap();
+        match Ledger::open(&rig.node).unwrap().read("disk-first") {
+            Ok(entry) => prop_assert_eq!(entry.map(|entry| entry.stage), Some(Stage::Wiping)),
+            Err(error) => prop_assert!(matches!(error, Error::Damaged(_))),
+        }
+    }
+}
