@@ -9,6 +9,12 @@ const HDD: &str = "/mnt/local-storage/local-hdd";
 const TAINT: &str = "sig-storage-local-static-provisioner/agent-not-ready";
 const SECRET: &str = "last-tenants-secret";
 const CURRENT: &str = include_str!("fixtures/static-current.yaml");
+/// The name, capacity and mode that the static provisioner gave each of these entries.
+const EXPECTED: [(&str, &str, &str, &str); 3] = [
+    ("local-pv-917f0d08", "5056Mi", "Filesystem", "local-hdd/small_1"),
+    ("local-pv-2c82da50", "29Gi", "Filesystem", "local-hdd/large_1"),
+    ("local-pv-1520cf9", "10Gi", "Block", "local-raw/nvme0"),
+];
 
 /// Waits until the entry at `/mnt/NAME` is in this state, or skipped for this reason.
 #[track_caller]
@@ -87,12 +93,7 @@ fn the_static_provisioner_is_replaced_in_place() {
     c.apply(CURRENT);
     c.install(json!({"discovery": {"existingConfigMap": "default/provisioner-config"}, "controller": {"replicas": 1}}));
 
-    let expected = [
-        ("local-pv-917f0d08", "5056Mi", "Filesystem", "local-hdd/small_1"),
-        ("local-pv-2c82da50", "29Gi", "Filesystem", "local-hdd/large_1"),
-        ("local-pv-1520cf9", "10Gi", "Block", "local-raw/nvme0"),
-    ];
-    for (pv_name, capacity, mode, file) in expected {
+    for (pv_name, capacity, mode, file) in EXPECTED {
         let pv = offered(&c, file);
         let (spec, rule) = (&pv["spec"], &pv["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]);
         assert_eq!(
@@ -146,11 +147,11 @@ fn a_v1_map_publishes_plain_folders(c: &Cluster) {
     c.apply(include_str!("fixtures/static-v1.yaml"));
     offered(c, "local-hdd/not_mounted");
     // A PV that nobody has used comes back, as the configuration now has it.
-    c.remove(&pv_of("local-hdd/small_1"));
-    let pv = offered(c, "local-hdd/small_1");
-    let free = c.on(NODE, &format!("echo $(($(stat -f -c '%a*%S' {HDD}/small_1)))"));
-    assert_eq!(name(&pv), "local-pv-917f0d08");
-    assert_eq!(holdfast_plan::quantity::parse(text(&pv["spec"]["capacity"]["storage"])).unwrap().to_string(), free);
+    for (pv_name, capacity, _, file) in &EXPECTED[..2] {
+        c.remove(&pv_of(file));
+        let pv = offered(c, file);
+        assert_eq!((name(&pv), text(&pv["spec"]["capacity"]["storage"])), (*pv_name, *capacity));
+    }
 }
 
 #[test]

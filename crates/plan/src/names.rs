@@ -40,6 +40,8 @@ pub const MOVE: &str = "holdfast.storage/move";
 pub const MOVE_FINALIZER: &str = "holdfast.storage/move";
 /// On a claim whose PV was made again: that PV's UID. The write makes Kubernetes bind the claim at once.
 pub const REBOUND: &str = "holdfast.storage/rebound";
+/// On a discovered disk's PV that is still unclaimed after a moment. The write makes the scheduler look at it again.
+pub const ANNOUNCED: &str = "holdfast.storage/announced";
 
 // Kubernetes' own.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";

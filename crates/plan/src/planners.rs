@@ -14,6 +14,7 @@ pub const ALL: &[Planner] = &[
     lifecycle::cleanup::PLANNER,
     discovery::classes::PLANNER,
     discovery::publish::PUBLISH,
+    discovery::publish::ANNOUNCE,
     discovery::publish::WITHDRAW,
     adoption::class::PLANNER,
     adoption::config::PLANNER,

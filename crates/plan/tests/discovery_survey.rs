@@ -120,9 +120,10 @@ fn allow_non_empty_lifts_only_the_check_of_contents() {
 }
 
 #[test]
-fn a_plain_folders_capacity_is_its_free_room() {
+fn a_plain_folders_capacity_is_its_free_room_and_a_mounts_its_size() {
     let folder = Disk { is_mount_point: false, ..mount("a") };
-    assert_eq!(survey(json!({"plainFolders": true}), &[("x", folder)], &[])[0].capacity_bytes, 7);
+    let entries = survey(json!({"plainFolders": true}), &[("x", folder), ("y", mount("b"))], &[]);
+    assert_eq!((entries[0].capacity_bytes, entries[1].capacity_bytes), (7, 20 * GIB));
 }
 
 #[test]

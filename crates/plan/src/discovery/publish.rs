@@ -5,22 +5,31 @@ use super::source::foreign_pvs;
 use super::{classes, overlap};
 use crate::api::discovery::{DiscoverySpec, DiskEntry, EntryReason, EntryState, PublishAs};
 use crate::api::{Health, NodeVolumeSpec, VolumeKind};
-use crate::engine::{Guard, Planner, Step, Write};
+use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::names;
 use crate::object::{Key, Kind, Notice, ObjectRef};
-use crate::world::{By, Inventory, Node, Pv, PvSource, View, Volume, World};
+use crate::world::{By, Inventory, Node, Pv, PvPhase, PvSource, View, Volume, World};
 use jiff::Timestamp;
 use serde_json::json;
 use std::path::Path;
 use std::time::Duration;
 
 const DEFAULT_TAINT: &str = "sig-storage-local-static-provisioner/agent-not-ready";
+const ANNOUNCE_AFTER: Duration = Duration::from_secs(3);
 
 pub const PUBLISH: Planner = Planner {
     name: "discovery",
     subjects: &[Kind::NodeInventory],
     applies: |world, key| world.inventories.get(key).is_some_and(|inventory| inventory.spec.discovery.is_some()),
     plan: publish,
+    delay: Duration::ZERO,
+};
+
+pub const ANNOUNCE: Planner = Planner {
+    name: "announce",
+    subjects: &[Kind::NodeVolume],
+    applies: |world, key| world.volumes.get(key).is_some_and(is_unclaimed_disk),
+    plan: announce,
     delay: Duration::ZERO,
 };
 
@@ -159,6 +168,18 @@ fn is_unclaimed_disk(volume: &Volume) -> bool {
     let spec = &volume.spec;
     let plain = spec.claim.is_none() && spec.trash.is_none() && spec.erase.is_none();
     spec.kind == VolumeKind::Disk && plain && !volume.was_handed_out()
+}
+
+/// The scheduler may retry a waiting pod before its own cache has the new PV, and then not again for five minutes,
+/// unless a PV changes (kubernetes/kubernetes#93552).
+fn announce(world: &World, key: &Key, now: Timestamp) -> Step {
+    let pv = world.volumes.get(key).and_then(|volume| world.pv_naming(volume));
+    let waits = |pv: &&Pv| pv.phase == PvPhase::Available && pv.claim.is_none() && !pv.meta.deleting;
+    let Some(pv) = pv.filter(waits).filter(|pv| pv.annotation(names::ANNOUNCED).is_none()) else { return Step::idle() };
+    match after(pv.meta.created, ANNOUNCE_AFTER) {
+        due if now < due => Step::until(due),
+        _ => Write::annotate(pv, json!({names::ANNOUNCED: "true"})).into(),
+    }
 }
 
 /// The PV's precondition proves that nobody has claimed it, so there is no data to keep track of.

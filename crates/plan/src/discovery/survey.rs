@@ -24,6 +24,12 @@ pub struct Disk {
     pub read_only: bool,
 }
 
+impl Disk {
+    fn is_plain_folder(&self) -> bool {
+        self.mount_point.is_some() && !self.is_mount_point
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Skip {
     pub reason: EntryReason,
@@ -183,7 +189,7 @@ impl Survey<'_> {
         }
         self.check_own_folders(disk)?;
         self.check_holders(found, disk)?;
-        entry.capacity_bytes = match class.plain_folders && disk.mount_point.is_some() {
+        entry.capacity_bytes = match disk.is_plain_folder() {
             true => disk.available_bytes,
             false => rounded_capacity(disk.total_bytes),
         };
@@ -298,7 +304,7 @@ fn check_contents(found: &Found, class: &DiskClass, disk: &Disk, probe: &mut dyn
     if disk.read_only && class.access_mode.as_deref() != Some("ReadOnlyMany") {
         return Err(EntryReason::ReadOnly.because("it is read-only; look for disk errors in the kernel's log"));
     }
-    if disk.total_bytes == 0 || class.plain_folders && disk.mount_point.is_some() && disk.available_bytes == 0 {
+    if disk.total_bytes == 0 || disk.is_plain_folder() && disk.available_bytes == 0 {
         return Err(EntryReason::NotADisk.because("it has no room"));
     }
     if disk.mount_point.is_none()

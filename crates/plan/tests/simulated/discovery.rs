@@ -125,6 +125,14 @@ fn a_vanished_disk_and_a_dead_node_leave_nothing_unclaimed() {
 }
 
 #[test]
+fn an_unclaimed_pv_is_touched_once_more_for_a_scheduler_that_missed_it() {
+    under_all_faults(settings(), |sim| {
+        start(sim, 1);
+        assert_eq!(sim.get(Kind::Pv, &first_pv())["metadata"]["annotations"][names::ANNOUNCED], "true");
+    });
+}
+
+#[test]
 fn a_name_that_is_taken_is_not_fought_over() {
     under_all_faults(settings(), |sim| {
         sim.create(Kind::Pv, json!({"metadata": {"name": first_pv()}, "spec": {}}));

@@ -148,7 +148,11 @@ fn crashes_after(last: usize, work: impl FnOnce()) -> bool {
 
 #[test]
 fn a_wipe_that_crashes_after_any_effect_is_finished_before_the_disk_is_offered() {
-    let own = json!(["sh", "-c", "dd if=/dev/zero of=$LOCAL_PV_BLKDEVICE bs=1M count=3; echo x >$LOCAL_PV_BLKDEVICE"]);
+    let own = json!([
+        "sh",
+        "-c",
+        "dd if=/dev/zero of=$LOCAL_PV_BLKDEVICE bs=1M count=3 status=none; echo x >$LOCAL_PV_BLKDEVICE"
+    ]);
     let cleaners = [json!([]), json!(["/scripts/blkdiscard.sh"]), json!(["/scripts/shred.sh", "1"]), own];
     for rig in cleaners.into_iter().map(Rig::with_device).chain([Rig::with_mount()]) {
         for last in 1.. {

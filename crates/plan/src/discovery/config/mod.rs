@@ -102,7 +102,7 @@ fn from_v1(document: Map<String, Value>) -> Parsed<Reading> {
         let mut class = class::read(name, &field, &mut reading.notices)?;
         class.plain_folders |= field.fields(&class::KEYS)?.get("plainFolders").is_absent();
         if class.plain_folders {
-            let notice = "is in the v1 format: every folder counts, mounted or not, with its free room as its capacity";
+            let notice = "is in the v1 format: a plain folder counts too, with the free room as its capacity";
             reading.notices.push(field.remark(notice));
         }
         reading.config.storage_class_map.insert(name.into(), class);
