@@ -135,7 +135,7 @@ fn measure_folder(parent: BorrowedFd, name: &[u8], depth: usize, ended: &AtomicB
         total = total.saturating_add(match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => measure_folder(folder.as_fd(), name, depth + 1, ended).unwrap_or(0),
             FileType::RegularFile => {
-                (stat.st_size as u64).min(stat.st_blocks as u64 * 512) / (stat.st_nlink as u64).max(1)
+                (stat.st_size as u64).min(stat.st_blocks as u64 * 512) / tree::link_count(&stat).max(1)
             }
             _ => 0,
         });

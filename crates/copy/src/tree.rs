@@ -121,3 +121,8 @@ pub fn remove(folder: BorrowedFd, name: &[u8], depth: usize) -> Result<()> {
     }
     fs::unlinkat(folder, name, AtFlags::REMOVEDIR).step("remove")
 }
+
+#[allow(clippy::unnecessary_cast, reason = "it has 32 bits on Arm")]
+pub fn link_count(stat: &Stat) -> u64 {
+    stat.st_nlink as u64
+}

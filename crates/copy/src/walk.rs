@@ -149,7 +149,7 @@ impl<'a> Walk<'a> {
 
     /// The path under which this inode was already sent, if it was.
     fn first_name(&mut self, entry: &Pinned, name: &[u8]) -> Option<Vec<u8>> {
-        let others = (entry.stat.st_nlink as u64).checked_sub(1).filter(|others| *others > 0)?;
+        let others = tree::link_count(&entry.stat).checked_sub(1).filter(|others| *others > 0)?;
         match self.linked.entry(entry.inode()) {
             Entry::Vacant(unseen) => {
                 let parts: Vec<&[u8]> = self.folders.iter().map(AsRef::as_ref).chain([name]).collect();

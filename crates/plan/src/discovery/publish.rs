@@ -107,7 +107,7 @@ impl Publisher<'_> {
         let pv = Offer { config: &spec.config, class, storage_class, node, host }.pv(id, entry, &volume);
         let mut step = Step::from(Write::create(Kind::Pv, pv)).write(new_volume(id, &volume));
         let inventory = world.inventories.get(node.key()).map_or(node.reference(), Inventory::reference);
-        step.notices.push(published(inventory, entry, &name));
+        step = step.notice(published(inventory, entry, &name));
         self.chosen.push(name);
         Some(step)
     }
@@ -171,7 +171,7 @@ fn is_unclaimed_disk(volume: &Volume) -> bool {
 }
 
 /// The scheduler may retry a waiting pod before its own cache has the new PV, and then not again for five minutes,
-/// unless a PV changes (kubernetes/kubernetes#93552).
+/// unless a PV changes.
 fn announce(world: &World, key: &Key, now: Timestamp) -> Step {
     let pv = world.volumes.get(key).and_then(|volume| world.pv_naming(volume));
     let waits = |pv: &&Pv| pv.phase == PvPhase::Available && pv.claim.is_none() && !pv.meta.deleting;

@@ -177,7 +177,7 @@ impl Task {
         loop {
             tokio::select! {
                 outcome = &mut answered => {
-                    let outcome = outcome.unwrap_or_else(|_| Err(Error::Protocol("something that stopped the copy")));
+                    let outcome = outcome.unwrap_or(Err(Error::Protocol("something that stopped the copy")));
                     if outcome.is_ok() {
                         let (progress, now) = (meter.read(&control), Some(Time(jiff::Timestamp::now())));
                         self.report(|status| (status.progress, status.finished_at) = (progress, now));
