@@ -33,7 +33,7 @@ impl Service {
     }
 
     fn flags(self, options: &Options) -> Vec<String> {
-        let (fixed, quick, extra) = match self {
+        let (fixed, for_tests, extra) = match self {
             Self::Etcd => (
                 "--data-dir etcd --logger zap --log-level error --quota-backend-bytes 8000000000".into(),
                 "--unsafe-no-fsync",
@@ -46,10 +46,10 @@ impl Service {
                      --token-auth-file tokens.csv --authorization-mode RBAC --allow-privileged --profiling=false \
                      --service-account-issuer https://kubernetes.default.svc --service-account-key-file signing.key \
                      --service-account-signing-key-file signing.key --kubelet-preferred-address-types InternalIP \
-                     --audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 2000 \
                      --endpoint-reconciler-type none"
                 ),
-                "--enable-priority-and-fairness=false",
+                "--enable-priority-and-fairness=false \
+                 --audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 2000",
                 &options.api_server_flags[..],
             ),
             Self::ControllerManager => (
@@ -64,8 +64,8 @@ impl Service {
             ),
             Self::Scheduler => ("--config scheduler.json --secure-port 0".into(), "", &[][..]),
         };
-        let quick = if options.realistic { "" } else { quick };
-        fixed.split_whitespace().chain(quick.split_whitespace()).map(String::from).chain(extra.to_vec()).collect()
+        let for_tests = if options.realistic { "" } else { for_tests };
+        fixed.split_whitespace().chain(for_tests.split_whitespace()).map(String::from).chain(extra.to_vec()).collect()
     }
 }
 

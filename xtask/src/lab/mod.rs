@@ -38,7 +38,7 @@ const CONTROL: &str = "control";
 pub struct Options {
     /// `node-1` and so on are started at once. `Lab::start` adds more, up to `node-9`.
     pub nodes: usize,
-    /// etcd syncs its writes and the control plane has its usual limits, as benchmarks need.
+    /// As benchmarks need: etcd syncs its writes, and the API server has its usual limits and no audit log.
     pub realistic: bool,
     /// By node name. Each must be under `/var/lib`, `/mnt`, `/opt` or `/srv`, which a node has to itself.
     pub kubelet_dirs: BTreeMap<String, String>,

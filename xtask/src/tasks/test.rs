@@ -49,6 +49,7 @@ impl Arguments {
             let mut command = as_root("env");
             command.arg(format!("{DIST_VARIABLE}={}", dist.display())).current_dir(package);
             command.arg(format!("CARGO_MANIFEST_DIR={}", package.display()));
+            command.arg("RUST_TEST_THREADS=1");
             command.arg(format!("INSTA_WORKSPACE_ROOT={}", artifacts::workspace().display()));
             command.args(["timeout", "--foreground", LIMIT]).arg(program).args(words);
             Job { name, command }

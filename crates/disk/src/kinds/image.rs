@@ -238,7 +238,9 @@ impl Backing for Image {
     }
 
     fn is_in_use(&self, volume: &Volume) -> Result<bool> {
-        Ok(release(devices(volume)?)? || !soon(|| Ok(devices(volume)?.is_empty()))?)
+        let table = MountTable::read()?;
+        let is_published = mounted_root(volume)?.is_some() || devices(volume)?.iter().any(|it| it.is_bound(&table));
+        Ok(is_published || !soon(|| Ok(!release(devices(volume)?)? && devices(volume)?.is_empty()))?)
     }
 
     fn grow(&self, volume: &Volume, _: u64, footprint_bytes: u64) -> Result<()> {

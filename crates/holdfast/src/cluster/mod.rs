@@ -16,6 +16,8 @@ use serde_json::Value;
 use std::time::Duration;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Spares the API server a search for unknown fields, whose only result is a warning that nothing here reads.
+const NO_WARNINGS: &str = "?fieldValidation=Ignore";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -90,13 +92,13 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<String, ApiError> {
-        self.request(Method::POST, &kind.path(namespace), Some(object)).await
+        self.request(Method::POST, &(kind.path(namespace) + NO_WARNINGS), Some(object)).await
     }
 
     /// Merges `patch` into the object, or into a subresource such as `status`. A `metadata.uid` or
     /// `metadata.resourceVersion` in the patch is a precondition.
     pub async fn patch(&self, kind: Kind, key: &Key, subresource: &str, patch: &Value) -> Result<String, ApiError> {
-        self.request(Method::PATCH, &object_path(kind, key, subresource), Some(patch)).await
+        self.request(Method::PATCH, &(object_path(kind, key, subresource) + NO_WARNINGS), Some(patch)).await
     }
 }
 
