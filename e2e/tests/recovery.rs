@@ -2,6 +2,7 @@
 
 use e2e::*;
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 const GRACE_SECONDS: u64 = 8;
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -57,10 +58,15 @@ fn recovers(c: &Cluster, member: &str, cause: &str, loss: impl FnOnce()) {
     let claim = format!("data-{member}");
     loss();
     c.wait_event(&claim, &["VolumeLost", cause]);
+    let noticed = Instant::now();
     c.wait_event(member, &["VolumeLost", cause]);
     let lost = before.remove(member).unwrap();
     wait_until("a new claim", || !["", lost.0.as_str()].contains(&claim_uid(c, &claim).as_str()));
     let mut after = members(c);
+    println!(
+        "{cause}: running again {:.1?} after the loss was seen, with {GRACE_SECONDS} s of grace",
+        noticed.elapsed()
+    );
     assert_ne!(after.remove(member).unwrap().1, lost.1);
     assert_eq!(after, before);
     c.wait_for(&format!("pvc/{claim}"), "settled", |claim| {

@@ -89,12 +89,21 @@ fn is_by(request: &Value, account: &str) -> bool {
     text(&request["user"]["username"]).starts_with(&format!("system:serviceaccount:holdfast:{account}"))
 }
 
+fn tally(requests: &[Value]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for request in requests {
+        *counts.entry((text(&request["verb"]), text(&request["objectRef"]["resource"]))).or_default() += 1;
+    }
+    let counts: Vec<_> = counts.iter().map(|((verb, resource), count)| format!("{count} {verb} {resource}")).collect();
+    if counts.is_empty() { "0".into() } else { counts.join(", ") }
+}
+
 impl Scale<'_> {
     fn stage(&mut self, nodes: usize, volumes: usize) -> Result<()> {
         let (cluster, lab) = (self.cluster, &self.cluster.lab);
         let mark = lab.audit_mark();
         let rate = self.grow(nodes, volumes)?;
-        let agent_requests = lab.audit_since(mark, |request| is_by(request, "holdfast-agent"))?.len();
+        let agent_requests = tally(&lab.audit_since(mark, |request| is_by(request, "holdfast-agent"))?);
         let idle_writes = self.idle_writes()?;
         let mut times = Vec::new();
         for _ in 0..15 {
@@ -165,12 +174,7 @@ impl Scale<'_> {
                 break;
             }
         }
-        let mut counts = BTreeMap::<String, usize>::new();
-        for request in writes_in(IDLE)? {
-            *counts.entry(text(&request["objectRef"]["resource"]).into()).or_default() += 1;
-        }
-        let counts: Vec<_> = counts.iter().map(|(resource, count)| format!("{count} to {resource}")).collect();
-        Ok(if counts.is_empty() { "0".into() } else { counts.join(", ") })
+        Ok(tally(&writes_in(IDLE)?))
     }
 
     fn fill_real_node(&self, count: usize) -> Result<()> {
