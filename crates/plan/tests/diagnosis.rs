@@ -277,3 +277,31 @@ fn doctor_names_each_skipped_disk_unless_that_is_as_meant() {
     ];
     assert_eq!(said, expected);
 }
+
+#[test]
+fn doctor_names_faulty_pools_old_data_a_silent_node_and_mixed_versions() {
+    let pools = ["ReadOnly", "Replaced", "Refused"].map(|state| format!("{{name: p, state: {state}}}")).join(", ");
+    let inventory = |node: &str, version: &str, pools: &str| {
+        let status = format!("{{agent: {{version: {version}}}, pools: [{pools}]}}");
+        format!("NodeInventory: {{metadata: {{name: {node}}}, spec: {{}}, status: {status}}}")
+    };
+    let trash = format!("trash: {{reason: GivenUp, since: '{}'}}", at(0));
+    let mut facts = facts(&[
+        NODES,
+        "Node: {metadata: {name: c}, status: {conditions: [{type: Ready, status: Unknown}]}}",
+        &inventory("a", "1.0.0", &pools),
+        &inventory("b", "2.0.0", ""),
+        &inventory("c", "3.0.0", ""),
+        &format!(
+            "NodeVolume: {{metadata: {{name: old}}, spec: {{node: a, kind: directory, pool: p, sizeBytes: 1, {trash}}}}}"
+        ),
+    ]);
+    facts.put(Kind::CsiDriver, r#"{"metadata": {"name": "holdfast.storage"}}"#).unwrap();
+    let findings = doctor::examine(&Judge::new(&facts, at(30).parse().unwrap()));
+    let about = |code: &str| findings.iter().find(|finding| finding.code == code).expect(code);
+    for code in ["PoolReadOnly", "PoolReplaced", "PoolRefused"] {
+        assert_eq!(about(code).subject, "node/a");
+    }
+    assert_eq!((&*about("DataSetAside").subject, &*about("NodeNotReady").subject), ("volume/old", "node/c"));
+    assert_eq!(about("VersionSkew").message, "Versions differ: agent 1.0.0, agent 2.0.0.");
+}

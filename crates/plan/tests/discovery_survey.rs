@@ -160,8 +160,6 @@ fn a_disk_is_replaced_only_if_another_has_its_place_and_it_is_nowhere() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(3), ..ProptestConfig::default() })]
-
     #[test]
     fn no_offer_reaches_the_bytes_of_another_offer_or_of_a_tenant(
         extents in prop::collection::vec("[ab](/[ab]){0,2}", 5),

@@ -15,6 +15,8 @@ use xtask::{cmd, tools};
 /// A test that hangs must not take the whole run's time.
 const LIMIT: &str = "20m";
 const CHAOS: &str = "chaos";
+/// What `.cargo/config.toml` sets for tests, and `sudo` would drop.
+const FROM_CARGO: [&str; 2] = ["RUST_TEST_THREADS", "PROPTEST_RNG_SEED"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,7 +51,7 @@ impl Arguments {
             let mut command = as_root("env");
             command.arg(format!("{DIST_VARIABLE}={}", dist.display())).current_dir(package);
             command.arg(format!("CARGO_MANIFEST_DIR={}", package.display()));
-            command.arg("RUST_TEST_THREADS=1");
+            command.args(FROM_CARGO.iter().filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))));
             command.arg(format!("INSTA_WORKSPACE_ROOT={}", artifacts::workspace().display()));
             command.args(["timeout", "--foreground", LIMIT]).arg(program).args(words);
             Job { name, command }

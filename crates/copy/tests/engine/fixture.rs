@@ -1,6 +1,5 @@
 pub use crate::kinds::*;
 use holdfast_copy::{Control, Demand, Progress, Request, Result, Root, Sender, copy_locally};
-use proptest::test_runner::{Config, RngSeed};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -84,11 +83,4 @@ impl Drop for Mounted {
     fn drop(&mut self) {
         let _ = rustix::mount::unmount(self.path(), rustix::mount::UnmountFlags::DETACH);
     }
-}
-
-/// The same cases in every run. `PROPTEST_RNG_SEED` chooses others.
-pub fn seeded(cases: u32) -> Config {
-    let config = Config::with_cases(cases);
-    let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
-    Config { rng_seed, failure_persistence: None, ..config }
 }

@@ -171,7 +171,7 @@ fn edits() -> impl Strategy<Value = Vec<(u8, usize, usize, u64)>> {
 fn any_target_becomes_any_source_even_one_that_changed_during_a_pass() {
     // Each pass syncs its filesystem, so this one is kept apart from the machine's.
     let disk = Mounted::new("ext4", 64);
-    proptest!(seeded(64), |(before in edits(), during in edits(), after in edits())| {
+    proptest!(ProptestConfig::with_cases(64), |(before in edits(), during in edits(), after in edits())| {
         let pair = Pair::within(&disk.path());
         let apply = |edits: &[_]| edits.iter().for_each(|one| drop(edit(&pair.source, *one)));
         apply(&before);

@@ -103,7 +103,7 @@ fn no_changes_panic_or_reach_outside() {
     rustix::fs::removexattr(model.source.join("empty"), "user.large").unwrap();
     let (honest, before) = (bodies(&first_pass(&model)).concat(), describe(&model.source));
     let byte = prop_oneof![0..17u8, Just(b'/'), Just(b'.'), any::<u8>()];
-    proptest!(seeded(256), |(damage in prop::collection::vec((2..honest.len(), byte), 1..4))| {
+    proptest!(ProptestConfig::with_cases(256), |(damage in prop::collection::vec((2..honest.len(), byte), 1..4))| {
         let (pair, mut changes) = (Pair::within(&disk.path()), honest.clone());
         damage.iter().for_each(|(index, byte)| changes[*index] = *byte);
         let _ = play(&pair, frames(&[changes]));
@@ -126,7 +126,7 @@ fn no_run_of_messages_or_of_bytes_panics_or_resizes_an_image() {
         1 => Just(vec![15, 1]),
         1 => (0..17u8, junk(60)).prop_map(|(tag, rest)| [vec![tag], rest].concat()),
     ];
-    proptest!(seeded(512), |(messages in prop::collection::vec(message, 0..6), unframed in junk(80))| {
+    proptest!(ProptestConfig::with_cases(512), |(messages in prop::collection::vec(message, 0..6), unframed in junk(80))| {
         let image = tempfile::tempfile().unwrap();
         image.set_len(SIZE).unwrap();
         let stream = [frames(&[vec![1, 1], messages.concat()]), unframed].concat();
@@ -150,7 +150,7 @@ fn no_list_makes_the_sender_panic_or_write() {
         Just(vec![5]),
         prop::collection::vec(any::<u8>(), 0..9),
     ];
-    proptest!(seeded(128), |(list in prop::collection::vec(message, 0..20))| {
+    proptest!(ProptestConfig::with_cases(128), |(list in prop::collection::vec(message, 0..20))| {
         prop_assert!(!answer(&pair, frames(&[vec![1, 0], list.concat()])).is_empty());
     });
     assert_eq!(describe(&pair.source), before);

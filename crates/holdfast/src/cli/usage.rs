@@ -172,5 +172,5 @@ fn bar(used: u64, size: u64) -> Cell {
         85..100 => Tone::Warning,
         _ => Tone::Bad,
     };
-    Cell(tone, format!("[{}{}]{percent}%", "#".repeat(filled), ".".repeat(BAR_CELLS as usize - filled)))
+    Cell(tone, format!("[{}{}] {percent}%", "#".repeat(filled), ".".repeat(BAR_CELLS as usize - filled)))
 }

@@ -121,7 +121,7 @@ fn capacity_is_the_largest_volume_that_fits_and_follows_within_two_seconds() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(48))]
 
     #[test]
     fn no_disk_is_overpromised_and_no_pod_keeps_half_its_claims(

@@ -296,8 +296,6 @@ fn a_newer_record_is_left_untouched_and_its_disk_is_neither_wiped_nor_offered() 
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(3), ..ProptestConfig::default() })]
-
     #[test]
     fn a_mangled_record_is_called_damaged_or_keeps_its_stage(
         at in 0..FIRST_FORMAT.len(),
