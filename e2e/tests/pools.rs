@@ -46,6 +46,7 @@ fn a_pool_is_waited_for_and_never_served_empty() {
     c.remove("pod/app");
 
     offline_then_back(&c, id, &device, &data, &doomed);
+    an_agent_that_met_its_disk_read_only_follows_the_remount(&c, id);
     a_missing_folder_is_not_made_again(&c, &data);
     replaced_then_back(&c, id, &device, &data);
 }
@@ -79,6 +80,19 @@ fn offline_then_back(c: &Cluster, id: &str, device: &str, data: &Value, doomed: 
     c.wait_ready("new");
     c.remove("pod/new");
     c.remove("pod/app");
+}
+
+fn an_agent_that_met_its_disk_read_only_follows_the_remount(c: &Cluster, id: &str) {
+    c.stop_agent(NODE);
+    c.on(NODE, "mount -o remount,ro /mnt/ssd");
+    c.start_agent(NODE);
+    wait_state(c, id, "ReadOnly");
+    c.apply(pod("patient").claim("data"));
+    c.wait_event("patient", &["FailedMount", "read-only"]);
+    c.on(NODE, "mount -o remount,rw /mnt/ssd");
+    wait_state(c, id, "Ready");
+    c.wait_exec("patient", "touch /data/file");
+    c.remove("pod/patient");
 }
 
 fn a_missing_folder_is_not_made_again(c: &Cluster, data: &Value) {

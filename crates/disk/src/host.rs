@@ -96,6 +96,30 @@ impl Host {
         }
     }
 
+    /// The mount table, once it agrees with the node's on what is writable. A mount that was read-only when it reached
+    /// this container stays so here after the node has remounted it, since a mount's own flags do not propagate.
+    pub fn mounts(&self) -> Result<MountTable> {
+        let ours = MountTable::read()?;
+        let held_back = ours.0.iter().filter(|mount| mount.read_only && !mount.filesystem_read_only);
+        let held_back: Vec<_> = held_back.filter_map(|mount| Some((mount, self.path_on_node(&mount.point)?))).collect();
+        if held_back.is_empty() || self.prefix == Path::new("/") {
+            return Ok(ours);
+        }
+        let nodes = MountTable::parse(&std::fs::read(self.prefix.join("proc/1/mountinfo")).unwrap_or_default());
+        for (mount, point) in held_back {
+            let is_twin =
+                |other: &&Mount| (&other.point, other.device, &other.root) == (&point, mount.device, &mount.root);
+            if nodes.0.iter().rfind(is_twin).is_some_and(|twin| !twin.read_only)
+                && let Ok(Some(folder)) = self.folder(&point)
+                && ours.holding(&folder).is_ok_and(|top| top.id == mount.id)
+                && let Err(error) = crate::mount::allow_writes(&folder)
+            {
+                tracing::warn!(%error, "a disk that the node has remounted stays read-only until the agent restarts");
+            }
+        }
+        MountTable::read()
+    }
+
     pub fn locate(&self, path: &Path, table: &MountTable) -> Result<Location> {
         let mount = table.holding(&self.nearest(path)?)?.clone();
         let mount_point = self.path_on_node(&mount.point).unwrap_or_else(|| "/".into());

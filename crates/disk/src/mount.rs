@@ -97,6 +97,13 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
     Ok(())
 }
 
+/// Clears the read-only flag of the mount whose root is `folder`, in this namespace only.
+pub(crate) fn allow_writes(folder: &crate::Folder) -> Result<()> {
+    let attr_clr = kernel::MOUNT_ATTR_RDONLY.into();
+    let attributes = kernel::mount_attr { attr_set: 0, attr_clr, propagation: 0, userns_fd: 0 };
+    sys::set_mount_attributes(folder, &attributes).map(drop).step(|| folder.doing("allow writes to", ""))
+}
+
 pub fn is_mounted(target: &Path) -> Result<bool> {
     let stat = found(fs::statx(CWD, target, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()));
     let stat = stat.step(|| format!("examine {}", target.display()))?;

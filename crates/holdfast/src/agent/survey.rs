@@ -82,7 +82,7 @@ impl Surveyor {
             let generation = state.inventory.as_ref().and_then(|inventory| inventory.metadata.generation);
             (state.survey.clone(), state.settings.pools.clone(), state.named_pools(), generation.unwrap_or(0))
         };
-        let disks = Mounted { host: &node.host, table: MountTable::read()? };
+        let disks = Mounted { host: &node.host, table: node.host.mounts()? };
         let mut survey = last.next(&specs, &named, &disks);
         if !survey.blank.is_empty() {
             let failures: Vec<_> =
