@@ -101,10 +101,13 @@ fn tally(requests: &[Value]) -> String {
 impl Scale<'_> {
     fn stage(&mut self, nodes: usize, volumes: usize) -> Result<()> {
         let (cluster, lab) = (self.cluster, &self.cluster.lab);
-        let mark = lab.audit_mark();
+        let (mark, began) = (lab.audit_mark(), Instant::now());
         let rate = self.grow(nodes, volumes)?;
-        let agent_requests = tally(&lab.audit_since(mark, |request| is_by(request, "holdfast-agent"))?);
         let idle_writes = self.idle_writes()?;
+        // A watch is logged when it starts too.
+        let is_agents = |request: &Value| is_by(request, "holdfast-agent") && request["stage"] == "ResponseComplete";
+        let agent_requests =
+            format!("{} in {} s", tally(&lab.audit_since(mark, is_agents)?), began.elapsed().as_secs());
         let mut times = Vec::new();
         for _ in 0..15 {
             times.push(self.probe(Instant::now())?);
