@@ -8,14 +8,12 @@ mod registration;
 use super::node::Node;
 use crate::service::Readiness;
 use anyhow::Context;
-use holdfast_csi::registration::registration_server::RegistrationServer;
 use holdfast_csi::v1::controller_server::ControllerServer;
 use holdfast_csi::v1::identity_server::IdentityServer;
 use holdfast_csi::v1::node_server::NodeServer;
 use holdfast_csi::v1::volume_capability::{AccessType, access_mode::Mode};
 use holdfast_csi::v1::{CapacityRange, VolumeCapability};
 use holdfast_disk::Error;
-use holdfast_plan::names::DRIVER;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,13 +35,9 @@ pub async fn serve(node: &Arc<Node>, readiness: Readiness) -> anyhow::Result<()>
         .add_service(ControllerServer::new(driver.clone()))
         .add_service(NodeServer::new(driver))
         .serve_with_incoming(calls);
-    // The kubelet sends this socket's percent-encoded path as the HTTP/2 authority. That is legal only before an `@`.
-    let registry = node.kubelet_dir.join("plugins_registry");
-    let (_announcement, calls) = Socket::listen(registry.join(format!("{DRIVER}@reg.sock")))?;
-    let plugin = registration::Plugin { node: node.clone(), endpoint: socket.0.to_string_lossy().into(), readiness };
-    let registration = Server::builder().add_service(RegistrationServer::new(plugin)).serve_with_incoming(calls);
     tracing::info!(socket = ?socket.0, "serving CSI");
-    tokio::try_join!(csi, registration).context("cannot serve the kubelet").map(drop)
+    let csi = async { csi.await.context("cannot serve the kubelet") };
+    tokio::try_join!(csi, registration::serve(node, &socket.0, readiness)).map(drop)
 }
 
 struct Socket(PathBuf);

@@ -1,23 +1,67 @@
 //! The kubelet's plugin registration. The agent is ready once the kubelet has accepted it.
 
-use super::Answer;
+use super::{Answer, Socket};
 use crate::agent::node::Node;
 use crate::service::Readiness;
-use holdfast_csi::registration::registration_server::Registration;
+use anyhow::Context;
+use holdfast_csi::registration::registration_server::{Registration, RegistrationServer};
 use holdfast_csi::registration::*;
 use holdfast_plan::names::DRIVER;
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tonic::transport::Server;
 use tonic::{Request, Response};
 
-pub struct Plugin {
-    pub node: Arc<Node>,
-    pub endpoint: String,
-    pub readiness: Readiness,
+const AFTER_REFUSAL: Duration = Duration::from_secs(2);
+const AFTER_SILENCE: Duration = Duration::from_secs(60);
+
+/// The kubelet tries each socket once, and fails if it cannot reach the API server just then. Only a new socket makes
+/// it try again.
+pub async fn serve(node: &Arc<Node>, endpoint: &Path, readiness: Readiness) -> anyhow::Result<()> {
+    // The kubelet sends this socket's percent-encoded path as the HTTP/2 authority. That is legal only before an `@`.
+    let path = node.kubelet_dir.join(format!("plugins_registry/{DRIVER}@reg.sock"));
+    loop {
+        let ((_announcement, calls), (verdict, verdicts)) = (Socket::listen(path.clone())?, watch::channel(None));
+        let endpoint = endpoint.to_string_lossy().into();
+        let plugin = Plugin { node: node.clone(), endpoint, readiness: readiness.clone(), verdict };
+        tokio::select! {
+            ended = Server::builder().add_service(RegistrationServer::new(plugin)).serve_with_incoming(calls) => {
+                return ended.context("cannot serve the kubelet");
+            }
+            () = until_not_accepted(verdicts) => {}
+        }
+    }
+}
+
+async fn until_not_accepted(mut verdicts: watch::Receiver<Option<bool>>) {
+    loop {
+        let verdict = *verdicts.borrow_and_update();
+        let patience = match verdict {
+            Some(true) => Duration::MAX,
+            Some(false) => return sleep(AFTER_REFUSAL).await,
+            None => AFTER_SILENCE,
+        };
+        if !matches!(timeout(patience, verdicts.changed()).await, Ok(Ok(()))) {
+            return;
+        }
+    }
+}
+
+struct Plugin {
+    node: Arc<Node>,
+    endpoint: String,
+    readiness: Readiness,
+    /// Whether the kubelet accepted the driver. Nothing while it has yet to say.
+    verdict: watch::Sender<Option<bool>>,
 }
 
 #[tonic::async_trait]
 impl Registration for Plugin {
     async fn get_info(&self, _: Request<InfoRequest>) -> Answer<PluginInfo> {
+        self.verdict.send_replace(None);
         Ok(Response::new(PluginInfo {
             r#type: "CSIPlugin".into(),
             name: DRIVER.into(),
@@ -33,8 +77,9 @@ impl Registration for Plugin {
         let RegistrationStatus { plugin_registered, error } = request.into_inner();
         match plugin_registered {
             true => tracing::info!("the kubelet accepted the driver"),
-            false => tracing::error!(error, "the kubelet refused the driver, and will try again"),
+            false => tracing::error!(error, "the kubelet refused the driver; offering it again"),
         }
+        self.verdict.send_replace(Some(plugin_registered));
         self.readiness.set(plugin_registered);
         self.node.state().registered = plugin_registered;
         self.node.inventory_wanted.notify_one();
