@@ -26,6 +26,7 @@ pub const ALL: &[Planner] = &[
     recovery::settle::PLANNER,
     moves::MOVES,
     moves::LEFTOVERS,
+    moves::STRANDED,
     copies::RELAY,
     copies::SNAPSHOTS,
 ];

@@ -9,11 +9,13 @@ mod gates;
 mod leftovers;
 mod pv;
 mod start;
+mod stranded;
 mod survey;
 mod switch;
 mod undo;
 
 pub use leftovers::LEFTOVERS;
+pub use stranded::STRANDED;
 pub(crate) use survey::pool_name;
 pub use survey::{Obstacle, Survey, check, survey};
 

@@ -50,6 +50,18 @@ fn a_pods_claims_move_together_and_the_old_copies_expire() {
 }
 
 #[test]
+fn a_pod_that_the_scheduler_sends_to_the_old_node_is_replaced() {
+    under_all_faults(json!({}), |sim| {
+        running_database(sim);
+        move_until(sim, "Succeeded");
+        assert_moved(sim);
+        let astray = json!({"spec": {"nodeName": "node-1"}, "status": {"conditions": []}});
+        sim.api.patch(Kind::Pod, &local("db-0"), &astray);
+        assert_moved(sim);
+    });
+}
+
+#[test]
 fn a_failure_in_the_last_pass_leaves_the_pod_where_it_was() {
     under_all_faults(json!({}), |sim| {
         running_database(sim);

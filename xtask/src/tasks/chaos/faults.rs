@@ -112,7 +112,8 @@ impl Fault {
                 done";
                 on_disk(disk, &format!("mkdir filler; {fill}"))?;
                 meanwhile()?;
-                on_disk(disk, "rm -r filler")
+                // Unsynced, the next power cut would bring it back.
+                on_disk(disk, "rm -r filler; sync -f .")
             }
             Self::DiskReadOnly => {
                 // It is refused at any moment when a file is open for writing.
