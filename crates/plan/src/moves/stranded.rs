@@ -9,15 +9,17 @@ use crate::world::{Pod, View, World};
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// A pod made later than this after the switch names that node itself, and so would its successor.
-const SCHEDULER_LAG: Duration = Duration::from_secs(30);
+/// After the API server restarts, a watch can back off for a minute. A pod made later than this after the switch names
+/// that node itself, and so would its successor.
+const SCHEDULER_LAG: Duration = Duration::from_secs(120);
 
 pub const STRANDED: Planner = Planner {
     name: "move-stranded",
     subjects: &[Kind::Pod],
     applies: |world, key| world.pods.get(key).is_some_and(is_starting),
     plan,
-    delay: Duration::ZERO,
+    // Until the scheduler catches up, it sends each successor the same way.
+    delay: Duration::from_secs(2),
 };
 
 fn is_starting(pod: &Pod) -> bool {
