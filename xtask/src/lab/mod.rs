@@ -32,7 +32,8 @@ pub const ROOT: &str = "/var/tmp/holdfast-lab";
 /// The address of the `kubernetes` Service, so that no kube-proxy is needed.
 const API_ADDRESS: &str = "10.96.0.1";
 const BRIDGE_ADDRESS: &str = "10.213.0.1";
-const CONTROL: &str = "control";
+/// The host that runs the control plane.
+pub const CONTROL: &str = "control";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Options {

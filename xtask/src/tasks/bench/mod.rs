@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: speed and memory, as ratios to a floor that is measured in the same run.
 
 mod copy;
+mod cpu;
 mod fio;
 mod pairs;
 mod provisioning;

@@ -1,5 +1,6 @@
 //! How fast a class gives volumes. The floor is no provisioner: this program writes `local` PVs itself.
 
+use super::cpu::{self, Column, Spent};
 use super::pairs::{at_once, compare, heading, median};
 use super::watch::Arrivals;
 use anyhow::{Context, Result};
@@ -60,10 +61,10 @@ impl Arguments {
             .try_for_each(|floor| bench.claims(floor, 16).and_then(|_| bench.pods(floor, 2)).map(drop))?;
         heading("Floor", &self.class);
         compare("One claim to its PV", "ms", self.pairs, |floor| bench.single_claims(floor))?;
-        let (claims, pods) = (self.claims.into(), self.pods.into());
-        compare(&format!("{claims} claims at once"), "ms", self.pairs, |floor| bench.claims(floor, claims))?;
-        let to_ready = |floor| Ok(bench.pods(floor, pods)? / 1e3);
-        compare(&format!("{pods} pods with new claims, to Ready"), "s", self.pairs, to_ready)?;
+        let claims = self.bursts("claims at once", "claim", self.claims, |floor, count| bench.claims(floor, count))?;
+        let pods =
+            self.bursts("pods with new claims, to Ready", "pod", self.pods, |floor, count| bench.pods(floor, count))?;
+        cpu::print(&claims.into_iter().chain(pods).collect::<Vec<_>>());
         if let Some(idle) = idle {
             println!(
                 "\n| RSS | Agent | Leading controller |\n|---|---|---|\n{idle}\n{}",
@@ -77,6 +78,25 @@ impl Arguments {
             self.copy.measure(cluster, self.pairs)?;
         }
         Ok(())
+    }
+
+    /// Prints the comparison, and gives the floor's and the class's use of the processors.
+    fn bursts(
+        &self,
+        what: &str,
+        item: &str,
+        count: u16,
+        burst: impl Fn(bool, usize) -> Result<(f64, Spent)>,
+    ) -> Result<[Column; 2]> {
+        let column =
+            |whose: &str| Column { heading: format!("A {item}: {whose}"), items: count.into(), runs: Vec::new() };
+        let mut columns = [column(FLOOR), column(&self.class)];
+        compare(&format!("{count} {what}"), "ms", self.pairs, |floor| {
+            let (took, spent) = burst(floor, count.into())?;
+            columns[usize::from(!floor)].runs.push(spent);
+            Ok(took)
+        })?;
+        Ok(columns)
     }
 
     fn install(&self, cluster: &Cluster) -> Result<()> {
@@ -158,20 +178,30 @@ impl<'a> Bench<'a> {
         self.clear().map(|()| median(times))
     }
 
-    fn claims(&self, floor: bool, count: usize) -> Result<f64> {
-        let (names, start) = (self.names(count), Instant::now());
-        at_once(count, |number| self.order(floor, &names[number], number))?;
-        let took = self.volumes.time(start, &names)?;
-        self.clear().map(|()| took)
+    /// The milliseconds until all have arrived, and where the processors' time went meanwhile.
+    fn burst(
+        &self,
+        names: &[String],
+        end: &Arrivals,
+        order: impl Fn(usize) -> Result<()> + Sync,
+    ) -> Result<(f64, Spent)> {
+        let (before, start) = (Spent::so_far(&self.cluster.lab)?, Instant::now());
+        at_once(names.len(), order)?;
+        let (took, after) = (end.time(start, names)?, Spent::so_far(&self.cluster.lab)?);
+        self.clear().map(|()| (took, after.since(before)))
     }
 
-    fn pods(&self, floor: bool, count: usize) -> Result<f64> {
+    fn claims(&self, floor: bool, count: usize) -> Result<(f64, Spent)> {
+        let names = self.names(count);
+        self.burst(&names, &self.volumes, |number| self.order(floor, &names[number], number))
+    }
+
+    fn pods(&self, floor: bool, count: usize) -> Result<(f64, Spent)> {
         let (api, names) = (self.cluster.api()?, self.names(count));
         for node in NODES {
             self.cluster.lab.sh(node, &format!("mkdir -p /srv/floor; cd /srv/floor; mkdir {}", names.join(" ")))?;
         }
-        let start = Instant::now();
-        at_once(count, |number| {
+        self.burst(&names, &self.ready, |number| {
             let name = &names[number];
             if floor {
                 api.post("pv", &local_pv(name, NODES[number % NODES.len()]))?;
@@ -180,9 +210,7 @@ impl<'a> Bench<'a> {
             }
             api.post("pvc", &claim(name).class(self.class(floor)).0)?;
             api.post("pods", &pod(name).claim(name).0).map(drop)
-        })?;
-        let took = self.ready.time(start, &names)?;
-        self.clear().map(|()| took)
+        })
     }
 
     fn clear(&self) -> Result<()> {
