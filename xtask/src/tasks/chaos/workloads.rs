@@ -2,7 +2,7 @@
 
 use super::DISKS;
 use super::ledger::{Ledger, WRITER};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use holdfast_plan::quantity;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -158,12 +158,24 @@ impl<'a> Workloads<'a> {
         })?;
         let before: Vec<_> = self.live.iter().map(|workload| self.ledger.acknowledged(&workload.name).len()).collect();
         let written = self.live.iter().zip(before).try_for_each(|(Workload { name, .. }, before)| {
-            wait::within(limit, &format!("{name} to write"), || {
-                ensure!(self.ledger.acknowledged(name).len() > before, "it has not");
-                Ok(())
+            let has_written = || (self.ledger.acknowledged(name).len() > before).then_some(()).context("it has not");
+            wait::within(limit / 4, "", has_written).or_else(|_| {
+                self.revive(name)?;
+                wait::within(limit, &format!("{name} to write"), has_written)
             })
         });
         self.ledger.check().and(written)
+    }
+
+    /// If a pod comes and goes while the controller-manager's watch is down, its ReplicaSet waits to hear of it and
+    /// makes no other. The Deployment replaces a deleted ReplicaSet. A pod that exists is never helped.
+    fn revive(&self, name: &str) -> Result<()> {
+        let api = self.cluster.api()?;
+        if api.list(&format!("pods?labelSelector=app={name}"))?.is_empty() {
+            println!("Kubernetes has made no pod for {name}; replacing its ReplicaSet");
+            api.delete(&format!("replicasets?labelSelector=app={name}"))?;
+        }
+        Ok(())
     }
 
     /// Has a new pod report each volume's contents, and checks that each has grown to its size.
