@@ -102,6 +102,7 @@ fn every_claim_of_a_pod_arrives_identical(c: &Cluster) {
     assert!(c.holdfast("move tree --to node-9 --yes").says("node-9"));
     let moved = c.holdfast("move tree --yes --keep-old 1h --timeout 3m -o json").json();
     assert_eq!(moved["items"][0]["status"]["phase"], "Succeeded", "{moved}");
+    a_pod_sent_to_the_old_node_is_evicted(c, "tree", other(to));
     wait_on(c, "app-0", to);
 
     assert_eq!(c.exec("app-0", digest), before);
@@ -114,6 +115,16 @@ fn every_claim_of_a_pod_arrives_identical(c: &Cluster) {
     assert_eq!(old["spec"]["trash"]["reason"], "Moved");
     c.delete("sts/app");
     ["tree", "image", "raw", "data-app-0"].iter().for_each(|claim| c.delete(&format!("pvc/{claim}")));
+}
+
+/// Naming the node does what a scheduler does that has yet to see the old PV go.
+fn a_pod_sent_to_the_old_node_is_evicted(c: &Cluster, claim: &str, old_node: &str) {
+    let uid = &c.get("sts/app")["metadata"]["uid"];
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "app", "uid": uid});
+    let late = pod("late").claim(claim).pod_spec(json!({"nodeName": old_node}));
+    c.apply(late.with(json!({"metadata": {"ownerReferences": [owner]}})));
+    c.wait_event("late", &["EvictedForMove", other(old_node)]);
+    c.wait_gone("pod/late");
 }
 
 fn a_budget_holds_a_move_and_a_cancel_undoes_it(c: &Cluster) {

@@ -31,18 +31,18 @@ pub async fn serve(node: &Arc<Node>, endpoint: &Path, readiness: Readiness) -> a
             ended = Server::builder().add_service(RegistrationServer::new(plugin)).serve_with_incoming(calls) => {
                 return ended.context("cannot serve the kubelet");
             }
-            () = until_not_accepted(verdicts) => {}
+            () = until_not_accepted(verdicts, AFTER_SILENCE) => {}
         }
     }
 }
 
-async fn until_not_accepted(mut verdicts: watch::Receiver<Option<bool>>) {
+async fn until_not_accepted(mut verdicts: watch::Receiver<Option<bool>>, after_silence: Duration) {
     loop {
         let verdict = *verdicts.borrow_and_update();
         let patience = match verdict {
             Some(true) => Duration::MAX,
             Some(false) => return sleep(AFTER_REFUSAL).await,
-            None => AFTER_SILENCE,
+            None => after_silence,
         };
         if !matches!(timeout(patience, verdicts.changed()).await, Ok(Ok(()))) {
             return;
@@ -84,5 +84,19 @@ impl Registration for Plugin {
         self.node.state().registered = plugin_registered;
         self.node.inventory_wanted.notify_one();
         Ok(Response::new(RegistrationStatusResponse {}))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_kubelet_that_asks_and_never_answers_gets_a_new_offer() {
+        let (verdict, verdicts) = watch::channel(Some(true));
+        let mut ended = std::pin::pin!(until_not_accepted(verdicts, Duration::ZERO));
+        assert!(timeout(Duration::from_millis(20), &mut ended).await.is_err(), "an accepted driver stays");
+        verdict.send_replace(None);
+        timeout(AFTER_SILENCE, ended).await.expect("the offer is renewed");
     }
 }
