@@ -8,7 +8,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::time::Duration;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const PAGE_SIZE: usize = 250;
 /// The server ends each watch after this long, so a longer silence means a dead connection.
@@ -16,6 +16,7 @@ const WATCH_SECONDS: u64 = 60;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 10);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(5);
+const BETWEEN_WATCHES: Duration = Duration::from_secs(1);
 /// How often to look again for a kind that is not installed.
 const ABSENT_RETRY: Duration = Duration::from_secs(15);
 
@@ -88,12 +89,18 @@ impl Cluster {
     pub async fn watch(&self, collection: &Collection, report: &mut (dyn FnMut(Seen) + Send)) {
         let (mut version, mut retry) = (None, FIRST_RETRY);
         loop {
+            let began = Instant::now();
+            let followed = version.is_some();
             let outcome = match &mut version {
                 None => self.list(collection, report).await.map(|listed| version = Some(listed)),
                 Some(version) => self.follow(collection, version, report).await,
             };
             let Err(error) = outcome else {
                 retry = FIRST_RETRY;
+                // A proxy, or a server that is stopping, may end every watch at once.
+                if followed {
+                    sleep_until(began + BETWEEN_WATCHES).await;
+                }
                 continue;
             };
             if collection.optional && error.code() == Some(404) {
@@ -173,17 +180,12 @@ mod tests {
     use std::sync::Arc;
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    /// A server with two pages, whose first continue token has expired.
-    async fn forgetful_server() -> Cluster {
+    /// A server that gives each query the status and the body that `answer` does.
+    async fn serve(answer: impl Fn(&str) -> (u16, &'static str) + Clone + Send + 'static) -> Cluster {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let expired = Arc::new(AtomicBool::new(true));
         let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-            let (code, body) = match request.uri().query().unwrap().ends_with("continue=a%2Bb") {
-                false => (200, r#"{"metadata": {"continue": "a+b"}, "items": [1]}"#),
-                true if expired.swap(false, Ordering::SeqCst) => (410, r#"{"status": "Failure", "code": 410}"#),
-                true => (200, r#"{"metadata": {"resourceVersion": "7"}, "items": [2]}"#),
-            };
+            let (code, body) = answer(request.uri().query().unwrap());
             std::future::ready(http::Response::builder().status(code).body(body.to_string()))
         });
         tokio::spawn(async move {
@@ -196,8 +198,27 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_watch_that_ends_at_once_is_not_repeated_at_once() {
+        let (sender, mut watches) = tokio::sync::mpsc::unbounded_channel();
+        let cluster = serve(move |query| match query.contains("watch=1") {
+            true => sender.send(Instant::now()).map_or((500, ""), |()| (200, "")),
+            false => (200, r#"{"metadata": {"resourceVersion": "7"}}"#),
+        });
+        let (cluster, start) = (cluster.await, Instant::now());
+        tokio::spawn(async move { cluster.watch(&Collection::all(Kind::Pv), &mut |_| {}).await });
+        watches.recv().await.unwrap();
+        assert!(watches.recv().await.unwrap() >= start + BETWEEN_WATCHES);
+    }
+
+    #[tokio::test]
     async fn an_expired_continue_token_restarts_the_list_and_never_ends_it_short() {
-        let cluster = forgetful_server().await;
+        let expired = Arc::new(AtomicBool::new(true));
+        let cluster = serve(move |query| match query.ends_with("continue=a%2Bb") {
+            false => (200, r#"{"metadata": {"continue": "a+b"}, "items": [1]}"#),
+            true if expired.swap(false, Ordering::SeqCst) => (410, r#"{"status": "Failure", "code": 410}"#),
+            true => (200, r#"{"metadata": {"resourceVersion": "7"}, "items": [2]}"#),
+        });
+        let cluster = cluster.await;
         let (sender, mut seen) = tokio::sync::mpsc::unbounded_channel();
         tokio::spawn(async move {
             cluster.watch(&Collection::all(Kind::Pv), &mut |event| drop(sender.send(format!("{event:?}")))).await
