@@ -17,6 +17,8 @@ use tokio::time::{sleep, timeout};
 const QUICK_STEPS: usize = 16;
 const IMAGE_STEPS: usize = 4;
 const ERASES: usize = 2;
+/// Each request in flight holds a connection, and a pool that goes away changes all its volumes at once.
+const REQUESTS: usize = 12;
 /// An erase that ends within this time needs no status of its own.
 const QUICK_ERASE: Duration = Duration::from_secs(1);
 const HEALTH_CHECK: Duration = Duration::from_secs(30);
@@ -29,12 +31,13 @@ struct Volumes {
     quick_steps: Semaphore,
     image_steps: Semaphore,
     erases: Semaphore,
+    requests: Semaphore,
 }
 
 pub async fn run(node: Arc<Node>, cluster: Cluster, events: Events) {
     tokio::spawn(check_health(node.clone()));
-    let [quick_steps, image_steps, erases] = [QUICK_STEPS, IMAGE_STEPS, ERASES].map(Semaphore::new);
-    let volumes = Arc::new(Volumes { node: node.clone(), cluster, events, quick_steps, image_steps, erases });
+    let [quick_steps, image_steps, erases, requests] = [QUICK_STEPS, IMAGE_STEPS, ERASES, REQUESTS].map(Semaphore::new);
+    let volumes = Arc::new(Volumes { node: node.clone(), cluster, events, quick_steps, image_steps, erases, requests });
     let (mut tasks, mut running, mut failures) = (JoinSet::new(), HashMap::new(), HashMap::<String, u32>::new());
     loop {
         let idle: Vec<_> = node.state().stale.extract_if(.., |id| !running.values().any(|busy| busy == id)).collect();
@@ -111,6 +114,7 @@ impl Volumes {
         {
             return Ok(Some(cached));
         }
+        let _turn = self.requests.acquire().await;
         let live = self.cluster.get(Kind::NodeVolume, &Key::global(id)).await?;
         let live = live.as_deref().and_then(objects::parse::<NodeVolume>);
         Ok(live.filter(|live| live.metadata.uid == cached.metadata.uid).map(Arc::new))
@@ -139,6 +143,7 @@ impl Volumes {
         if object.status.as_ref() == Some(&status) {
             return Ok(());
         }
+        let _turn = self.requests.acquire().await;
         let written = match objects::write_status(&self.cluster, Kind::NodeVolume, &object.metadata, &status).await {
             Err(error) if error.code() == Some(404) => None,
             written => written?,

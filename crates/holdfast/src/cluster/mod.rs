@@ -67,6 +67,9 @@ impl Cluster {
         config.connect_timeout = Some(Duration::from_secs(5));
         // Callers plan again before they retry; a blind repeat could land long after its reason has passed.
         config.default_retry = false;
+        // It names us in the audit log and in each object's managed fields.
+        let name = http::HeaderValue::from_static(concat!("holdfast/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((http::header::USER_AGENT, name));
         Ok(Self(kube::Client::try_from(config)?))
     }
 
