@@ -1,7 +1,7 @@
 //! Whole disks that an operator has mounted or linked in a folder: each gets a PV, and a wipe between tenants.
 //!
-//! The agent judges what it finds with `survey` and `standing`. The controller publishes the free disks, after which
-//! the planners in `lifecycle` and `recovery` treat them as any other volume.
+//! The agent judges what it finds with `survey`, `standing` and `tenancy`. The controller publishes the free disks,
+//! after which the planners in `lifecycle` and `recovery` treat them as any other volume.
 
 pub mod classes;
 pub mod cleaner;
@@ -12,6 +12,7 @@ pub mod publish;
 pub mod source;
 pub mod standing;
 pub mod survey;
+pub mod tenancy;
 
 use std::path::Path;
 

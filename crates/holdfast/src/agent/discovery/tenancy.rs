@@ -6,10 +6,10 @@ use crate::agent::node::Node;
 use holdfast_disk::whole::{Method, WholeDisk};
 use holdfast_disk::{Error, Result};
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
-use holdfast_plan::api::discovery::PublishAs;
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec};
 use holdfast_plan::discovery::cleaner::Cleaner;
 use holdfast_plan::discovery::survey::Survey;
+use holdfast_plan::discovery::tenancy;
 
 pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     try_step(node, id, object).unwrap_or_else(|error| {
@@ -77,29 +77,14 @@ fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcom
     Ok((Found::Recorded(facts), Outcome::Done))
 }
 
-/// Machines made from one image share their filesystems' UUIDs, and in some clouds their disks' serial numbers. Such
-/// a twin has neither our record nor the data.
 pub(super) fn emptied(object: &NodeVolume, located: &Located) -> Result<Option<(Health, String)>> {
-    let last = object.status.clone().unwrap_or_default();
-    if !last.handed_out {
-        return Ok(None);
-    }
-    // A pod with a `local` PV may have written to the twin since.
-    let is_local = object.spec.disk.as_ref().is_some_and(|disk| disk.publish_as == PublishAs::Local);
-    let gone = is_local && last.health == Health::Missing || located.disk.sign_of_data(None)?.is_none();
-    let cause = format!("{} was found empty, on a node that has no record of the volume", located.path);
-    Ok(gone.then(|| match object.spec.block {
-        // Only a device's ends are examined, and a raw one's tenant may have left those blank.
-        true => (Health::Offline, format!("{cause}; if it is a new disk, `kubectl holdfast recover` the claim")),
-        false => (Health::Missing, cause),
-    }))
+    tenancy::emptied(object, &located.path, || Ok(located.disk.sign_of_data(None)?.is_none()))
 }
 
 /// Durably notes that the disk may hold this volume's data.
 pub(super) fn hold(node: &Node, id: &str, object: &NodeVolume, recorded: Option<Entry>) -> Result<Entry> {
     let spec = &object.spec;
-    let never_used = object.status.as_ref().map_or(!spec.existing, |status| !status.handed_out);
-    let format = if never_used && spec.fs_type.is_some() { Format::IfBlank } else { Format::Never };
+    let format = if tenancy::may_format(object) { Format::IfBlank } else { Format::Never };
     let mut entry = recorded.clone().unwrap_or(Entry { format, ..Entry::default() });
     if recorded.is_some() && entry.description.pool != spec.pool {
         return Err(Error::Damaged(format!(

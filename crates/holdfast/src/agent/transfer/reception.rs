@@ -6,6 +6,7 @@ use crate::agent::node::Node;
 use holdfast_copy::tls::{self, Key};
 use holdfast_copy::{Control, Demand, Error, Request, Result, Root, copy_locally, receive};
 use holdfast_disk::Filling;
+use holdfast_plan::agent::copy as plan;
 use holdfast_plan::api::transfer::{Goal, Offer, Progress, Receive, ReceiveState, ReceiveStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rustix::fs::OFlags;
@@ -19,9 +20,6 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
 const RETRY_FAILED: Duration = Duration::from_secs(60);
-/// A draft that took longer has left enough behind to be worth another, so that the last pass need not send it.
-const LONG_DRAFT: Duration = Duration::from_secs(60);
-const MOST_DRAFTS: u32 = 3;
 
 #[derive(Default)]
 pub struct Reception {
@@ -101,9 +99,7 @@ impl Task {
         let (mut key, mut drafts, mut retry) = (None, 0, FIRST_RETRY);
         while let Some(order) = self.order() {
             let status = self.reception.status();
-            let is_met = status.state == ReceiveState::Complete
-                || (order.goal, status.state, status.round) == (Goal::Draft, ReceiveState::Drafted, order.round);
-            let Some(route) = self.route(&order, &mut key).filter(|_| !is_met) else {
+            let Some(route) = self.route(&order, &mut key).filter(|_| !plan::is_met(&order, &status)) else {
                 self.rest(&order, RETRY_FAILED).await;
                 continue;
             };
@@ -111,12 +107,7 @@ impl Task {
             match self.pass(&order, route, drafts > 0).await {
                 Ok(exact) => {
                     (drafts, retry) = (drafts + 1, FIRST_RETRY);
-                    let is_enough = started.elapsed() < LONG_DRAFT || drafts >= MOST_DRAFTS;
-                    let state = match order.goal {
-                        Goal::Draft if is_enough => ReceiveState::Drafted,
-                        _ if exact => ReceiveState::Complete,
-                        _ => ReceiveState::Copying,
-                    };
+                    let state = plan::after_pass(order.goal, exact, started.elapsed(), drafts);
                     self.report(|status| (status.state, status.round, status.message) = (state, order.round, None));
                 }
                 // The source is not frozen again before a whole draft has made that short.

@@ -8,14 +8,13 @@ use holdfast_copy::{Control, Demand, Error, Request, Result, Root, Sender, refli
 use holdfast_disk::kinds::{directory, image};
 use holdfast_disk::still::{self, Frozen, TreeSnapshot};
 use holdfast_disk::{Filling, Kind, Stage, Volume};
+use holdfast_plan::agent::copy::{self as plan, Reading};
 use rustix::fs::OFlags;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 const LONGEST_FREEZE: Duration = Duration::from_secs(120);
-/// After a freeze that was not enough, the pod is left in peace for this long.
-const RESPITE: Duration = Duration::from_secs(30 * 60);
 
 /// An open folder or image.
 pub struct Data {
@@ -207,27 +206,27 @@ impl Pass<'_> {
             return self.sender.send(Root::Tree(snapshot.root.as_fd()), self.control).map(|()| true);
         }
         let lock = lock(node, id);
-        if !source.is_in_use(node)? {
-            let _hold = Hold::new(node, id, lock);
-            self.send(&source)?;
-            // With no way to keep pods off, only a pass that finds nothing to do shows that none came and went.
-            return Ok(!source.is_unguarded() || self.sender.changed_files() == 0 && !source.is_in_use(node)?);
-        }
-        let may_freeze = node.transfers.state().overlong_freezes.get(id).is_none_or(|at| at.elapsed() > RESPITE);
-        let freezable = source.pooled().filter(|volume| volume.record.filesystem.is_some());
-        let has_filesystem = freezable.is_some();
-        if let Some(volume) = freezable.filter(|_| may_freeze && request.drafted) {
-            return self.frozen(volume, lock);
-        }
-        drop(lock);
-        match request.demand {
-            _ if has_filesystem && may_freeze => self.live().map(|()| false),
-            Demand::BestEffort => self.live().map(|()| true),
-            _ => Err(not_now(format!(
-                "the source is in use, and {}; stop its pod, or accept a copy that is not crash-consistent with the \
-                 class parameter allowLiveCopy: \"true\"",
-                if has_filesystem { "too large to copy while frozen" } else { "its pool cannot snapshot it" }
-            ))),
+        let in_use = source.is_in_use(node)?;
+        let reading = plan::reading(plan::Source {
+            in_use,
+            freezable: source.pooled().is_some_and(|volume| volume.record.filesystem.is_some()),
+            since_overlong_freeze: node.transfers.state().overlong_freezes.get(id).map(Instant::elapsed),
+            drafted: request.drafted,
+            allows_live_copy: request.demand == Demand::BestEffort,
+        });
+        match reading {
+            Reading::Idle => {
+                let _hold = Hold::new(node, id, lock);
+                self.send(&source)?;
+                // With no way to keep pods off, only a pass that finds nothing to do shows that none came and went.
+                Ok(!source.is_unguarded() || self.sender.changed_files() == 0 && !source.is_in_use(node)?)
+            }
+            Reading::Frozen => self.frozen(&open_pooled(node, id)?, lock),
+            Reading::Draft | Reading::Live => {
+                drop(lock);
+                self.live().map(|()| reading == Reading::Live)
+            }
+            Reading::NotNow(why) => Err(not_now(why)),
         }
     }
 
