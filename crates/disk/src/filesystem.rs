@@ -148,6 +148,11 @@ pub fn root_of(mount: impl AsFd, shown: &std::path::Path) -> Result<Folder> {
     Ok(Folder::new(root.step(|| format!("open the filesystem in {}", shown.display()))?, shown))
 }
 
+pub(crate) fn uuid_text(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
 fn e2fsck(device: &str, flags: &str) -> Result<()> {
     let output = run(Command::new("e2fsck").args([flags, device]))?;
     match output.status.code() {

@@ -106,18 +106,21 @@ impl Host {
             return Ok(ours);
         }
         let nodes = MountTable::parse(&std::fs::read(self.prefix.join("proc/1/mountinfo")).unwrap_or_default());
+        let mut changed = false;
         for (mount, point) in held_back {
             let is_twin =
                 |other: &&Mount| (&other.point, other.device, &other.root) == (&point, mount.device, &mount.root);
             if nodes.0.iter().rfind(is_twin).is_some_and(|twin| !twin.read_only)
                 && let Ok(Some(folder)) = self.folder(&point)
                 && ours.holding(&folder).is_ok_and(|top| top.id == mount.id)
-                && let Err(error) = crate::mount::allow_writes(&folder)
             {
-                tracing::warn!(%error, "a disk that the node has remounted stays read-only until the agent restarts");
+                match crate::mount::allow_writes(&folder) {
+                    Ok(()) => changed = true,
+                    Err(error) => tracing::warn!(%error, "a remounted disk stays read-only until the agent restarts"),
+                }
             }
         }
-        MountTable::read()
+        if changed { MountTable::read() } else { Ok(ours) }
     }
 
     pub fn locate(&self, path: &Path, table: &MountTable) -> Result<Location> {

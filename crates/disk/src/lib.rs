@@ -25,6 +25,6 @@ pub mod whole;
 pub use error::{Error, Result, Step};
 pub use folder::Folder;
 pub use host::{Host, Location};
-pub use pool::{Pool, Space};
+pub use pool::Pool;
 pub use record::{Filling, Kind, Record, Records, Root, Stage, check_id};
 pub use volume::{Usage, Volume};

@@ -11,7 +11,7 @@
 
 use crate::mount_table::Mount;
 use crate::quota::Quotas;
-use crate::{Error, Folder, Host, Records, Result, Step, record};
+use crate::{Error, Folder, Host, Records, Result, Step, Usage, record};
 use rustix::fs::{self, Mode};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -34,14 +34,6 @@ pub struct Pool {
     pub records: Records,
     pub volumes: Folder,
     pub(crate) sysfs: PathBuf,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Space {
-    pub total_bytes: u64,
-    pub available_bytes: u64,
-    pub available_inodes: u64,
-    pub read_only: bool,
 }
 
 impl Pool {
@@ -93,14 +85,9 @@ impl Pool {
         Ok(Self { id, base, records: Records(records), volumes, sysfs: host.sysfs() })
     }
 
-    pub fn space(&self) -> Result<Space> {
-        let stat = fs::fstatvfs(&self.volumes).step(|| self.base.doing("measure", ""))?;
-        Ok(Space {
-            total_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
-            available_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
-            available_inodes: stat.f_favail,
-            read_only: stat.f_flag.contains(fs::StatVfsMountFlags::RDONLY),
-        })
+    /// The figures of the pool's whole filesystem.
+    pub fn space(&self) -> Result<Usage> {
+        Usage::of_filesystem(&self.volumes).step(|| self.base.doing("measure", ""))
     }
 
     /// Whether new directories are held to their size.

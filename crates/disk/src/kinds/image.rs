@@ -238,8 +238,14 @@ impl Backing for Image {
     }
 
     fn is_in_use(&self, volume: &Volume) -> Result<bool> {
+        let attached = devices(volume)?;
+        if attached.is_empty() {
+            return Ok(false);
+        }
         let table = MountTable::read()?;
-        let is_published = mounted_root(volume)?.is_some() || devices(volume)?.iter().any(|it| it.is_bound(&table));
+        let is_published = mounted_root(volume)?.is_some() || attached.iter().any(|it| it.is_bound(&table));
+        // Open here, they could not detach.
+        drop(attached);
         Ok(is_published || !soon(|| Ok(!release(devices(volume)?)? && devices(volume)?.is_empty()))?)
     }
 
@@ -264,16 +270,8 @@ impl Backing for Image {
 
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>> {
         let Some(root) = mounted_root(volume)? else { return Ok(None) };
-        let stat = fs::fstatvfs(&root).step(|| root.doing("measure", ""))?;
-        let table = MountTable::read()?;
-        Ok(Some(Usage {
-            total_bytes: stat.f_blocks * stat.f_frsize,
-            used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
-            available_bytes: stat.f_bavail * stat.f_frsize,
-            used_inodes: stat.f_files.saturating_sub(stat.f_ffree),
-            available_inodes: stat.f_ffree,
-            read_only: table.holding(&root)?.filesystem_read_only,
-        }))
+        let usage = Usage::of_filesystem(&root).step(|| root.doing("measure", ""))?;
+        Ok(Some(Usage { read_only: MountTable::read()?.holding(&root)?.filesystem_read_only, ..usage }))
     }
 
     fn allocated_bytes(&self, volume: &Volume) -> Result<Option<u64>> {

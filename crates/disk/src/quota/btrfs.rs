@@ -13,9 +13,7 @@ const SUBVOLUME_INODE: u64 = 256;
 pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
     let mut info = btrfs_ioctl_fs_info_args::zeroed();
     sys::btrfs_info(folder, &mut info).step(|| folder.doing("identify the filesystem of", ""))?;
-    let hex = format!("{:032x}", u128::from_be_bytes(info.fsid));
-    let uuid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
-    Ok(format!("/sys/fs/btrfs/{uuid}/qgroups").into())
+    Ok(format!("/sys/fs/btrfs/{}/qgroups", crate::filesystem::uuid_text(info.fsid)).into())
 }
 
 /// For a folder on btrfs.

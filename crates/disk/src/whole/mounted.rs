@@ -5,8 +5,7 @@ use crate::mount_table::{Mount, MountTable};
 use crate::sys::{self, Plain};
 use crate::{Error, Folder, Host, Result, Step, Usage, tree};
 use linux_raw_sys::btrfs::btrfs_ioctl_fs_info_args;
-use rustix::fs::{self, AtFlags, FileType, OFlags, StatVfsMountFlags, StatxFlags};
-use std::os::fd::AsFd;
+use rustix::fs::{self, AtFlags, FileType, OFlags, StatxFlags};
 use std::path::{Path, PathBuf};
 
 const BY_UUID: &str = "fs:";
@@ -106,21 +105,7 @@ impl Mounted {
     }
 
     pub fn usage(&self) -> Result<Usage> {
-        Self::usage_of(&self.folder).step(|| self.folder.doing("measure", ""))
-    }
-
-    /// The figures of the filesystem that holds an open file.
-    pub fn usage_of(file: impl AsFd) -> std::io::Result<Usage> {
-        let stat = fs::fstatvfs(file)?;
-        let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
-        Ok(Usage {
-            total_bytes: bytes(stat.f_blocks),
-            used_bytes: bytes(stat.f_blocks.saturating_sub(stat.f_bfree)),
-            available_bytes: bytes(stat.f_bavail),
-            used_inodes: stat.f_files.saturating_sub(stat.f_ffree),
-            available_inodes: stat.f_favail,
-            read_only: stat.f_flag.contains(StatVfsMountFlags::RDONLY),
-        })
+        Usage::of_filesystem(&self.folder).step(|| self.folder.doing("measure", ""))
     }
 
     pub(super) fn sign_of_data(&self) -> Result<Option<String>> {
@@ -181,6 +166,5 @@ fn shows(host: &Host, table: &MountTable, point: &Path, identity: &str) -> Optio
 }
 
 fn uuid_text(bytes: &[u8]) -> Option<String> {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok().filter(|bytes| *bytes != [0; 16])?));
-    Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+    Some(crate::filesystem::uuid_text(bytes.try_into().ok().filter(|bytes| *bytes != [0; 16])?))
 }

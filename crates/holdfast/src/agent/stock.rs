@@ -1,7 +1,7 @@
 //! The volumes in the pools that are being served: what each was promised, and what it was last found to use.
 
 use super::node::{Node, State};
-use holdfast_disk::{Error, Kind, Pool, Record, Result, Space, Stage, Usage, Volume};
+use holdfast_disk::{Error, Kind, Pool, Record, Result, Stage, Usage, Volume};
 use holdfast_plan::agent::room::Room;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -71,7 +71,7 @@ impl Node {
             self.state().count(pool, wanted);
             return Ok(());
         }
-        let Space { total_bytes, available_bytes, .. } = pool.space()?;
+        let Usage { total_bytes, available_bytes, .. } = pool.space()?;
         let mut state = self.state();
         let Some(spec) = state.pool_spec(&pool.id) else {
             let path = pool.base.path().display();

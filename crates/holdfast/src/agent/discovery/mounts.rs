@@ -6,7 +6,7 @@ use super::tenancy::{emptied, hold};
 use crate::agent::node::Node;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::mount::{self, MountOptions};
-use holdfast_disk::whole::{Device, Mounted, WholeDisk};
+use holdfast_disk::whole::{Device, WholeDisk};
 use holdfast_disk::{Error, Result, Step, Usage};
 use holdfast_plan::agent::volume::FENCE;
 use holdfast_plan::api::{FsType, NodeVolume};
@@ -104,6 +104,6 @@ pub fn figures(node: &Node, id: &str, path: &Path) -> Result<(u64, Option<Usage>
         return Err(Error::Missing(format!("volume {id} is not mounted at {}", path.display())));
     }
     let size = node.state().objects.get(id).map_or(0, |object| object.spec.size_bytes);
-    let usage = path.is_dir().then(|| std::fs::File::open(path).and_then(Mounted::usage_of));
+    let usage = path.is_dir().then(|| std::fs::File::open(path).and_then(Usage::of_filesystem));
     Ok((size, usage.transpose().step(|| format!("measure {}", path.display()))?))
 }
