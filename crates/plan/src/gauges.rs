@@ -23,11 +23,15 @@ impl Gauge {
     }
 
     pub fn add(&mut self, labels: &[(&'static str, &str)], value: u64) {
-        // The encoder writes label values as they are.
-        let quoted = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        let total = self.series.entry(labels.iter().map(|(label, text)| (*label, quoted(text))).collect()).or_default();
+        let total =
+            self.series.entry(labels.iter().map(|(label, text)| (*label, label_value(text))).collect()).or_default();
         *total = total.saturating_add(value);
     }
+}
+
+/// The encoder writes label values as they are.
+pub fn label_value(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
 pub fn of(world: &World, now: Timestamp) -> Vec<Gauge> {

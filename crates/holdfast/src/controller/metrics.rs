@@ -1,12 +1,9 @@
-//! The controller's metrics. Gauges are read from the leader's cache at each scrape, so none can go stale.
+//! The controller's metrics.
 
 use super::term::Term;
 use crate::cluster::StepError;
 use holdfast_plan::engine::Job;
 use holdfast_plan::gauges::{self, Gauge};
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
@@ -14,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Metrics {
     steps: Counters<2>,
     actions: Counters<1>,
@@ -30,12 +27,21 @@ impl Metrics {
             "What those steps did, by Event reason",
             metrics.actions.clone(),
         );
-        registry.register_collector(Box::new(metrics.clone()));
+        let scraped = metrics.clone();
+        crate::service::register_gauges(&mut registry, move || scraped.gauges());
         (metrics, registry)
     }
 
     pub fn follow(&self, term: &Arc<Term>) {
         *self.term.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(term);
+    }
+
+    fn gauges(&self) -> Vec<Gauge> {
+        let term = self.term.lock().unwrap_or_else(PoisonError::into_inner).upgrade().filter(|term| term.is_synced());
+        let leader = "1 on the replica that leads and has listed the cluster";
+        let mut all = vec![Gauge::single("holdfast_controller_leader", leader, term.is_some().into())];
+        all.extend(term.into_iter().flat_map(|term| gauges::of(&term.engine().world, jiff::Timestamp::now())));
+        all
     }
 
     pub fn count(&self, job: &Job, writes_done: usize, outcome: &Result<(), StepError>) {
@@ -48,25 +54,5 @@ impl Metrics {
         for notice in job.step.notices_after(writes_done) {
             self.actions.get_or_create(&[("reason", notice.reason)]).inc();
         }
-    }
-}
-
-impl Collector for Metrics {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
-        let term = self.term.lock().unwrap_or_else(PoisonError::into_inner).upgrade().filter(|term| term.is_synced());
-        let leader = "1 on the replica that leads and has listed the cluster";
-        let mut all = vec![Gauge::single("holdfast_controller_leader", leader, term.is_some().into())];
-        all.extend(term.into_iter().flat_map(|term| gauges::of(&term.engine().world, jiff::Timestamp::now())));
-        for Gauge { name, help, series } in all {
-            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, value) in series {
-                let value = i64::try_from(value).unwrap_or(i64::MAX);
-                match labels.is_empty() {
-                    true => metric.encode_gauge(&value)?,
-                    false => metric.encode_family(&labels)?.encode_gauge(&value)?,
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! What the agent and the controller share as long-running programs: logs, health, metrics and shutdown.
 
+mod gauges;
 mod routes;
+
+pub use gauges::register_gauges;
 
 use anyhow::Context;
 use prometheus_client::registry::Registry;

@@ -1,9 +1,9 @@
 //! Discovery's metrics. Those that the static provisioner had keep its names and labels, for its dashboards.
 
-use crate::agent::node::Node;
+use crate::agent::node::State;
 use holdfast_plan::api::discovery::{DiskClass, VolumeMode};
 use holdfast_plan::api::{NodeVolumeSpec, VolumeKind};
-use holdfast_plan::gauges::Gauge as Series;
+use holdfast_plan::gauges::{Gauge as Series, label_value};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -79,7 +79,7 @@ impl Metrics {
         self.running.inc();
         let is_device = volume.disk.as_ref().is_some_and(|disk| disk.mount_point.is_none());
         let program = cleaner.first().map_or("/scripts/quick_reset.sh", String::as_str);
-        let program = if is_device { program.replace(['"', '\\', '\n'], "_") } else { String::new() };
+        let program = if is_device { label_value(program) } else { String::new() };
         let steps = volume.size_bytes.div_ceil(CAPACITY_STEP_GIB << 30);
         Wipe {
             metrics: self,
@@ -89,12 +89,10 @@ impl Metrics {
         }
     }
 
-    /// Read from the agent's state at each scrape.
-    pub fn gauges(node: &Node) -> [Series; 2] {
+    pub fn gauges(node: &str, state: &State) -> [Series; 2] {
         let capacity = "local_volume_provisioner_persistentvolume_capacity_bytes";
         let mut capacity = Series::new(capacity, "The capacity of the node's published disks.");
         let mut entries = Series::new("holdfast_discovery_entries", "Entries in the classes' folders.");
-        let state = node.state();
         for spec in state.objects.values().map(|object| &object.spec) {
             if spec.kind == VolumeKind::Disk && spec.trash.is_none() {
                 capacity.add(&[("mode", mode(spec.block))], spec.size_bytes);
@@ -103,7 +101,7 @@ impl Metrics {
         for entry in state.discovery.status.iter().flat_map(|status| &status.entries) {
             let (state, reason) = (format!("{:?}", entry.state), entry.reason.map(|reason| format!("{reason:?}")));
             let reason = reason.unwrap_or_default();
-            entries.add(&[("node", &node.name), ("class", &entry.class), ("state", &state), ("reason", &reason)], 1);
+            entries.add(&[("node", node), ("class", &entry.class), ("state", &state), ("reason", &reason)], 1);
         }
         [capacity, entries]
     }
