@@ -68,3 +68,8 @@ pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let distance = |other: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
     known.iter().copied().min_by_key(|other| distance(other)).filter(|other| distance(other) <= other.len().div_ceil(3))
 }
+
+/// A guess at what was meant, to end a clause with, or nothing.
+pub fn hint(word: &str, known: &[&str]) -> String {
+    nearest(word, known).map(|meant| format!(" (did you mean {meant}?)")).unwrap_or_default()
+}

@@ -117,6 +117,8 @@ impl ObjectRef {
 pub struct Notice {
     pub about: ObjectRef,
     pub warning: bool,
+    /// It only tells of ordinary progress.
+    pub routine: bool,
     pub reason: &'static str,
     pub message: String,
     /// In a step, how many writes came before it. With none, it speaks of them all.
@@ -125,7 +127,7 @@ pub struct Notice {
 
 impl Notice {
     pub fn normal(about: ObjectRef, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { about, warning: false, reason, message: message.into(), after_writes: 0 }
+        Self { about, warning: false, routine: false, reason, message: message.into(), after_writes: 0 }
     }
 
     pub fn warning(about: ObjectRef, reason: &'static str, message: impl Into<String>) -> Self {

@@ -3,7 +3,7 @@
 use crate::adoption::AdoptSettings;
 use crate::api::PoolSpec;
 use crate::discovery::source::DiscoverySettings;
-use crate::names::nearest;
+use crate::names::hint;
 use crate::object::Key;
 use crate::selector::Labels;
 use serde::Deserialize;
@@ -86,8 +86,7 @@ impl PoolSetting {
             ["name", "path", "nodeSelector", "requireMount", "allowEphemeral", "reserve", "overcommit"];
         let PoolSpec { path, reserve, overcommit, .. } = &self.pool;
         if let Some(key) = self.unknown.keys().next() {
-            let hint = nearest(key, &KNOWN).map(|meant| format!(" (did you mean {meant}?)")).unwrap_or_default();
-            Err(format!("{key:?} is unknown{hint}"))
+            Err(format!("{key:?} is unknown{}", hint(key, &KNOWN)))
         } else if !path.starts_with('/')
             || path.trim_matches('/').is_empty()
             || path.split('/').any(|part| part == "..")

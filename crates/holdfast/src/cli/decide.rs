@@ -5,11 +5,10 @@ use anyhow::Context;
 use holdfast_plan::engine::{Engine, Step};
 use holdfast_plan::object::Kind;
 use holdfast_plan::settings::Settings;
-use holdfast_plan::world::World;
 use jiff::Timestamp;
 
 /// Lists these kinds once. Namespaced ones come from `namespace`, or from all if it is empty.
-pub async fn list_world(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> anyhow::Result<World> {
+pub async fn observe(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> anyhow::Result<Engine> {
     let now = Timestamp::now();
     let mut engine = Engine::new(Settings::default(), &[], now);
     for &kind in kinds {
@@ -29,7 +28,7 @@ pub async fn list_world(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> a
             format!("reading a {}; is this plugin older than the cluster's Holdfast?", kind.as_str())
         })?;
     }
-    Ok(engine.world)
+    Ok(engine)
 }
 
 pub async fn carry_out(cluster: &Cluster, step: &Step) -> anyhow::Result<()> {

@@ -2,7 +2,7 @@
 
 use super::confirm::Confirmation;
 use super::connection::{Connection, claim_name};
-use super::decide::{carry_out, list_world};
+use super::decide::{carry_out, observe};
 use super::output::Output;
 use super::table::Table;
 use super::{Exit, terminal};
@@ -45,7 +45,7 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let everywhere = options.node.is_some() && options.connection.namespace.is_none();
     let namespace = if everywhere { "" } else { client.default_namespace() }.to_string();
     let cluster = Cluster::from(client);
-    let world = list_world(&cluster, &KINDS, &namespace).await?;
+    let world = observe(&cluster, &KINDS, &namespace).await?.world;
     let (items, step) =
         request::plan(&world, &chosen(&world, &options, &namespace)?).map_err(|cause| Exit::Failed.because(cause))?;
     let data = json!({"items": items.iter().map(as_data).collect::<Vec<_>>()});

@@ -2,13 +2,13 @@
 
 use super::confirm::Confirmation;
 use super::connection::{Connection, claim_name};
-use super::decide::{carry_out, list_world};
+use super::decide::{carry_out, observe};
 use super::output::Output;
 use super::table::Table;
 use super::{Exit, terminal};
 use crate::cluster::Cluster;
 use holdfast_plan::engine::Step;
-use holdfast_plan::lifecycle::restore;
+use holdfast_plan::lifecycle::restore::{self, entries};
 use holdfast_plan::object::{Key, Kind};
 use holdfast_plan::quantity::human;
 use holdfast_plan::world::{View, Volume, World};
@@ -72,7 +72,7 @@ pub async fn run(Options { action }: Options) -> anyhow::Result<Exit> {
     let (Action::List { common, .. } | Action::Restore { common, .. } | Action::Purge { common, .. }) = &action;
     let cluster = Cluster::from(common.connection.connect().await?);
     let restoring: &[Kind] = if matches!(action, Action::Restore { .. }) { &[Kind::Class, Kind::Claim] } else { &[] };
-    let world = list_world(&cluster, &[&[Kind::NodeVolume, Kind::Node, Kind::Pv], restoring].concat(), "").await?;
+    let world = observe(&cluster, &[&[Kind::NodeVolume, Kind::Node, Kind::Pv], restoring].concat(), "").await?.world;
     let namespace = common.connection.namespace.as_deref();
     let refused = |volume: &Volume, cause: String| Exit::Failed.because(format!("{}: {cause}", volume.name()));
     match &action {
@@ -114,15 +114,6 @@ pub async fn run(Options { action }: Options) -> anyhow::Result<Exit> {
         }
     }
     Ok(Exit::Fine)
-}
-
-/// What is in the trash, and what waits to be erased on a node that is gone.
-fn entries<'a>(world: &'a World, namespace: Option<&str>) -> Vec<&'a Volume> {
-    let stranded = |volume: &Volume| volume.spec.erase.is_some() && world.nodes.named(&volume.spec.node).is_none();
-    let in_scope = |volume: &&Volume| {
-        namespace.is_none_or(|only| volume.spec.claim.as_ref().is_some_and(|claim| claim.namespace == only))
-    };
-    world.volumes.all().filter(|volume| volume.spec.trash.is_some() || stranded(volume)).filter(in_scope).collect()
 }
 
 fn find<'a>(world: &'a World, name: &str, namespace: Option<&str>) -> anyhow::Result<&'a Volume> {

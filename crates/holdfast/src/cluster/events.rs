@@ -5,7 +5,7 @@ use holdfast_plan::names;
 use holdfast_plan::object::Notice;
 use http::Method;
 use serde_json::json;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,6 +14,9 @@ const RENEWAL: Duration = Duration::from_secs(20 * 60);
 const BACKLOG: usize = 8192;
 const LONGEST_MESSAGE: usize = 1024;
 const ATTEMPTS: u32 = 5;
+/// An Event costs the API server about as much as the write that it tells of, so routine ones wait for a lull.
+const LULL: Duration = Duration::from_millis(100);
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 enum Order {
     Post(Box<Notice>),
@@ -48,9 +51,27 @@ impl Events {
     }
 }
 
+/// The next order and, for as long as the last is routine, those that follow it closely. Empty once no more can come.
+async fn gather(orders: &mut mpsc::Receiver<Order>, lull: Duration, longest: Duration) -> VecDeque<Order> {
+    let mut gathered = VecDeque::from_iter(orders.recv().await);
+    let began = Instant::now();
+    while matches!(gathered.back(), Some(Order::Post(notice)) if notice.routine)
+        && began.elapsed() < longest
+        && let Ok(Some(order)) = tokio::time::timeout(lull, orders.recv()).await
+    {
+        gathered.push_back(order);
+    }
+    gathered
+}
+
 async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc::Receiver<Order>) {
     let (mut posted, mut swept) = (HashMap::<String, Instant>::new(), Instant::now());
-    while let Some(order) = orders.recv().await {
+    let mut gathered = VecDeque::new();
+    loop {
+        if gathered.is_empty() {
+            gathered = gather(&mut orders, LULL, LONGEST_HOLD).await;
+        }
+        let Some(order) = gathered.pop_front() else { return };
         let notice = match order {
             Order::Post(notice) => notice,
             Order::Flush(done) => {
@@ -108,4 +129,25 @@ async fn post(cluster: &Cluster, source: &serde_json::Value, notice: &Notice, id
         answer => answer,
     }
     .map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use holdfast_plan::object::{Kind, ObjectRef};
+
+    #[tokio::test]
+    async fn routine_notices_wait_for_a_lull_a_limit_or_any_other_notice() {
+        let (sender, mut orders) = mpsc::channel(8);
+        let events = Events(sender);
+        for routine in [false, true, true, false, true, true, true] {
+            let mut notice = Notice::normal(ObjectRef::new(Kind::Pv, "", "pv", "uid"), "Reason", "");
+            notice.routine = routine;
+            events.post(notice);
+        }
+        let (never, at_once) = (Duration::MAX, Duration::ZERO);
+        for (lull, longest, count) in [(never, never, 1), (never, never, 3), (never, at_once, 1), (at_once, never, 2)] {
+            assert_eq!(gather(&mut orders, lull, longest).await.len(), count);
+        }
+    }
 }

@@ -39,10 +39,11 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
 pub fn ignored(class: &Class) -> Vec<String> {
     let known: &[&str] =
         if is_host_path(&class.provisioner) { &[] } else { &[NODE_PATH, PATTERN, UNSAFE, AFFINITY_KEY] };
-    let unknown = class.parameters.keys().filter(|key| !known.contains(&key.as_str())).map(|key| {
-        let hint = crate::names::nearest(key, known).map(|meant| format!(" (did you mean {meant}?)"));
-        format!("parameter {key} has no effect{}", hint.unwrap_or_default())
-    });
+    let unknown = class
+        .parameters
+        .keys()
+        .filter(|key| !known.contains(&key.as_str()))
+        .map(|key| format!("parameter {key} has no effect{}", crate::names::hint(key, known)));
     unknown.chain((!class.mount_options.is_empty()).then(|| "mountOptions have no effect".into())).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use super::{paths, scripts};
 use crate::engine::{Planner, Step};
-use crate::names::nearest;
+use crate::names::{hint, nearest};
 use crate::object::{Key, Kind};
 use crate::selector::Labels;
 use crate::world::World;
@@ -165,8 +165,7 @@ impl Config {
                 Some(known) if fields.insert(known, value).is_none() => {}
                 Some(known) => return Err(malformed(format!("{at}{known} is there twice; keep one"))),
                 None => {
-                    let hint = nearest(name, known).map(|meant| format!(" (did you mean {meant}?)"));
-                    self.notices.push(format!("{at}{name} is unknown and has no effect{}", hint.unwrap_or_default()));
+                    self.notices.push(format!("{at}{name} is unknown and has no effect{}", hint(name, known)));
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! erases nothing.
 
 use super::{adoption, discovery, is_default, transfer};
+use crate::parameters::footprint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -75,6 +76,16 @@ pub struct NodeVolumeSpec {
     pub disk: Option<Box<discovery::DiskSpec>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Box<transfer::TransferSpec>>,
+}
+
+impl NodeVolumeSpec {
+    /// The bytes that the volume holds, or has been promised, in its pool.
+    pub fn promised_bytes(&self, status: Option<&NodeVolumeStatus>) -> u64 {
+        match status {
+            Some(it) if matches!(it.phase, VolumePhase::Refused | VolumePhase::Erased) || it.health.is_gone() => 0,
+            _ => footprint(self.kind, self.fs_type, self.size_bytes.max(status.map_or(0, |status| status.size_bytes))),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -36,8 +36,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         return delete(world, content, volume);
     }
     if !content.meta.has_finalizer(FINALIZER) && !content.meta.deleting {
-        let finalizers = [content.meta.finalizers_without(""), vec![FINALIZER]].concat();
-        return Write::patch(content, json!({"metadata": {"finalizers": finalizers}})).into();
+        return Write::add_finalizer(content, FINALIZER).into();
     }
     let outcome = match (volume, &content.spec.source.volume_handle) {
         (Some(volume), _) => report(world, content, volume),
@@ -91,8 +90,7 @@ fn take(world: &World, content: &SnapshotContent, source: &str, now: Timestamp) 
         ),
         ..NodeVolumeSpec::default()
     };
-    let volume = json!({"metadata": {"name": content.volume_id()}, "spec": spec});
-    Ok(Step::from(Write::create(Kind::NodeVolume, volume)).guard(Guard::unchanged(content)))
+    Ok(Step::from(Write::create_volume(&content.volume_id(), &spec)).guard(Guard::unchanged(content)))
 }
 
 /// The source's own disk if it has room, since only there can blocks be shared; or else another of that pool's name.
@@ -158,10 +156,7 @@ fn delete(world: &World, content: &SnapshotContent, volume: Option<&Volume>) -> 
             let message = format!("its VolumeSnapshot is gone; erasing it from {}", volume.spec.node);
             Step::from(erase(volume)).guard(Guard::unchanged(content)).inform(volume, "SnapshotErasing", message)
         }
-        None if content.meta.has_finalizer(FINALIZER) => {
-            Write::patch(content, json!({"metadata": {"finalizers": content.meta.finalizers_without(FINALIZER)}}))
-                .into()
-        }
+        None if content.meta.has_finalizer(FINALIZER) => Write::remove_finalizer(content, FINALIZER).into(),
         None => Step::idle(),
     }
 }

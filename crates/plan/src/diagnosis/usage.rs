@@ -5,7 +5,6 @@ use super::{Facts, Judge, State};
 use crate::api::{NodeVolume, PoolState, PoolStatus};
 use crate::names;
 use crate::object::{Key, Kind};
-use crate::parameters::footprint;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -141,7 +140,7 @@ pub fn nodes(facts: &Facts, departed: bool) -> Vec<NodeRow> {
 }
 
 fn pool_row(pool: &PoolStatus, on_node: &[&NodeVolume]) -> PoolRow {
-    let specs = on_node.iter().map(|volume| &volume.spec).filter(|spec| spec.pool == pool.id);
+    let volumes = on_node.iter().filter(|volume| volume.spec.pool == pool.id);
     PoolRow {
         name: pool.name.clone(),
         path: pool.path.clone(),
@@ -150,11 +149,11 @@ fn pool_row(pool: &PoolStatus, on_node: &[&NodeVolume]) -> PoolRow {
         state: pool.state,
         size_bytes: pool.total_bytes,
         used_bytes: pool.total_bytes.saturating_sub(pool.available_bytes),
-        promised_bytes: specs
+        promised_bytes: volumes
             .clone()
-            .map(|spec| footprint(spec.kind, spec.fs_type, spec.size_bytes))
+            .map(|volume| volume.spec.promised_bytes(volume.status.as_ref()))
             .fold(0, u64::saturating_add),
-        volumes: specs.count(),
+        volumes: volumes.count(),
         enforced: pool.quotas,
     }
 }

@@ -105,7 +105,7 @@ impl Publisher<'_> {
         let name = names.find(|name| world.pvs.named(name).is_none() && !self.chosen.contains(name))?;
         let volume = volume_spec(node, class, entry, &name);
         let pv = Offer { config: &spec.config, class, storage_class, node, host }.pv(id, entry, &volume);
-        let mut step = Step::from(Write::create(Kind::Pv, pv)).write(new_volume(id, &volume));
+        let mut step = Step::from(Write::create(Kind::Pv, pv)).write(Write::create_volume(id, &volume));
         let inventory = world.inventories.get(node.key()).map_or(node.reference(), Inventory::reference);
         step = step.notice(published(inventory, entry, &name));
         self.chosen.push(name);
@@ -134,16 +134,12 @@ impl Publisher<'_> {
         let mut annotations = marks(id, &volume);
         annotations[names::ADOPTED_FROM] = former.into();
         let message = format!("Holdfast now looks after {} on {}, in place of {former}", entry.path, volume.node);
-        Some(Step::from(Write::annotate(pv, annotations)).write(new_volume(id, &volume)).inform(
+        Some(Step::from(Write::annotate(pv, annotations)).write(Write::create_volume(id, &volume)).inform(
             pv,
             "VolumeAdopted",
             message,
         ))
     }
-}
-
-fn new_volume(id: &str, spec: &NodeVolumeSpec) -> Write {
-    Write::create(Kind::NodeVolume, json!({"metadata": {"name": id}, "spec": spec}))
 }
 
 fn published(inventory: ObjectRef, entry: &DiskEntry, pv: &str) -> Notice {

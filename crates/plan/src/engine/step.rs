@@ -1,5 +1,6 @@
 //! What a planner asks for. The executor checks the guards, makes the writes in order, and stops at the first failure.
 
+use crate::api::NodeVolumeSpec;
 use crate::object::{Key, Kind, Notice, ObjectRef};
 use crate::world::{Meta, Table, View};
 use jiff::Timestamp;
@@ -86,6 +87,19 @@ impl Write {
         Self::patch(object, json!({"metadata": {"annotations": annotations}}))
     }
 
+    pub fn create_volume(id: &str, spec: &NodeVolumeSpec) -> Self {
+        Self::create(Kind::NodeVolume, json!({"metadata": {"name": id}, "spec": spec}))
+    }
+
+    pub fn add_finalizer<T: View>(object: &T, finalizer: &str) -> Self {
+        let finalizers = [object.meta().finalizers_without(finalizer), vec![finalizer]].concat();
+        Self::patch(object, json!({"metadata": {"finalizers": finalizers}}))
+    }
+
+    pub fn remove_finalizer<T: View>(object: &T, finalizer: &str) -> Self {
+        Self::patch(object, json!({"metadata": {"finalizers": object.meta().finalizers_without(finalizer)}}))
+    }
+
     /// Makes the spec equal to `wanted`, removing the fields that only `current` has.
     pub fn replace_spec<T: View>(object: &T, current: &impl serde::Serialize, wanted: &impl serde::Serialize) -> Self {
         Self::patch(object, json!({"spec": difference(&json!(current), json!(wanted))}))
@@ -169,6 +183,11 @@ impl Step {
 
     pub fn inform(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
         self.notice(Notice::normal(about.reference(), reason, message))
+    }
+
+    /// Informs of routine progress, which may wait until the work is done.
+    pub fn mention(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
+        self.notice(Notice { routine: true, ..Notice::normal(about.reference(), reason, message) })
     }
 
     pub fn warn(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {

@@ -75,7 +75,7 @@ fn take_in_unowned(world: &World, inventory: &Inventory, now: Timestamp) -> Step
             trash: pv.is_none().then(|| trash_entry(TrashReason::Unowned, now, None)),
             ..found.spec.clone()
         };
-        step.writes.push(Write::create(Kind::NodeVolume, json!({"metadata": {"name": found.id}, "spec": spec})));
+        step.writes.push(Write::create_volume(&found.id, &spec));
     }
     step
 }

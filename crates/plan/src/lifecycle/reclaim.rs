@@ -23,15 +23,14 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     let Some((pv, id)) = world.pvs.get(key).and_then(|pv| Some((pv, pv.volume_id()?))) else { return Step::idle() };
     let held = pv.meta.has_finalizer(names::DATA_FINALIZER);
     if held && (!pv.deletes || pv.meta.deleting && pv.claim.is_none()) {
-        return set_finalizers(pv, pv.meta.finalizers_without(names::DATA_FINALIZER)).into();
+        return Write::remove_finalizer(pv, names::DATA_FINALIZER).into();
     }
     if pv.annotation(names::GIVEN_UP).is_some() || pv.meta.deleting && !held {
         return Step::idle();
     }
     let Some(volume) = world.volumes.named(id) else { return rebuild(pv, id) };
     if !held && pv.deletes && !pv.meta.deleting {
-        let finalizers = pv.meta.finalizers.iter().map(|held| &**held).chain([names::DATA_FINALIZER]);
-        return set_finalizers(pv, finalizers.collect()).into();
+        return Write::add_finalizer(pv, names::DATA_FINALIZER).into();
     }
     match pv.is_released() && world.claim_of(pv).is_none() {
         _ if is_in_transit(world, volume) => Step::idle(),
@@ -40,10 +39,6 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         false if pv.meta.deleting => Step::idle(),
         false => follow_claim(world, pv, volume),
     }
-}
-
-fn set_finalizers(pv: &Pv, finalizers: Vec<&str>) -> Write {
-    Write::patch(pv, json!({"metadata": {"finalizers": finalizers}}))
 }
 
 fn rebuild(pv: &Pv, id: &str) -> Step {
@@ -68,7 +63,7 @@ pub(crate) fn volume_for(pv: &Pv, id: &str, noted: NodeVolumeSpec) -> Write {
         erase: None,
         ..noted
     };
-    Write::create(Kind::NodeVolume, json!({"metadata": {"name": id}, "spec": spec}))
+    Write::create_volume(id, &spec)
 }
 
 /// The PV is in use or on offer.
@@ -145,6 +140,6 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
 fn remove(pv: &Pv) -> Step {
     match pv.meta.deleting {
         false => Write::delete(pv).into(),
-        true => set_finalizers(pv, pv.meta.finalizers_without(names::DATA_FINALIZER)).into(),
+        true => Write::remove_finalizer(pv, names::DATA_FINALIZER).into(),
     }
 }

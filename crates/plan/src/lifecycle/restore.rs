@@ -1,4 +1,4 @@
-//! What `kubectl holdfast trash` does to one entry.
+//! What `kubectl holdfast trash` lists, and does to one entry.
 
 use super::erase;
 use crate::api::VolumeKind;
@@ -8,6 +8,15 @@ use crate::provision::repoint_pv;
 use crate::world::{View, Volume, World};
 use crate::{names, quantity};
 use serde_json::json;
+
+/// What is in the trash, and what waits to be erased on a node that is gone.
+pub fn entries<'a>(world: &'a World, namespace: Option<&str>) -> Vec<&'a Volume> {
+    let stranded = |volume: &Volume| volume.spec.erase.is_some() && world.nodes.named(&volume.spec.node).is_none();
+    let in_scope = |volume: &&Volume| {
+        namespace.is_none_or(|only| volume.spec.claim.as_ref().is_some_and(|claim| claim.namespace == only))
+    };
+    world.volumes.all().filter(|volume| volume.spec.trash.is_some() || stranded(volume)).filter(in_scope).collect()
+}
 
 fn check_in_trash(world: &World, volume: &Volume) -> Result<(), String> {
     match world.pv_naming(volume) {

@@ -55,8 +55,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         MovePhase::Switching => Ok(moving.switch()),
         MovePhase::Undoing => Ok(moving.undo()),
         MovePhase::Succeeded | MovePhase::Failed | MovePhase::Cancelled => {
-            let finalizers = order.meta.finalizers_without(names::MOVE_FINALIZER);
-            Ok(Write::patch(order, json!({"metadata": {"finalizers": finalizers}})).into())
+            Ok(Write::remove_finalizer(order, names::MOVE_FINALIZER).into())
         }
     };
     outcome.unwrap_or_else(|why| moving.enter(MovePhase::Undoing, |status| status.message = Some(why)))

@@ -39,8 +39,7 @@ impl Moving<'_> {
             return Ok(self.say(why));
         }
         if !order.meta.has_finalizer(names::MOVE_FINALIZER) {
-            let finalizers = [order.meta.finalizers_without(""), vec![names::MOVE_FINALIZER]].concat();
-            return Ok(Write::patch(order, json!({"metadata": {"finalizers": finalizers}})).into());
+            return Ok(Write::add_finalizer(order, names::MOVE_FINALIZER).into());
         }
         let (from, to) = (&survey.from, &survey.to);
         let step = self.enter(MovePhase::Copying, |status| {

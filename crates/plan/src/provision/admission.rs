@@ -68,8 +68,8 @@ impl<'a> Group<'a> {
         let mut step = Step::idle();
         for (Member { request, .. }, slot) in members.iter().zip(&placement.slots) {
             let volume = new_volume(self.world, request, placement.node, slot)?;
-            let message = format!("making a {} volume on {}", slot.kind.as_str(), placement.node.name());
-            step = step.write(Write::create(Kind::NodeVolume, volume)).inform(request.claim, "Provisioning", message);
+            let message = format!("making its {} on {}", slot.kind.as_str(), placement.node.name());
+            step = step.write(Write::create(Kind::NodeVolume, volume)).mention(request.claim, "Provisioning", message);
         }
         Ok(step)
     }

@@ -104,7 +104,7 @@ fn advance(world: &World, group: &Group, home: &Node, volume: &Volume, now: Time
     }
     let pv = new_pv(world, request, volume.name(), &volume.spec, home.hostname().unwrap_or_default());
     let message = format!("made volume {} on {}", request.pv_name(), home.name());
-    Step::from(Write::create(Kind::Pv, pv)).inform(claim, "ProvisioningSucceeded", message)
+    Step::from(Write::create(Kind::Pv, pv)).mention(claim, "ProvisioningSucceeded", message)
 }
 
 fn give_up(world: &World, volume: &Volume) -> Step {

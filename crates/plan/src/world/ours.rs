@@ -3,7 +3,6 @@
 use super::{By, Envelope, Meta, View};
 use crate::api::{Health, NodeInventorySpec, NodeInventoryStatus, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::object::{Key, Kind};
-use crate::parameters::footprint;
 
 #[derive(Debug, PartialEq)]
 pub struct Volume {
@@ -71,13 +70,8 @@ impl Volume {
             })
     }
 
-    /// The bytes that it holds, or has been promised, in its pool.
     pub fn promised_bytes(&self) -> u64 {
-        if matches!(self.phase(), VolumePhase::Refused | VolumePhase::Erased) || self.health().is_gone() {
-            return 0;
-        }
-        let size = self.spec.size_bytes.max(self.status.as_ref().map_or(0, |status| status.size_bytes));
-        footprint(self.spec.kind, self.spec.fs_type, size)
+        self.spec.promised_bytes(self.status.as_ref())
     }
 }
 

@@ -9,7 +9,7 @@ use super::connection::{Connection, is_name};
 use super::output::Output;
 use super::table::Table;
 use super::terminal::Palette;
-use super::{Exit, terminal};
+use super::{Exit, decide, terminal};
 use crate::cluster::{ApiError, Cluster, Collection, Seen};
 use holdfast_plan::api::transfer::VolumeMoveSpec;
 use holdfast_plan::engine::Engine;
@@ -17,7 +17,6 @@ use holdfast_plan::moves::Survey;
 use holdfast_plan::object::{Key, Kind};
 use holdfast_plan::world::{Meta, Move, View, World};
 use holdfast_plan::{duration, quantity};
-use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -111,28 +110,15 @@ fn as_data(survey: &Survey) -> Value {
 }
 
 fn failed(step: &str, error: ApiError) -> anyhow::Error {
-    let (exit, remedy) = match error.code() {
-        Some(404) => (Exit::Failed, "; is Holdfast installed?"),
-        Some(400 | 422) => (Exit::BadInput, ""),
-        None | Some(401 | 403 | 429 | 502..=504) => (Exit::NoAccess, ""),
-        Some(_) => (Exit::Failed, ""),
-    };
-    exit.because(format!("{step}: {error}{remedy}"))
+    let remedy = if error.code() == Some(404) { " (is Holdfast installed?)" } else { "" };
+    anyhow::Error::from(error).context(format!("{step}{remedy}"))
 }
 
 /// The cluster as the controller sees it, read once.
 async fn observe(cluster: &Cluster) -> anyhow::Result<Engine> {
     use Kind::*;
-    let mut engine = Engine::new(Default::default(), &[], Timestamp::now());
-    for kind in [VolumeMove, NodeVolume, NodeInventory, Node, Pod, Claim, Pv, Class, StatefulSet] {
-        let mut unreadable = None;
-        let mut take =
-            |seen: Seen| unreadable = engine.observe(kind, None, seen, Timestamp::now()).err().or(unreadable.take());
-        let step = format!("listing {} objects", kind.as_str());
-        cluster.list(&Collection::all(kind), &mut take).await.map_err(|error| failed(&step, error))?;
-        unreadable.map_or(Ok(()), |error| Err(anyhow::Error::from(error).context(step)))?;
-    }
-    Ok(engine)
+    decide::observe(cluster, &[VolumeMove, NodeVolume, NodeInventory, Node, Pod, Claim, Pv, Class, StatefulSet], "")
+        .await
 }
 
 /// The unfinished move that has this claim, or is waiting to take it.
