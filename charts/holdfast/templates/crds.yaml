@@ -320,10 +320,7 @@ spec:
                     - Moved
                     type: string
                   since:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When the volume went into the trash.
                     format: date-time
                     type: string
                   until:
@@ -564,10 +561,6 @@ spec:
                     type: string
                   provisioners:
                     additionalProperties:
-                      description: >-
-                        Time is a wrapper around time.Time which supports correct marshaling to YAML
-                        and JSON.  Wrappers are provided for many of the factory methods that the time
-                        package offers.
                       format: date-time
                       type: string
                     default: {}
@@ -799,10 +792,7 @@ spec:
                     description: The kubelet has accepted the driver.
                     type: boolean
                   startedAt:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When this run of the agent began.
                     format: date-time
                     nullable: true
                     type: string
@@ -1110,10 +1100,7 @@ spec:
             nullable: true
             properties:
               finishedAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When the move ended, however it did.
                 format: date-time
                 nullable: true
                 type: string

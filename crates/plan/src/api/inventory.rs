@@ -97,6 +97,7 @@ pub struct NodeInventoryStatus {
 #[serde(rename_all = "camelCase", default)]
 pub struct AgentStatus {
     pub version: String,
+    /// When this run of the agent began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Time>,
     /// The kubelet has accepted the driver.

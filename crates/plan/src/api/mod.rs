@@ -9,6 +9,7 @@ mod volume;
 pub use inventory::*;
 pub use volume::*;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResourceExt;
 use serde_json::Value;
 
@@ -17,22 +18,26 @@ pub fn definitions() -> Vec<Value> {
     let all = [NodeVolume::crd(), NodeInventory::crd(), transfer::VolumeMove::crd()];
     let portable = |definition| {
         let mut json = serde_json::json!(definition);
-        use_known_formats(&mut json);
+        tidy(&mut json);
         json
     };
     all.iter().map(portable).collect()
 }
 
-/// The API server warns about the unsigned formats that Rust's integers give.
-fn use_known_formats(schema: &mut Value) {
+fn tidy(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
+            // A time with no description of its own gets one about a Go type, which `kubectl explain` would show.
+            if fields.get("description") == schemars::schema_for!(Time).get("description") {
+                fields.remove("description");
+            }
+            // The API server warns about the unsigned formats that Rust's integers give.
             if fields.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
                 fields.insert("format".into(), "int64".into());
             }
-            fields.values_mut().for_each(use_known_formats);
+            fields.values_mut().for_each(tidy);
         }
-        Value::Array(items) => items.iter_mut().for_each(use_known_formats),
+        Value::Array(items) => items.iter_mut().for_each(tidy),
         _ => {}
     }
 }

@@ -228,6 +228,7 @@ pub struct VolumeMoveStatus {
     /// How many pods it had to stop.
     #[serde(skip_serializing_if = "is_default")]
     pub stopped_pods: u32,
+    /// When the move ended, however it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
 }

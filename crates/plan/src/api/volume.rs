@@ -151,6 +151,7 @@ impl Default for RootFolder {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trash {
     pub reason: TrashReason,
+    /// When the volume went into the trash.
     pub since: Time,
     /// When the controller orders the erase. Without it, the data stays until someone purges it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
