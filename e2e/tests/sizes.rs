@@ -151,3 +151,29 @@ fn figures_are_the_volumes_own(c: &Cluster) {
     .unwrap();
     assert_eq!(figure(&page, "inodes_used", "plain"), Some(2.0));
 }
+
+#[test]
+fn an_image_that_an_error_stopped_is_reported_and_serves_the_next_pod() {
+    let c = Cluster::start(1);
+    c.disk(NODE, "ssd", "1G", "xfs");
+    c.install(json!({"pools": [{"name": "default", "path": "/mnt/ssd"}]}));
+    c.apply(class("xfs", json!({"kind": "image", "csi.storage.k8s.io/fstype": "xfs"})));
+    c.apply(claim("data").class("xfs").size("300Mi"));
+    c.apply(pod("app").claim("data"));
+    c.wait_exec("app", "echo kept >/data/file; sync -f /data");
+
+    // Shared blocks are written to a new place, and a full disk has none.
+    let image = c.volume_of("data")["status"]["path"].clone();
+    c.on(NODE, &format!("cp --reflink {} /mnt/ssd/twin; sync -f /mnt/ssd", text(&image)));
+    c.on(NODE, "for size in 64M 4M 256K 4K; do while fallocate -l $size /mnt/ssd/filler-$((n += 1)); do :; done; done");
+    wait_until("XFS to shut down", || c.try_exec("app", "touch /data/new; sync /data/new; ls /data").says("error"));
+    c.on(NODE, "rm /mnt/ssd/filler-*");
+    c.wait_event("data", &["VolumeReadOnly", "restart the pod"]);
+
+    // A Deployment makes the next pod before the last has gone.
+    c.apply(pod("next").claim("data"));
+    c.wait_event("next", &["FailedMount", "stopped after an error"]);
+    c.remove("pod/app");
+    assert_eq!(c.wait_exec("next", "echo more >>/data/file && sync /data/file && cat /data/file"), "kept\nmore");
+    c.wait_event("data", &["VolumeHealthy"]);
+}

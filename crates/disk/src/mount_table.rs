@@ -26,6 +26,13 @@ pub struct Mount {
     pub filesystem_read_only: bool,
 }
 
+impl Mount {
+    /// The device as `stat` gives it.
+    pub fn device_number(&self) -> u64 {
+        fs::makedev(self.device.0, self.device.1)
+    }
+}
+
 #[derive(Debug)]
 pub struct MountTable(pub Vec<Mount>);
 

@@ -64,6 +64,10 @@ pub fn nameless_file(volume: &Volume) -> Option<File> {
 
 /// Writes what a pod has left in the cache of the image's filesystem into the image.
 pub fn flush_image(volume: &Volume) -> Result<()> {
+    // It will write no more, and that must not keep its data from leaving a bad disk.
+    if image::stopped_mount(volume)?.is_some() {
+        return Ok(());
+    }
     image::mounted_root(volume)?.map_or(Ok(()), |root| fs::syncfs(&root).step(|| root.doing("sync", "")))
 }
 
@@ -121,7 +125,7 @@ pub fn thaw_noted(notes: &Path) -> Result<()> {
 fn thaw_one(note: &DirEntry) -> Result<()> {
     let device = note.file_name().to_str().and_then(|name| name.parse::<u64>().ok());
     let mounts = MountTable::read()?.0.into_iter();
-    let mounts = mounts.filter(|mount| Some(fs::makedev(mount.device.0, mount.device.1)) == device);
+    let mounts = mounts.filter(|mount| Some(mount.device_number()) == device);
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let mut folders = mounts.filter_map(|mount| fs::open(mount.point, flags, Mode::empty()).ok());
     let folder = folders.find(|folder| fs::fstat(folder).is_ok_and(|stat| Some(stat.st_dev) == device));

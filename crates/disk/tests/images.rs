@@ -155,3 +155,31 @@ fn xfs_grows_under_a_read_only_mount() {
     volume.expand().unwrap();
     assert_eq!(volume.usage().unwrap().unwrap().total_bytes, before + 200 * MIB);
 }
+
+#[test]
+fn a_stopped_filesystem_is_reported_and_is_mounted_anew_only_once_its_pod_has_gone() {
+    for (filesystem, size) in [(Ext4, 32 * MIB), (Xfs, 300 * MIB)] {
+        let rig = Rig::new("xfs");
+        let mut volume = rig.mounted(image(Some(filesystem), size));
+        let (target, other) = (rig.path("target"), rig.path("other"));
+        // A shared block is written to a new place, and a full disk has none.
+        rig.sh(&format!(
+            "echo kept >target/file; sync -f target
+            cp --reflink disk/pool/.holdfast/volumes/{ID} disk/twin; sync -f disk
+            for size in 1G 64M 4M 256K 4K; do while fallocate -l $size disk/filler-$((n += 1)); do :; done; done
+            for try in $(seq 200); do touch target/$try && sync target/$try || failed=1; done; test -n \"$failed\"
+            rm disk/filler-*; sync -f disk"
+        ));
+        assert!(volume.usage().unwrap().is_some_and(|usage| usage.read_only && usage.used_bytes > 0), "{filesystem:?}");
+        assert!(volume.is_in_use().unwrap());
+        holdfast_disk::still::flush_image(&volume).unwrap();
+        let refusal = volume.publish(&other, &writable()).unwrap_err();
+        assert!(matches!(refusal, Error::NotNow(_)), "{filesystem:?}: {refusal}");
+
+        volume.unpublish(&target).unwrap();
+        volume.publish(&target, &writable()).unwrap();
+        assert_eq!(rig.sh("echo more >>target/file; sync target/file; cat target/file"), "kept\nmore");
+        assert!(!volume.usage().unwrap().unwrap().read_only);
+        rig.erase(volume);
+    }
+}

@@ -7,9 +7,9 @@ use super::Backing;
 use crate::filesystem::{self, BLOCK_SIZE, Filesystem};
 use crate::loop_device::Loop;
 use crate::mount::{self, MountOptions};
-use crate::mount_table::MountTable;
+use crate::mount_table::{Mount, MountTable};
 use crate::{Error, Folder, Result, Stage, Step, Usage, Volume, effect, tree};
-use rustix::fs::{self, AtFlags, FallocateFlags, FileType, IFlags, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FallocateFlags, FileType, IFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -31,18 +31,29 @@ pub fn devices(volume: &Volume) -> Result<Vec<Loop>> {
     stat(volume)?.map_or(Ok(Vec::new()), |image| Loop::backed_by(&image, &volume.record.id))
 }
 
-/// The root of the image's filesystem, if a pod has it mounted.
-pub fn mounted_root(volume: &Volume) -> Result<Option<Folder>> {
+/// The mounts of the image's whole filesystem.
+fn mounts(volume: &Volume) -> Result<Vec<Mount>> {
     let numbers = devices(volume)?.iter().map(Loop::number).collect::<Result<Vec<_>>>()?;
     if numbers.is_empty() {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let is_ours = |number: u64| numbers.contains(&number);
-    let mounts = MountTable::read()?.0.into_iter();
-    let roots = mounts.filter(|mount| is_ours(fs::makedev(mount.device.0, mount.device.1)) && mount.root == *"/");
-    let mut opened = roots.filter_map(|mount| File::open(mount.point).ok());
-    let root = opened.find(|root| fs::fstat(root).is_ok_and(|stat| is_ours(stat.st_dev)));
-    Ok(root.map(|root| Folder::new(root.into(), volume.path())))
+    let is_ours = |mount: &Mount| numbers.contains(&mount.device_number()) && mount.root == *"/";
+    Ok(MountTable::read()?.0.into_iter().filter(is_ours).collect())
+}
+
+/// The root of the image's filesystem, if a pod has it mounted and it can be opened.
+pub fn mounted_root(volume: &Volume) -> Result<Option<Folder>> {
+    let open = |mount: &Mount| {
+        let is_uncovered = |root: &File| fs::fstat(root).is_ok_and(|stat| stat.st_dev == mount.device_number());
+        File::open(&mount.point).ok().filter(is_uncovered)
+    };
+    Ok(mounts(volume)?.iter().find_map(open).map(|root| Folder::new(root.into(), volume.path())))
+}
+
+/// A mount of the filesystem, if an error has stopped its writes. ext4 turns read-only; XFS fails even a `stat`.
+pub fn stopped_mount(volume: &Volume) -> Result<Option<Mount>> {
+    let has_stopped = |mount: &Mount| mount.filesystem_read_only || matches!(fs::stat(&mount.point), Err(Errno::IO));
+    Ok(mounts(volume)?.into_iter().find(has_stopped))
 }
 
 fn stat(volume: &Volume) -> Result<Option<Stat>> {
@@ -159,6 +170,13 @@ fn finish_growth(volume: &mut Volume, root: &Folder) -> Result<()> {
 }
 
 fn publish_filesystem(volume: &mut Volume, kind: Filesystem, target: &Path, options: &MountOptions) -> Result<()> {
+    // A new pod would share the stopped filesystem, and keep it from ever being checked and mounted afresh.
+    if stopped_mount(volume)?.is_some() {
+        return Err(Error::NotNow(format!(
+            "the filesystem in {} has stopped after an error; check the disk, then stop the pods that still use it",
+            volume.path().display()
+        )));
+    }
     let device = device(volume, false)?;
     let mounted = mount_filesystem(volume, kind, &device, &options.for_filesystem);
     let published = mounted.and_then(|mount| mount::attach(mount, target, options));
@@ -243,7 +261,7 @@ impl Backing for Image {
             return Ok(false);
         }
         let table = MountTable::read()?;
-        let is_published = mounted_root(volume)?.is_some() || attached.iter().any(|it| it.is_bound(&table));
+        let is_published = !mounts(volume)?.is_empty() || attached.iter().any(|it| it.is_bound(&table));
         // Open here, they could not detach.
         drop(attached);
         Ok(is_published || !soon(|| Ok(!release(devices(volume)?)? && devices(volume)?.is_empty()))?)
@@ -269,9 +287,14 @@ impl Backing for Image {
     }
 
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>> {
+        let measuring = || format!("measure {}", volume.path().display());
+        if let Some(mount) = stopped_mount(volume)? {
+            let root = fs::open(mount.point, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).step(measuring)?;
+            return Ok(Some(Usage { read_only: true, ..Usage::of_filesystem(root).step(measuring)? }));
+        }
         let Some(root) = mounted_root(volume)? else { return Ok(None) };
-        let usage = Usage::of_filesystem(&root).step(|| root.doing("measure", ""))?;
-        Ok(Some(Usage { read_only: MountTable::read()?.holding(&root)?.filesystem_read_only, ..usage }))
+        // That one pod's mount is read-only says nothing of the filesystem.
+        Ok(Some(Usage { read_only: false, ..Usage::of_filesystem(root).step(measuring)? }))
     }
 
     fn allocated_bytes(&self, volume: &Volume) -> Result<Option<u64>> {

@@ -90,7 +90,7 @@ fn facts(node: &Node, volume: &Volume) -> Facts {
     let state = node.state();
     let usage = state.stock.get(&record.id).and_then(|item| item.usage);
     let pool = state.pool(&volume.pool.id).filter(|pool| pool.state == PoolState::ReadOnly);
-    let stopped = || "its filesystem has turned read-only after an error; check the disk, then restart the pod".into();
+    let stopped = || "its filesystem takes no writes after an error; check the disk, then restart the pod".into();
     let read_only = pool.and_then(|pool| pool.message.clone());
     let read_only =
         read_only.or_else(|| usage.filter(|usage| usage.read_only && record.kind == Kind::Image).map(|_| stopped()));

@@ -47,6 +47,8 @@ struct Workload {
     class: &'static str,
     mebibytes: u64,
     source: Option<String>,
+    /// It is a clone, or has had one.
+    shares_blocks: bool,
 }
 
 pub struct Workloads<'a> {
@@ -82,7 +84,11 @@ impl<'a> Workloads<'a> {
             claim(&name).class(class).size(&format!("{mebibytes}Mi")).claim_spec(json!({"dataSource": from})),
             writer.container(json!({"env": [{"name": "NAME", "value": name}]})),
         ])?;
-        self.live.push(Workload { name: name.clone(), class, mebibytes, source });
+        for workload in &mut self.live {
+            workload.shares_blocks |= Some(&workload.name) == source.as_ref();
+        }
+        let shares_blocks = source.is_some();
+        self.live.push(Workload { name: name.clone(), class, mebibytes, source, shares_blocks });
         Ok(name)
     }
 
@@ -157,23 +163,31 @@ impl<'a> Workloads<'a> {
             Ok(())
         })?;
         let before: Vec<_> = self.live.iter().map(|workload| self.ledger.acknowledged(&workload.name).len()).collect();
-        let written = self.live.iter().zip(before).try_for_each(|(Workload { name, .. }, before)| {
+        let written = self.live.iter().zip(before).try_for_each(|(workload, before)| {
+            let name = &workload.name;
             let has_written = || (self.ledger.acknowledged(name).len() > before).then_some(()).context("it has not");
             wait::within(limit / 4, "", has_written).or_else(|_| {
-                self.revive(name)?;
+                self.revive(workload)?;
                 wait::within(limit, &format!("{name} to write"), has_written)
             })
         });
         self.ledger.check().and(written)
     }
 
-    /// If a pod comes and goes while the controller-manager's watch is down, its ReplicaSet waits to hear of it and
-    /// makes no other. The Deployment replaces a deleted ReplicaSet. A pod that exists is never helped.
-    fn revive(&self, name: &str) -> Result<()> {
-        let api = self.cluster.api()?;
-        if api.list(&format!("pods?labelSelector=app={name}"))?.is_empty() {
+    /// Does what is left to a user in two cases. In any other, the workload must recover unaided.
+    fn revive(&self, Workload { name, shares_blocks, .. }: &Workload) -> Result<()> {
+        let (api, pods) = (self.cluster.api()?, format!("pods?labelSelector=app={name}"));
+        let has_stopped =
+            |volume: &Value| volume["spec"]["claim"]["name"] == **name && volume["status"]["health"] == "ReadOnly";
+        if api.list(&pods)?.is_empty() {
+            // If a pod comes and goes while the controller-manager's watch is down, its ReplicaSet waits to hear of it
+            // and makes no other. The Deployment replaces a deleted ReplicaSet.
             println!("Kubernetes has made no pod for {name}; replacing its ReplicaSet");
             api.delete(&format!("replicasets?labelSelector=app={name}"))?;
+        } else if *shares_blocks && api.list("nodevolumes")?.iter().any(has_stopped) {
+            // Writing over a shared block takes room, so a full disk stops such an image's filesystem.
+            println!("Holdfast reports that the filesystem of {name} has stopped; restarting its pod");
+            api.delete(&pods)?;
         }
         Ok(())
     }
