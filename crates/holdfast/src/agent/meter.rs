@@ -71,6 +71,8 @@ pub fn measure(node: &Node, volume: &Volume) -> Result<Option<Usage>> {
         let essence = |usage: Option<Usage>| usage.map(|usage| (usage.used_bytes, usage.read_only));
         changed = essence(item.usage) != essence(usage);
         item.unchanged = if changed { 0 } else { item.unchanged.saturating_add(1) };
+        // An image has figures only while it is mounted. The kubelet may never ask about one that has stopped.
+        item.published |= volume.record.kind == Kind::Image && usage.is_some();
         item.occupied = allocated.or(usage.map(|usage| usage.used_bytes)).unwrap_or(item.occupied);
         (item.usage, item.cost, item.measured_at) = (usage, started.elapsed(), Some(Instant::now()));
     });
