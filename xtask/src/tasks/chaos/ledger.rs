@@ -8,11 +8,15 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::PathBuf;
 
+/// What a container does first. Only a missing file counts as an empty volume: a disk whose power is being cut gives
+/// errors, which `ls` and `test` would pass off as absence.
+pub const REPORT: &str = r#"
+id=$(cat /proc/sys/kernel/random/uuid); count=$(wc -l </ledger/$NAME.acks) || exit 1
+error=$(cat /data/records 2>&1 >/ledger/$id.draft) || case $error in *'No such file'*) ;; *) exit 1 ;; esac
+mv /ledger/$id.draft /ledger/$NAME.$count.$id.seen"#;
+
 /// A record is `NAME RANDOM CHECKSUM`. It starts a new line, in case the last write was torn.
-pub const WRITER: &str = r#"
-id=$(cat /proc/sys/kernel/random/uuid); count=$(wc -l </ledger/$NAME.acks) && files=$(ls -a /data) || exit 1
-case $files in *records*) cat /data/records ;; esac >/ledger/$id.draft || exit 1
-mv /ledger/$id.draft /ledger/$NAME.$count.$id.seen
+pub const WRITE: &str = r#"
 while sleep 0.5; do
   read -r random </proc/sys/kernel/random/uuid; set -- $(echo "$NAME $random" | sha256sum)
   printf '\n%s\n' "$NAME $random $1" | dd of=/data/records oflag=append conv=notrunc,fsync 2>/dev/null &&
@@ -124,5 +128,27 @@ mod tests {
         assert!(verdict(owed[0].clone()).unwrap_err().contains("missed 1 of 2"));
         assert!(verdict(whole.replace("a 2", "a 7")).unwrap_err().contains("missed 1 of 2"));
         assert!(verdict(format!("{whole}\n{}", record("b", 1))).unwrap_err().contains("foreign"));
+    }
+
+    #[test]
+    fn a_volume_that_cannot_be_read_is_not_taken_for_an_empty_one() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let (data, mut ledger) = (folder.path().join("data"), Ledger::new(folder.path().join("ledger"))?);
+        ledger.open("a", None)?;
+        fs::write(ledger.folder.join("a.acks"), record("a", 1) + "\n")?;
+        let script = REPORT.replace("/data/", "data/").replace("/ledger/", "ledger/");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script]).env("NAME", "a").env("LC_ALL", "C").current_dir(&folder);
+
+        fs::write(&data, "not a folder")?;
+        assert!(!shell.status()?.success());
+        ledger.check()?;
+        assert_eq!(ledger.starts("a"), 0);
+
+        fs::remove_file(&data)?;
+        fs::create_dir(&data)?;
+        assert!(shell.status()?.success());
+        assert!(format!("{:#}", ledger.check().unwrap_err()).contains("empty volume"));
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The writers, each a Deployment and a claim of one name, and what users do to them.
 
 use super::DISKS;
-use super::ledger::{Ledger, WRITER};
+use super::ledger::{Ledger, REPORT, WRITE};
 use anyhow::{Context, Result, ensure};
 use holdfast_plan::quantity;
 use serde_json::{Value, json};
@@ -79,7 +79,8 @@ impl<'a> Workloads<'a> {
         self.ledger.open(&name, source.as_deref())?;
         let from = source.as_ref().map(|source| json!({"kind": "PersistentVolumeClaim", "name": source}));
         let ledger = json!({"hostPath": {"path": self.ledger.folder, "type": "Directory"}});
-        let writer = deployment(&name).claim(&name).volume(ledger, json!({"mountPath": "/ledger"})).run(WRITER);
+        let script = [REPORT, WRITE].concat();
+        let writer = deployment(&name).claim(&name).volume(ledger, json!({"mountPath": "/ledger"})).run(&script);
         self.cluster.api()?.apply(vec![
             claim(&name).class(class).size(&format!("{mebibytes}Mi")).claim_spec(json!({"dataSource": from})),
             writer.container(json!({"env": [{"name": "NAME", "value": name}]})),
