@@ -53,3 +53,18 @@ fn an_image_is_left_for_the_kubelet_to_finish() {
         assert_eq!([&status["capacity"]["storage"], &sim.pv_of("app")["spec"]["capacity"]["storage"]], ["1Gi", "2Gi"]);
     });
 }
+
+#[test]
+fn a_second_growth_waits_until_the_kubelet_has_finished_the_first() {
+    under_all_faults(json!({}), |sim| {
+        sim.set_class(json!({"parameters": {"kind": "image"}}));
+        start(sim);
+        ask(sim, "2Gi");
+        assert_eq!(ask(sim, "3Gi")["allocatedResources"]["storage"], "2Gi");
+        let finished = json!({"capacity": {"storage": "2Gi"}, "allocatedResourceStatuses": null, "conditions": []});
+        sim.api.patch(Kind::Claim, &local("app"), &json!({"status": finished}));
+        let status = ask(sim, "3Gi");
+        assert_eq!(status["allocatedResourceStatuses"]["storage"], "NodeResizePending");
+        assert_eq!([&status["capacity"]["storage"], &sim.pv_of("app")["spec"]["capacity"]["storage"]], ["2Gi", "3Gi"]);
+    });
+}

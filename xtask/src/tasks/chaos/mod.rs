@@ -8,6 +8,7 @@ mod ledger;
 mod workloads;
 
 use anyhow::{Context, Result};
+use clap::builder::RangedU64ValueParser;
 use faults::Fault;
 use serde_json::json;
 use std::time::{Duration, Instant};
@@ -25,6 +26,9 @@ pub struct Arguments {
     /// How many faults strike. Every kind strikes once before any strikes again
     #[arg(long, default_value_t = 500)]
     faults: usize,
+    /// After this many faults, the run waits until every workload writes again
+    #[arg(long, default_value_t = Fault::ALL.len(), value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    settle_every: usize,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(2..=9))]
     nodes: u8,
     /// Operations to leave out
@@ -77,7 +81,7 @@ impl Arguments {
                 Ok(())
             })?;
             workloads.ledger.check()?;
-            if number % Fault::ALL.len() == 0 && number < self.faults {
+            if number % self.settle_every == 0 && number < self.faults {
                 say("waiting until every workload writes again");
                 workloads.settle()?;
             }

@@ -7,7 +7,7 @@ use holdfast_plan::quantity;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use xtask::cluster::Cluster;
-use xtask::objects::{claim, deployment, text};
+use xtask::objects::{claim, deployment, items, text};
 use xtask::wait;
 
 const CLASSES: [&str; 3] = ["directory", "ext4", "xfs"];
@@ -49,6 +49,18 @@ struct Workload {
     source: Option<String>,
     /// It is a clone, or has had one.
     shares_blocks: bool,
+}
+
+impl Workload {
+    fn fits(&self, resources: &Value) -> bool {
+        quantity::parse(text(&resources["storage"])).is_ok_and(|bytes| bytes >= self.mebibytes << 20)
+    }
+}
+
+fn asks_for_restart(claim: &Value) -> bool {
+    items(&claim["status"]["conditions"])
+        .iter()
+        .any(|condition| text(&condition["message"]).contains("grows at its next mount"))
 }
 
 pub struct Workloads<'a> {
@@ -195,6 +207,29 @@ impl<'a> Workloads<'a> {
 
     /// Has a new pod report each volume's contents, and checks that each has grown to its size.
     pub fn read_back(&mut self) -> Result<()> {
+        self.replace_pods()?;
+        // Growths take turns, so an ext4 that grows only when it is mounted may need one more pod for the last of them.
+        let mut is_pod_awaited = false;
+        for workload in &self.live {
+            let claim =
+                self.cluster.wait_for(&format!("pvc/{}", workload.name), "grown or to ask for a pod", |claim| {
+                    workload.fits(&claim["status"]["capacity"]) || asks_for_restart(claim)
+                })?;
+            is_pod_awaited |= !workload.fits(&claim["status"]["capacity"]);
+        }
+        if is_pod_awaited {
+            println!("A claim says that it grows at its next mount; replacing the pods again");
+            self.replace_pods()?;
+        }
+        for workload @ Workload { name, mebibytes, .. } in &self.live {
+            self.cluster.wait_for(&format!("pvc/{name}"), &format!("{mebibytes}Mi"), |claim| {
+                workload.fits(&claim["status"]["capacity"])
+            })?;
+        }
+        Ok(())
+    }
+
+    fn replace_pods(&mut self) -> Result<()> {
         let before: Vec<_> = self.live.iter().map(|workload| self.ledger.starts(&workload.name)).collect();
         let api = self.cluster.api()?;
         let scale = |replicas: u32| {
@@ -207,12 +242,8 @@ impl<'a> Workloads<'a> {
         self.cluster.wait_none("pods")?;
         scale(1)?;
         self.settle()?;
-        for (Workload { name, mebibytes, .. }, before) in self.live.iter().zip(before) {
+        for (Workload { name, .. }, before) in self.live.iter().zip(before) {
             ensure!(self.ledger.starts(name) > before, "{name} writes, but did not report what it found");
-            self.cluster.wait_for(&format!("pvc/{name}"), &format!("{mebibytes}Mi"), |claim| {
-                quantity::parse(text(&claim["status"]["capacity"]["storage"]))
-                    .is_ok_and(|bytes| bytes >= mebibytes << 20)
-            })?;
         }
         Ok(())
     }
