@@ -1,6 +1,9 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let definitions = protox::compile(["csi.proto", "registration.proto"], ["proto"])?;
-    tonic_prost_build::configure().build_client(false).btree_map(".").compile_fds(definitions)?;
+    tonic_prost_build::configure()
+        .build_client(false)
+        .btree_map(".")
+        .compile_fds(definitions)?;
     Ok(())
 }

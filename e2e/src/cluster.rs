@@ -21,7 +21,9 @@ pub(crate) fn must<T>(result: Result<T>) -> T {
 /// Waits until `test` is true. `what` completes "waited 180 s for ...".
 #[track_caller]
 pub fn wait_until(what: &str, mut test: impl FnMut() -> bool) {
-    must(wait::until(what, || test().then_some(()).context("it did not happen")));
+    must(wait::until(what, || {
+        test().then_some(()).context("it did not happen")
+    }));
 }
 
 /// Checks for some seconds that `test` stays true: the way to show that something does not happen.
@@ -29,7 +31,11 @@ pub fn wait_until(what: &str, mut test: impl FnMut() -> bool) {
 pub fn stays(seconds: u64, what: &str, mut test: impl FnMut() -> bool) {
     let start = Instant::now();
     while start.elapsed().as_secs() < seconds {
-        assert!(test(), "after {:.1?} it is no longer so that {what}", start.elapsed());
+        assert!(
+            test(),
+            "after {:.1?} it is no longer so that {what}",
+            start.elapsed()
+        );
         std::thread::sleep(Duration::from_millis(500));
     }
 }
@@ -52,7 +58,10 @@ impl Drop for Cluster {
         }
         self.announce_report();
         if std::env::var_os("HOLDFAST_KEEP").is_some() && self.0.lab.keep().is_ok() {
-            eprintln!("It is still running. To end it: cargo xtask lab --name {} down", self.lab.name);
+            eprintln!(
+                "It is still running. To end it: cargo xtask lab --name {} down",
+                self.lab.name
+            );
         }
     }
 }
@@ -66,7 +75,10 @@ impl Cluster {
 
     #[track_caller]
     pub fn start_with(options: &Options) -> Self {
-        Self(must(xtask::cluster::Cluster::up(std::thread::current().name().unwrap_or("test"), options)))
+        Self(must(xtask::cluster::Cluster::up(
+            std::thread::current().name().unwrap_or("test"),
+            options,
+        )))
     }
 
     /// The client whose calls return errors: for a request that should be refused.
@@ -111,7 +123,10 @@ impl Cluster {
     /// Deletes a pod without waiting for its kubelet.
     #[track_caller]
     pub fn force_delete(&self, target: &str) {
-        must(self.api().delete_with(target, &serde_json::json!({"gracePeriodSeconds": 0})));
+        must(
+            self.api()
+                .delete_with(target, &serde_json::json!({"gracePeriodSeconds": 0})),
+        );
     }
 
     /// Deletes, and waits until the object is gone or a new one has its name.
@@ -128,7 +143,9 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_gone(&self, target: &str) {
-        wait_until(&format!("{target} to go"), || matches!(self.api().find(target), Ok(None)));
+        wait_until(&format!("{target} to go"), || {
+            matches!(self.api().find(target), Ok(None))
+        });
     }
 
     /// Waits until a list, such as `nodevolumes`, is empty.
@@ -175,7 +192,10 @@ impl Cluster {
     /// Runs the script until it succeeds. After a reboot a pod still says Ready, so this is the way to wait for it.
     #[track_caller]
     pub fn wait_exec(&self, pod: &str, script: &str) -> String {
-        must(wait::until(&format!("a command to succeed in {pod}"), || self.0.exec(pod, script)?.read()))
+        must(wait::until(
+            &format!("a command to succeed in {pod}"),
+            || self.0.exec(pod, script)?.read(),
+        ))
     }
 
     #[track_caller]
@@ -191,7 +211,11 @@ impl Cluster {
 
     #[track_caller]
     pub fn try_on(&self, node: &str, script: &str) -> Outcome {
-        must(must(self.lab.on(node, "sh")).args(["-ec", script]).outcome())
+        must(
+            must(self.lab.on(node, "sh"))
+                .args(["-ec", script])
+                .outcome(),
+        )
     }
 
     /// Plugs in an `ext4`, `xfs`, `btrfs` or `raw` disk at `/mnt/NAME`, and returns its device.
@@ -203,7 +227,11 @@ impl Cluster {
     /// The words are split at spaces. For others, use `c.lab.kubectl()`.
     #[track_caller]
     pub fn kubectl(&self, words: &str) -> Outcome {
-        must(must(self.lab.kubectl()).args(words.split_whitespace()).outcome())
+        must(
+            must(self.lab.kubectl())
+                .args(words.split_whitespace())
+                .outcome(),
+        )
     }
 
     #[track_caller]

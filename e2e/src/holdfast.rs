@@ -44,7 +44,9 @@ impl Cluster {
     pub fn volume_of(&self, claim: &str) -> Value {
         let pv = self.wait_bound(claim);
         let id = pv["spec"]["csi"]["volumeHandle"].as_str();
-        let id = id.unwrap_or(text(&pv["metadata"]["annotations"][holdfast_plan::names::VOLUME]));
+        let id = id.unwrap_or(text(
+            &pv["metadata"]["annotations"][holdfast_plan::names::VOLUME],
+        ));
         self.get(&format!("nodevolume/{id}"))
     }
 
@@ -85,12 +87,16 @@ impl Cluster {
     /// A page for [`crate::metric`].
     #[track_caller]
     pub fn agent_metrics(&self, node: &str) -> String {
-        must(wait::until("the agent's metrics", || self.fetch(&self.agent(node)?, "/metrics")))
+        must(wait::until("the agent's metrics", || {
+            self.fetch(&self.agent(node)?, "/metrics")
+        }))
     }
 
     /// The leader's page for [`crate::metric`].
     #[track_caller]
     pub fn controller_metrics(&self) -> String {
-        must(wait::until("the controller's metrics", || self.fetch(&self.leader()?, "/metrics")))
+        must(wait::until("the controller's metrics", || {
+            self.fetch(&self.leader()?, "/metrics")
+        }))
     }
 }

@@ -21,49 +21,95 @@ fn bad_values_fail_the_install_and_leave_nothing() {
         (json!({"kubeletDir": "var/lib/kubelet"}), "/kubeletDir"),
         (json!({"capacityTracking": "yes"}), "/capacityTracking"),
         (json!({"logging": {"format": "xml"}}), "/logging/format"),
-        (json!({"recovery": {"maxLostNodeFraction": 34}}), "/recovery/maxLostNodeFraction"),
+        (
+            json!({"recovery": {"maxLostNodeFraction": 34}}),
+            "/recovery/maxLostNodeFraction",
+        ),
         (pool(json!({"path": null})), "path"),
         (pool(json!({"path": "/"})), "/pools/0/path"),
         (pool(json!({"path": "/mnt/../etc"})), "/pools/0/path"),
-        (pool(json!({"path": "/var/lib/kubelet/pods/a"})), "the kubelet erases"),
+        (
+            pool(json!({"path": "/var/lib/kubelet/pods/a"})),
+            "the kubelet erases",
+        ),
         (pool(json!({"reserve": "110%"})), "/pools/0/reserve"),
         (pool(json!({"reserve": "5GB"})), "/pools/0/reserve"),
         (pool(json!({"overcommit": 0})), "/pools/0/overcommit"),
         (pool(json!({"requiremount": true})), "requiremount"),
-        (json!({"pools": [{"name": "a", "path": "/mnt/a"}, {"name": "b", "path": "/mnt/a/"}]}), "listed twice"),
+        (
+            json!({"pools": [{"name": "a", "path": "/mnt/a"}, {"name": "b", "path": "/mnt/a/"}]}),
+            "listed twice",
+        ),
         (class(json!({"reclaimPolicy": "Recycle"})), "reclaimPolicy"),
-        (class(json!({"parameters": {"kind": "lvm"}})), "/parameters/kind"),
-        (class(json!({"parameters": {"mode": 488}})), "/parameters/mode"),
-        (class(json!({"parameters": {"pool": "fast"}})), "not in pools"),
-        (class(json!({"annotations": {"holdfast.storage/on-loss": "delete"}})), "on-loss"),
-        (class(json!({"annotations": {"holdfast.storage/keep-deleted": "3 days"}})), "keep-deleted"),
-        (json!({"storageClasses": [{"name": "a", "default": true}, {"name": "b", "default": true}]}), "mark one"),
+        (
+            class(json!({"parameters": {"kind": "lvm"}})),
+            "/parameters/kind",
+        ),
+        (
+            class(json!({"parameters": {"mode": 488}})),
+            "/parameters/mode",
+        ),
+        (
+            class(json!({"parameters": {"pool": "fast"}})),
+            "not in pools",
+        ),
+        (
+            class(json!({"annotations": {"holdfast.storage/on-loss": "delete"}})),
+            "on-loss",
+        ),
+        (
+            class(json!({"annotations": {"holdfast.storage/keep-deleted": "3 days"}})),
+            "keep-deleted",
+        ),
+        (
+            json!({"storageClasses": [{"name": "a", "default": true}, {"name": "b", "default": true}]}),
+            "mark one",
+        ),
     ] {
         let helm = c.try_install(values.clone());
-        assert!(helm.code != 0 && helm.says(cause), "{values} should be refused for {cause}: {helm}");
+        assert!(
+            helm.code != 0 && helm.says(cause),
+            "{values} should be refused for {cause}: {helm}"
+        );
     }
     assert_eq!(c.list("csidrivers"), [] as [Value; 0]);
     assert_eq!(c.list("*:daemonsets"), [] as [Value; 0]);
 
     let parameters = json!({"kind": "image", "mode": "0750", "uid": "1000"});
-    c.try_install(class(json!({"default": true, "parameters": parameters, "mountOptions": ["noatime"]}))).ok();
+    c.try_install(class(
+        json!({"default": true, "parameters": parameters, "mountOptions": ["noatime"]}),
+    ))
+    .ok();
     let class = c.get("storageclass/a");
-    assert_eq!((&class["parameters"], &class["mountOptions"]), (&parameters, &json!(["noatime"])));
-    assert_eq!(class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"], "true");
+    assert_eq!(
+        (&class["parameters"], &class["mountOptions"]),
+        (&parameters, &json!(["noatime"]))
+    );
+    assert_eq!(
+        class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"],
+        "true"
+    );
 }
 
 /// The API, as one of Holdfast's pods has it.
 fn api_of(c: &Cluster, pod: &Value) -> xtask::api::Api {
-    let bound = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name(pod)}}});
+    let bound =
+        json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name(pod)}}});
     let account = text(&pod["spec"]["serviceAccountName"]);
-    let token = c.api().post(&format!("holdfast:serviceaccount/{account}/token"), &bound).unwrap();
+    let token = c
+        .api()
+        .post(&format!("holdfast:serviceaccount/{account}/token"), &bound)
+        .unwrap();
     c.lab.api_as(text(&token["status"]["token"])).unwrap()
 }
 
 #[track_caller]
 fn assert_forbidden<T: std::fmt::Debug>(answer: Result<T>, by: &str) {
     let error = answer.unwrap_err();
-    assert!(xtask::api::status_of(&error) == Some(403) && format!("{error:#}").contains(by), "{error:#}");
+    assert!(
+        xtask::api::status_of(&error) == Some(403) && format!("{error:#}").contains(by),
+        "{error:#}"
+    );
 }
 
 #[test]
@@ -88,11 +134,21 @@ fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access()
     agent.post("events", &event("node-1")).unwrap();
     assert_forbidden(agent.post("events", &event("node-2")), policy);
     c.api().post("events", &event("node-2")).unwrap();
-    assert_forbidden(agent.patch("event/node-2", &json!({"source": {"host": "node-1"}})), policy);
+    assert_forbidden(
+        agent.patch("event/node-2", &json!({"source": {"host": "node-1"}})),
+        policy,
+    );
 
     assert_forbidden(agent.patch(&own, &json!({"spec": {"sizeBytes": 1}})), rbac);
     assert_forbidden(agent.delete(&own), rbac);
-    for kind in ["*:secrets", "*:configmaps", "*:pods", "*:pvc", "pv", "nodes"] {
+    for kind in [
+        "*:secrets",
+        "*:configmaps",
+        "*:pods",
+        "*:pvc",
+        "pv",
+        "nodes",
+    ] {
         assert_forbidden(agent.list(kind), rbac);
     }
 
@@ -102,9 +158,16 @@ fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access()
     assert_forbidden(controller.post("pods", &pod("new").0), rbac);
     assert_forbidden(controller.delete("node/node-2"), rbac);
     assert_forbidden(controller.patch(&format!("{own}/status"), &status), rbac);
-    let inside = c.exec(&format!("holdfast:{}", name(&leader)), "id -u; grep CapEff /proc/1/status; ! touch /tmp/file");
+    let inside = c.exec(
+        &format!("holdfast:{}", name(&leader)),
+        "id -u; grep CapEff /proc/1/status; ! touch /tmp/file",
+    );
     assert_eq!(inside, "65532\nCapEff:\t0000000000000000");
-    assert!(items(&leader["spec"]["volumes"]).iter().all(|volume| volume["hostPath"].is_null()));
+    assert!(
+        items(&leader["spec"]["volumes"])
+            .iter()
+            .all(|volume| volume["hostPath"].is_null())
+    );
 }
 
 #[test]
@@ -112,23 +175,40 @@ fn the_plain_manifests_work_without_helm() {
     let c = Cluster::start(1);
     // The default pool keeps a tenth of its disk free, which this machine's may not have.
     c.disk("node-1", "ssd", "1G", "ext4");
-    c.on("node-1", "mkdir /var/lib/holdfast; mount --bind /mnt/ssd /var/lib/holdfast");
+    c.on(
+        "node-1",
+        "mkdir /var/lib/holdfast; mount --bind /mnt/ssd /var/lib/holdfast",
+    );
     let manifests = if c.artifacts.chart.is_some() {
         std::fs::read_to_string(c.artifacts.folder().join(xtask::artifacts::MANIFESTS)).unwrap()
     } else {
         let chart = c.lab.folder.join("chart");
-        xtask::chart::copy_fresh(&chart).and_then(|()| xtask::chart::render(&chart)).unwrap()
+        xtask::chart::copy_fresh(&chart)
+            .and_then(|()| xtask::chart::render(&chart))
+            .unwrap()
     };
-    c.lab.kubectl().unwrap().args(["apply", "-f", "-"]).feed(&manifests).unwrap().ok();
+    c.lab
+        .kubectl()
+        .unwrap()
+        .args(["apply", "-f", "-"])
+        .feed(&manifests)
+        .unwrap()
+        .ok();
     c.apply(stateful_set("db", 1).run("echo hello >/data/file"));
     c.wait_exec("db-0", "grep hello /data/file");
-    assert_eq!(c.on("node-1", "find /mnt/ssd -name file -exec cat {} +"), "hello");
+    assert_eq!(
+        c.on("node-1", "find /mnt/ssd -name file -exec cat {} +"),
+        "hello"
+    );
     the_manual_the_alerts_and_the_dashboard_name_the_metrics_that_are_served(&c);
 }
 
 fn metric_names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
-    words.filter(|word| word.starts_with("holdfast_")).map(|name| name.trim_end_matches("_total")).collect()
+    words
+        .filter(|word| word.starts_with("holdfast_"))
+        .map(|name| name.trim_end_matches("_total"))
+        .collect()
 }
 
 fn the_manual_the_alerts_and_the_dashboard_name_the_metrics_that_are_served(c: &Cluster) {
@@ -136,8 +216,15 @@ fn the_manual_the_alerts_and_the_dashboard_name_the_metrics_that_are_served(c: &
     let served = metric_names(&pages);
     assert_eq!(served, metric_names(include_str!("../../docs/metrics.md")));
     let alerts = include_str!("../../charts/holdfast/files/alerts.yaml");
-    for file in [alerts, include_str!("../../charts/holdfast/files/dashboard.json")] {
+    for file in [
+        alerts,
+        include_str!("../../charts/holdfast/files/dashboard.json"),
+    ] {
         let used = metric_names(file);
-        assert!(!used.is_empty() && used.is_subset(&served), "{:?} are not served", used.difference(&served));
+        assert!(
+            !used.is_empty() && used.is_subset(&served),
+            "{:?} are not served",
+            used.difference(&served)
+        );
     }
 }

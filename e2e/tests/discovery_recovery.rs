@@ -13,12 +13,18 @@ const SETS: [&str; 2] = ["local", "csi"];
 type State = (String, String);
 
 fn claim_uid(c: &Cluster, member: &str) -> String {
-    let claim = c.find(&format!("pvc/data-{member}")).filter(|claim| claim["metadata"]["deletionTimestamp"].is_null());
-    claim.map(|claim| text(&claim["metadata"]["uid"]).into()).unwrap_or_default()
+    let claim = c
+        .find(&format!("pvc/data-{member}"))
+        .filter(|claim| claim["metadata"]["deletionTimestamp"].is_null());
+    claim
+        .map(|claim| text(&claim["metadata"]["uid"]).into())
+        .unwrap_or_default()
 }
 
 fn members(c: &Cluster) -> BTreeMap<String, State> {
-    let names = SETS.iter().flat_map(|set| (0..3).map(move |ordinal| format!("{set}-{ordinal}")));
+    let names = SETS
+        .iter()
+        .flat_map(|set| (0..3).map(move |ordinal| format!("{set}-{ordinal}")));
     let state = |member: String| {
         let data = c.wait_exec(&member, "grep . /data/starts");
         c.wait_ready(&member);
@@ -28,7 +34,10 @@ fn members(c: &Cluster) -> BTreeMap<String, State> {
 }
 
 fn members_on(c: &Cluster, node: &str) -> Vec<String> {
-    c.list(&format!("pods?fieldSelector=spec.nodeName={node}")).iter().map(|pod| name(pod).into()).collect()
+    c.list(&format!("pods?fieldSelector=spec.nodeName={node}"))
+        .iter()
+        .map(|pod| name(pod).into())
+        .collect()
 }
 
 /// Causes the loss, and checks that exactly the node's members start again, each on a blank volume.
@@ -41,7 +50,9 @@ fn recovers(c: &Cluster, node: &str, loss: impl FnOnce()) {
     }
     let noticed = Instant::now();
     for member in &lost {
-        wait_until("a new claim", || !["", before[member].0.as_str()].contains(&claim_uid(c, member).as_str()));
+        wait_until("a new claim", || {
+            !["", before[member].0.as_str()].contains(&claim_uid(c, member).as_str())
+        });
     }
     let mut after = members(c);
     println!(
@@ -49,8 +60,14 @@ fn recovers(c: &Cluster, node: &str, loss: impl FnOnce()) {
         noticed.elapsed()
     );
     for member in &lost {
-        let (old, new) = (before.remove(member).unwrap().1, after.remove(member).unwrap().1);
-        assert!(new != old && new.lines().count() == 1, "{member} has {new:?}");
+        let (old, new) = (
+            before.remove(member).unwrap().1,
+            after.remove(member).unwrap().1,
+        );
+        assert!(
+            new != old && new.lines().count() == 1,
+            "{member} has {new:?}"
+        );
     }
     assert_eq!(after, before);
 }
@@ -60,14 +77,25 @@ fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
     let c = Cluster::start(3);
     let mut old_devices = Vec::new();
     for set in SETS {
-        old_devices
-            .push(["node-1", "node-2", "node-3"].map(|node| c.disk(node, &format!("{set}/ssd"), "128M", "ext4")));
-        let class = class(set, json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"}));
+        old_devices.push(
+            ["node-1", "node-2", "node-3"]
+                .map(|node| c.disk(node, &format!("{set}/ssd"), "128M", "ext4")),
+        );
+        let class =
+            class(set, json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"}));
         let grace = format!("{GRACE_SECONDS}s");
-        c.apply(class.annotate("holdfast.storage/on-loss", "recreate").annotate("holdfast.storage/loss-grace", &grace));
+        c.apply(
+            class
+                .annotate("holdfast.storage/on-loss", "recreate")
+                .annotate("holdfast.storage/loss-grace", &grace),
+        );
     }
-    let mut classes =
-        BTreeMap::from(SETS.map(|set| (set, json!({"hostDir": format!("/mnt/{set}"), "publishAs": set}))));
+    let mut classes = BTreeMap::from(SETS.map(|set| {
+        (
+            set,
+            json!({"hostDir": format!("/mnt/{set}"), "publishAs": set}),
+        )
+    }));
     classes.insert("moving", json!({"hostDir": "/mnt/moving"}));
     let controller = json!({"replicas": 1, "nodeSelector": {"kubernetes.io/hostname": "node-1"}});
     c.install(json!({"discovery": {"storageClassMap": classes}, "controller": controller}));
@@ -82,40 +110,83 @@ fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
 
     let (before, away) = (members(&c), members_on(&c, "node-2"));
     let health_turns = |health: &str| {
-        for volume in away.iter().map(|member| c.volume_of(&format!("data-{member}"))) {
-            c.wait_for(&format!("nodevolume/{}", name(&volume)), health, |volume| volume["status"]["health"] == health);
+        for volume in away
+            .iter()
+            .map(|member| c.volume_of(&format!("data-{member}")))
+        {
+            c.wait_for(&format!("nodevolume/{}", name(&volume)), health, |volume| {
+                volume["status"]["health"] == health
+            });
         }
     };
-    SETS.iter().for_each(|set| c.lab.unmount_disk("node-2", &format!("{set}/ssd")).unwrap());
+    SETS.iter()
+        .for_each(|set| c.lab.unmount_disk("node-2", &format!("{set}/ssd")).unwrap());
     health_turns("Offline");
-    let is_lost = |pv: &Value| pv["metadata"]["annotations"]["holdfast.storage/lost-since"].is_string();
-    stays(GRACE_SECONDS + 2, "nothing is lost", || !c.list("pv").iter().any(is_lost));
-    SETS.iter().for_each(|set| drop(c.lab.mount_disk("node-2", &format!("{set}/ssd")).unwrap()));
+    let is_lost =
+        |pv: &Value| pv["metadata"]["annotations"]["holdfast.storage/lost-since"].is_string();
+    stays(GRACE_SECONDS + 2, "nothing is lost", || {
+        !c.list("pv").iter().any(is_lost)
+    });
+    SETS.iter()
+        .for_each(|set| drop(c.lab.mount_disk("node-2", &format!("{set}/ssd")).unwrap()));
     health_turns("Healthy");
     assert_eq!(members(&c), before);
 
     recovers(&c, "node-2", || {
-        SETS.iter().for_each(|set| drop(c.lab.replace_disk("node-2", &format!("{set}/ssd"), "128M", "ext4").unwrap()));
+        SETS.iter().for_each(|set| {
+            drop(
+                c.lab
+                    .replace_disk("node-2", &format!("{set}/ssd"), "128M", "ext4")
+                    .unwrap(),
+            )
+        });
     });
 
     // The old disk turns up: its data goes to the trash, and it gets no PV.
-    c.on("node-2", &format!("mkdir /mnt/local/old; mount {} /mnt/local/old", old_devices[0][1]));
+    c.on(
+        "node-2",
+        &format!(
+            "mkdir /mnt/local/old; mount {} /mnt/local/old",
+            old_devices[0][1]
+        ),
+    );
     wait_until("the old disk's data to be in the trash", || {
         let is_old = |volume: &Value| volume["spec"]["disk"]["path"] == "/mnt/local/old";
-        c.list("nodevolumes").iter().any(|volume| is_old(volume) && volume["status"]["phase"] == "Trashed")
+        c.list("nodevolumes")
+            .iter()
+            .any(|volume| is_old(volume) && volume["status"]["phase"] == "Trashed")
     });
     assert_eq!(c.list("pv").len(), 6);
-    let member = away.iter().find(|member| member.starts_with("local")).unwrap();
-    assert_eq!(c.on("node-2", "cat /mnt/local/old/starts"), before[member].1);
+    let member = away
+        .iter()
+        .find(|member| member.starts_with("local"))
+        .unwrap();
+    assert_eq!(
+        c.on("node-2", "cat /mnt/local/old/starts"),
+        before[member].1
+    );
 
     // The kubelet may start the `local` member on the blank disk. What it writes there stays, so it needs a spare.
-    let refused = members_on(&c, "node-3").into_iter().find(|member| member.starts_with("csi")).unwrap();
+    let refused = members_on(&c, "node-3")
+        .into_iter()
+        .find(|member| member.starts_with("csi"))
+        .unwrap();
     recovers(&c, "node-3", || {
         c.lab.wipe("node-3").unwrap();
         let plug = |name| c.lab.disk("node-3", name, "128M", "ext4").map(drop);
-        c.lab.start_with("node-3", || ["local/ssd", "local/spare", "csi/ssd"].into_iter().try_for_each(plug)).unwrap();
+        c.lab
+            .start_with("node-3", || {
+                ["local/ssd", "local/spare", "csi/ssd"]
+                    .into_iter()
+                    .try_for_each(plug)
+            })
+            .unwrap();
     });
-    assert_eq!(c.node_of(&refused), "node-3", "its one disk there was still blank, so no pod had started on it");
+    assert_eq!(
+        c.node_of(&refused),
+        "node-3",
+        "its one disk there was still blank, so no pod had started on it"
+    );
 
     a_moved_volumes_disk_is_wiped_only_when_its_time_is_up(&c);
     a_deleted_nodes_members_recover_and_its_unclaimed_pvs_go(&c);
@@ -134,46 +205,82 @@ fn a_moved_volumes_disk_is_wiped_only_when_its_time_is_up(c: &Cluster) {
                 .into_iter()
                 .find(|pod| is_ready(pod) && pod["spec"]["nodeName"] == node)
         };
-        wait_until(&format!("the pod to be Ready on {node}"), || find().is_some());
+        wait_until(&format!("the pod to be Ready on {node}"), || {
+            find().is_some()
+        });
         name(&find().unwrap()).to_string()
     };
-    let sums =
-        c.exec(&pod_on("node-1"), "for at in a b; do head -c 3000000 /dev/urandom >/$at/file; done; md5sum /[ab]/file");
+    let sums = c.exec(
+        &pod_on("node-1"),
+        "for at in a b; do head -c 3000000 /dev/urandom >/$at/file; done; md5sum /[ab]/file",
+    );
     let old = ["mount", "device"].map(|claim| format!("nodevolume/{}", name(&c.volume_of(claim))));
     let on_disk = c.on("node-1", "md5sum /mnt/moving/mount/file");
 
-    c.holdfast("move mount --to node-2 --keep-old 1h --yes --timeout 2m").ok();
+    c.holdfast("move mount --to node-2 --keep-old 1h --yes --timeout 2m")
+        .ok();
     assert_eq!(c.exec(&pod_on("node-2"), "md5sum /[ab]/file"), sums);
     assert_eq!(c.volume_of("device")["spec"]["kind"], "directory");
-    old.iter().for_each(|volume| drop(c.wait_for(volume, "in the trash", |it| it["status"]["phase"] == "Trashed")));
-    let on_offer =
-        || c.list("pv").iter().filter(|pv| text(&pv["spec"]["local"]["path"]).starts_with("/mnt/moving")).count();
+    old.iter().for_each(|volume| {
+        drop(c.wait_for(volume, "in the trash", |it| {
+            it["status"]["phase"] == "Trashed"
+        }))
+    });
+    let on_offer = || {
+        c.list("pv")
+            .iter()
+            .filter(|pv| text(&pv["spec"]["local"]["path"]).starts_with("/mnt/moving"))
+            .count()
+    };
     stays(3, "the disks keep their data", || {
         on_offer() == 0 && c.on("node-1", "md5sum /mnt/moving/mount/file") == on_disk
     });
 
     // The hour is cut short.
-    old.iter().for_each(|volume| drop(c.patch(volume, json!({"spec": {"trash": {"until": "2020-01-01T00:00:00Z"}}}))));
+    old.iter().for_each(|volume| {
+        drop(c.patch(
+            volume,
+            json!({"spec": {"trash": {"until": "2020-01-01T00:00:00Z"}}}),
+        ))
+    });
     wait_until("both disks to be offered again", || on_offer() == 2);
-    assert_eq!(c.on("node-1", "ls -A /mnt/moving/mount; head -c 1000000 /mnt/moving/device | tr -d '\\0'"), "");
+    assert_eq!(
+        c.on(
+            "node-1",
+            "ls -A /mnt/moving/mount; head -c 1000000 /mnt/moving/device | tr -d '\\0'"
+        ),
+        ""
+    );
     c.remove("deployment/app");
     c.wait_none("pods?labelSelector=app=app");
 }
 
 fn a_deleted_nodes_members_recover_and_its_unclaimed_pvs_go(c: &Cluster) {
-    let pvs_there =
-        || c.list("pv").iter().filter(|pv| pv["metadata"]["annotations"]["holdfast.storage/node"] == "node-3").count();
+    let pvs_there = || {
+        c.list("pv")
+            .iter()
+            .filter(|pv| pv["metadata"]["annotations"]["holdfast.storage/node"] == "node-3")
+            .count()
+    };
     let before = pvs_there();
     c.disk("node-3", "csi/unclaimed", "128M", "ext4");
     wait_until("its PV", || pvs_there() == before + 1);
-    let claims: Vec<_> = members_on(c, "node-3").into_iter().map(|member| (claim_uid(c, &member), member)).collect();
+    let claims: Vec<_> = members_on(c, "node-3")
+        .into_iter()
+        .map(|member| (claim_uid(c, &member), member))
+        .collect();
     assert_eq!(claims.len(), 2);
     c.lab.stop("node-3").unwrap();
     c.delete("node/node-3");
     for (old, member) in &claims {
-        wait_until("a new claim", || !["", old.as_str()].contains(&claim_uid(c, member).as_str()));
+        wait_until("a new claim", || {
+            !["", old.as_str()].contains(&claim_uid(c, member).as_str())
+        });
     }
     wait_until("the dead node's PVs to go", || pvs_there() == 0);
-    let is_litter = |volume: &Value| volume["spec"]["node"] == "node-3" && volume["spec"]["trash"].is_null();
-    wait_until("only its trash to be left", || !c.list("nodevolumes").iter().any(is_litter));
+    let is_litter =
+        |volume: &Value| volume["spec"]["node"] == "node-3" && volume["spec"]["trash"].is_null();
+    wait_until("only its trash to be left", || {
+        !c.list("nodevolumes").iter().any(is_litter)
+    });
 }

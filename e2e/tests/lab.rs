@@ -10,10 +10,16 @@ fn faults_are_real_and_nothing_is_left() {
     let disk = json!({"hostPath": {"path": "/mnt/ssd"}});
     c.apply(pod("app").volume(disk, json!({"mountPath": "/data"})));
     c.wait_ready("app");
-    c.on("node-1", "test -d /opt/kubelet/pods; test ! -e /var/lib/kubelet/pods");
+    c.on(
+        "node-1",
+        "test -d /opt/kubelet/pods; test ! -e /var/lib/kubelet/pods",
+    );
 
     assert!(c.lab.power_cut("node-1", "absent").is_err());
-    c.exec("app", "echo kept >/data/synced; sync /data/synced /data; echo lost >/data/unsynced");
+    c.exec(
+        "app",
+        "echo kept >/data/synced; sync /data/synced /data; echo lost >/data/unsynced",
+    );
     c.lab.power_cut("node-1", "ssd").unwrap();
     c.lab.start("node-1").unwrap();
     assert_eq!(c.wait_exec("app", "cat /data/*"), "kept");
@@ -35,6 +41,11 @@ fn the_guest_has_cgroup_v2_and_project_quotas() {
     guest::test(|| {
         assert!(Path::new("/sys/fs/cgroup/cgroup.controllers").exists());
         let mount = "cd /var/tmp; truncate -s 320M a; mkfs.xfs -q a; mkdir b; mount -o prjquota a b; grep /var/tmp/b /proc/mounts";
-        assert!(xtask::cmd!("sh", "-ec", mount).read().unwrap().contains("prjquota"));
+        assert!(
+            xtask::cmd!("sh", "-ec", mount)
+                .read()
+                .unwrap()
+                .contains("prjquota")
+        );
     });
 }

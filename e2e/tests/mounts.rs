@@ -14,20 +14,36 @@ fn mounts_keep_their_promises() {
             .with(json!({"mountOptions": ["noexec", "noatime"]})),
     );
     c.apply(class("odd", json!({})).with(json!({"mountOptions": ["commit=30"]})));
-    for (name, class) in
-        [("data", "holdfast"), ("owned", "owned"), ("group", "owned"), ("odd", "odd"), ("nest", "holdfast")]
-    {
+    for (name, class) in [
+        ("data", "holdfast"),
+        ("owned", "owned"),
+        ("group", "owned"),
+        ("odd", "odd"),
+        ("nest", "holdfast"),
+    ] {
         c.apply(claim(name).class(class));
     }
     // One process and one open file: a restart or a failed write leaves a mark.
     let writer = "echo start >>/data/starts; (while echo line; do sleep 0.1; done >>/data/log; touch /tmp/failed) &";
-    c.apply(pod("writer").claim("data").mount("owned", "/owned").run(writer));
+    c.apply(
+        pod("writer")
+            .claim("data")
+            .mount("owned", "/owned")
+            .run(writer),
+    );
     let read_only = json!({"persistentVolumeClaim": {"claimName": "data", "readOnly": true}});
     c.apply(pod("reader").volume(read_only, json!({"mountPath": "/data"})));
-    c.apply(pod("member").claim("group").pod_spec(json!({"securityContext": {"runAsUser": 1234, "fsGroup": 4321}})));
+    c.apply(
+        pod("member")
+            .claim("group")
+            .pod_spec(json!({"securityContext": {"runAsUser": 1234, "fsGroup": 4321}})),
+    );
     c.apply(pod("odd").claim("odd"));
     let both_ways = json!({"mountPath": "/data", "mountPropagation": "Bidirectional"});
-    let nester = pod("nester").volume(json!({"persistentVolumeClaim": {"claimName": "nest"}}), both_ways);
+    let nester = pod("nester").volume(
+        json!({"persistentVolumeClaim": {"claimName": "nest"}}),
+        both_ways,
+    );
     c.apply(nester.container(json!({"securityContext": {"privileged": true}})));
 
     options_apply(&c);
@@ -51,32 +67,59 @@ fn mounts_keep_their_promises() {
 }
 
 fn target(c: &Cluster, pod: &str) -> String {
-    format!("{KUBELET}/pods/{}/volumes/kubernetes.io~csi/*/mount", text(&c.wait_ready(pod)["metadata"]["uid"]))
+    format!(
+        "{KUBELET}/pods/{}/volumes/kubernetes.io~csi/*/mount",
+        text(&c.wait_ready(pod)["metadata"]["uid"])
+    )
 }
 
 fn options_apply(c: &Cluster) {
     c.wait_ready("writer");
-    assert_eq!(c.exec("writer", "stat -c '%u %g %a' /data /owned"), "0 0 777\n999 70 750");
+    assert_eq!(
+        c.exec("writer", "stat -c '%u %g %a' /data /owned"),
+        "0 0 777\n999 70 750"
+    );
     let options = c.exec("writer", "grep ' /owned ' /proc/mounts");
-    assert!(options.contains("noexec") && options.contains("noatime"), "{options}");
-    assert_eq!(c.on(NODE, "stat -c '%u %a' /var/lib/holdfast/.holdfast"), "0 700");
+    assert!(
+        options.contains("noexec") && options.contains("noatime"),
+        "{options}"
+    );
+    assert_eq!(
+        c.on(NODE, "stat -c '%u %a' /var/lib/holdfast/.holdfast"),
+        "0 700"
+    );
 
     c.wait_ready("reader");
     c.wait_exec("reader", "grep -q line /data/log");
     assert!(c.try_exec("reader", "touch /data/new").says("Read-only"));
     // The runtime adds a read-only flag of its own, so look at the agent's mount as the node sees it.
-    assert!(c.try_on(NODE, &format!("cd {}; touch new", target(c, "reader"))).says("Read-only"));
+    assert!(
+        c.try_on(NODE, &format!("cd {}; touch new", target(c, "reader")))
+            .says("Read-only")
+    );
 
     c.wait_ready("member");
-    assert_eq!(c.exec("member", "touch /data/file; stat -c '%u %g' /data/file"), "1234 4321");
+    assert_eq!(
+        c.exec("member", "touch /data/file; stat -c '%u %g' /data/file"),
+        "1234 4321"
+    );
     c.wait_event("odd", &["FailedMount", "commit=30", "kind: image"]);
 }
 
 fn a_pods_own_mounts_propagate_and_are_cleaned_up(c: &Cluster) {
     let (target, volume) = (target(c, "nester"), c.volume_of("nest"));
-    c.exec("nester", "mkdir /data/inner; mount -t tmpfs none /data/inner; echo nested >/data/inner/file");
+    c.exec(
+        "nester",
+        "mkdir /data/inner; mount -t tmpfs none /data/inner; echo nested >/data/inner/file",
+    );
     assert_eq!(c.on(NODE, &format!("cat {target}/inner/file")), "nested");
-    assert_eq!(c.on(NODE, &format!("ls {}/inner", text(&volume["status"]["path"]))), "");
+    assert_eq!(
+        c.on(
+            NODE,
+            &format!("ls {}/inner", text(&volume["status"]["path"]))
+        ),
+        ""
+    );
     c.remove("pod/nester");
     c.delete("pvc/nest");
     c.wait_gone(&format!("nodevolume/{}", name(&volume)));
@@ -87,11 +130,16 @@ fn pods_do_not_notice_restarts(c: &Cluster) {
     c.kill_agent(NODE);
     c.stop_agent(NODE);
     let before = lines();
-    wait_until("the pod to write while there is no agent", || lines() > before);
+    wait_until("the pod to write while there is no agent", || {
+        lines() > before
+    });
     c.start_agent(NODE);
     c.lab.restart_kubelet(NODE).unwrap();
     c.apply(pod("late").claim("data"));
     c.wait_ready("late");
-    assert_eq!(c.wait_exec("writer", "test ! -e /tmp/failed && cat /data/starts"), "start");
+    assert_eq!(
+        c.wait_exec("writer", "test ! -e /tmp/failed && cat /data/starts"),
+        "start"
+    );
     c.remove("pod/late");
 }

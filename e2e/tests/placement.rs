@@ -40,10 +40,16 @@ fn three_of_five_pods_fit(c: &Cluster) {
     }
     let running = || c.list("pods").iter().filter(|pod| is_ready(pod)).count();
     wait_until("three pods to run", || running() == 3);
-    stays(3, "only three volumes", || running() == 3 && c.list("nodevolumes").len() == 3 && c.list("pv").len() == 3);
+    stays(3, "only three volumes", || {
+        running() == 3 && c.list("nodevolumes").len() == 3 && c.list("pv").len() == 3
+    });
     for published in c.list(&format!("{NAMESPACE}:csistoragecapacities")) {
-        let largest = holdfast_plan::quantity::parse(text(&published["maximumVolumeSize"])).unwrap();
-        assert_eq!(largest < 1 << 30, published["nodeTopology"]["matchLabels"]["kubernetes.io/hostname"] == "node-2");
+        let largest =
+            holdfast_plan::quantity::parse(text(&published["maximumVolumeSize"])).unwrap();
+        assert_eq!(
+            largest < 1 << 30,
+            published["nodeTopology"]["matchLabels"]["kubernetes.io/hostname"] == "node-2"
+        );
     }
     clear(c);
 }
@@ -51,21 +57,45 @@ fn three_of_five_pods_fit(c: &Cluster) {
 fn two_claims_go_to_the_node_that_holds_both(c: &Cluster) {
     c.apply(claim("data").size("3Gi"));
     c.apply(claim("wal").size("3Gi"));
-    c.apply(pod("db").claim("data").mount("wal", "/wal").pod_spec(prefer("node-1")));
+    c.apply(
+        pod("db")
+            .claim("data")
+            .mount("wal", "/wal")
+            .pod_spec(prefer("node-1")),
+    );
     assert_eq!(c.node_of("db"), "node-2");
-    let overruled = || c.list("events").iter().any(|event| event["reason"] == "NodeChanged");
+    let overruled = || {
+        c.list("events")
+            .iter()
+            .any(|event| event["reason"] == "NodeChanged")
+    };
     wait_until("word that the scheduler's choice was changed", overruled);
     assert_eq!(c.list("nodevolumes").len(), 2);
 }
 
 fn a_request_with_no_room_to_grow_can_be_lowered(c: &Cluster) {
-    let ask = |size: &str| c.patch("pvc/data", json!({"spec": {"resources": {"requests": {"storage": size}}}}));
+    let ask = |size: &str| {
+        c.patch(
+            "pvc/data",
+            json!({"spec": {"resources": {"requests": {"storage": size}}}}),
+        )
+    };
     ask("20Gi");
-    let refused = c.wait_for("pvc/data", "refused", |claim| !condition(claim, "ControllerResizeError").is_null());
-    assert!(text(&condition(&refused, "ControllerResizeError")["message"]).contains("lower the request"));
+    let refused = c.wait_for("pvc/data", "refused", |claim| {
+        !condition(claim, "ControllerResizeError").is_null()
+    });
+    assert!(
+        text(&condition(&refused, "ControllerResizeError")["message"])
+            .contains("lower the request")
+    );
     ask("4Gi");
-    let grown = c.wait_for("pvc/data", "grown", |claim| claim["status"]["capacity"]["storage"] == "4Gi");
-    assert!(items(&grown["status"]["conditions"]).is_empty() && grown["status"]["allocatedResourceStatuses"].is_null());
+    let grown = c.wait_for("pvc/data", "grown", |claim| {
+        claim["status"]["capacity"]["storage"] == "4Gi"
+    });
+    assert!(
+        items(&grown["status"]["conditions"]).is_empty()
+            && grown["status"]["allocatedResourceStatuses"].is_null()
+    );
     clear(c);
 }
 
@@ -75,7 +105,9 @@ fn unused_volumes_follow_a_pod_that_cannot_be_scheduled(c: &Cluster) {
     c.apply(pod("late").claim("early").on("node-2"));
     c.wait_exec("late", "touch /data/file");
     assert_eq!(c.get("pvc/early")["metadata"]["uid"], uid);
-    wait_until("the first volume to go", || c.list("nodevolumes").len() == 1);
+    wait_until("the first volume to go", || {
+        c.list("nodevolumes").len() == 1
+    });
     clear(c);
 }
 
@@ -86,8 +118,9 @@ fn a_node_whose_agent_is_silent_is_passed_over(c: &Cluster) {
     c.apply(claim("podless").selected_node("node-1"));
     c.apply(claim("nowhere").selected_node("node-9"));
     for (claim, cause) in [("nowhere", "the node is gone"), ("podless", "node-1")] {
-        let handed_back =
-            |claim: &Value| claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null();
+        let handed_back = |claim: &Value| {
+            claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null()
+        };
         c.wait_for(&format!("pvc/{claim}"), "handed back", handed_back);
         c.wait_event(claim, &["ProvisioningFailed", cause]);
     }

@@ -5,16 +5,24 @@ use e2e::*;
 const NODE: &str = "node-1";
 
 fn pools(c: &Cluster, what: &str, test: impl Fn(&[Value]) -> bool) -> Vec<Value> {
-    let inventory = c.wait_for("nodeinventory/node-1", what, |inventory| test(items(&inventory["status"]["pools"])));
+    let inventory = c.wait_for("nodeinventory/node-1", what, |inventory| {
+        test(items(&inventory["status"]["pools"]))
+    });
     items(&inventory["status"]["pools"]).to_vec()
 }
 
 fn wait_state(c: &Cluster, id: &str, state: &str) {
-    pools(c, state, |pools| pools.iter().any(|pool| pool["id"] == id && pool["state"] == state));
+    pools(c, state, |pools| {
+        pools
+            .iter()
+            .any(|pool| pool["id"] == id && pool["state"] == state)
+    });
 }
 
 fn wait_health(c: &Cluster, volume: &Value, health: &str) {
-    c.wait_for(&format!("nodevolume/{}", name(volume)), health, |volume| volume["status"]["health"] == health);
+    c.wait_for(&format!("nodevolume/{}", name(volume)), health, |volume| {
+        volume["status"]["health"] == health
+    });
 }
 
 #[test]
@@ -29,11 +37,15 @@ fn a_pool_is_waited_for_and_never_served_empty() {
     ]}));
     let first = pools(&c, "surveyed", |pools| pools.len() == 4);
     assert_eq!(
-        first.iter().map(|pool| text(&pool["state"])).collect::<Vec<_>>(),
+        first
+            .iter()
+            .map(|pool| text(&pool["state"]))
+            .collect::<Vec<_>>(),
         ["Ready", "Refused", "Ready", "Offline"]
     );
     assert!(
-        text(&first[1]["message"]).contains("allowEphemeral") && text(&first[3]["message"]).contains("requireMount")
+        text(&first[1]["message"]).contains("allowEphemeral")
+            && text(&first[3]["message"]).contains("requireMount")
     );
     c.on(NODE, "test ! -e /run/refused; test ! -e /mnt/absent");
     let id = text(&first[0]["id"]);
@@ -53,28 +65,38 @@ fn a_pool_is_waited_for_and_never_served_empty() {
 
 fn offline_then_back(c: &Cluster, id: &str, device: &str, data: &Value, doomed: &Value) {
     // Not a lazy unmount: the agent holds nothing open, except for the moment of a survey.
-    wait_until("the disk to be unmounted", || c.try_on(NODE, "umount /mnt/ssd && echo done").says("done"));
+    wait_until("the disk to be unmounted", || {
+        c.try_on(NODE, "umount /mnt/ssd && echo done").says("done")
+    });
     wait_state(c, id, "Offline");
     wait_health(c, data, "Offline");
     c.wait_event("data", &["PoolOffline", "/mnt/ssd"]);
     c.apply(pod("app").claim("data"));
     c.wait_event("app", &["FailedMount", device, "/mnt/ssd"]);
     c.delete("pvc/doomed");
-    c.apply(json!([claim("new").size("8Mi").0, pod("new").claim("new").0]));
+    c.apply(json!([
+        claim("new").size("8Mi").0,
+        pod("new").claim("new").0
+    ]));
 
     // The node's own copy is all that a new agent has left to go by.
     c.stop_agent(NODE);
     c.remove("nodeinventory/node-1");
     c.start_agent(NODE);
     wait_state(c, id, "Offline");
-    c.wait_for(&format!("nodevolume/{}", name(doomed)), "waiting to be erased", |volume| {
-        volume["status"]["phase"] == "Erasing"
-    });
+    c.wait_for(
+        &format!("nodevolume/{}", name(doomed)),
+        "waiting to be erased",
+        |volume| volume["status"]["phase"] == "Erasing",
+    );
     assert_eq!(c.on(NODE, "ls -A /mnt/ssd"), "");
 
     c.lab.mount_disk(NODE, "ssd").unwrap();
     c.wait_gone(&format!("nodevolume/{}", name(doomed)));
-    c.on(NODE, &format!("test ! -e {}", text(&doomed["status"]["path"])));
+    c.on(
+        NODE,
+        &format!("test ! -e {}", text(&doomed["status"]["path"])),
+    );
     assert_eq!(c.wait_exec("app", "cat /data/file"), "precious");
     c.wait_event("data", &["VolumeHealthy"]);
     c.wait_ready("new");
@@ -101,7 +123,14 @@ fn a_missing_folder_is_not_made_again(c: &Cluster, data: &Value) {
     c.apply(pod("bereft").claim("data"));
     c.wait_event("bereft", &["FailedMount", "is gone from its pool"]);
     c.wait_event("data", &["VolumeMissing"]);
-    assert_eq!(metric(&c.agent_metrics(NODE), "holdfast_volume_health", &["Missing"]), Some(1.0));
+    assert_eq!(
+        metric(
+            &c.agent_metrics(NODE),
+            "holdfast_volume_health",
+            &["Missing"]
+        ),
+        Some(1.0)
+    );
     c.on(NODE, &format!("test ! -e {path}; mv /mnt/ssd/aside {path}"));
     assert_eq!(c.wait_exec("bereft", "cat /data/file"), "precious");
     c.remove("pod/bereft");
@@ -113,13 +142,21 @@ fn replaced_then_back(c: &Cluster, id: &str, device: &str, data: &Value) {
     c.on(NODE, &format!("mount {blank} /mnt/ssd"));
     wait_state(c, id, "Replaced");
     wait_health(c, data, "Replaced");
-    pools(c, "a new pool on the blank disk", |pools| pools[0]["state"] == "Ready" && pools[0]["id"] != id);
+    pools(c, "a new pool on the blank disk", |pools| {
+        pools[0]["state"] == "Ready" && pools[0]["id"] != id
+    });
     c.apply(pod("stranded").claim("data"));
     c.wait_event("stranded", &["FailedMount", "Replaced"]);
     assert_eq!(c.on(NODE, "ls /mnt/ssd/pool/.holdfast/volumes"), "");
-    assert_eq!(metric(&c.agent_metrics(NODE), "holdfast_pool_state", &["Replaced"]), Some(1.0));
+    assert_eq!(
+        metric(&c.agent_metrics(NODE), "holdfast_pool_state", &["Replaced"]),
+        Some(1.0)
+    );
 
-    c.on(NODE, &format!("umount -l /mnt/ssd; mount {device} /mnt/ssd"));
+    c.on(
+        NODE,
+        &format!("umount -l /mnt/ssd; mount {device} /mnt/ssd"),
+    );
     wait_health(c, data, "Healthy");
     assert_eq!(c.wait_exec("stranded", "cat /data/file"), "precious");
 }

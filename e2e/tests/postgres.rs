@@ -3,7 +3,8 @@
 use e2e::*;
 
 /// The server is process 1, as in the usual images, so that the kubelet's signal reaches it.
-const SERVER: &str = "[ -e $PGDATA/PG_VERSION ] || initdb --no-locale; exec postgres -c listen_addresses=";
+const SERVER: &str =
+    "[ -e $PGDATA/PG_VERSION ] || initdb --no-locale; exec postgres -c listen_addresses=";
 
 #[test]
 fn postgres_keeps_its_rows_through_a_pod_restart_a_reboot_and_a_power_cut() {
@@ -14,8 +15,12 @@ fn postgres_keeps_its_rows_through_a_pod_restart_a_reboot_and_a_power_cut() {
     let user = image::POSTGRES_UID;
     let security = json!({"runAsNonRoot": true, "runAsUser": user, "runAsGroup": user, "fsGroup": user,
         "fsGroupChangePolicy": "OnRootMismatch"});
-    let container = json!({"command": ["sh", "-ec", SERVER], "env": [{"name": "PGDATA", "value": "/data/pg"}]});
-    let database = stateful_set("db", 1).size("1Gi").image(image::POSTGRES).container(container);
+    let container =
+        json!({"command": ["sh", "-ec", SERVER], "env": [{"name": "PGDATA", "value": "/data/pg"}]});
+    let database = stateful_set("db", 1)
+        .size("1Gi")
+        .image(image::POSTGRES)
+        .container(container);
     c.apply(database.pod_spec(json!({"securityContext": security})));
 
     let sql = |statement: &str| {
@@ -28,7 +33,10 @@ fn postgres_keeps_its_rows_through_a_pod_restart_a_reboot_and_a_power_cut() {
         sql(digest)
     };
     sql("create table rows (id serial primary key, body text)");
-    assert_eq!(c.exec("db-0", "id -u; stat -c %u /data/pg"), format!("{user}\n{user}"));
+    assert_eq!(
+        c.exec("db-0", "id -u; stat -c %u /data/pg"),
+        format!("{user}\n{user}")
+    );
 
     let committed = add_rows();
     c.remove("pod/db-0");

@@ -3,7 +3,10 @@
 use e2e::*;
 
 fn host_of(pv: &Value) -> &str {
-    text(&pv["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"][0])
+    text(
+        &pv["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"]
+            [0],
+    )
 }
 
 fn folder_of(c: &Cluster, claim: &str) -> String {
@@ -23,12 +26,16 @@ fn claims_become_volumes() {
 fn what_cannot_be_served_says_why(c: &Cluster) {
     c.apply(class("typo", json!({"enforcesize": "true"})));
     c.apply(class("bad-mode", json!({"mode": "rwx"})).immediate());
-    let populated = json!({"dataSourceRef": {"apiGroup": "example.com", "kind": "Backup", "name": "nightly"}});
+    let populated =
+        json!({"dataSourceRef": {"apiGroup": "example.com", "kind": "Backup", "name": "nightly"}});
     let bad = [
         (claim("typo").class("typo"), "did you mean enforceSize?"),
         (claim("bad-mode").class("bad-mode"), "octal"),
         (claim("many").access("ReadWriteMany"), "use ReadWriteOnce"),
-        (claim("picky").claim_spec(json!({"selector": {"matchLabels": {"a": "b"}}})), "remove spec.selector"),
+        (
+            claim("picky").claim_spec(json!({"selector": {"matchLabels": {"a": "b"}}})),
+            "remove spec.selector",
+        ),
         (claim("populated").claim_spec(populated), "Backup"),
     ];
     for (claim, remedy) in bad {
@@ -41,7 +48,12 @@ fn what_cannot_be_served_says_why(c: &Cluster) {
 
 fn a_volume_follows_its_first_pod_and_is_erased_with_its_claim(c: &Cluster) {
     c.apply(claim("data"));
-    c.apply(pod("app").claim("data").on("node-2").run("echo kept >/data/file"));
+    c.apply(
+        pod("app")
+            .claim("data")
+            .on("node-2")
+            .run("echo kept >/data/file"),
+    );
     c.wait_exec("app", "grep kept /data/file");
     c.wait_event("data", &["Provisioning:", "node-2"]);
     c.wait_event("data", &["ProvisioningSucceeded"]);
@@ -51,7 +63,9 @@ fn a_volume_follows_its_first_pod_and_is_erased_with_its_claim(c: &Cluster) {
     // Our own object is no order to anyone: it is made again from the PV.
     let volume = format!("nodevolume/{}", name(&c.volume_of("data")));
     c.remove(&volume);
-    c.wait_for(&volume, "rebuilt", |volume| volume["status"]["phase"] == "Ready");
+    c.wait_for(&volume, "rebuilt", |volume| {
+        volume["status"]["phase"] == "Ready"
+    });
     c.remove("pod/app");
     assert_eq!(c.on("node-2", &format!("cat {folder}/file")), "kept");
 
@@ -68,7 +82,10 @@ fn a_volume_follows_its_first_pod_and_is_erased_with_its_claim(c: &Cluster) {
 }
 
 fn immediate_binding_honours_topology_and_retain_keeps_the_data(c: &Cluster) {
-    c.patch("node/node-1", json!({"metadata": {"labels": {"rack": "a"}}}));
+    c.patch(
+        "node/node-1",
+        json!({"metadata": {"labels": {"rack": "a"}}}),
+    );
     let only_a = json!({"allowedTopologies": [{"matchLabelExpressions": [{"key": "rack", "values": ["a"]}]}]});
     c.apply(class("rack-a", json!({})).immediate().retain().with(only_a));
     for claim_name in ["a", "b", "c", "d"] {
@@ -77,12 +94,17 @@ fn immediate_binding_honours_topology_and_retain_keeps_the_data(c: &Cluster) {
     }
     c.apply(pod("writer").claim("a").run("echo retained >/data/file"));
     c.wait_exec("writer", "grep retained /data/file");
-    let (pv, folder) = (format!("pv/{}", name(&c.wait_bound("a"))), folder_of(c, "a"));
+    let (pv, folder) = (
+        format!("pv/{}", name(&c.wait_bound("a"))),
+        folder_of(c, "a"),
+    );
     c.remove("pod/writer");
     c.remove("pvc/a");
     c.wait_for(&pv, "Released", |pv| pv["status"]["phase"] == "Released");
     c.remove(&pv);
-    wait_until("the data to be listed as unowned", || c.holdfast("trash list").says("Unowned"));
+    wait_until("the data to be listed as unowned", || {
+        c.holdfast("trash list").says("Unowned")
+    });
     assert_eq!(c.on("node-1", &format!("cat {folder}/file")), "retained");
 }
 
@@ -91,7 +113,11 @@ fn ephemeral_single_pod_and_long_named_claims_work(c: &Cluster) {
     c.apply(class(&long, json!({})));
     c.apply(claim(&long).class(&long).access("ReadWriteOncePod"));
     let template = json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim("").0["spec"]}}});
-    c.apply(pod("first").claim(&long).volume(template, json!({"mountPath": "/scratch"})));
+    c.apply(
+        pod("first")
+            .claim(&long)
+            .volume(template, json!({"mountPath": "/scratch"})),
+    );
     c.wait_exec("first", "touch /data/a /scratch/b");
     c.wait_event(&long, &["ProvisioningSucceeded"]);
     c.apply(pod("second").claim(&long));
@@ -103,19 +129,32 @@ fn ephemeral_single_pod_and_long_named_claims_work(c: &Cluster) {
 }
 
 fn a_standby_controller_takes_over_from_one_that_is_cut_off(c: &Cluster) {
-    let holder =
-        || text(&c.get(&format!("{NAMESPACE}:lease/holdfast-controller"))["spec"]["holderIdentity"]).to_string();
-    let replicas = || c.list(&format!("{NAMESPACE}:pods?labelSelector=app.kubernetes.io/component=controller"));
+    let holder = || {
+        text(&c.get(&format!("{NAMESPACE}:lease/holdfast-controller"))["spec"]["holderIdentity"])
+            .to_string()
+    };
+    let replicas = || {
+        c.list(&format!(
+            "{NAMESPACE}:pods?labelSelector=app.kubernetes.io/component=controller"
+        ))
+    };
     c.install(json!({"controller": {"replicas": 2}}));
     let leader = holder();
     let node_of = |pod: &Value| text(&pod["spec"]["nodeName"]).to_string();
-    let (cut, other): (Vec<Value>, Vec<Value>) = replicas().into_iter().partition(|pod| name(pod) == leader);
+    let (cut, other): (Vec<Value>, Vec<Value>) =
+        replicas().into_iter().partition(|pod| name(pod) == leader);
     assert_ne!(node_of(&cut[0]), node_of(&other[0]));
     c.lab.cut(&node_of(&cut[0])).unwrap();
     wait_until("the standby to lead", || holder() == name(&other[0]));
     let log = format!("cat /var/log/pods/{NAMESPACE}_{leader}_*/*/*.log");
-    assert!(c.on(&node_of(&cut[0]), &log).contains("no longer leading"), "two replicas led at once");
+    assert!(
+        c.on(&node_of(&cut[0]), &log).contains("no longer leading"),
+        "two replicas led at once"
+    );
     c.apply(claim("meanwhile").selected_node(&node_of(&other[0])));
     c.wait_bound("meanwhile");
-    assert_eq!(metric(&c.controller_metrics(), "holdfast_controller_leader", &[]), Some(1.0));
+    assert_eq!(
+        metric(&c.controller_metrics(), "holdfast_controller_leader", &[]),
+        Some(1.0)
+    );
 }

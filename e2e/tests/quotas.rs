@@ -24,26 +24,52 @@ fn quotas_and_online_growth_work_under_debians_kernel() {
 #[test]
 fn an_image_holds_nine_tenths_of_its_size_and_no_more_than_all() {
     let rig = Rig::new("xfs");
-    let ext4 = [16, 17, 24, 32, 64, 100, 128, 129, 200, 320, 512, 1024, 4096, 1 << 17]
-        .map(|size| (Filesystem::Ext4, FsType::Ext4, size));
-    let xfs = [300, 400, 512, 1024, 1536, 2048, 4096, 1 << 17].map(|size| (Filesystem::Xfs, FsType::Xfs, size));
+    let ext4 = [
+        16,
+        17,
+        24,
+        32,
+        64,
+        100,
+        128,
+        129,
+        200,
+        320,
+        512,
+        1024,
+        4096,
+        1 << 17,
+    ]
+    .map(|size| (Filesystem::Ext4, FsType::Ext4, size));
+    let xfs = [300, 400, 512, 1024, 1536, 2048, 4096, 1 << 17]
+        .map(|size| (Filesystem::Xfs, FsType::Xfs, size));
     let share = |(filesystem, fs_type, mebibytes)| {
         let size = mebibytes * MIB;
         let footprint_bytes = footprint(VolumeKind::Image, Some(fs_type), size);
-        let volume = rig.mounted(Record { footprint_bytes, sparse: true, ..image(Some(filesystem), size) });
+        let volume = rig.mounted(Record {
+            footprint_bytes,
+            sparse: true,
+            ..image(Some(filesystem), size)
+        });
         let available = volume.usage().unwrap().unwrap().available_bytes;
         rig.erase(volume);
         (filesystem, mebibytes, available * 1000 / size)
     };
     let shares: Vec<_> = ext4.into_iter().chain(xfs).map(share).collect();
     println!("thousandths available: {shares:?}");
-    assert!(shares.iter().all(|(.., share)| (905..=1000).contains(share)));
+    assert!(
+        shares
+            .iter()
+            .all(|(.., share)| (905..=1000).contains(share))
+    );
 }
 
 /// As a pod would: on ext4, CAP_SYS_RESOURCE overrides a quota.
 fn fits(rig: &Rig, file: &str, mebibytes: u64) -> bool {
     let write = format!("dd if=/dev/zero of={file} bs=1M count={mebibytes} conv=fsync");
-    rig.sh(&format!("setpriv --bounding-set -sys_resource {write} && echo yes || true")) == "yes"
+    rig.sh(&format!(
+        "setpriv --bounding-set -sys_resource {write} && echo yes || true"
+    )) == "yes"
 }
 
 fn limits(rig: &Rig) -> String {
@@ -53,20 +79,33 @@ fn limits(rig: &Rig) -> String {
 fn project_quotas_hold(rig: &Rig) {
     assert!(rig.pool().has_quotas().unwrap());
     let mut volume = rig.mounted(directory(4 * MIB));
-    let mut neighbour = rig.create(Record { id: "neighbour".into(), ..directory(4 * MIB) });
+    let mut neighbour = rig.create(Record {
+        id: "neighbour".into(),
+        ..directory(4 * MIB)
+    });
     neighbour.publish(&rig.path("other"), &writable()).unwrap();
     assert!(volume.check().unwrap() && volume.record.project != neighbour.record.project);
     assert_eq!(limits(rig).lines().count(), 2);
 
     rig.sh("mkdir target/inner");
-    assert!(fits(rig, "target/inner/file", 3) && fits(rig, "other/file", 3) && !fits(rig, "target/more", 2));
+    assert!(
+        fits(rig, "target/inner/file", 3)
+            && fits(rig, "other/file", 3)
+            && !fits(rig, "target/more", 2)
+    );
     volume.grow(8 * MIB, 8 * MIB).unwrap();
     assert!(fits(rig, "target/more", 2));
     let usage = volume.usage().unwrap().unwrap();
-    assert_eq!((usage.total_bytes, usage.used_bytes / MIB, usage.used_inodes), (8 * MIB, 5, 4));
+    assert_eq!(
+        (usage.total_bytes, usage.used_bytes / MIB, usage.used_inodes),
+        (8 * MIB, 5, 4)
+    );
 
     neighbour.unpublish(&rig.path("other")).unwrap();
-    neighbour.begin_erase().and_then(|()| neighbour.finish_erase()).unwrap();
+    neighbour
+        .begin_erase()
+        .and_then(|()| neighbour.finish_erase())
+        .unwrap();
     assert_eq!(limits(rig), format!("#{}", volume.record.project.unwrap()));
     rig.erase(volume);
 
@@ -80,12 +119,18 @@ fn project_quotas_hold(rig: &Rig) {
         })));
         assert!(catch_unwind(AssertUnwindSafe(|| rig.create(directory(MIB)))).is_err());
         effect::observe(None);
-        let mut volume = rig.open().unwrap_or_else(|| Volume { pool: rig.pool(), record: directory(MIB) });
+        let mut volume = rig.open().unwrap_or_else(|| Volume {
+            pool: rig.pool(),
+            record: directory(MIB),
+        });
         if volume.record.stage == Stage::Creating {
             volume.create().unwrap();
         }
         assert!(volume.check().unwrap());
-        volume.begin_erase().and_then(|()| volume.finish_erase()).unwrap();
+        volume
+            .begin_erase()
+            .and_then(|()| volume.finish_erase())
+            .unwrap();
     }
     assert_eq!(limits(rig), "");
 }

@@ -15,9 +15,11 @@ fn database() -> Cluster {
     for node in ["node-1", "node-2", "node-3"] {
         c.disk(node, "ssd", "1G", "ext4");
     }
-    c.patch("node/node-1", json!({"metadata": {"labels": {HOSTNAME: UNLIKE_THE_NAME, "spared": "true"}}}));
-    let policy =
-        json!({"holdfast.storage/on-loss": "recreate", "holdfast.storage/loss-grace": format!("{GRACE_SECONDS}s")});
+    c.patch(
+        "node/node-1",
+        json!({"metadata": {"labels": {HOSTNAME: UNLIKE_THE_NAME, "spared": "true"}}}),
+    );
+    let policy = json!({"holdfast.storage/on-loss": "recreate", "holdfast.storage/loss-grace": format!("{GRACE_SECONDS}s")});
     c.install(json!({
         "pools": [{"name": "default", "path": "/mnt/ssd", "requireMount": true}],
         "storageClasses": [{"name": "holdfast", "annotations": policy}, {"name": "cautious"}],
@@ -28,11 +30,9 @@ fn database() -> Cluster {
         c.apply(claim(&early).selected_node(&format!("node-{}", member + 1)));
         c.wait_bound(&early);
     }
-    c.apply(
-        stateful_set("db", 3)
-            .spread()
-            .run("test -e /data/id || { cat /proc/sys/kernel/random/uuid >/data/id; sync /data/id /data; }"),
-    );
+    c.apply(stateful_set("db", 3).spread().run(
+        "test -e /data/id || { cat /proc/sys/kernel/random/uuid >/data/id; sync /data/id /data; }",
+    ));
     c
 }
 
@@ -44,12 +44,18 @@ fn members(c: &Cluster) -> BTreeMap<String, (String, String)> {
         let uid = claim_uid(c, &format!("data-{pod}"));
         (pod, (uid, data))
     };
-    (0..3).map(|ordinal| member(format!("db-{ordinal}"))).collect()
+    (0..3)
+        .map(|ordinal| member(format!("db-{ordinal}")))
+        .collect()
 }
 
 fn claim_uid(c: &Cluster, claim: &str) -> String {
-    let claim = c.find(&format!("pvc/{claim}")).filter(|claim| claim["metadata"]["deletionTimestamp"].is_null());
-    claim.map(|claim| text(&claim["metadata"]["uid"]).into()).unwrap_or_default()
+    let claim = c
+        .find(&format!("pvc/{claim}"))
+        .filter(|claim| claim["metadata"]["deletionTimestamp"].is_null());
+    claim
+        .map(|claim| text(&claim["metadata"]["uid"]).into())
+        .unwrap_or_default()
 }
 
 /// Causes the loss, and checks that exactly this member starts again on a new claim.
@@ -61,7 +67,9 @@ fn recovers(c: &Cluster, member: &str, cause: &str, loss: impl FnOnce()) {
     let noticed = Instant::now();
     c.wait_event(member, &["VolumeLost", cause]);
     let lost = before.remove(member).unwrap();
-    wait_until("a new claim", || !["", lost.0.as_str()].contains(&claim_uid(c, &claim).as_str()));
+    wait_until("a new claim", || {
+        !["", lost.0.as_str()].contains(&claim_uid(c, &claim).as_str())
+    });
     let mut after = members(c);
     println!(
         "{cause}: running again {:.1?} after the loss was seen, with {GRACE_SECONDS} s of grace",
@@ -77,7 +85,10 @@ fn recovers(c: &Cluster, member: &str, cause: &str, loss: impl FnOnce()) {
 /// Makes `node` the only one that takes new pods.
 fn only_open(c: &Cluster, node: &str) {
     for other in c.list("nodes") {
-        c.patch(&format!("node/{}", name(&other)), json!({"spec": {"unschedulable": name(&other) != node}}));
+        c.patch(
+            &format!("node/{}", name(&other)),
+            json!({"spec": {"unschedulable": name(&other) != node}}),
+        );
     }
 }
 
@@ -87,10 +98,16 @@ fn each_kind_of_loss_is_recovered() {
     let first = members(&c);
 
     only_open(&c, "node-2");
-    recovers(&c, "db-1", "agent on node-2", || drop(c.lab.replace_disk("node-2", "ssd", "1G", "ext4").unwrap()));
+    recovers(&c, "db-1", "agent on node-2", || {
+        drop(c.lab.replace_disk("node-2", "ssd", "1G", "ext4").unwrap())
+    });
     recovers(&c, "db-1", "agent on node-2", || {
         c.lab.wipe("node-2").unwrap();
-        c.lab.start_with("node-2", || c.lab.disk("node-2", "ssd", "1G", "ext4").map(drop)).unwrap();
+        c.lab
+            .start_with("node-2", || {
+                c.lab.disk("node-2", "ssd", "1G", "ext4").map(drop)
+            })
+            .unwrap();
     });
     recovers(&c, "db-2", "node-3 is gone", || {
         c.lab.stop("node-3").unwrap();
@@ -98,12 +115,17 @@ fn each_kind_of_loss_is_recovered() {
     });
     let on_node_3 = |object: &Value| object.to_string().contains("node-3");
     wait_until("the dead node's litter to go", || {
-        !c.list("pv").iter().chain(&c.list(&format!("{NAMESPACE}:csistoragecapacities"))).any(on_node_3)
+        !c.list("pv")
+            .iter()
+            .chain(&c.list(&format!("{NAMESPACE}:csistoragecapacities")))
+            .any(on_node_3)
     });
 
     // The data that returns is set aside, and can be had back.
     c.lab.start("node-3").unwrap();
-    wait_until("the old volume to be in the trash", || c.holdfast("trash list").says("Kept"));
+    wait_until("the old volume to be in the trash", || {
+        c.holdfast("trash list").says("Kept")
+    });
     c.holdfast("trash restore data-db-2 --claim rescued").ok();
     c.apply(pod("reader").claim("rescued"));
     assert_eq!(c.wait_exec("reader", "cat /data/id"), first["db-2"].1);
@@ -111,11 +133,15 @@ fn each_kind_of_loss_is_recovered() {
 
     only_open(&c, "node-3");
     c.kubectl("delete pvc/data-db-2 pod/db-2").ok();
-    wait_until("db-2 to run on node-3", || c.find("pod/db-2").is_some_and(|pod| pod["spec"]["nodeName"] == "node-3"));
+    wait_until("db-2 to run on node-3", || {
+        c.find("pod/db-2")
+            .is_some_and(|pod| pod["spec"]["nodeName"] == "node-3")
+    });
     only_open(&c, "node-1");
     recovers(&c, "db-1", "out of service", || {
         c.lab.stop("node-2").unwrap();
-        c.kubectl("taint node node-2 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute").ok();
+        c.kubectl("taint node node-2 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")
+            .ok();
     });
 }
 
@@ -126,19 +152,36 @@ fn nothing_is_deleted_by_mistake() {
     c.apply(pod("cautious").claim("cautious").on("node-2"));
     c.wait_ready("cautious");
     let (before, cautious) = (members(&c), claim_uid(&c, "cautious"));
-    let untouched = || before.iter().all(|(pod, (uid, _))| claim_uid(&c, &format!("data-{pod}")) == *uid);
+    let untouched = || {
+        before
+            .iter()
+            .all(|(pod, (uid, _))| claim_uid(&c, &format!("data-{pod}")) == *uid)
+    };
     let outlasts_grace = |what: &str| stays(GRACE_SECONDS + 3, what, untouched);
-    let lost = || c.controller_metrics().lines().filter(|line| line.starts_with("holdfast_volume_lost{")).count();
+    let lost = || {
+        c.controller_metrics()
+            .lines()
+            .filter(|line| line.starts_with("holdfast_volume_lost{"))
+            .count()
+    };
 
     // At once, each on a node of its own: an edited label, a partition and an unmounted disk.
-    c.patch("node/node-1", json!({"metadata": {"labels": {HOSTNAME: "edited"}}}));
+    c.patch(
+        "node/node-1",
+        json!({"metadata": {"labels": {HOSTNAME: "edited"}}}),
+    );
     c.lab.cut("node-2").unwrap();
     c.lab.unmount_disk("node-3", "ssd").unwrap();
     c.wait_for("node/node-2", "NotReady", |node| !is_ready(node));
-    wait_until("the pool to be Offline", || c.volume_of("data-db-2")["status"]["health"] == "Offline");
+    wait_until("the pool to be Offline", || {
+        c.volume_of("data-db-2")["status"]["health"] == "Offline"
+    });
     outlasts_grace("the claims of nodes that may still have the data");
     assert_eq!(lost(), 0);
-    c.patch("node/node-1", json!({"metadata": {"labels": {HOSTNAME: UNLIKE_THE_NAME}}}));
+    c.patch(
+        "node/node-1",
+        json!({"metadata": {"labels": {HOSTNAME: UNLIKE_THE_NAME}}}),
+    );
     c.lab.heal("node-2").unwrap();
     c.lab.reboot("node-3").unwrap();
     c.wait_for("node/node-2", "Ready", is_ready);
@@ -146,7 +189,10 @@ fn nothing_is_deleted_by_mistake() {
 
     // A Node that registers again inside the grace period, which is lengthened to allow for a slow machine.
     let grace = |value: Value| {
-        c.patch("pvc/data-db-1", json!({"metadata": {"annotations": {"holdfast.storage/loss-grace": value}}}))
+        c.patch(
+            "pvc/data-db-1",
+            json!({"metadata": {"annotations": {"holdfast.storage/loss-grace": value}}}),
+        )
     };
     grace(json!("10m"));
     c.lab.stop_kubelet("node-2").unwrap();
@@ -157,27 +203,46 @@ fn nothing_is_deleted_by_mistake() {
     grace(Value::Null);
     assert_eq!(members(&c), before);
 
-    ["node-2", "node-3"].iter().for_each(|node| c.lab.stop(node).unwrap());
+    ["node-2", "node-3"]
+        .iter()
+        .for_each(|node| c.lab.stop(node).unwrap());
     c.kubectl("delete node node-2 node-3").ok();
     c.wait_event("data-db-1", &["RecoveryPaused", "2 of the 3 nodes"]);
-    c.wait_event("cautious", &["VolumeLost", "kubectl holdfast recover cautious"]);
+    c.wait_event(
+        "cautious",
+        &["VolumeLost", "kubectl holdfast recover cautious"],
+    );
     stays(3, "the claims of two nodes in three", untouched);
     assert_eq!((lost(), claim_uid(&c, "cautious")), (3, cautious.clone()));
-    assert!(c.controller_metrics().contains("reason=\"TooManyNodesLost\"} 2"));
+    assert!(
+        c.controller_metrics()
+            .contains("reason=\"TooManyNodesLost\"} 2")
+    );
 
     an_operator_overrides(&c, &cautious);
     assert_eq!(claim_uid(&c, "data-db-0"), before["db-0"].0);
 }
 
 fn an_operator_overrides(c: &Cluster, cautious: &str) {
-    assert_eq!([c.holdfast("recover data-db-0 --yes").code, c.holdfast("recover data-db-1").code], [1, 2]);
+    assert_eq!(
+        [
+            c.holdfast("recover data-db-0 --yes").code,
+            c.holdfast("recover data-db-1").code
+        ],
+        [1, 2]
+    );
     let plan = c.holdfast("recover --node node-2 --dry-run -o json").json();
-    let makers: Vec<_> =
-        items(&plan["items"]).iter().map(|item| (text(&item["name"]), text(&item["remadeBy"]))).collect();
+    let makers: Vec<_> = items(&plan["items"])
+        .iter()
+        .map(|item| (text(&item["name"]), text(&item["remadeBy"])))
+        .collect();
     assert_eq!(makers, [("cautious", "holdfast"), ("data-db-1", "owner")]);
     assert_eq!(claim_uid(c, "cautious"), cautious);
     c.holdfast("recover --node node-2 --yes").ok();
     c.wait_event("data-db-1", &["RecoveryFinished"]);
     c.wait_event("cautious", &["ClaimReplaced"]);
-    assert_eq!(c.get("pvc/cautious")["spec"]["storageClassName"], "cautious");
+    assert_eq!(
+        c.get("pvc/cautious")["spec"]["storageClassName"],
+        "cautious"
+    );
 }

@@ -4,10 +4,12 @@ use e2e::*;
 
 const API: &str = "snapshot.storage.k8s.io/v1";
 /// Keeps two files in step, `a` first, so that any one instant has `a` equal to `b` or one ahead.
-const BUSY: &str = "cd /data; head -c 20000000 /dev/urandom >ab; md5sum ab >sum; n=0; touch /tmp/ready
+const BUSY: &str =
+    "cd /data; head -c 20000000 /dev/urandom >ab; md5sum ab >sum; n=0; touch /tmp/ready
     while :; do n=$((n+1)); echo $n >>a; sync a; echo $n >>b; sync b; sleep 0.01; done";
 const WHOLE: &str = "cd /data; md5sum -sc sum";
-const ONE_INSTANT: &str = "cd /data; md5sum -sc sum; d=$(($(wc -l <a) - $(wc -l <b))); test $d = 0 -o $d = 1";
+const ONE_INSTANT: &str =
+    "cd /data; md5sum -sc sum; d=$(($(wc -l <a) - $(wc -l <b))); test $d = 0 -o $d = 1";
 
 #[test]
 fn snapshots() {
@@ -16,7 +18,11 @@ fn snapshots() {
         c.disk(node, "xfs", "1G", "xfs");
         c.disk(node, "btrfs", "1G", "btrfs");
     }
-    let pools = [("default", "/var/lib/holdfast"), ("xfs", "/mnt/xfs"), ("btrfs", "/mnt/btrfs")];
+    let pools = [
+        ("default", "/var/lib/holdfast"),
+        ("xfs", "/mnt/xfs"),
+        ("btrfs", "/mnt/btrfs"),
+    ];
     c.install(json!({"pools": pools.map(|(name, path)| json!({"name": name, "path": path}))}));
     let classes = [
         ("plain", json!({})),
@@ -30,7 +36,9 @@ fn snapshots() {
         c.apply(claim(kind).class(kind));
         c.apply(pod(kind).claim(kind).on("node-1").run(BUSY));
     }
-    classes.iter().for_each(|(kind, _)| drop(c.wait_exec(kind, "test -s /data/b")));
+    classes
+        .iter()
+        .for_each(|(kind, _)| drop(c.wait_exec(kind, "test -s /data/b")));
 
     clones_run_on_another_node(&c);
     an_image_is_thawed_though_its_agent_dies(&c);
@@ -39,7 +47,12 @@ fn snapshots() {
 }
 
 fn copy_of(c: &Cluster, copy: &str, class: &str, source: Value, node: &str) {
-    c.apply(claim(copy).class(class).size("96Mi").claim_spec(json!({"dataSource": source})));
+    c.apply(
+        claim(copy)
+            .class(class)
+            .size("96Mi")
+            .claim_spec(json!({"dataSource": source})),
+    );
     c.apply(pod(copy).claim(copy).on(node));
 }
 
@@ -52,50 +65,100 @@ fn remove(c: &Cluster, both: &str) {
 fn clones_run_on_another_node(c: &Cluster) {
     let kinds = ["plain", "live", "frozen", "reflinked", "subvolume"];
     for kind in kinds {
-        copy_of(c, &format!("{kind}-clone"), kind, json!({"kind": "PersistentVolumeClaim", "name": kind}), "node-2");
+        copy_of(
+            c,
+            &format!("{kind}-clone"),
+            kind,
+            json!({"kind": "PersistentVolumeClaim", "name": kind}),
+            "node-2",
+        );
     }
     for kind in &kinds[1..] {
         let clone = format!("{kind}-clone");
         assert_eq!(c.node_of(&clone), "node-2");
         c.exec(&clone, if *kind == "live" { WHOLE } else { ONE_INSTANT });
         // The source is neither frozen nor stopped.
-        c.exec(kind, "echo >/data/still-writable; sync /data/still-writable");
+        c.exec(
+            kind,
+            "echo >/data/still-writable; sync /data/still-writable",
+        );
     }
-    let size: u64 = c.exec("frozen-clone", "df -m /data | awk 'END {print $(NF-4)}'").parse().unwrap();
-    assert!(size > 70, "the filesystem was not grown to the larger claim: {size} MiB");
+    let size: u64 = c
+        .exec("frozen-clone", "df -m /data | awk 'END {print $(NF-4)}'")
+        .parse()
+        .unwrap();
+    assert!(
+        size > 70,
+        "the filesystem was not grown to the larger claim: {size} MiB"
+    );
 
     c.wait_event("plain-clone", &["in use", "allowLiveCopy"]);
     c.remove("pod/plain");
     c.wait_ready("plain-clone");
     c.exec("plain-clone", ONE_INSTANT);
-    kinds.iter().for_each(|kind| remove(c, &format!("{kind}-clone")));
+    kinds
+        .iter()
+        .for_each(|kind| remove(c, &format!("{kind}-clone")));
     remove(c, "live");
 }
 
 /// The source changes faster than the clone may fetch it, so the pass during the freeze is a long one.
 fn an_image_is_thawed_though_its_agent_dies(c: &Cluster) {
     let churn = "while dd if=/dev/urandom of=/data/file bs=1M count=32 conv=notrunc,fsync; do echo >>/tmp/rounds; sleep 1; done";
-    c.apply(json!([claim("churn").class("frozen").0, pod("churn").claim("churn").on("node-1").run(churn).0]));
+    c.apply(json!([
+        claim("churn").class("frozen").0,
+        pod("churn").claim("churn").on("node-1").run(churn).0
+    ]));
     c.wait_exec("churn", "test -s /tmp/rounds");
     let agent = c.agent("node-1").unwrap();
     c.signal(&agent, "STOP").unwrap();
-    copy_of(c, "thawed", "frozen", json!({"kind": "PersistentVolumeClaim", "name": "churn"}), "node-2");
-    let copy = || c.list("nodevolumes").into_iter().find(|it| it["spec"]["claim"]["name"] == "thawed");
+    copy_of(
+        c,
+        "thawed",
+        "frozen",
+        json!({"kind": "PersistentVolumeClaim", "name": "churn"}),
+        "node-2",
+    );
+    let copy = || {
+        c.list("nodevolumes")
+            .into_iter()
+            .find(|it| it["spec"]["claim"]["name"] == "thawed")
+    };
     wait_until("the clone to be ordered", || copy().is_some());
     let copy = format!("nodevolume/{}", name(&copy().unwrap()));
-    let limit = |rate: Value| c.patch(&copy, json!({"spec": {"transfer": {"receive": {"bytesPerSecond": rate}}}}));
+    let limit = |rate: Value| {
+        c.patch(
+            &copy,
+            json!({"spec": {"transfer": {"receive": {"bytesPerSecond": rate}}}}),
+        )
+    };
     limit(json!(5_000_000));
     c.signal(&agent, "CONT").unwrap();
 
-    let notes = c.lab.path_on("node-1", "/var/lib/kubelet/plugins/holdfast.storage/frozen").unwrap();
-    wait_until("the freeze", || notes.read_dir().is_ok_and(|mut notes| notes.next().is_some()));
+    let notes = c
+        .lab
+        .path_on("node-1", "/var/lib/kubelet/plugins/holdfast.storage/frozen")
+        .unwrap();
+    wait_until("the freeze", || {
+        notes
+            .read_dir()
+            .is_ok_and(|mut notes| notes.next().is_some())
+    });
     limit(json!(100_000));
     c.kill_agent("node-1");
     limit(Value::Null);
-    let log = || c.0.logs(&format!("{NAMESPACE}:{}", name(&agent))).unwrap_or_default();
-    wait_until("the agent to thaw the image", || log().contains("thawed an image"));
+    let log = || {
+        c.0.logs(&format!("{NAMESPACE}:{}", name(&agent)))
+            .unwrap_or_default()
+    };
+    wait_until("the agent to thaw the image", || {
+        log().contains("thawed an image")
+    });
     let rounds = c.exec("churn", "wc -l </tmp/rounds");
-    c.wait_exec("churn", &format!("test $(wc -l </tmp/rounds) -gt $(({rounds} + 1))"));
+    c.wait_exec(
+        "churn",
+        &format!("test $(wc -l </tmp/rounds) -gt $(({rounds} + 1))"),
+    );
     c.wait_exec("thawed", "test $(wc -c </data/file) = 33554432");
     ["churn", "thawed"].iter().for_each(|both| remove(c, both));
 }
@@ -119,11 +182,15 @@ fn install_snapshot_kinds(c: &Cluster) {
                 }],
             },
         }));
-        c.wait_for(&format!("crd/{name}"), "established", |it| condition(it, "Established")["status"] == "True");
+        c.wait_for(&format!("crd/{name}"), "established", |it| {
+            condition(it, "Established")["status"] == "True"
+        });
     }
     let class = json!({"apiVersion": API, "kind": "VolumeSnapshotClass", "metadata": {"name": "holdfast"},
         "driver": "holdfast.storage", "deletionPolicy": "Delete"});
-    wait_until("the snapshot kinds to be served", || c.api().apply(class.clone()).is_ok());
+    wait_until("the snapshot kinds to be served", || {
+        c.api().apply(class.clone()).is_ok()
+    });
 }
 
 fn take_snapshot(c: &Cluster, of: &str) {
@@ -134,24 +201,34 @@ fn take_snapshot(c: &Cluster, of: &str) {
         "source": {"volumeHandle": name(&c.volume_of(of))},
         "volumeSnapshotRef": {"namespace": "default", "name": of, "uid": snapshot["metadata"]["uid"]},
     }}));
-    c.patch(&format!("volumesnapshot/{of}/status"), json!({"status": {"boundVolumeSnapshotContentName": of}}));
+    c.patch(
+        &format!("volumesnapshot/{of}/status"),
+        json!({"status": {"boundVolumeSnapshotContentName": of}}),
+    );
 }
 
 fn snapshots_outlive_their_source(c: &Cluster) {
     let kinds = ["plain", "frozen", "reflinked", "subvolume"];
     kinds.iter().for_each(|kind| take_snapshot(c, kind));
     for kind in kinds {
-        let content =
-            c.wait_for(&format!("volumesnapshotcontent/{kind}"), "ready", |it| it["status"]["readyToUse"] == true);
+        let content = c.wait_for(&format!("volumesnapshotcontent/{kind}"), "ready", |it| {
+            it["status"]["readyToUse"] == true
+        });
         assert_eq!(content["status"]["restoreSize"], 64 << 20);
         remove(c, kind);
     }
-    wait_until("only the snapshots to be left", || c.list("nodevolumes").len() == kinds.len());
+    wait_until("only the snapshots to be left", || {
+        c.list("nodevolumes").len() == kinds.len()
+    });
 
-    let restores =
-        || kinds.into_iter().flat_map(|kind| ["node-1", "node-2"].map(|node| (kind, node, format!("{kind}-{node}"))));
+    let restores = || {
+        kinds.into_iter().flat_map(|kind| {
+            ["node-1", "node-2"].map(|node| (kind, node, format!("{kind}-{node}")))
+        })
+    };
     for (kind, node, copy) in restores() {
-        let source = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": kind});
+        let source =
+            json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": kind});
         copy_of(c, &copy, kind, source, node);
     }
     for (_, node, copy) in restores() {
@@ -166,7 +243,10 @@ fn snapshots_outlive_their_source(c: &Cluster) {
     }
     c.wait_none("nodevolumes");
     assert_eq!(
-        c.on("node-1", "find /mnt/xfs/ /mnt/btrfs/ /var/lib/holdfast -name '*pvc-*' -o -name '*snapshot-*'"),
+        c.on(
+            "node-1",
+            "find /mnt/xfs/ /mnt/btrfs/ /var/lib/holdfast -name '*pvc-*' -o -name '*snapshot-*'"
+        ),
         ""
     );
 }

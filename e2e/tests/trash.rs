@@ -26,20 +26,32 @@ fn wait_listed(c: &Cluster, count: usize) -> Vec<Value> {
 
 #[test]
 fn the_trash_keeps_restores_and_purges() {
-    let keeping = json!({"name": "holdfast", "annotations": {"holdfast.storage/keep-deleted": "1h"}});
+    let keeping =
+        json!({"name": "holdfast", "annotations": {"holdfast.storage/keep-deleted": "1h"}});
     let c = Cluster::with_holdfast(1, json!({"storageClasses": [keeping, {"name": "plain"}]}));
 
-    let folder = write_and_stop(&c, claim("data").annotate("holdfast.storage/keep-deleted", "0s"), "precious");
+    let folder = write_and_stop(
+        &c,
+        claim("data").annotate("holdfast.storage/keep-deleted", "0s"),
+        "precious",
+    );
     c.remove("pvc/data");
     let entry = &wait_listed(&c, 1)[0];
     assert_eq!(
         [&entry["claim"], &entry["reason"], &entry["sizeBytes"]],
         [&json!("data"), &json!("Deleted"), &json!(64 << 20)]
     );
-    assert_eq!(metric(&c.controller_metrics(), "holdfast_trash_bytes", &[]), Some(f64::from(64 << 20)));
+    assert_eq!(
+        metric(&c.controller_metrics(), "holdfast_trash_bytes", &[]),
+        Some(f64::from(64 << 20))
+    );
     c.holdfast("trash restore data").ok();
     assert_eq!(read(&c, "data"), "precious");
-    assert_eq!(c.holdfast(&format!("trash purge {} --yes", text(&entry["id"]))).code, 1);
+    assert_eq!(
+        c.holdfast(&format!("trash purge {} --yes", text(&entry["id"])))
+            .code,
+        1
+    );
 
     // The API's memory is lost; the disk's is not.
     c.stop_controller();
@@ -49,20 +61,34 @@ fn the_trash_keeps_restores_and_purges() {
     c.kubectl("delete nodevolumes,nodeinventories --all").ok();
     c.start_controller();
     let entry = &wait_listed(&c, 1)[0];
-    assert_eq!([&entry["claim"], &entry["reason"], &entry["until"]], [&json!("data"), &json!("Unowned"), &Value::Null]);
+    assert_eq!(
+        [&entry["claim"], &entry["reason"], &entry["until"]],
+        [&json!("data"), &json!("Unowned"), &Value::Null]
+    );
     c.holdfast("trash restore data --claim again").ok();
     assert_eq!(read(&c, "again"), "precious");
 
     c.remove("pvc/again");
     wait_listed(&c, 1);
-    assert_eq!([c.holdfast("trash purge again").code, c.holdfast("trash purge again --dry-run").code], [2, 0]);
+    assert_eq!(
+        [
+            c.holdfast("trash purge again").code,
+            c.holdfast("trash purge again --dry-run").code
+        ],
+        [2, 0]
+    );
     c.on("node-1", &format!("test -e {folder}/file"));
     c.holdfast("trash purge again --yes").ok();
     c.wait_none("nodevolumes");
     c.on("node-1", &format!("test ! -e {folder}"));
 
-    let folder =
-        write_and_stop(&c, claim("brief").class("plain").annotate("holdfast.storage/keep-deleted", "2s"), "brief");
+    let folder = write_and_stop(
+        &c,
+        claim("brief")
+            .class("plain")
+            .annotate("holdfast.storage/keep-deleted", "2s"),
+        "brief",
+    );
     let id = name(&c.volume_of("brief")).to_string();
     c.remove("pvc/brief");
     c.wait_event(&id, &["TrashExpired"]);

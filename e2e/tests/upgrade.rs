@@ -20,15 +20,32 @@ fn assert_undisturbed(c: &Cluster) {
     let lines = c.exec("writer", "wc -l </image/log");
     c.wait_exec("writer", &format!("[ $(wc -l </image/log) -gt {lines} ]"));
     assert_eq!(c.exec("writer", "cat /tmp/failures"), "");
-    assert_eq!(c.exec("writer", "awk '$1 != 2 * FNR - (FILENAME == \"/data/log\")' /data/log /image/log"), "");
-    assert_eq!(c.get("pod/writer")["status"]["containerStatuses"][0]["restartCount"], 0);
+    assert_eq!(
+        c.exec(
+            "writer",
+            "awk '$1 != 2 * FNR - (FILENAME == \"/data/log\")' /data/log /image/log"
+        ),
+        ""
+    );
+    assert_eq!(
+        c.get("pod/writer")["status"]["containerStatuses"][0]["restartCount"],
+        0
+    );
 }
 
 #[test]
 fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
     let c = Cluster::with_holdfast(1, values("text", "1Gi"));
-    let writer = pod("writer").claim("folder").mount("image", "/image").run(LOAD);
-    c.apply(vec![claim("folder"), claim("image").class("image"), claim("doomed"), writer]);
+    let writer = pod("writer")
+        .claim("folder")
+        .mount("image", "/image")
+        .run(LOAD);
+    c.apply(vec![
+        claim("folder"),
+        claim("image").class("image"),
+        claim("doomed"),
+        writer,
+    ]);
     c.apply(pod("once").claim("doomed"));
     c.wait_ready("once");
     c.remove("pod/once");
@@ -37,11 +54,19 @@ fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
 
     let before = c.list("holdfast:pods");
     c.install(values("json", "2Gi"));
-    before.iter().for_each(|old| c.wait_gone(&format!("holdfast:pod/{}", name(old))));
+    before
+        .iter()
+        .for_each(|old| c.wait_gone(&format!("holdfast:pod/{}", name(old))));
     assert_undisturbed(&c);
     for pod in [c.agent("node-1").unwrap(), c.leader().unwrap()] {
         let logs = c.logs(&format!("holdfast:{}", name(&pod)));
-        assert!(!logs.is_empty() && logs.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{logs}");
+        assert!(
+            !logs.is_empty()
+                && logs
+                    .lines()
+                    .all(|line| serde_json::from_str::<Value>(line).is_ok()),
+            "{logs}"
+        );
     }
 
     c.uninstall();
@@ -53,13 +78,18 @@ fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
 
     // The deletion that waited is carried out, and the other volumes mount again.
     c.install(values("text", "1Gi"));
-    wait_until("the deleted claim's volume to go", || c.list("nodevolumes").len() == 2);
+    wait_until("the deleted claim's volume to go", || {
+        c.list("nodevolumes").len() == 2
+    });
     c.on("node-1", &format!("test ! -e {doomed}"));
     assert_undisturbed(&c);
     let written = c.exec("writer", "cat /image/log");
     c.remove("pod/writer");
     c.apply(pod("reader").claim("folder").mount("image", "/image"));
-    assert!(c.wait_exec("reader", "test -s /data/log; cat /image/log").starts_with(&written));
+    assert!(
+        c.wait_exec("reader", "test -s /data/log; cat /image/log")
+            .starts_with(&written)
+    );
 }
 
 #[test]
@@ -68,7 +98,10 @@ fn rotated_tokens_are_picked_up_without_a_restart() {
     let before = c.list("holdfast:pods");
     c.lab.revoke_tokens().unwrap();
     let agent = format!("holdfast:{}", name(&c.agent("node-1").unwrap()));
-    let old = c.exec(&agent, "cat /var/run/secrets/kubernetes.io/serviceaccount/token");
+    let old = c.exec(
+        &agent,
+        "cat /var/run/secrets/kubernetes.io/serviceaccount/token",
+    );
     let refusal = c.lab.api_as(&old).unwrap().list("nodevolumes").unwrap_err();
     assert_eq!(xtask::api::status_of(&refusal), Some(401));
 
@@ -77,6 +110,9 @@ fn rotated_tokens_are_picked_up_without_a_restart() {
     c.wait_bound("data");
     for old in before {
         let container = |pod: &Value| pod["status"]["containerStatuses"][0]["containerID"].clone();
-        assert_eq!(container(&c.get(&format!("holdfast:pod/{}", name(&old)))), container(&old));
+        assert_eq!(
+            container(&c.get(&format!("holdfast:pod/{}", name(&old)))),
+            container(&old)
+        );
     }
 }

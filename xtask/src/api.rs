@@ -34,17 +34,37 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("Lease", "", "coordination.k8s.io/v1", true),
     ("PodDisruptionBudget", "pdb", "policy/v1", true),
     ("ClusterRole", "", "rbac.authorization.k8s.io/v1", false),
-    ("ClusterRoleBinding", "", "rbac.authorization.k8s.io/v1", false),
+    (
+        "ClusterRoleBinding",
+        "",
+        "rbac.authorization.k8s.io/v1",
+        false,
+    ),
     ("Role", "", "rbac.authorization.k8s.io/v1", true),
     ("RoleBinding", "", "rbac.authorization.k8s.io/v1", true),
     ("CSIDriver", "", "storage.k8s.io/v1", false),
     ("CSINode", "", "storage.k8s.io/v1", false),
     ("CSIStorageCapacity", "", "storage.k8s.io/v1", true),
     ("StorageClass", "sc", "storage.k8s.io/v1", false),
-    ("CustomResourceDefinition", "crd", "apiextensions.k8s.io/v1", false),
+    (
+        "CustomResourceDefinition",
+        "crd",
+        "apiextensions.k8s.io/v1",
+        false,
+    ),
     ("VolumeSnapshot", "", "snapshot.storage.k8s.io/v1", true),
-    ("VolumeSnapshotClass", "", "snapshot.storage.k8s.io/v1", false),
-    ("VolumeSnapshotContent", "", "snapshot.storage.k8s.io/v1", false),
+    (
+        "VolumeSnapshotClass",
+        "",
+        "snapshot.storage.k8s.io/v1",
+        false,
+    ),
+    (
+        "VolumeSnapshotContent",
+        "",
+        "snapshot.storage.k8s.io/v1",
+        false,
+    ),
     ("NodeInventory", "", "holdfast.storage/v1", false),
     ("NodeVolume", "", "holdfast.storage/v1", false),
     ("VolumeMove", "", "holdfast.storage/v1", true),
@@ -53,13 +73,17 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
 fn plural(kind: &str) -> String {
     match kind.to_lowercase() {
         kind if kind.ends_with('s') => kind + "es",
-        kind => kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies")),
+        kind => kind
+            .strip_suffix('y')
+            .map_or(format!("{kind}s"), |stem| format!("{stem}ies")),
     }
 }
 
 fn collection(version: &str, namespace: Option<&str>, kind: &str) -> String {
     let root = if version == "v1" { "api" } else { "apis" };
-    let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    let scope = namespace
+        .map(|namespace| format!("/namespaces/{namespace}"))
+        .unwrap_or_default();
     format!("/{root}/{version}{scope}/{}", plural(kind))
 }
 
@@ -73,16 +97,29 @@ pub fn path(target: &str) -> Result<String> {
     let named = |(kind, short, ..): &&(&str, &str, &str, bool)| {
         kind.eq_ignore_ascii_case(word) || *short == word || plural(kind) == word
     };
-    let (kind, _, version, namespaced) = KINDS.iter().find(named).with_context(|| format!("unknown kind {word:?}"))?;
-    Ok(collection(version, (*namespaced && namespace != "*").then_some(namespace), kind) + rest)
+    let (kind, _, version, namespaced) = KINDS
+        .iter()
+        .find(named)
+        .with_context(|| format!("unknown kind {word:?}"))?;
+    Ok(collection(
+        version,
+        (*namespaced && namespace != "*").then_some(namespace),
+        kind,
+    ) + rest)
 }
 
 /// The URL path of the collection that an object belongs in.
 pub fn collection_of(object: &Value) -> Result<String> {
-    let field = |name: &str| object[name].as_str().with_context(|| format!("no {name} in {object}"));
+    let field = |name: &str| {
+        object[name]
+            .as_str()
+            .with_context(|| format!("no {name} in {object}"))
+    };
     let kind = field("kind")?;
     let namespaced = KINDS.iter().any(|known| known.0 == kind && known.3);
-    let namespace = object["metadata"]["namespace"].as_str().or(namespaced.then_some("default"));
+    let namespace = object["metadata"]["namespace"]
+        .as_str()
+        .or(namespaced.then_some("default"));
     Ok(collection(field("apiVersion")?, namespace, kind))
 }
 
@@ -105,7 +142,9 @@ impl Api {
     pub fn connect(network: &Path, kubeconfig: &Path) -> Result<Self> {
         let network = std::fs::File::open(network).context("the cluster's network is gone")?;
         let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let handle = runtime.handle().clone();
         let (alive, dropped) = oneshot::channel();
         let (give, take) = mpsc::channel();
@@ -113,14 +152,19 @@ impl Api {
             let connect = async {
                 move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
                 let mut config =
-                    kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+                    kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                        .await?;
                 config.proxy_url = None;
                 Ok::<_, anyhow::Error>(kube::Client::try_from(config)?)
             };
             give.send(runtime.block_on(connect)).ok();
             runtime.block_on(dropped).ok();
         });
-        Ok(Self { client: take.recv()??, runtime: handle, _alive: alive })
+        Ok(Self {
+            client: take.recv()??,
+            runtime: handle,
+            _alive: alive,
+        })
     }
 
     /// For use inside `spawn` only, as no other thread can reach the cluster.
@@ -136,19 +180,45 @@ impl Api {
         self.runtime.spawn(task(self.client.clone()))
     }
 
-    pub fn request(&self, method: &str, target: &str, content_type: &str, body: Option<&Value>) -> Result<String> {
-        let request = http::Request::builder().method(method).uri(path(target)?).header("content-type", content_type);
-        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
+    pub fn request(
+        &self,
+        method: &str,
+        target: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<String> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path(target)?)
+            .header("content-type", content_type);
+        let request = request.body(
+            body.map(|body| body.to_string().into_bytes())
+                .unwrap_or_default(),
+        )?;
         let (give, take) = mpsc::channel();
-        let task = self.spawn(|client| async move { drop(give.send(client.request_text(request).await)) });
+        let task =
+            self.spawn(|client| async move { drop(give.send(client.request_text(request).await)) });
         let answer = take.recv_timeout(crate::wait::patience().max(Duration::from_secs(60)) / 3);
         task.abort();
-        let answer = answer.map_err(|_| anyhow!("no answer")).and_then(|answer| Ok(answer?));
+        let answer = answer
+            .map_err(|_| anyhow!("no answer"))
+            .and_then(|answer| Ok(answer?));
         answer.with_context(|| format!("{method} {target}"))
     }
 
-    fn json(&self, method: &str, target: &str, content_type: &str, body: Option<&Value>) -> Result<Value> {
-        Ok(serde_json::from_str(&self.request(method, target, content_type, body)?)?)
+    fn json(
+        &self,
+        method: &str,
+        target: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Value> {
+        Ok(serde_json::from_str(&self.request(
+            method,
+            target,
+            content_type,
+            body,
+        )?)?)
     }
 
     pub fn text(&self, target: &str) -> Result<String> {
@@ -181,16 +251,33 @@ impl Api {
             Value::Array(objects) => objects,
             object => vec![object],
         };
-        objects.iter().filter(|object| !object.is_null()).try_fold(Value::Null, |_, object| {
-            let name = object["metadata"]["name"].as_str().with_context(|| format!("no name in {object}"))?;
-            let target = format!("{}/{name}?fieldManager=lab&force=true", collection_of(object)?);
-            self.json("PATCH", &target, "application/apply-patch+yaml", Some(object))
-        })
+        objects
+            .iter()
+            .filter(|object| !object.is_null())
+            .try_fold(Value::Null, |_, object| {
+                let name = object["metadata"]["name"]
+                    .as_str()
+                    .with_context(|| format!("no name in {object}"))?;
+                let target = format!(
+                    "{}/{name}?fieldManager=lab&force=true",
+                    collection_of(object)?
+                );
+                self.json(
+                    "PATCH",
+                    &target,
+                    "application/apply-patch+yaml",
+                    Some(object),
+                )
+            })
     }
 
     /// A merge patch, or a JSON patch if it is an array.
     pub fn patch(&self, target: &str, patch: &Value) -> Result<Value> {
-        let kind = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        let kind = if patch.is_array() {
+            "application/json-patch+json"
+        } else {
+            "application/merge-patch+json"
+        };
         self.json("PATCH", target, kind, Some(patch))
     }
 
@@ -218,10 +305,25 @@ mod tests {
     #[test]
     fn targets_become_paths() {
         let path = |target| path(target).unwrap();
-        assert_eq!(path("pvc/data"), "/api/v1/namespaces/default/persistentvolumeclaims/data");
-        assert_eq!(path("*:pods?labelSelector=a/b=c"), "/api/v1/pods?labelSelector=a/b=c");
-        assert_eq!(path("x:pod/a:80/proxy"), "/api/v1/namespaces/x/pods/a:80/proxy");
-        assert_eq!(path("nodeinventories"), "/apis/holdfast.storage/v1/nodeinventories");
-        assert_eq!(path("storageclass/a"), "/apis/storage.k8s.io/v1/storageclasses/a");
+        assert_eq!(
+            path("pvc/data"),
+            "/api/v1/namespaces/default/persistentvolumeclaims/data"
+        );
+        assert_eq!(
+            path("*:pods?labelSelector=a/b=c"),
+            "/api/v1/pods?labelSelector=a/b=c"
+        );
+        assert_eq!(
+            path("x:pod/a:80/proxy"),
+            "/api/v1/namespaces/x/pods/a:80/proxy"
+        );
+        assert_eq!(
+            path("nodeinventories"),
+            "/apis/holdfast.storage/v1/nodeinventories"
+        );
+        assert_eq!(
+            path("storageclass/a"),
+            "/apis/storage.k8s.io/v1/storageclasses/a"
+        );
     }
 }

@@ -25,7 +25,9 @@ pub struct Artifacts {
 }
 
 pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new("."))
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .unwrap_or(Path::new("."))
 }
 
 pub fn target() -> PathBuf {
@@ -36,8 +38,17 @@ pub fn target() -> PathBuf {
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     // Cargo sets these for the program that it runs. Build scripts watch them, and would all run again.
-    let set_by_cargo = ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_CRATE_", "CARGO_BIN_", "CARGO_PRIMARY_", "OUT_DIR"];
-    for (name, _) in std::env::vars().filter(|(name, _)| set_by_cargo.iter().any(|start| name.starts_with(start))) {
+    let set_by_cargo = [
+        "CARGO_PKG_",
+        "CARGO_MANIFEST_",
+        "CARGO_CRATE_",
+        "CARGO_BIN_",
+        "CARGO_PRIMARY_",
+        "OUT_DIR",
+    ];
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| set_by_cargo.iter().any(|start| name.starts_with(start)))
+    {
         cargo.env_remove(name);
     }
     cargo.current_dir(workspace());
@@ -47,10 +58,14 @@ pub fn cargo() -> Command {
 /// The program that is process 1 of each node.
 pub fn lab_init() -> Result<PathBuf> {
     static BUILT: Mutex<bool> = Mutex::new(false);
-    let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let mut built = BUILT
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
     let path = target().join("debug/lab-init");
     if !*built && (std::env::var_os(DIST_VARIABLE).is_none() || !path.exists()) {
-        cargo().args(["build", "--quiet", "--bin", "lab-init"]).read()?;
+        cargo()
+            .args(["build", "--quiet", "--bin", "lab-init"])
+            .read()?;
         *built = true;
     }
     Ok(path)
@@ -63,7 +78,9 @@ impl Artifacts {
         if let Some(folder) = std::env::var_os(DIST_VARIABLE) {
             return Ok(Self::in_folder(&std::path::absolute(folder)?));
         }
-        let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut built = BUILT
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner());
         match &*built {
             Some(built) => Ok(built.clone()),
             None => Ok(built.insert(Self::debug()?).clone()),
@@ -77,11 +94,17 @@ impl Artifacts {
 
     fn in_folder(folder: &Path) -> Self {
         let chart = Some(folder.join(CHART)).filter(|chart| chart.exists());
-        Self { binary: folder.join(BINARY), image: folder.join(IMAGE), chart }
+        Self {
+            binary: folder.join(BINARY),
+            image: folder.join(IMAGE),
+            chart,
+        }
     }
 
     pub fn debug() -> Result<Self> {
-        cargo().args(["build", "--quiet", "--bin", BINARY, "--bin", "lab-init"]).read()?;
+        cargo()
+            .args(["build", "--quiet", "--bin", BINARY, "--bin", "lab-init"])
+            .read()?;
         let built = Self::in_folder(&target().join("debug"));
         let changed = |path: &Path| fs::metadata(path).and_then(|about| about.modified()).ok();
         if changed(&built.image) < changed(&built.binary).max(changed(&lab_init()?)) {
@@ -91,14 +114,20 @@ impl Artifacts {
     }
 
     pub fn release_binary() -> Result<PathBuf> {
-        cargo().args(["build", "--release", "--locked", "--bin", BINARY]).show()?;
+        cargo()
+            .args(["build", "--release", "--locked", "--bin", BINARY])
+            .show()?;
         Ok(target().join("release").join(BINARY))
     }
 
     /// Writes the release files to `target/dist`.
     pub fn dist() -> Result<Self> {
         chart::check()?;
-        let (binary, helm, folder) = (Self::release_binary()?, tools::program("helm")?, target().join("dist"));
+        let (binary, helm, folder) = (
+            Self::release_binary()?,
+            tools::program("helm")?,
+            target().join("dist"),
+        );
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
@@ -107,8 +136,22 @@ impl Artifacts {
         crate::krew::package(&folder)?;
         Image::holdfast(&binary)?.write(&folder.join(IMAGE))?;
         let version = env!("CARGO_PKG_VERSION");
-        cmd!(helm, "package", chart::source(), "--version", version, "--app-version", version, "-d", folder).read()?;
-        fs::rename(folder.join(format!("holdfast-{version}.tgz")), folder.join(CHART))?;
+        cmd!(
+            helm,
+            "package",
+            chart::source(),
+            "--version",
+            version,
+            "--app-version",
+            version,
+            "-d",
+            folder
+        )
+        .read()?;
+        fs::rename(
+            folder.join(format!("holdfast-{version}.tgz")),
+            folder.join(CHART),
+        )?;
         fs::write(folder.join(MANIFESTS), chart::render(&folder.join(CHART))?)?;
         Ok(Self::in_folder(&folder))
     }

@@ -15,7 +15,9 @@ pub fn source() -> PathBuf {
 
 /// The CRDs are templates, so that an upgrade updates them, and are kept, so that an uninstall drops no object.
 fn definitions() -> Result<String> {
-    let mut text = String::from("# Generated from crates/plan/src/api by `cargo xtask generate`. Do not edit.\n");
+    let mut text = String::from(
+        "# Generated from crates/plan/src/api by `cargo xtask generate`. Do not edit.\n",
+    );
     for mut definition in holdfast_plan::api::definitions() {
         definition["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
         text += "---\n";
@@ -31,7 +33,11 @@ pub fn generate(chart: &Path) -> Result<()> {
 pub fn check() -> Result<()> {
     let path = source().join(DEFINITIONS);
     let current = fs::read_to_string(&path).unwrap_or_default() == definitions()?;
-    ensure!(current, "{} is out of date: run `cargo xtask generate`", path.display());
+    ensure!(
+        current,
+        "{} is out of date: run `cargo xtask generate`",
+        path.display()
+    );
     Ok(())
 }
 
@@ -43,9 +49,19 @@ pub fn copy_fresh(to: &Path) -> Result<()> {
 
 /// The chart with its default values, for `kubectl apply`.
 pub fn render(chart: &Path) -> Result<String> {
-    let mut helm = cmd!(crate::tools::program("helm")?, "template", "holdfast", chart, "--namespace", "holdfast");
+    let mut helm = cmd!(
+        crate::tools::program("helm")?,
+        "template",
+        "holdfast",
+        chart,
+        "--namespace",
+        "holdfast"
+    );
     let manifests = helm.args(["--kube-version", "1.33.0"]).read()?;
     let labels = serde_json::json!({"pod-security.kubernetes.io/enforce": "privileged"});
     let namespace = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "holdfast", "labels": labels}});
-    Ok(format!("{}{manifests}\n", serde_saphyr::to_string(&namespace)?))
+    Ok(format!(
+        "{}{manifests}\n",
+        serde_saphyr::to_string(&namespace)?
+    ))
 }

@@ -13,8 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 const MARK: &str = "HOLDFAST_GUEST";
-const MODULES: &str =
-    "virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 xfs btrfs quota_v2 loop overlay bridge veth";
+const MODULES: &str = "virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 xfs btrfs quota_v2 loop overlay bridge veth";
 const PACKAGES: &[tools::Package] = &[
     ("qemu-system-x86", "qemu-system-x86_64"),
     ("busybox-static", "busybox"),
@@ -48,19 +47,30 @@ pub fn test(body: impl FnOnce()) {
     if is_inside() {
         return body();
     }
-    let program = std::env::current_exe().map(|path| path.to_string_lossy().into_owned()).unwrap_or_default();
+    let program = std::env::current_exe()
+        .map(|path| path.to_string_lossy().into_owned())
+        .unwrap_or_default();
     let name = std::thread::current().name().unwrap_or_default().to_owned();
     let mut passed = false;
-    let status = run(&[program, "--exact".into(), name, "--nocapture".into()], |line| {
-        passed |= line.starts_with("test result: ok. 1 passed");
-        println!("guest: {line}");
-    });
-    assert!(matches!(status, Ok(0)) && passed, "the test failed in the guest: {status:?}");
+    let status = run(
+        &[program, "--exact".into(), name, "--nocapture".into()],
+        |line| {
+            passed |= line.starts_with("test result: ok. 1 passed");
+            println!("guest: {line}");
+        },
+    );
+    assert!(
+        matches!(status, Ok(0)) && passed,
+        "the test failed in the guest: {status:?}"
+    );
 }
 
 /// Gives each line of the command's output to `on_line`, and returns its exit status. Booting takes about 15 s.
 pub fn run(command: &[String], mut on_line: impl FnMut(&str)) -> Result<i32> {
-    ensure!(cfg!(target_arch = "x86_64"), "the guest runs this machine's programs, and is made for x86-64 only");
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        "the guest runs this machine's programs, and is made for x86-64 only"
+    );
     let kernel = kernel()?;
     let work = tempfile::tempdir_in("/var/tmp")?;
     let at = |name: &str| work.path().join(name);
@@ -68,59 +78,118 @@ pub fn run(command: &[String], mut on_line: impl FnMut(&str)) -> Result<i32> {
     cmd!("mkfs.ext4", "-q", "-O", "^has_journal", at("disk"), "16G").read()?;
     // Emulated, since KVM inside a virtual machine can open and then hang.
     let limit = (crate::wait::patience().as_secs() * 10).to_string();
-    let mut qemu = cmd!("setpriv", "--pdeathsig", "TERM", "timeout", "--foreground", limit, "qemu-system-x86_64")
-        .args(["-accel", "tcg", "-m", "4096", "-smp", "2"])
-        .args([
-            "-display",
-            "none",
-            "-no-reboot",
-            "-nic",
-            "none",
-            "-append",
-            "console=ttyS0 quiet panic=-1 mitigations=off",
-        ])
-        .args(["-serial", &format!("file:{}", at("console").display()), "-serial", "stdio"])
-        .args(["-drive", &format!("file={},format=raw,if=virtio,cache=unsafe", at("disk").display())])
-        .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
-        .args([Path::new("-kernel"), &kernel.join("vmlinuz"), Path::new("-initrd"), &at("initrd")])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .spawn()?;
+    let mut qemu = cmd!(
+        "setpriv",
+        "--pdeathsig",
+        "TERM",
+        "timeout",
+        "--foreground",
+        limit,
+        "qemu-system-x86_64"
+    )
+    .args(["-accel", "tcg", "-m", "4096", "-smp", "2"])
+    .args([
+        "-display",
+        "none",
+        "-no-reboot",
+        "-nic",
+        "none",
+        "-append",
+        "console=ttyS0 quiet panic=-1 mitigations=off",
+    ])
+    .args([
+        "-serial",
+        &format!("file:{}", at("console").display()),
+        "-serial",
+        "stdio",
+    ])
+    .args([
+        "-drive",
+        &format!(
+            "file={},format=raw,if=virtio,cache=unsafe",
+            at("disk").display()
+        ),
+    ])
+    .args([
+        "-virtfs",
+        "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
+    ])
+    .args([
+        Path::new("-kernel"),
+        &kernel.join("vmlinuz"),
+        Path::new("-initrd"),
+        &at("initrd"),
+    ])
+    .stdin(Stdio::null())
+    .stdout(Stdio::piped())
+    .spawn()?;
     for line in BufReader::new(qemu.stdout.take().context("no pipe from QEMU")?).split(b'\n') {
         on_line(String::from_utf8_lossy(&line?).trim_end_matches('\r'));
     }
     qemu.wait()?;
-    let console = String::from_utf8_lossy(&fs::read(at("console")).unwrap_or_default()).into_owned();
-    let status = console.split_once("guest-status ").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-    status.with_context(|| format!("the guest ended before its command did. Its console:\n{console}"))
+    let console =
+        String::from_utf8_lossy(&fs::read(at("console")).unwrap_or_default()).into_owned();
+    let status = console
+        .split_once("guest-status ")
+        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    status
+        .with_context(|| format!("the guest ended before its command did. Its console:\n{console}"))
 }
 
 fn quote(word: impl AsRef<std::ffi::OsStr>) -> String {
-    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+    format!(
+        "'{}'",
+        word.as_ref().to_string_lossy().replace('\'', r"'\''")
+    )
 }
 
 fn write_ram_disk(work: &Path, kernel: &Path, command: &[String]) -> Result<()> {
     let root = work.join("root");
     fs::create_dir(&root)?;
-    cmd!("cp", "-r", kernel.join("modules"), which("busybox").context("no busybox")?, root).read()?;
-    let mut variables: Vec<_> = std::env::vars().filter(|(name, _)| name.starts_with("HOLDFAST_")).collect();
-    let tools = (tools::FOLDER_VARIABLE.into(), tools::folder().to_string_lossy().into_owned());
+    cmd!(
+        "cp",
+        "-r",
+        kernel.join("modules"),
+        which("busybox").context("no busybox")?,
+        root
+    )
+    .read()?;
+    let mut variables: Vec<_> = std::env::vars()
+        .filter(|(name, _)| name.starts_with("HOLDFAST_"))
+        .collect();
+    let tools = (
+        tools::FOLDER_VARIABLE.into(),
+        tools::folder().to_string_lossy().into_owned(),
+    );
     variables.extend([
         ("PATH".into(), search_path()),
         ("HOME".into(), "/tmp".into()),
         (MARK.into(), "1".into()),
         tools,
     ]);
-    let words = variables.iter().map(|(name, value)| format!("{name}={value}")).chain(command.iter().cloned());
+    let words = variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .chain(command.iter().cloned());
     let words: Vec<_> = words.map(quote).collect();
     fs::write(
         root.join("command"),
-        format!("cd {} || cd /; exec env {}", quote(std::env::current_dir()?), words.join(" ")),
+        format!(
+            "cd {} || cd /; exec env {}",
+            quote(std::env::current_dir()?),
+            words.join(" ")
+        ),
     )?;
-    fs::write(root.join("settings"), format!("workspace={}", quote(artifacts::workspace())))?;
+    fs::write(
+        root.join("settings"),
+        format!("workspace={}", quote(artifacts::workspace())),
+    )?;
     fs::write(root.join("init"), INIT)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
-    cmd!("sh", "-ec", "find . | ./busybox cpio -o -H newc >../initrd").current_dir(root).read().map(drop)
+    cmd!("sh", "-ec", "find . | ./busybox cpio -o -H newc >../initrd")
+        .current_dir(root)
+        .read()
+        .map(drop)
 }
 
 /// A folder with `vmlinuz` and `modules/`, whose names are in loading order.
@@ -134,23 +203,43 @@ fn kernel() -> Result<PathBuf> {
     eprintln!("Unpacking Debian's kernel into {}", folder.display());
     // Unpacked, not installed: this machine's own boot files stay as they are.
     let work = tempfile::tempdir_in(folder.parent().context("the tools folder has no parent")?)?;
-    crate::process::as_root("apt-get").args(["update", "-qq"]).read()?;
+    crate::process::as_root("apt-get")
+        .args(["update", "-qq"])
+        .read()?;
     let depends = cmd!("apt-cache", "depends", "linux-image-amd64").read()?;
-    let package = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: linux-image-"));
+    let package = depends
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("Depends: linux-image-"));
     let version = package.context("Debian's linux-image-amd64 was not found")?;
     let unpack = r#"apt-get download -qq "linux-image-$1"; dpkg -x ./*.deb .; [ -d lib ] || ln -s usr/lib lib; depmod -b . "$1""#;
-    cmd!("sh", "-ec", unpack, "sh", version).current_dir(&work).read()?;
-    let order =
-        cmd!("modprobe", "-d", work.path(), "-S", version, "--show-depends", "-a").args(MODULES.split(' ')).read()?;
+    cmd!("sh", "-ec", unpack, "sh", version)
+        .current_dir(&work)
+        .read()?;
+    let order = cmd!(
+        "modprobe",
+        "-d",
+        work.path(),
+        "-S",
+        version,
+        "--show-depends",
+        "-a"
+    )
+    .args(MODULES.split(' '))
+    .read()?;
     let kept = work.path().join("kept");
     fs::create_dir_all(kept.join("modules"))?;
     let mut seen = std::collections::BTreeSet::new();
-    let modules = order.lines().filter_map(|line| line.strip_prefix("insmod ")?.split(' ').next());
+    let modules = order
+        .lines()
+        .filter_map(|line| line.strip_prefix("insmod ")?.split(' ').next());
     for (number, module) in modules.filter(|module| seen.insert(*module)).enumerate() {
         let name = module.rsplit('/').next().unwrap_or(module);
         fs::copy(module, kept.join(format!("modules/{number:03}-{name}")))?;
     }
-    fs::copy(work.path().join(format!("boot/vmlinuz-{version}")), kept.join("vmlinuz"))?;
+    fs::copy(
+        work.path().join(format!("boot/vmlinuz-{version}")),
+        kept.join("vmlinuz"),
+    )?;
     fs::rename(kept, &folder)?;
     Ok(folder)
 }

@@ -21,8 +21,12 @@ const ENTRYPOINT: &str = "/usr/local/bin/kubectl-holdfast";
 /// What the agent runs, and what the cleaner commands of discovered disks commonly do.
 const DISK_PROGRAMS: &str = "bash blkdiscard blkid blockdev dd shred wipefs ionice \
     mke2fs e2fsck resize2fs tune2fs dumpe2fs mkfs.xfs xfs_repair xfs_growfs xfs_db xfs_io xfs_quota";
-const DISK_ALIASES: [(&str, &str); 4] =
-    [("mkfs.ext4", "mke2fs"), ("mkfs.ext2", "mke2fs"), ("mkfs", "mke2fs"), ("fsck.ext4", "e2fsck")];
+const DISK_ALIASES: [(&str, &str); 4] = [
+    ("mkfs.ext4", "mke2fs"),
+    ("mkfs.ext2", "mke2fs"),
+    ("mkfs", "mke2fs"),
+    ("fsck.ext4", "e2fsck"),
+];
 
 #[derive(Clone)]
 enum Entry {
@@ -53,7 +57,11 @@ impl Layer {
 
     fn put(&mut self, path: impl AsRef<Path>, entry: Entry) {
         let path = path.as_ref().strip_prefix("/").unwrap_or(path.as_ref());
-        for parent in path.ancestors().skip(1).filter(|parent| *parent != Path::new("")) {
+        for parent in path
+            .ancestors()
+            .skip(1)
+            .filter(|parent| *parent != Path::new(""))
+        {
             self.0.entry(parent.into()).or_insert(Entry::Folder(0o755));
         }
         self.0.insert(path.into(), entry);
@@ -70,14 +78,19 @@ impl Layer {
     /// A file or a whole folder of this machine, with links followed.
     pub fn copy(&mut self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         let (from, to) = (from.as_ref(), to.as_ref());
-        let about = fs::metadata(from).with_context(|| format!("cannot read {}", from.display()))?;
+        let about =
+            fs::metadata(from).with_context(|| format!("cannot read {}", from.display()))?;
         if about.is_dir() {
             return fs::read_dir(from)?.try_for_each(|entry| {
                 let name = entry?.file_name();
                 self.copy(from.join(&name), to.join(&name))
             });
         }
-        let mode = if about.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+        let mode = if about.permissions().mode() & 0o100 == 0 {
+            0o644
+        } else {
+            0o755
+        };
         self.put(to, Entry::File(mode, fs::read(from)?));
         Ok(())
     }
@@ -86,7 +99,12 @@ impl Layer {
     pub fn executable(&mut self, from: &Path, to: impl AsRef<Path>) -> Result<()> {
         self.copy(from, to)?;
         // A static program makes `ldd` fail, and needs nothing.
-        for library in cmd!("ldd", from).outcome()?.stdout.split_whitespace().filter(|word| word.starts_with('/')) {
+        for library in cmd!("ldd", from)
+            .outcome()?
+            .stdout
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+        {
             if !self.0.contains_key(Path::new(&library[1..])) {
                 self.copy(library, library)?;
             }
@@ -96,18 +114,27 @@ impl Layer {
 
     /// A program from PATH, as `/usr/bin/NAME`.
     pub fn program(&mut self, name: &str) -> Result<()> {
-        self.executable(&which(name).with_context(|| format!("{name} is not on PATH"))?, format!("/usr/bin/{name}"))
+        self.executable(
+            &which(name).with_context(|| format!("{name} is not on PATH"))?,
+            format!("/usr/bin/{name}"),
+        )
     }
 
     pub fn tar(&self) -> Result<Vec<u8>> {
         let mut tar = tar::Builder::new(Vec::new());
         for (path, entry) in &self.0 {
             match entry {
-                Entry::Folder(mode) => tar.append_data(&mut header(EntryType::Directory, *mode, 0), path, &[][..]),
-                Entry::File(mode, bytes) => {
-                    tar.append_data(&mut header(EntryType::Regular, *mode, bytes.len()), path, &bytes[..])
+                Entry::Folder(mode) => {
+                    tar.append_data(&mut header(EntryType::Directory, *mode, 0), path, &[][..])
                 }
-                Entry::Link(target) => tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target),
+                Entry::File(mode, bytes) => tar.append_data(
+                    &mut header(EntryType::Regular, *mode, bytes.len()),
+                    path,
+                    &bytes[..],
+                ),
+                Entry::Link(target) => {
+                    tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)
+                }
             }?;
         }
         Ok(tar.into_inner()?)
@@ -143,7 +170,9 @@ impl Image {
     /// BusyBox and these programs from PATH.
     pub fn with_programs(name: &str, programs: &[&str]) -> Result<Self> {
         let mut layer = Layer::busybox()?;
-        programs.iter().try_for_each(|program| layer.program(program))?;
+        programs
+            .iter()
+            .try_for_each(|program| layer.program(program))?;
         Ok(Self::new(name, layer, &[]))
     }
 
@@ -151,24 +180,46 @@ impl Image {
     pub fn holdfast(binary: &Path) -> Result<Self> {
         tools::debian(&[("e2fsprogs", "mke2fs"), ("xfsprogs", "mkfs.xfs")])?;
         let mut base = Layer::busybox()?;
-        DISK_PROGRAMS.split_whitespace().try_for_each(|program| base.program(program))?;
+        DISK_PROGRAMS
+            .split_whitespace()
+            .try_for_each(|program| base.program(program))?;
         for (alias, program) in DISK_ALIASES {
             base.link(format!("/usr/bin/{alias}"), program);
         }
-        let notices = ["bash", "busybox-static", "coreutils", "e2fsprogs", "libc6", "util-linux", "xfsprogs"];
+        let notices = [
+            "bash",
+            "busybox-static",
+            "coreutils",
+            "e2fsprogs",
+            "libc6",
+            "util-linux",
+            "xfsprogs",
+        ];
         let notices = notices.map(|package| format!("/usr/share/doc/{package}/copyright"));
         let settings = ["/etc/mke2fs.conf", "/usr/share/xfsprogs/mkfs"].map(String::from);
-        for path in settings.iter().chain(&notices).filter(|path| Path::new(path).exists()) {
+        for path in settings
+            .iter()
+            .chain(&notices)
+            .filter(|path| Path::new(path).exists())
+        {
             base.copy(path, path)?;
         }
         base.link("/etc/mtab", "/proc/self/mounts");
-        base.text("/etc/passwd", 0o644, "root:x:0:0::/:/bin/sh\nholdfast:x:65532:65532::/:/bin/false\n");
+        base.text(
+            "/etc/passwd",
+            0o644,
+            "root:x:0:0::/:/bin/sh\nholdfast:x:65532:65532::/:/bin/false\n",
+        );
         base.text("/etc/group", 0o644, "root:x:0:\nholdfast:x:65532:\n");
         let mut top = Layer::default();
         top.executable(binary, ENTRYPOINT)?;
-        top.0.retain(|path, entry| matches!(entry, Entry::Folder(_)) || !base.0.contains_key(path));
-        let mut image =
-            Self::new(&format!("docker.io/library/holdfast:{}", env!("CARGO_PKG_VERSION")), base, &[ENTRYPOINT]);
+        top.0
+            .retain(|path, entry| matches!(entry, Entry::Folder(_)) || !base.0.contains_key(path));
+        let mut image = Self::new(
+            &format!("docker.io/library/holdfast:{}", env!("CARGO_PKG_VERSION")),
+            base,
+            &[ENTRYPOINT],
+        );
         image.layers.push(top);
         Ok(image)
     }
@@ -176,17 +227,28 @@ impl Image {
     /// Debian's PostgreSQL, with `initdb`, `postgres`, `pg_isready` and `psql` on PATH, and a user `postgres`.
     pub fn postgres() -> Result<Self> {
         let installed = || {
-            let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-            versions.map(|entry| entry.path()).filter(|home| home.join("bin/postgres").exists()).max()
+            let versions = fs::read_dir("/usr/lib/postgresql")
+                .into_iter()
+                .flatten()
+                .flatten();
+            versions
+                .map(|entry| entry.path())
+                .filter(|home| home.join("bin/postgres").exists())
+                .max()
         };
         if installed().is_none() {
             tools::debian(&[("postgresql", "/usr/lib/postgresql/*/bin/postgres")])?;
         }
         let home = installed().context("Debian's postgresql package has no server")?;
         let mut layer = Layer::busybox()?;
-        for file in
-            ["bin/initdb", "bin/postgres", "bin/pg_isready", "bin/psql", "lib/plpgsql.so", "lib/dict_snowball.so"]
-        {
+        for file in [
+            "bin/initdb",
+            "bin/postgres",
+            "bin/pg_isready",
+            "bin/psql",
+            "lib/plpgsql.so",
+            "lib/dict_snowball.so",
+        ] {
             let path = home.join(file);
             layer.executable(&path, &path)?;
             if let Some(name) = file.strip_prefix("bin/") {
@@ -197,7 +259,11 @@ impl Image {
         layer.copy(&shared, &shared)?;
         layer.copy("/usr/share/zoneinfo/UTC", "/usr/share/zoneinfo/UTC")?;
         layer.put("/var/run/postgresql", Entry::Folder(0o1777));
-        layer.text("/etc/passwd", 0o644, &format!("postgres:x:{POSTGRES_UID}:{POSTGRES_UID}::/tmp:/bin/sh\n"));
+        layer.text(
+            "/etc/passwd",
+            0o644,
+            &format!("postgres:x:{POSTGRES_UID}:{POSTGRES_UID}::/tmp:/bin/sh\n"),
+        );
         Ok(Self::new(POSTGRES, layer, &[]))
     }
 
@@ -221,16 +287,30 @@ impl Image {
         let config_name = format!("{}.json", digest(&config));
         let names: Vec<_> = ids.iter().map(|id| format!("{id}.tar")).collect();
         let manifest = json!([{"Config": config_name, "RepoTags": [self.name], "Layers": names}]);
-        let mut files = vec![("manifest.json".to_owned(), manifest.to_string().into_bytes()), (config_name, config)];
+        let mut files = vec![
+            (
+                "manifest.json".to_owned(),
+                manifest.to_string().into_bytes(),
+            ),
+            (config_name, config),
+        ];
         files.extend(names.into_iter().zip(layers));
 
         // Renamed into place, as another test may be reading the last one.
-        let draft = tempfile::NamedTempFile::new_in(archive.parent().context("the archive has no folder")?)?;
+        let draft = tempfile::NamedTempFile::new_in(
+            archive.parent().context("the archive has no folder")?,
+        )?;
         let mut tar = tar::Builder::new(draft);
         for (name, bytes) in files {
-            tar.append_data(&mut header(EntryType::Regular, 0o644, bytes.len()), name, &bytes[..])?;
+            tar.append_data(
+                &mut header(EntryType::Regular, 0o644, bytes.len()),
+                name,
+                &bytes[..],
+            )?;
         }
-        tar.into_inner()?.persist(archive)?.set_permissions(fs::Permissions::from_mode(0o644))?;
+        tar.into_inner()?
+            .persist(archive)?
+            .set_permissions(fs::Permissions::from_mode(0o644))?;
         Ok(())
     }
 }

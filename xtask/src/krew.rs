@@ -17,10 +17,24 @@ const BINARY: &str = "kubectl-holdfast";
 pub fn package(dist: &Path) -> Result<()> {
     let folder = dist.join("krew");
     fs::create_dir_all(&folder)?;
-    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let arch = std::env::consts::ARCH
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
     let archive = format!("{BINARY}-linux-{arch}.tar.gz");
-    cmd!("tar", "-czf", folder.join(&archive), "-C", dist, BINARY, "-C", workspace(), "LICENSE").read()?;
-    let url = std::env::var(URL_VARIABLE).unwrap_or_else(|_| format!("file://{}", folder.display()));
+    cmd!(
+        "tar",
+        "-czf",
+        folder.join(&archive),
+        "-C",
+        dist,
+        BINARY,
+        "-C",
+        workspace(),
+        "LICENSE"
+    )
+    .read()?;
+    let url =
+        std::env::var(URL_VARIABLE).unwrap_or_else(|_| format!("file://{}", folder.display()));
     let manifest = json!({
         "apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
         "kind": "Plugin",
@@ -38,7 +52,10 @@ pub fn package(dist: &Path) -> Result<()> {
             }],
         },
     });
-    Ok(fs::write(folder.join("holdfast.yaml"), serde_saphyr::to_string(&manifest)?)?)
+    Ok(fs::write(
+        folder.join("holdfast.yaml"),
+        serde_saphyr::to_string(&manifest)?,
+    )?)
 }
 
 #[cfg(test)]
@@ -51,11 +68,15 @@ mod tests {
         fs::write(dist.path().join(BINARY), "program")?;
         package(dist.path())?;
         let folder = dist.path().join("krew");
-        let manifest: serde_json::Value = serde_saphyr::from_str(&fs::read_to_string(folder.join("holdfast.yaml"))?)?;
+        let manifest: serde_json::Value =
+            serde_saphyr::from_str(&fs::read_to_string(folder.join("holdfast.yaml"))?)?;
         let field = |name: &str| crate::objects::text(&manifest["spec"]["platforms"][0][name]);
         let archive = folder.join(field("uri").rsplit('/').next().unwrap_or_default());
         assert_eq!(cmd!("sha256sum", archive).read()?[..64], *field("sha256"));
-        assert_eq!(cmd!("tar", "-xOf", archive, field("bin")).read()?, "program");
+        assert_eq!(
+            cmd!("tar", "-xOf", archive, field("bin")).read()?,
+            "program"
+        );
         Ok(())
     }
 }

@@ -36,12 +36,16 @@ pub fn items(value: &Value) -> &[Value] {
 
 /// The object's condition of this type, or `null`.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"])
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
 }
 
 /// A pod or node is Ready, and is not being deleted.
 pub fn is_ready(object: &Value) -> bool {
-    condition(object, "Ready")["status"] == "True" && object["metadata"]["deletionTimestamp"].is_null()
+    condition(object, "Ready")["status"] == "True"
+        && object["metadata"]["deletionTimestamp"].is_null()
 }
 
 /// An object in the making. Pod methods reach a workload's pod template, and claim methods a StatefulSet's claim.
@@ -56,9 +60,11 @@ impl From<Object> for Value {
 
 /// 64Mi of class `holdfast`, ReadWriteOnce.
 pub fn claim(name: &str) -> Object {
-    Object(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": {
-        "storageClassName": "holdfast", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "64Mi"}},
-    }}))
+    Object(
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": {
+            "storageClassName": "holdfast", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "64Mi"}},
+        }}),
+    )
 }
 
 /// An idle BusyBox, whose container is named `main`.
@@ -72,21 +78,26 @@ pub fn pod(name: &str) -> Object {
 
 /// Pods `NAME-0` and so on, started together, each with a claim `data-NAME-0` at `/data`.
 pub fn stateful_set(name: &str, replicas: u32) -> Object {
-    let pod = pod(name).container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
-    Object(json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": {
-        "replicas": replicas, "serviceName": name, "podManagementPolicy": "Parallel",
-        "selector": {"matchLabels": {"app": name}},
-        "template": {"metadata": {"labels": {"app": name}}, "spec": pod.0["spec"]},
-        "volumeClaimTemplates": [claim("data").0],
-    }}))
+    let pod =
+        pod(name).container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
+    Object(
+        json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": {
+            "replicas": replicas, "serviceName": name, "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod.0["spec"]},
+            "volumeClaimTemplates": [claim("data").0],
+        }}),
+    )
 }
 
 /// One replica, replaced only once the last has ended.
 pub fn deployment(name: &str) -> Object {
-    Object(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": {
-        "replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": {"app": name}},
-        "template": {"metadata": {"labels": {"app": name}}, "spec": pod(name).0["spec"]},
-    }}))
+    Object(
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": {
+            "replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod(name).0["spec"]},
+        }}),
+    )
 }
 
 /// A Holdfast StorageClass: WaitForFirstConsumer, Delete, and open to growth.
@@ -132,7 +143,11 @@ impl Object {
     /// Merges into the claim's spec.
     pub fn claim_spec(mut self, patch: Value) -> Self {
         let is_set = self.0["kind"] == "StatefulSet";
-        let claim = if is_set { &mut self.0["spec"]["volumeClaimTemplates"][0] } else { &mut self.0 };
+        let claim = if is_set {
+            &mut self.0["spec"]["volumeClaimTemplates"][0]
+        } else {
+            &mut self.0
+        };
         merge(&mut claim["spec"], patch);
         self
     }
@@ -159,7 +174,11 @@ impl Object {
     }
 
     fn pod(&mut self) -> &mut Value {
-        if self.0["kind"] == "Pod" { &mut self.0["spec"] } else { &mut self.0["spec"]["template"]["spec"] }
+        if self.0["kind"] == "Pod" {
+            &mut self.0["spec"]
+        } else {
+            &mut self.0["spec"]["template"]["spec"]
+        }
     }
 
     /// Merges into the pod's spec.
@@ -178,7 +197,9 @@ impl Object {
     pub fn run(self, script: &str) -> Self {
         // Kubernetes would turn `$$` into `$`.
         let script = script.replace('$', "$$");
-        self.container(json!({"command": ["sh", "-c", format!("trap exit TERM\n{script}\n{IDLE}")]}))
+        self.container(
+            json!({"command": ["sh", "-c", format!("trap exit TERM\n{script}\n{IDLE}")]}),
+        )
     }
 
     pub fn image(self, image: &str) -> Self {
@@ -192,10 +213,8 @@ impl Object {
 
     /// A workload's pods take different nodes where they can.
     pub fn spread(self) -> Self {
-        let term =
-            json!({"topologyKey": holdfast_plan::names::HOSTNAME_LABEL, "labelSelector": self.0["spec"]["selector"]});
-        let preferred =
-            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]});
+        let term = json!({"topologyKey": holdfast_plan::names::HOSTNAME_LABEL, "labelSelector": self.0["spec"]["selector"]});
+        let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]});
         self.pod_spec(json!({"affinity": {"podAntiAffinity": preferred}}))
     }
 
@@ -205,19 +224,29 @@ impl Object {
     }
 
     pub fn mount(self, claim: &str, at: &str) -> Self {
-        self.volume(json!({"persistentVolumeClaim": {"claimName": claim}}), json!({"mountPath": at}))
+        self.volume(
+            json!({"persistentVolumeClaim": {"claimName": claim}}),
+            json!({"mountPath": at}),
+        )
     }
 
     /// Gives the pod a Block claim as the device `at`.
     pub fn device(self, claim: &str, at: &str) -> Self {
-        self.volume(json!({"persistentVolumeClaim": {"claimName": claim}}), json!({"devicePath": at}))
+        self.volume(
+            json!({"persistentVolumeClaim": {"claimName": claim}}),
+            json!({"devicePath": at}),
+        )
     }
 
     /// Adds any volume source, with a `volumeMounts` or `volumeDevices` entry. Both get the name `v0`, `v1`, ...
     pub fn volume(mut self, mut source: Value, mut usage: Value) -> Self {
         let pod = self.pod();
         let name = format!("v{}", items(&pod["volumes"]).len());
-        let list = if usage["devicePath"].is_null() { "volumeMounts" } else { "volumeDevices" };
+        let list = if usage["devicePath"].is_null() {
+            "volumeMounts"
+        } else {
+            "volumeDevices"
+        };
         (source["name"], usage["name"]) = (name.as_str().into(), name.into());
         push(&mut pod["volumes"], source);
         push(&mut pod["containers"][0][list], usage);

@@ -51,7 +51,11 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "exit status {}\n{}{}", self.code, self.stdout, self.stderr)
+        write!(
+            out,
+            "exit status {}\n{}{}",
+            self.code, self.stdout, self.stderr
+        )
     }
 }
 
@@ -72,8 +76,12 @@ impl Run for Command {
     }
 
     fn feed(&mut self, input: &str) -> Result<Outcome> {
-        self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = self.spawn().with_context(|| format!("cannot start {}", describe(self)))?;
+        self.stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = self
+            .spawn()
+            .with_context(|| format!("cannot start {}", describe(self)))?;
         let mut pipe = child.stdin.take().context("no pipe to the program")?;
         let output = std::thread::scope(|scope| {
             // A program may end without reading its input.
@@ -82,7 +90,11 @@ impl Run for Command {
         })?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let code = output.status.code().unwrap_or(-1);
-        Ok(Outcome { code, stdout: text(&output.stdout), stderr: text(&output.stderr) })
+        Ok(Outcome {
+            code,
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        })
     }
 
     fn read(&mut self) -> Result<String> {
@@ -94,7 +106,9 @@ impl Run for Command {
     }
 
     fn show(&mut self) -> Result<()> {
-        let status = self.status().with_context(|| format!("cannot start {}", describe(self)))?;
+        let status = self
+            .status()
+            .with_context(|| format!("cannot start {}", describe(self)))?;
         if !status.success() {
             bail!("{}: {status}", describe(self));
         }
@@ -103,17 +117,25 @@ impl Run for Command {
 }
 
 fn describe(command: &Command) -> String {
-    let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
+    let words: Vec<_> = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args())
+        .collect();
     format!("`{}`", words.join(OsStr::new(" ")).to_string_lossy())
 }
 
 /// PATH, and the system folders that an ordinary user's PATH leaves out.
 pub fn search_path() -> String {
-    format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into()))
+    format!(
+        "{}:/usr/sbin:/sbin",
+        std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into())
+    )
 }
 
 pub fn which(program: &str) -> Option<PathBuf> {
-    std::env::split_paths(&search_path()).map(|folder| folder.join(program)).find(|path| path.is_file())
+    std::env::split_paths(&search_path())
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
 }
 
 pub fn is_root() -> bool {
@@ -126,8 +148,14 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
         return Command::new(program);
     }
     let mut command = cmd!("sudo", "env", format!("PATH={}", search_path()));
-    command.arg(format!("{}={}", crate::tools::FOLDER_VARIABLE, crate::tools::folder().display()));
+    command.arg(format!(
+        "{}={}",
+        crate::tools::FOLDER_VARIABLE,
+        crate::tools::folder().display()
+    ));
     let ours = std::env::vars().filter(|(name, _)| name.starts_with("HOLDFAST_"));
-    command.args(ours.map(|(name, value)| format!("{name}={value}"))).arg(program);
+    command
+        .args(ours.map(|(name, value)| format!("{name}={value}")))
+        .arg(program);
     command
 }

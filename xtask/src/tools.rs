@@ -28,9 +28,14 @@ pub const CLUSTER_PACKAGES: &[Package] = &[
 
 /// Where downloaded programs are kept, under `bin/`.
 pub fn folder() -> PathBuf {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
-    variable(FOLDER_VARIABLE).unwrap_or_else(|| cache.unwrap_or("/var/cache".into()).join("holdfast-lab"))
+    variable(FOLDER_VARIABLE)
+        .unwrap_or_else(|| cache.unwrap_or("/var/cache".into()).join("holdfast-lab"))
 }
 
 /// Keeps two runs from installing at once, until it is dropped.
@@ -44,8 +49,13 @@ pub fn install_lock() -> Result<File> {
 
 /// Installs those of the packages that are missing.
 pub fn debian(packages: &[Package]) -> Result<()> {
-    let missing =
-        || packages.iter().filter(|(_, sign)| which(sign).is_none()).map(|(name, _)| *name).collect::<Vec<_>>();
+    let missing = || {
+        packages
+            .iter()
+            .filter(|(_, sign)| which(sign).is_none())
+            .map(|(name, _)| *name)
+            .collect::<Vec<_>>()
+    };
     if missing().is_empty() {
         return Ok(());
     }
@@ -54,11 +64,27 @@ pub fn debian(packages: &[Package]) -> Result<()> {
     if names.is_empty() {
         return Ok(());
     }
-    which("apt-get").with_context(|| format!("install your system's equivalents of Debian's {}", names.join(", ")))?;
+    which("apt-get").with_context(|| {
+        format!(
+            "install your system's equivalents of Debian's {}",
+            names.join(", ")
+        )
+    })?;
     eprintln!("Installing {} from Debian", names.join(", "));
     as_root("apt-get").args(["update", "-qq"]).read()?;
-    let install = ["install", "-y", "-qq", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300"];
-    as_root("env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]).args(install).args(names).read()?;
+    let install = [
+        "install",
+        "-y",
+        "-qq",
+        "--no-install-recommends",
+        "-o",
+        "DPkg::Lock::Timeout=300",
+    ];
+    as_root("env")
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get"])
+        .args(install)
+        .args(names)
+        .read()?;
     Ok(())
 }
 
@@ -84,12 +110,29 @@ pub fn program(name: &str) -> Result<PathBuf> {
                 folder().display()
             )
         })?;
-        eprintln!("Installing Kubernetes {KUBERNETES}, etcd and Helm from conda-forge into {}", folder().display());
-        let verb = if folder().join("conda-meta").is_dir() { "install" } else { "create" };
-        cmd!(installer, verb, "-y", "-q", "-p", folder(), "--override-channels", "-c", "conda-forge")
-            .args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}")))
-            .args(["kubernetes-helm>=4", "etcd"])
-            .read()?;
+        eprintln!(
+            "Installing Kubernetes {KUBERNETES}, etcd and Helm from conda-forge into {}",
+            folder().display()
+        );
+        let verb = if folder().join("conda-meta").is_dir() {
+            "install"
+        } else {
+            "create"
+        };
+        cmd!(
+            installer,
+            verb,
+            "-y",
+            "-q",
+            "-p",
+            folder(),
+            "--override-channels",
+            "-c",
+            "conda-forge"
+        )
+        .args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}")))
+        .args(["kubernetes-helm>=4", "etcd"])
+        .read()?;
     }
     Ok(own)
 }
@@ -101,7 +144,12 @@ fn is_new_enough(name: &str, path: &Path) -> bool {
         "etcd" => (&["--version"], (3, 4)),
         _ => (&["--version"], (1, 33)),
     };
-    cmd!(path).args(arguments).read().ok().and_then(|text| version_in(&text)).is_some_and(|found| found >= least)
+    cmd!(path)
+        .args(arguments)
+        .read()
+        .ok()
+        .and_then(|text| version_in(&text))
+        .is_some_and(|found| found >= least)
 }
 
 fn version_in(text: &str) -> Option<(u32, u32)> {
@@ -114,8 +162,18 @@ fn version_in(text: &str) -> Option<(u32, u32)> {
 /// Installs all that a cluster needs.
 pub fn for_cluster() -> Result<()> {
     debian(CLUSTER_PACKAGES)?;
-    let names = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm"];
-    names.into_iter().try_for_each(|name| program(name).map(drop))
+    let names = [
+        "etcd",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "kubelet",
+        "kubectl",
+        "helm",
+    ];
+    names
+        .into_iter()
+        .try_for_each(|name| program(name).map(drop))
 }
 
 #[cfg(test)]
@@ -124,7 +182,10 @@ mod tests {
 
     #[test]
     fn reads_each_tools_version_line() {
-        assert_eq!(version_in("Client Version: v1.34.3\nKustomize Version: v5.7.1"), Some((1, 34)));
+        assert_eq!(
+            version_in("Client Version: v1.34.3\nKustomize Version: v5.7.1"),
+            Some((1, 34))
+        );
         assert_eq!(version_in("etcd Version: 3.4.16"), Some((3, 4)));
         assert_eq!(version_in("v4.2.0+g3e5ed4b"), Some((4, 2)));
         assert_eq!(version_in("unknown flag"), None);

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 /// Long enough for any one step on a busy machine. `HOLDFAST_LAB_PATIENCE` gives other seconds.
 pub fn patience() -> Duration {
-    let given = std::env::var("HOLDFAST_LAB_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let given = std::env::var("HOLDFAST_LAB_PATIENCE")
+        .ok()
+        .and_then(|seconds| seconds.parse().ok());
     Duration::from_secs(given.unwrap_or(180))
 }
 
@@ -19,10 +21,12 @@ pub fn within<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Result<
     loop {
         match probe() {
             Ok(found) => return Ok(found),
-            Err(error) if start.elapsed() > limit => bail!("waited {} s for {what}: {error:#}", limit.as_secs()),
-            Err(_) => {
-                std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(50), Duration::from_secs(1)))
+            Err(error) if start.elapsed() > limit => {
+                bail!("waited {} s for {what}: {error:#}", limit.as_secs())
             }
+            Err(_) => std::thread::sleep(
+                (start.elapsed() / 8).clamp(Duration::from_millis(50), Duration::from_secs(1)),
+            ),
         }
     }
 }

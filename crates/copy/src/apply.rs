@@ -38,12 +38,22 @@ struct OpenFile {
 
 impl Target {
     pub fn new(root: Root, reflinks: Option<Receiver<OwnedFd>>) -> Result<Self> {
-        let mut target = Self { folders: Vec::new(), file: None, reopener: Reopener::new()?, reflinks };
+        let mut target = Self {
+            folders: Vec::new(),
+            file: None,
+            reopener: Reopener::new()?,
+            reflinks,
+        };
         match root {
-            Root::Tree(root) => target.folders.push((tree::open_folder(root, b".")?, Vec::new())),
+            Root::Tree(root) => target
+                .folders
+                .push((tree::open_folder(root, b".")?, Vec::new())),
             Root::Image(file) => {
                 let file = OpenFile::existing(file.try_clone_to_owned().step("open")?, b"image")?;
-                target.file = Some(OpenFile { image: true, ..file });
+                target.file = Some(OpenFile {
+                    image: true,
+                    ..file
+                });
             }
         }
         Ok(target)
@@ -64,7 +74,12 @@ impl Target {
             },
             None => self.apply_in_folder(change),
         };
-        outcome.map_err(|error| self.folders.iter().skip(1).rfold(error, |error, (_, name)| error.within(name)))
+        outcome.map_err(|error| {
+            self.folders
+                .iter()
+                .skip(1)
+                .rfold(error, |error, (_, name)| error.within(name))
+        })
     }
 
     fn apply_in_folder(&mut self, change: Change) -> Result<()> {
@@ -76,16 +91,32 @@ impl Target {
                 return Ok(());
             }
             Change::Enter { name, create } => {
-                let entered = tree::check_depth(self.folders.len()).and_then(|()| enter(folder, name, create));
-                (name, entered.map(|inner| self.folders.push((inner, name.into()))))
+                let entered = tree::check_depth(self.folders.len())
+                    .and_then(|()| enter(folder, name, create));
+                (
+                    name,
+                    entered.map(|inner| self.folders.push((inner, name.into()))),
+                )
             }
-            Change::Open { name, create } => (name, self.open(folder, name, create).map(|file| self.file = Some(file))),
-            Change::Adopt(name) => (name, self.adopt(folder, name).map(|file| self.file = Some(file))),
+            Change::Open { name, create } => (
+                name,
+                self.open(folder, name, create)
+                    .map(|file| self.file = Some(file)),
+            ),
+            Change::Adopt(name) => (
+                name,
+                self.adopt(folder, name).map(|file| self.file = Some(file)),
+            ),
             Change::Remove(name) => (name, tree::remove(folder, name, self.folders.len() - 1)),
-            Change::Symlink { name, to, meta } if meta.file_type() == FileType::Symlink => {
-                (name, fs::symlinkat(to, folder, name).step("create").and_then(|()| describe(folder, name, &meta)))
+            Change::Symlink { name, to, meta } if meta.file_type() == FileType::Symlink => (
+                name,
+                fs::symlinkat(to, folder, name)
+                    .step("create")
+                    .and_then(|()| describe(folder, name, &meta)),
+            ),
+            Change::Special { name, device, meta } => {
+                (name, make_special(folder, name, device, &meta))
             }
-            Change::Special { name, device, meta } => (name, make_special(folder, name, device, &meta)),
             Change::HardLink { name, first } => (name, self.link(folder, name, &first)),
             _ => return Err(OUT_OF_PLACE),
         };
@@ -94,7 +125,8 @@ impl Target {
 
     fn open(&self, folder: BorrowedFd, name: &[u8], create: bool) -> Result<OpenFile> {
         if create {
-            let file = tree::open_within(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL);
+            let file =
+                tree::open_within(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL);
             return Ok(OpenFile::new(file.step("create")?, name, 0));
         }
         let entry = Pinned::existing(folder, name)?;
@@ -105,15 +137,28 @@ impl Target {
     }
 
     fn adopt(&self, folder: BorrowedFd, name: &[u8]) -> Result<OpenFile> {
-        let file = self.reflinks.as_ref().and_then(|queue| queue.try_recv().ok()).ok_or(OUT_OF_PLACE)?;
-        fs::linkat(fs::CWD, tree::proc_path(file.as_fd()), folder, name, AtFlags::SYMLINK_FOLLOW).step("create")?;
+        let file = self
+            .reflinks
+            .as_ref()
+            .and_then(|queue| queue.try_recv().ok())
+            .ok_or(OUT_OF_PLACE)?;
+        fs::linkat(
+            fs::CWD,
+            tree::proc_path(file.as_fd()),
+            folder,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )
+        .step("create")?;
         OpenFile::existing(file, name)
     }
 
     fn link(&self, folder: BorrowedFd, name: &[u8], first: &[&[u8]]) -> Result<()> {
         let (first_name, parents) = first.split_last().ok_or(OUT_OF_PLACE)?;
         let root = self.folders[0].0.try_clone().step("open the folder")?;
-        let parent = parents.iter().try_fold(root, |parent, part| tree::open_folder(parent.as_fd(), part))?;
+        let parent = parents
+            .iter()
+            .try_fold(root, |parent, part| tree::open_folder(parent.as_fd(), part))?;
         fs::linkat(parent, *first_name, folder, name, AtFlags::empty()).step("create the hard link")
     }
 }
@@ -127,7 +172,10 @@ fn enter(folder: BorrowedFd, name: &[u8], create: bool) -> Result<OwnedFd> {
 
 fn make_special(folder: BorrowedFd, name: &[u8], device: u64, meta: &Meta) -> Result<()> {
     use FileType::{BlockDevice, CharacterDevice, Fifo, Socket};
-    if !matches!(meta.file_type(), BlockDevice | CharacterDevice | Fifo | Socket) {
+    if !matches!(
+        meta.file_type(),
+        BlockDevice | CharacterDevice | Fifo | Socket
+    ) {
         return Err(Error::Protocol("a special file of no known type"));
     }
     fs::mknodat(folder, name, meta.file_type(), Mode::empty(), device).step("create")?;
@@ -140,7 +188,14 @@ fn describe(folder: BorrowedFd, name: &[u8], meta: &Meta) -> Result<()> {
 
 impl OpenFile {
     fn new(file: OwnedFd, name: &[u8], size: u64) -> Self {
-        Self { file: file.into(), name: name.into(), size, image: false, unflushed: 0, flushed_to: 0 }
+        Self {
+            file: file.into(),
+            name: name.into(),
+            size,
+            image: false,
+            unflushed: 0,
+            flushed_to: 0,
+        }
     }
 
     fn existing(file: OwnedFd, name: &[u8]) -> Result<Self> {
@@ -166,7 +221,10 @@ impl OpenFile {
 
     fn check_room(&self, end: u64) -> Result<()> {
         if self.image && end > self.size {
-            return Err(std::io::Error::other("the source is larger than the target")).step("fill");
+            return Err(std::io::Error::other(
+                "the source is larger than the target",
+            ))
+            .step("fill");
         }
         Ok(())
     }
@@ -188,12 +246,21 @@ impl OpenFile {
 
     fn clear(&mut self, offset: u64) -> Result<()> {
         if !self.image {
-            match fs::fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, BLOCK) {
+            match fs::fallocate(
+                &self.file,
+                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                offset,
+                BLOCK,
+            ) {
                 Err(Errno::NOTSUP) => {}
                 other => return other.step("make a hole in"),
             }
         }
         let length = self.size.saturating_sub(offset).min(BLOCK) as usize;
-        if length == 0 { Ok(()) } else { self.write(offset, &ZEROS[..length]) }
+        if length == 0 {
+            Ok(())
+        } else {
+            self.write(offset, &ZEROS[..length])
+        }
     }
 }

@@ -32,13 +32,20 @@ impl<'a> Blocks<'a> {
         let size = stat.st_size as u64;
         // Most files are small and dense, and are spared two system calls.
         let dense = size <= BLOCK && stat.st_blocks as u64 * 512 >= size;
-        Self { file, size, next: 0, extent: 0..if dense { size } else { 0 } }
+        Self {
+            file,
+            size,
+            next: 0,
+            extent: 0..if dense { size } else { 0 },
+        }
     }
 
     fn next_extent(&self, from: u64) -> Result<Range<u64>> {
         let seek = |to| match fs::seek(self.file, to) {
             Err(Errno::NXIO) => Ok(self.size),
-            other => other.map(|found| found.min(self.size)).step("find the holes in"),
+            other => other
+                .map(|found| found.min(self.size))
+                .step("find the holes in"),
         };
         let start = seek(SeekFrom::Data(from))?;
         Ok(start..seek(SeekFrom::Hole(start))?)
@@ -68,14 +75,22 @@ impl<'a> Blocks<'a> {
         let end = self.next.min(self.size);
         let (wanted, mut length) = ((end - offset) as usize, 0);
         while length < wanted {
-            match rustix::io::pread(self.file, &mut buffer[length..wanted], offset + length as u64) {
+            match rustix::io::pread(
+                self.file,
+                &mut buffer[length..wanted],
+                offset + length as u64,
+            ) {
                 Ok(0) => break,
                 Err(Errno::INTR) => {}
                 other => length += other.step("read")?,
             }
         }
         let has_holes = self.extent.start > offset || self.extent.end < end;
-        Ok((length > 0).then_some(Block { offset, bytes: &buffer[..length], has_holes }))
+        Ok((length > 0).then_some(Block {
+            offset,
+            bytes: &buffer[..length],
+            has_holes,
+        }))
     }
 }
 
@@ -87,6 +102,8 @@ impl Block<'_> {
     /// The pages that are not all zero, with their offsets in the file.
     pub fn pages(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let offsets = (self.offset..).step_by(PAGE);
-        offsets.zip(self.bytes.chunks(PAGE)).filter(|(_, page)| **page != ZEROS[..page.len()])
+        offsets
+            .zip(self.bytes.chunks(PAGE))
+            .filter(|(_, page)| **page != ZEROS[..page.len()])
     }
 }

@@ -43,7 +43,8 @@ impl Control {
 
     /// Limits the receiver, and through it the sender. It applies at once.
     pub fn limit(&self, bytes_per_second: Option<u64>) {
-        self.bytes_per_second.store(bytes_per_second.unwrap_or(0), Relaxed);
+        self.bytes_per_second
+            .store(bytes_per_second.unwrap_or(0), Relaxed);
     }
 
     /// The receiver's progress in its latest pass.
@@ -56,7 +57,11 @@ impl Control {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+        if self.is_cancelled() {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs `pass` so that a cancel also wakes it from the network.
@@ -73,7 +78,8 @@ impl Control {
         let rate = self.bytes_per_second.load(Relaxed);
         if rate != 0 {
             let recently = Instant::now().checked_sub(SLICE).unwrap_or(*paid_until);
-            *paid_until = recently.max(*paid_until) + Duration::from_secs_f64(bytes as f64 / rate as f64);
+            *paid_until =
+                recently.max(*paid_until) + Duration::from_secs_f64(bytes as f64 / rate as f64);
         }
         while let Some(debt) = paid_until.checked_duration_since(Instant::now()) {
             self.check()?;

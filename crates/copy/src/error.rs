@@ -7,7 +7,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {step} {path:?}: {cause}")]
-    Disk { step: &'static str, path: String, cause: io::Error },
+    Disk {
+        step: &'static str,
+        path: String,
+        cause: io::Error,
+    },
     #[error("the connection between the agents failed: {0}")]
     Link(io::Error),
     #[error("the other agent sent {0}")]
@@ -22,7 +26,10 @@ pub enum Error {
 impl Error {
     /// Trying again will not help until someone acts.
     pub fn is_lasting(&self) -> bool {
-        matches!(self, Self::Disk { .. } | Self::Refused { lasting: true, .. })
+        matches!(
+            self,
+            Self::Disk { .. } | Self::Refused { lasting: true, .. }
+        )
     }
 
     /// Adds the entry in which a disk error happened, as the error rises through the tree.
@@ -32,7 +39,11 @@ impl Error {
             && path.len() < LONGEST
         {
             let name = String::from_utf8_lossy(name);
-            *path = if path == "." { name.into() } else { format!("{name}/{path}") };
+            *path = if path == "." {
+                name.into()
+            } else {
+                format!("{name}/{path}")
+            };
         }
         self
     }
@@ -44,6 +55,10 @@ pub(crate) trait Step<T> {
 
 impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     fn step(self, step: &'static str) -> Result<T> {
-        self.map_err(|cause| Error::Disk { step, path: ".".into(), cause: cause.into() })
+        self.map_err(|cause| Error::Disk {
+            step,
+            path: ".".into(),
+            cause: cause.into(),
+        })
     }
 }

@@ -32,7 +32,12 @@ pub struct FrameWriter {
 
 impl FrameWriter {
     pub fn new(stream: Box<dyn Write + Send>) -> Self {
-        Self { stream, frame: vec![0; HEADER], number: 0, flushed_at: Instant::now() }
+        Self {
+            stream,
+            frame: vec![0; HEADER],
+            number: 0,
+            flushed_at: Instant::now(),
+        }
     }
 
     pub fn put(&mut self, message: &impl Encode) {
@@ -65,7 +70,12 @@ pub struct FrameReader {
 
 impl FrameReader {
     pub fn new(stream: Box<dyn Read + Send>) -> Self {
-        Self { stream, buffer: Vec::new(), unread: 0..0, number: 0 }
+        Self {
+            stream,
+            buffer: Vec::new(),
+            unread: 0..0,
+            number: 0,
+        }
     }
 
     /// The bytes of the current frame that no message has taken.
@@ -88,7 +98,9 @@ impl FrameReader {
         if self.buffer.len() < length {
             self.buffer.resize(length, 0);
         }
-        self.stream.read_exact(&mut self.buffer[..length]).map_err(failed)?;
+        self.stream
+            .read_exact(&mut self.buffer[..length])
+            .map_err(failed)?;
         if checksum(self.number, &self.buffer[..length]) != header[4..] {
             return Err(Error::Protocol("data that fails its checksum"));
         }

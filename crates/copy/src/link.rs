@@ -20,10 +20,18 @@ impl Link {
         writer: impl Write + Send + 'static,
         close: impl Fn() + Send + Sync + 'static,
     ) -> Self {
-        Self { reader: Box::new(reader), writer: Box::new(writer), closer: Arc::new(close) }
+        Self {
+            reader: Box::new(reader),
+            writer: Box::new(writer),
+            closer: Arc::new(close),
+        }
     }
 
     pub fn over(socket: UnixStream) -> io::Result<Self> {
-        Ok(Self::new(socket.try_clone()?, socket.try_clone()?, move || drop(socket.shutdown(Shutdown::Both))))
+        Ok(Self::new(
+            socket.try_clone()?,
+            socket.try_clone()?,
+            move || drop(socket.shutdown(Shutdown::Both)),
+        ))
     }
 }

@@ -20,10 +20,17 @@ pub fn copy_locally(
     serve: impl FnOnce(Sender, Request) + Send,
 ) -> Result<bool> {
     let (near, far) = UnixStream::pair().map_err(Error::Link)?;
-    let (near, far) = (Link::over(near).map_err(Error::Link)?, Link::over(far).map_err(Error::Link)?);
+    let (near, far) = (
+        Link::over(near).map_err(Error::Link)?,
+        Link::over(far).map_err(Error::Link)?,
+    );
     let (queue, waiting) = sync_channel(QUEUE);
     let reflinks = match target {
-        Root::Tree(root) => Some(Reflinks { folder: Some(tree::open_folder(root, b".")?), queue, count: 0 }),
+        Root::Tree(root) => Some(Reflinks {
+            folder: Some(tree::open_folder(root, b".")?),
+            queue,
+            count: 0,
+        }),
         Root::Image(_) => None,
     };
     std::thread::scope(|scope| {
@@ -33,7 +40,9 @@ pub fn copy_locally(
                 serve(sender, request);
             }
         };
-        std::thread::Builder::new().spawn_scoped(scope, send).step("start a thread to read")?;
+        std::thread::Builder::new()
+            .spawn_scoped(scope, send)
+            .step("start a thread to read")?;
         receive_with(near, target, request, control, Some(waiting))
     })
 }

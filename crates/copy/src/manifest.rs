@@ -25,7 +25,13 @@ struct Manifest {
 
 pub fn write(target: Root, drafted: bool, out: FrameWriter) -> Result<()> {
     let buffer = vec![0; BLOCK as usize];
-    let mut manifest = Manifest { out, reopener: Reopener::new()?, buffer, drafted, listed: HashSet::new() };
+    let mut manifest = Manifest {
+        out,
+        reopener: Reopener::new()?,
+        buffer,
+        drafted,
+        listed: HashSet::new(),
+    };
     match target {
         Root::Tree(root) => manifest.folder(tree::open_folder(root, b".")?.as_fd(), 0)?,
         Root::Image(file) => manifest.blocks(file, &fs::fstat(file).step("look at")?, true)?,
@@ -40,13 +46,18 @@ impl Manifest {
     }
 
     fn flush_if_due(&mut self) -> Result<()> {
-        if self.out.is_due() { self.out.flush() } else { Ok(()) }
+        if self.out.is_due() {
+            self.out.flush()
+        } else {
+            Ok(())
+        }
     }
 
     fn folder(&mut self, folder: BorrowedFd, depth: usize) -> Result<()> {
         tree::check_depth(depth)?;
         for name in tree::list(folder)? {
-            self.entry(folder, &name, depth).map_err(|error| error.within(&name))?;
+            self.entry(folder, &name, depth)
+                .map_err(|error| error.within(&name))?;
         }
         self.put(Held::End)
     }
@@ -60,10 +71,16 @@ impl Manifest {
                 self.put(Held::Folder(name.into()))?;
                 self.folder(inner.as_fd(), depth + 1)
             }
-            FileType::RegularFile if entry.stat.st_nlink == 1 || self.listed.insert(entry.inode()) => {
+            FileType::RegularFile
+                if entry.stat.st_nlink == 1 || self.listed.insert(entry.inode()) =>
+            {
                 let file = self.reopener.open(&entry, READING)?;
                 let meta = Meta::read(Inode::Open(file.as_fd()), &entry.stat)?.digest();
-                self.put(Held::File { name: name.into(), size: entry.stat.st_size as u64, meta })?;
+                self.put(Held::File {
+                    name: name.into(),
+                    size: entry.stat.st_size as u64,
+                    meta,
+                })?;
                 self.blocks(file.as_fd(), &entry.stat, false)
             }
             _ => self.put(Held::Other(name.into())),
@@ -78,7 +95,10 @@ impl Manifest {
         let mut blocks = Blocks::new(file, stat);
         while let Some(block) = blocks.read(&mut self.buffer)? {
             if !(image && block.is_zero()) {
-                self.out.put(&Held::Block { offset: block.offset, hash: blake3::hash(block.bytes).into() });
+                self.out.put(&Held::Block {
+                    offset: block.offset,
+                    hash: blake3::hash(block.bytes).into(),
+                });
             }
             self.flush_if_due()?;
         }

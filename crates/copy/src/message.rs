@@ -127,9 +127,13 @@ impl Out<'_> {
 
     fn meta(self, meta: &Meta) -> Self {
         let out = self.word(meta.uid).word(meta.gid).word(meta.mode);
-        let out = [meta.accessed, meta.modified].iter().fold(out, |out, time| out.long(time.0 as u64).word(time.1));
+        let out = [meta.accessed, meta.modified]
+            .iter()
+            .fold(out, |out, time| out.long(time.0 as u64).word(time.1));
         let out = out.word(meta.attributes.len() as u32);
-        meta.attributes.iter().fold(out, |out, (name, value)| out.bytes(name).bytes(value))
+        meta.attributes
+            .iter()
+            .fold(out, |out, (name, value)| out.bytes(name).bytes(value))
     }
 }
 
@@ -173,11 +177,16 @@ impl Encode for Change<'_> {
             Self::Clear(offset) => out.byte(9).long(*offset),
             Self::Close { size, meta } => out.byte(10).long(*size).meta(meta),
             Self::Symlink { name, to, meta } => out.byte(11).bytes(name).bytes(to).meta(meta),
-            Self::Special { name, device, meta } => out.byte(12).bytes(name).long(*device).meta(meta),
-            Self::HardLink { name, first } => {
-                first.iter().fold(out.byte(13).bytes(name).word(first.len() as u32), |out, part| out.bytes(part))
+            Self::Special { name, device, meta } => {
+                out.byte(12).bytes(name).long(*device).meta(meta)
             }
-            Self::Progress { done, total, files } => out.byte(14).long(*done).long(*total).long(*files),
+            Self::HardLink { name, first } => first.iter().fold(
+                out.byte(13).bytes(name).word(first.len() as u32),
+                |out, part| out.bytes(part),
+            ),
+            Self::Progress { done, total, files } => {
+                out.byte(14).long(*done).long(*total).long(*files)
+            }
             Self::Seal { exact } => out.byte(15).byte((*exact).into()),
         };
     }
@@ -214,12 +223,20 @@ impl<'a> Input<'a> {
 
     fn offset(&mut self) -> Result<u64> {
         let offset = self.long()?;
-        if offset > i64::MAX as u64 { Err(Error::Protocol("an offset past the end of any file")) } else { Ok(offset) }
+        if offset > i64::MAX as u64 {
+            Err(Error::Protocol("an offset past the end of any file"))
+        } else {
+            Ok(offset)
+        }
     }
 
     fn block(&mut self) -> Result<u64> {
         let offset = self.offset()?;
-        if offset % BLOCK == 0 { Ok(offset) } else { Err(Error::Protocol("a block that is out of line")) }
+        if offset % BLOCK == 0 {
+            Ok(offset)
+        } else {
+            Err(Error::Protocol("a block that is out of line"))
+        }
     }
 
     fn bytes(&mut self) -> Result<&'a [u8]> {
@@ -231,7 +248,9 @@ impl<'a> Input<'a> {
 
     fn name(&mut self) -> Result<&'a [u8]> {
         match self.bytes()? {
-            b"" | b"." | b".." => Err(Error::Protocol("a name that is empty or leads out of its folder")),
+            b"" | b"." | b".." => Err(Error::Protocol(
+                "a name that is empty or leads out of its folder",
+            )),
             name if name.len() > 1024 || name.contains(&b'/') || name.contains(&0) => {
                 Err(Error::Protocol("a name that is not a single file name"))
             }
@@ -245,11 +264,17 @@ impl<'a> Input<'a> {
 
     fn time(&mut self) -> Result<(i64, u32)> {
         let time = (self.long()? as i64, self.word()?);
-        if time.1 < 1_000_000_000 { Ok(time) } else { Err(Error::Protocol("an impossible time")) }
+        if time.1 < 1_000_000_000 {
+            Ok(time)
+        } else {
+            Err(Error::Protocol("an impossible time"))
+        }
     }
 
     fn id(&mut self) -> Result<u32> {
-        Some(self.word()?).filter(|id| *id != u32::MAX).ok_or(Error::Protocol("an impossible owner"))
+        Some(self.word()?)
+            .filter(|id| *id != u32::MAX)
+            .ok_or(Error::Protocol("an impossible owner"))
     }
 
     fn meta(&mut self) -> Result<Meta> {
@@ -259,21 +284,37 @@ impl<'a> Input<'a> {
             mode: self.word()?,
             accessed: self.time()?,
             modified: self.time()?,
-            attributes: self.list(|input| Ok((input.bytes()?.to_vec(), input.bytes()?.to_vec())))?,
+            attributes: self
+                .list(|input| Ok((input.bytes()?.to_vec(), input.bytes()?.to_vec())))?,
         })
     }
 
     pub fn request(&mut self) -> Result<Request> {
-        let demands = [Demand::Draft, Demand::Final, Demand::Consistent, Demand::BestEffort];
-        Ok(Request { demand: *demands.get(usize::from(self.byte()?)).ok_or(UNKNOWN)?, drafted: self.flag()? })
+        let demands = [
+            Demand::Draft,
+            Demand::Final,
+            Demand::Consistent,
+            Demand::BestEffort,
+        ];
+        Ok(Request {
+            demand: *demands.get(usize::from(self.byte()?)).ok_or(UNKNOWN)?,
+            drafted: self.flag()?,
+        })
     }
 
     pub fn held(&mut self) -> Result<Held> {
         Ok(match self.byte()? {
             1 => Held::Folder(self.name()?.into()),
-            2 => Held::File { name: self.name()?.into(), size: self.offset()?, meta: self.array()? },
+            2 => Held::File {
+                name: self.name()?.into(),
+                size: self.offset()?,
+                meta: self.array()?,
+            },
             3 => Held::Other(self.name()?.into()),
-            4 => Held::Block { offset: self.block()?, hash: self.array()? },
+            4 => Held::Block {
+                offset: self.block()?,
+                hash: self.array()?,
+            },
             5 => Held::End,
             _ => return Err(UNKNOWN),
         })
@@ -281,21 +322,55 @@ impl<'a> Input<'a> {
 
     pub fn change(&mut self) -> Result<Change<'a>> {
         Ok(match self.byte()? {
-            1 => Change::Accept { image: self.flag()? },
-            2 => Change::Refuse { message: self.bytes()?, lasting: self.flag()? },
-            3 => Change::Enter { name: self.name()?, create: self.flag()? },
+            1 => Change::Accept {
+                image: self.flag()?,
+            },
+            2 => Change::Refuse {
+                message: self.bytes()?,
+                lasting: self.flag()?,
+            },
+            3 => Change::Enter {
+                name: self.name()?,
+                create: self.flag()?,
+            },
             4 => Change::Leave(self.meta()?),
             5 => Change::Remove(self.name()?),
-            6 => Change::Open { name: self.name()?, create: self.flag()? },
+            6 => Change::Open {
+                name: self.name()?,
+                create: self.flag()?,
+            },
             7 => Change::Adopt(self.name()?),
-            8 => Change::Data { offset: self.offset()?, bytes: self.bytes()? },
+            8 => Change::Data {
+                offset: self.offset()?,
+                bytes: self.bytes()?,
+            },
             9 => Change::Clear(self.block()?),
-            10 => Change::Close { size: self.offset()?, meta: self.meta()? },
-            11 => Change::Symlink { name: self.name()?, to: self.bytes()?, meta: self.meta()? },
-            12 => Change::Special { name: self.name()?, device: self.long()?, meta: self.meta()? },
-            13 => Change::HardLink { name: self.name()?, first: self.list(Self::name)? },
-            14 => Change::Progress { done: self.long()?, total: self.long()?, files: self.long()? },
-            15 => Change::Seal { exact: self.flag()? },
+            10 => Change::Close {
+                size: self.offset()?,
+                meta: self.meta()?,
+            },
+            11 => Change::Symlink {
+                name: self.name()?,
+                to: self.bytes()?,
+                meta: self.meta()?,
+            },
+            12 => Change::Special {
+                name: self.name()?,
+                device: self.long()?,
+                meta: self.meta()?,
+            },
+            13 => Change::HardLink {
+                name: self.name()?,
+                first: self.list(Self::name)?,
+            },
+            14 => Change::Progress {
+                done: self.long()?,
+                total: self.long()?,
+                files: self.long()?,
+            },
+            15 => Change::Seal {
+                exact: self.flag()?,
+            },
             _ => return Err(UNKNOWN),
         })
     }

@@ -33,7 +33,9 @@ fn is_local(name: &[u8]) -> bool {
 }
 
 /// Calls `read` with a small buffer, and again with the largest that Linux allows if that was too small.
-fn read_sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
+fn read_sized(
+    read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>,
+) -> rustix::io::Result<Vec<u8>> {
     let mut small = [0; 256];
     match read(&mut small) {
         Err(Errno::RANGE) => {
@@ -53,7 +55,11 @@ impl Inode<'_> {
             Err(Errno::NOTSUP) => Vec::new(),
             other => other.step("list the extended attributes of")?,
         };
-        Ok(list.split(|byte| *byte == 0).filter(|name| !name.is_empty() && !is_local(name)).map(Vec::from).collect())
+        Ok(list
+            .split(|byte| *byte == 0)
+            .filter(|name| !name.is_empty() && !is_local(name))
+            .map(Vec::from)
+            .collect())
     }
 
     fn attribute(self, name: &[u8]) -> rustix::io::Result<Vec<u8>> {
@@ -67,7 +73,9 @@ impl Inode<'_> {
         match (self, value) {
             (Self::Open(fd), Some(value)) => fs::fsetxattr(fd, name, value, XattrFlags::empty()),
             (Self::Open(fd), None) => fs::fremovexattr(fd, name),
-            (Self::Pinned(fd), Some(value)) => fs::setxattr(proc_path(fd), name, value, XattrFlags::empty()),
+            (Self::Pinned(fd), Some(value)) => {
+                fs::setxattr(proc_path(fd), name, value, XattrFlags::empty())
+            }
             (Self::Pinned(fd), None) => fs::removexattr(proc_path(fd), name),
         }
     }
@@ -118,11 +126,15 @@ impl Meta {
         // Even a new file may have some, inherited from its folder's default ACL.
         for name in inode.attribute_names()? {
             if !self.attributes.iter().any(|(wanted, _)| *wanted == name) {
-                inode.set_attribute(&name, None).step("remove an extended attribute of")?;
+                inode
+                    .set_attribute(&name, None)
+                    .step("remove an extended attribute of")?;
             }
         }
         for (name, value) in self.attributes.iter().filter(|(name, _)| !is_local(name)) {
-            inode.set_attribute(name, Some(value)).step("store an extended attribute or ACL of")?;
+            inode
+                .set_attribute(name, Some(value))
+                .step("store an extended attribute or ACL of")?;
         }
 
         let mode = Mode::from_raw_mode(self.mode & 0o7777);
@@ -133,8 +145,14 @@ impl Meta {
         }
         .step("set the mode of")?;
 
-        let time = |(tv_sec, nanos): (i64, u32)| Timespec { tv_sec, tv_nsec: nanos.into() };
-        let times = Timestamps { last_access: time(self.accessed), last_modification: time(self.modified) };
+        let time = |(tv_sec, nanos): (i64, u32)| Timespec {
+            tv_sec,
+            tv_nsec: nanos.into(),
+        };
+        let times = Timestamps {
+            last_access: time(self.accessed),
+            last_modification: time(self.modified),
+        };
         match inode {
             Inode::Open(fd) => fs::futimens(fd, &times),
             Inode::Pinned(fd) => fs::utimensat(fs::CWD, proc_path(fd), &times, AtFlags::empty()),

@@ -22,7 +22,11 @@ pub(crate) fn receive_with(
     control: &Control,
     reflinks: Option<Receiver<OwnedFd>>,
 ) -> Result<bool> {
-    let (mut input, mut out, close) = (FrameReader::new(link.reader), FrameWriter::new(link.writer), link.closer);
+    let (mut input, mut out, close) = (
+        FrameReader::new(link.reader),
+        FrameWriter::new(link.writer),
+        link.closer,
+    );
     // Opened first, since a sync reports the write errors that happened after its descriptor was opened.
     let to_sync = match target {
         Root::Tree(root) => tree::open_folder(root, b".")?,
@@ -38,10 +42,15 @@ pub(crate) fn receive_with(
                 manifest::write(target, request.drafted, out)
                     .inspect_err(|error| error.is_lasting().then(&*close).unwrap_or(()))
             };
-            let listing = tree::deep_thread().spawn_scoped(scope, list).step("start a thread to read")?;
+            let listing = tree::deep_thread()
+                .spawn_scoped(scope, list)
+                .step("start a thread to read")?;
             let apply = || apply_all(&mut input, Target::new(target, reflinks)?, control);
             let outcome = std::thread::scope(|scope| {
-                tree::deep_thread().spawn_scoped(scope, apply).step("start a thread to write").and_then(tree::join)
+                tree::deep_thread()
+                    .spawn_scoped(scope, apply)
+                    .step("start a thread to write")
+                    .and_then(tree::join)
             });
             close();
             match (outcome, tree::join(listing)) {
@@ -52,13 +61,25 @@ pub(crate) fn receive_with(
     });
     close();
     let exact = outcome?;
-    if target.is_image() { rustix::fs::fsync(to_sync) } else { rustix::fs::syncfs(to_sync) }.step("sync")?;
+    if target.is_image() {
+        rustix::fs::fsync(to_sync)
+    } else {
+        rustix::fs::syncfs(to_sync)
+    }
+    .step("sync")?;
     Ok(exact)
 }
 
 fn refusal(message: &[u8], lasting: bool) -> Error {
     let text = String::from_utf8_lossy(message);
-    Error::Refused { message: text.chars().filter(|c| !c.is_control()).take(1000).collect(), lasting }
+    Error::Refused {
+        message: text
+            .chars()
+            .filter(|c| !c.is_control())
+            .take(1000)
+            .collect(),
+        lasting,
+    }
 }
 
 fn await_acceptance(input: &mut FrameReader, target: Root) -> Result<()> {
@@ -66,7 +87,12 @@ fn await_acceptance(input: &mut FrameReader, target: Root) -> Result<()> {
     let mut frame = Input(input.unread());
     match frame.change()? {
         Change::Accept { image } if image == target.is_image() => {}
-        Change::Accept { .. } => return Err(refusal(b"an image and a folder cannot be copied into each other", true)),
+        Change::Accept { .. } => {
+            return Err(refusal(
+                b"an image and a folder cannot be copied into each other",
+                true,
+            ));
+        }
         Change::Refuse { message, lasting } => return Err(refusal(message, lasting)),
         _ => return Err(Error::Protocol("changes before it accepted the request")),
     }
@@ -82,8 +108,17 @@ fn apply_all(input: &mut FrameReader, mut target: Target, control: &Control) -> 
         while !frame.0.is_empty() {
             match frame.change()? {
                 Change::Refuse { message, lasting } => return Err(refusal(message, lasting)),
-                Change::Progress { done, total, files } => progress = Progress { done, total, files, ..progress },
-                Change::Seal { .. } if !target.is_whole() => return Err(Error::Protocol("a seal before the end")),
+                Change::Progress { done, total, files } => {
+                    progress = Progress {
+                        done,
+                        total,
+                        files,
+                        ..progress
+                    }
+                }
+                Change::Seal { .. } if !target.is_whole() => {
+                    return Err(Error::Protocol("a seal before the end"));
+                }
                 Change::Seal { exact } => {
                     control.report(progress);
                     return Ok(exact);

@@ -31,7 +31,15 @@ impl Sender {
         input.leave(0);
         let (out, progress) = (FrameWriter::new(link.writer), Progress::default());
         Ok((
-            Self { input, out, closer: link.closer, next_held: None, changed_files: 0, progress, reflinks: None },
+            Self {
+                input,
+                out,
+                closer: link.closer,
+                next_held: None,
+                changed_files: 0,
+                progress,
+                reflinks: None,
+            },
             request,
         ))
     }
@@ -39,7 +47,9 @@ impl Sender {
     /// Sends what the receiver lacks. The source may change meanwhile, and the copy is then only a draft.
     pub fn send(&mut self, source: Root, control: &Control) -> Result<()> {
         control.run(self.closer.clone(), || {
-            self.out.put(&Change::Accept { image: source.is_image() });
+            self.out.put(&Change::Accept {
+                image: source.is_image(),
+            });
             self.out.flush()?;
             if let Root::Image(file) = source {
                 // A loop device writes past the page cache, so what an earlier pass left there may be stale.
@@ -52,9 +62,12 @@ impl Sender {
                     ended.store(true, Relaxed);
                     outcome
                 };
-                let walking = tree::deep_thread().spawn_scoped(scope, walk).step("start a thread to read")?;
+                let walking = tree::deep_thread()
+                    .spawn_scoped(scope, walk)
+                    .step("start a thread to read")?;
                 // Only the progress bar needs the total, so a failure to measure is none.
-                let _ = tree::deep_thread().spawn_scoped(scope, || total.store(measure(source, &ended), Relaxed));
+                let _ = tree::deep_thread()
+                    .spawn_scoped(scope, || total.store(measure(source, &ended), Relaxed));
                 tree::join(walking)
             })
         })
@@ -65,12 +78,17 @@ impl Sender {
         match outcome {
             Ok(exact) => {
                 let Progress { done, files, .. } = self.progress;
-                self.out.put(&Change::Progress { done, total: done, files });
+                self.out.put(&Change::Progress {
+                    done,
+                    total: done,
+                    files,
+                });
                 self.out.put(&Change::Seal { exact });
             }
-            Err(error) => {
-                self.out.put(&Change::Refuse { message: error.to_string().as_bytes(), lasting: error.is_lasting() })
-            }
+            Err(error) => self.out.put(&Change::Refuse {
+                message: error.to_string().as_bytes(),
+                lasting: error.is_lasting(),
+            }),
         }
         if self.out.flush().is_ok() {
             self.input.drain();
@@ -89,11 +107,17 @@ impl Sender {
     }
 
     pub(crate) fn flush_if_due(&mut self) -> Result<()> {
-        if self.out.is_due() { self.flush() } else { Ok(()) }
+        if self.out.is_due() {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {
-        let Progress { done, total, files, .. } = self.progress;
+        let Progress {
+            done, total, files, ..
+        } = self.progress;
         self.out.put(&Change::Progress { done, total, files });
         self.out.flush()
     }
@@ -126,16 +150,29 @@ fn measure(source: Root, ended: &AtomicBool) -> u64 {
     bytes().unwrap_or(0)
 }
 
-fn measure_folder(parent: BorrowedFd, name: &[u8], depth: usize, ended: &AtomicBool) -> Result<u64> {
+fn measure_folder(
+    parent: BorrowedFd,
+    name: &[u8],
+    depth: usize,
+    ended: &AtomicBool,
+) -> Result<u64> {
     tree::check_depth(depth)?;
     let folder = tree::open_folder(parent, name)?;
     let mut total: u64 = 0;
-    for name in tree::list(folder.as_fd())?.iter().take_while(|_| !ended.load(Relaxed)) {
-        let Some(Pinned { stat, .. }) = Pinned::at(folder.as_fd(), name)? else { continue };
+    for name in tree::list(folder.as_fd())?
+        .iter()
+        .take_while(|_| !ended.load(Relaxed))
+    {
+        let Some(Pinned { stat, .. }) = Pinned::at(folder.as_fd(), name)? else {
+            continue;
+        };
         total = total.saturating_add(match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => measure_folder(folder.as_fd(), name, depth + 1, ended).unwrap_or(0),
+            FileType::Directory => {
+                measure_folder(folder.as_fd(), name, depth + 1, ended).unwrap_or(0)
+            }
             FileType::RegularFile => {
-                (stat.st_size as u64).min(stat.st_blocks as u64 * 512) / tree::link_count(&stat).max(1)
+                (stat.st_size as u64).min(stat.st_blocks as u64 * 512)
+                    / tree::link_count(&stat).max(1)
             }
             _ => 0,
         });

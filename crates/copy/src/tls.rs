@@ -9,7 +9,10 @@ use rustls::crypto::{CryptoProvider, ring, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{Acceptor, NoServerSessionStorage};
-use rustls::{ClientConfig, ClientConnection, Connection, DigitallySignedStruct, ServerConfig, SignatureScheme};
+use rustls::{
+    ClientConfig, ClientConnection, Connection, DigitallySignedStruct, ServerConfig,
+    SignatureScheme,
+};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -33,9 +36,13 @@ fn failure(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Er
 
 impl Key {
     pub fn generate() -> io::Result<Self> {
-        let made = rcgen::generate_simple_self_signed(["holdfast".to_owned()]).map_err(|e| failure(e.to_string()))?;
+        let made = rcgen::generate_simple_self_signed(["holdfast".to_owned()])
+            .map_err(|e| failure(e.to_string()))?;
         let secret = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-        Ok(Self { certificate: made.cert.der().clone(), secret })
+        Ok(Self {
+            certificate: made.cert.der().clone(),
+            secret,
+        })
     }
 
     pub fn fingerprint(&self) -> String {
@@ -52,7 +59,12 @@ pub fn server_name(transfer: &str) -> String {
     format!("t{}", &blake3::hash(transfer.as_bytes()).to_hex()[..32])
 }
 
-pub fn connect(address: SocketAddr, transfer: &str, key: &Key, peer_fingerprint: &str) -> Result<Link> {
+pub fn connect(
+    address: SocketAddr,
+    transfer: &str,
+    key: &Key,
+    peer_fingerprint: &str,
+) -> Result<Link> {
     let attempt = || {
         let pin = Pin::new(peer_fingerprint);
         let mut config = ClientConfig::builder_with_provider(pin.provider.clone())
@@ -79,7 +91,10 @@ pub struct Admission<T> {
 }
 
 /// `admit` is given the [`server_name`] that the client asked for.
-pub fn accept<T>(socket: TcpStream, admit: impl FnOnce(&str) -> Option<Admission<T>>) -> Result<(Link, T)> {
+pub fn accept<T>(
+    socket: TcpStream,
+    admit: impl FnOnce(&str) -> Option<Admission<T>>,
+) -> Result<(Link, T)> {
     let attempt = || {
         let (mut socket, mut acceptor) = (Handshake::new(socket), Acceptor::default());
         let hello = loop {
@@ -91,7 +106,11 @@ pub fn accept<T>(socket: TcpStream, admit: impl FnOnce(&str) -> Option<Admission
             }
         };
         let admission = hello.client_hello().server_name().and_then(admit);
-        let Admission { key, peer_fingerprint, grant } = admission.ok_or_else(|| failure("no such transfer"))?;
+        let Admission {
+            key,
+            peer_fingerprint,
+            grant,
+        } = admission.ok_or_else(|| failure("no such transfer"))?;
         let pin = Pin::new(&peer_fingerprint);
         let mut config = ServerConfig::builder_with_provider(pin.provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])
@@ -102,8 +121,13 @@ pub fn accept<T>(socket: TcpStream, admit: impl FnOnce(&str) -> Option<Admission
         config.alpn_protocols = vec![PROTOCOL.into()];
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        let connection = hello.into_connection(config.into()).map_err(|(cause, _)| failure(cause))?;
-        Ok((socket.complete(connection.into(), RECEIVER_SILENCE, Some(RECEIVER_SILENCE))?, grant))
+        let connection = hello
+            .into_connection(config.into())
+            .map_err(|(cause, _)| failure(cause))?;
+        Ok((
+            socket.complete(connection.into(), RECEIVER_SILENCE, Some(RECEIVER_SILENCE))?,
+            grant,
+        ))
     };
     attempt().map_err(Error::Link)
 }
@@ -117,14 +141,22 @@ struct Pin {
 type Verdict<T> = std::result::Result<T, rustls::Error>;
 
 impl Pin {
-    #[allow(deprecated, reason = "ring is the provider that the Kubernetes client already links")]
+    #[allow(
+        deprecated,
+        reason = "ring is the provider that the Kubernetes client already links"
+    )]
     fn new(fingerprint: &str) -> Arc<Self> {
-        Arc::new(Self { fingerprint: fingerprint.into(), provider: ring::default_provider().into() })
+        Arc::new(Self {
+            fingerprint: fingerprint.into(),
+            provider: ring::default_provider().into(),
+        })
     }
 
     fn check(&self, certificate: &CertificateDer) -> Verdict<()> {
         let unknown = || rustls::CertificateError::UnknownIssuer.into();
-        (fingerprint(certificate) == self.fingerprint).then_some(()).ok_or_else(unknown)
+        (fingerprint(certificate) == self.fingerprint)
+            .then_some(())
+            .ok_or_else(unknown)
     }
 }
 
@@ -146,11 +178,18 @@ macro_rules! verify_signatures {
             certificate: &CertificateDer,
             signature: &DigitallySignedStruct,
         ) -> Verdict<HandshakeSignatureValid> {
-            verify_tls13_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+            verify_tls13_signature(
+                message,
+                certificate,
+                signature,
+                &self.provider.signature_verification_algorithms,
+            )
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.provider.signature_verification_algorithms.supported_schemes()
+            self.provider
+                .signature_verification_algorithms
+                .supported_schemes()
         }
     };
 }
@@ -164,7 +203,8 @@ impl ServerCertVerifier for Pin {
         _: &[u8],
         _: UnixTime,
     ) -> Verdict<ServerCertVerified> {
-        self.check(certificate).map(|()| ServerCertVerified::assertion())
+        self.check(certificate)
+            .map(|()| ServerCertVerified::assertion())
     }
 
     verify_signatures!();
@@ -181,7 +221,8 @@ impl ClientCertVerifier for Pin {
         _: &[CertificateDer],
         _: UnixTime,
     ) -> Verdict<ClientCertVerified> {
-        self.check(certificate).map(|()| ClientCertVerified::assertion())
+        self.check(certificate)
+            .map(|()| ClientCertVerified::assertion())
     }
 
     verify_signatures!();
@@ -195,15 +236,26 @@ struct Handshake {
 
 impl Handshake {
     fn new(socket: TcpStream) -> Self {
-        Self { socket, deadline: Instant::now() + HANDSHAKE }
+        Self {
+            socket,
+            deadline: Instant::now() + HANDSHAKE,
+        }
     }
 
     fn time_left(&self) -> io::Result<Option<Duration>> {
-        let left = self.deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
+        let left = self
+            .deadline
+            .checked_duration_since(Instant::now())
+            .filter(|left| !left.is_zero());
         left.map(Some).ok_or_else(|| io::ErrorKind::TimedOut.into())
     }
 
-    fn complete(mut self, mut connection: Connection, read: Duration, write: Option<Duration>) -> io::Result<Link> {
+    fn complete(
+        mut self,
+        mut connection: Connection,
+        read: Duration,
+        write: Option<Duration>,
+    ) -> io::Result<Link> {
         self.socket.set_nodelay(true)?;
         while connection.is_handshaking() {
             connection.complete_io(&mut self)?;
@@ -214,10 +266,22 @@ impl Handshake {
         connection.set_buffer_limit(None);
         self.socket.set_read_timeout(Some(read))?;
         self.socket.set_write_timeout(write)?;
-        let session = Arc::new(Session { socket: self.socket, connection: Mutex::new(connection) });
-        let reader = Reader { session: session.clone(), records: vec![0; 128 << 10], unread: 0..0 };
-        let writer = Writer { session: session.clone(), records: Vec::new() };
-        Ok(Link::new(reader, writer, move || drop(session.socket.shutdown(Shutdown::Both))))
+        let session = Arc::new(Session {
+            socket: self.socket,
+            connection: Mutex::new(connection),
+        });
+        let reader = Reader {
+            session: session.clone(),
+            records: vec![0; 128 << 10],
+            unread: 0..0,
+        };
+        let writer = Writer {
+            session: session.clone(),
+            records: Vec::new(),
+        };
+        Ok(Link::new(reader, writer, move || {
+            drop(session.socket.shutdown(Shutdown::Both))
+        }))
     }
 }
 
@@ -241,7 +305,11 @@ impl Write for Handshake {
 
 /// A socket's time-out comes as "try again".
 fn name_timeout(error: io::Error) -> io::Error {
-    if error.kind() == io::ErrorKind::WouldBlock { io::ErrorKind::TimedOut.into() } else { error }
+    if error.kind() == io::ErrorKind::WouldBlock {
+        io::ErrorKind::TimedOut.into()
+    } else {
+        error
+    }
 }
 
 /// The lock is never held while waiting on the socket, so one direction cannot stall the other.
@@ -266,12 +334,15 @@ impl Read for Reader {
             }
             if self.unread.is_empty() {
                 drop(connection);
-                self.unread = 0..(&self.session.socket).read(&mut self.records).map_err(name_timeout)?;
+                self.unread = 0..(&self.session.socket)
+                    .read(&mut self.records)
+                    .map_err(name_timeout)?;
                 if self.unread.is_empty() {
                     return Ok(0);
                 }
             } else {
-                self.unread.start += connection.read_tls(&mut &self.records[self.unread.clone()])?;
+                self.unread.start +=
+                    connection.read_tls(&mut &self.records[self.unread.clone()])?;
                 connection.process_new_packets().map_err(failure)?;
             }
         }
@@ -292,7 +363,9 @@ impl Write for Writer {
             connection.write_tls(&mut self.records)?;
         }
         drop(connection);
-        (&self.session.socket).write_all(&self.records).map_err(name_timeout)?;
+        (&self.session.socket)
+            .write_all(&self.records)
+            .map_err(name_timeout)?;
         Ok(bytes.len())
     }
 

@@ -16,15 +16,23 @@ pub const READING: OFlags = OFlags::RDONLY.union(OFlags::NOATIME).union(OFlags::
 
 /// A thread whose stack has room for the deepest tree.
 pub fn deep_thread() -> std::thread::Builder {
-    std::thread::Builder::new().name("copy".into()).stack_size(STACK_BYTES)
+    std::thread::Builder::new()
+        .name("copy".into())
+        .stack_size(STACK_BYTES)
 }
 
 pub fn join<T>(thread: std::thread::ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 pub fn check_depth(depth: usize) -> Result<()> {
-    if depth > DEEPEST { Err(io::Error::other("folders are nested too deeply")).step("enter") } else { Ok(()) }
+    if depth > DEEPEST {
+        Err(io::Error::other("folders are nested too deeply")).step("enter")
+    } else {
+        Ok(())
+    }
 }
 
 pub fn proc_path(fd: BorrowedFd) -> String {
@@ -33,8 +41,19 @@ pub fn proc_path(fd: BorrowedFd) -> String {
 
 pub fn open_within(folder: BorrowedFd, name: &[u8], flags: OFlags) -> io::Result<OwnedFd> {
     let inside = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-    let mode = if flags.contains(OFlags::CREATE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
-    fs::openat2(folder, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode, inside).map_err(|errno| match errno {
+    let mode = if flags.contains(OFlags::CREATE) {
+        Mode::RUSR | Mode::WUSR
+    } else {
+        Mode::empty()
+    };
+    fs::openat2(
+        folder,
+        name,
+        flags | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        mode,
+        inside,
+    )
+    .map_err(|errno| match errno {
         Errno::XDEV => io::Error::other("something is mounted there; unmount it first"),
         other => other.into(),
     })
@@ -58,7 +77,10 @@ impl Pinned {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.step("look at")?,
         };
-        Ok(Some(Self { stat: fs::fstat(&fd).step("look at")?, fd }))
+        Ok(Some(Self {
+            stat: fs::fstat(&fd).step("look at")?,
+            fd,
+        }))
     }
 
     pub fn existing(folder: BorrowedFd, name: &[u8]) -> Result<Self> {
@@ -79,11 +101,23 @@ pub struct Reopener(OwnedFd);
 
 impl Reopener {
     pub fn new() -> Result<Self> {
-        fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(Self).step("use /proc to read")
+        fs::open(
+            "/proc/self/fd",
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .map(Self)
+        .step("use /proc to read")
     }
 
     pub fn open(&self, entry: &Pinned, flags: OFlags) -> Result<OwnedFd> {
-        fs::openat(&self.0, DecInt::from_fd(&entry.fd), flags | OFlags::CLOEXEC, Mode::empty()).step("open")
+        fs::openat(
+            &self.0,
+            DecInt::from_fd(&entry.fd),
+            flags | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .step("open")
     }
 }
 

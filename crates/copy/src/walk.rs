@@ -38,7 +38,14 @@ struct Patch<'a> {
 impl<'a> Walk<'a> {
     pub fn new(sender: &'a mut Sender, total: &'a AtomicU64) -> Result<Self> {
         let (reopener, buffer) = (Reopener::new()?, vec![0; BLOCK as usize]);
-        Ok(Self { sender, total, reopener, buffer, folders: Vec::new(), linked: HashMap::new() })
+        Ok(Self {
+            sender,
+            total,
+            reopener,
+            buffer,
+            folders: Vec::new(),
+            linked: HashMap::new(),
+        })
     }
 
     pub fn run(mut self, source: Root) -> Result<()> {
@@ -46,8 +53,19 @@ impl<'a> Walk<'a> {
             Root::Tree(root) => self.folder(tree::open_folder(root, b".")?.as_fd(), true),
             Root::Image(file) => {
                 let stat = fs::fstat(file).step("look at")?;
-                self.blocks(file, &stat, &mut Patch { held: true, image: true, unopened: None })?;
-                self.sender.put(Change::Close { size: stat.st_size as u64, meta: Meta::default() })
+                self.blocks(
+                    file,
+                    &stat,
+                    &mut Patch {
+                        held: true,
+                        image: true,
+                        unopened: None,
+                    },
+                )?;
+                self.sender.put(Change::Close {
+                    size: stat.st_size as u64,
+                    meta: Meta::default(),
+                })
             }
         }
     }
@@ -64,8 +82,13 @@ impl<'a> Walk<'a> {
         tree::check_depth(self.folders.len())?;
         let meta = Meta::read(Inode::Open(folder), &fs::fstat(folder).step("look at")?)?;
         for name in tree::list(folder)? {
-            let counterpart = if held { self.held_entry(Some(&name))? } else { None };
-            self.entry(folder, &name, counterpart).map_err(|error| error.within(&name))?;
+            let counterpart = if held {
+                self.held_entry(Some(&name))?
+            } else {
+                None
+            };
+            self.entry(folder, &name, counterpart)
+                .map_err(|error| error.within(&name))?;
             self.advance(0, 1)?;
         }
         if held {
@@ -109,13 +132,18 @@ impl<'a> Walk<'a> {
     }
 
     fn entry(&mut self, folder: BorrowedFd, name: &[u8], held: Option<Held>) -> Result<()> {
-        let Some(entry) = Pinned::at(folder, name)? else { return self.discard(name, held) };
+        let Some(entry) = Pinned::at(folder, name)? else {
+            return self.discard(name, held);
+        };
         if entry.file_type() == FileType::Directory {
             return self.subfolder(entry, name, held);
         }
         if let Some(first) = self.first_name(&entry, name) {
             self.discard(name, held)?;
-            return self.sender.put(Change::HardLink { name, first: first.split(|byte| *byte == b'/').collect() });
+            return self.sender.put(Change::HardLink {
+                name,
+                first: first.split(|byte| *byte == b'/').collect(),
+            });
         }
         if entry.file_type() == FileType::RegularFile {
             return self.file(&entry, name, held);
@@ -124,16 +152,29 @@ impl<'a> Walk<'a> {
         let meta = Meta::read(Inode::Pinned(entry.fd.as_fd()), &entry.stat)?;
         if entry.file_type() == FileType::Symlink {
             let to = fs::readlinkat(&entry.fd, "", Vec::new()).step("read the symlink")?;
-            return self.sender.put(Change::Symlink { name, to: to.as_bytes(), meta });
+            return self.sender.put(Change::Symlink {
+                name,
+                to: to.as_bytes(),
+                meta,
+            });
         }
-        self.sender.put(Change::Special { name, device: entry.stat.st_rdev, meta })
+        self.sender.put(Change::Special {
+            name,
+            device: entry.stat.st_rdev,
+            meta,
+        })
     }
 
     fn subfolder(&mut self, entry: Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
         let folder = self.reopener.open(&entry, READING)?;
         // In a btrfs snapshot, an empty folder with this number stands where a nested subvolume was.
-        if entry.stat.st_ino == 2 && fs::fstatfs(&folder).is_ok_and(|it| it.f_type as u32 == BTRFS_MAGIC) {
-            return Err(std::io::Error::other("a snapshot does not hold nested subvolumes")).step("copy");
+        if entry.stat.st_ino == 2
+            && fs::fstatfs(&folder).is_ok_and(|it| it.f_type as u32 == BTRFS_MAGIC)
+        {
+            return Err(std::io::Error::other(
+                "a snapshot does not hold nested subvolumes",
+            ))
+            .step("copy");
         }
         drop(entry);
         let create = !matches!(held, Some(Held::Folder(_)));
@@ -149,10 +190,17 @@ impl<'a> Walk<'a> {
 
     /// The path under which this inode was already sent, if it was.
     fn first_name(&mut self, entry: &Pinned, name: &[u8]) -> Option<Vec<u8>> {
-        let others = tree::link_count(&entry.stat).checked_sub(1).filter(|others| *others > 0)?;
+        let others = tree::link_count(&entry.stat)
+            .checked_sub(1)
+            .filter(|others| *others > 0)?;
         match self.linked.entry(entry.inode()) {
             Entry::Vacant(unseen) => {
-                let parts: Vec<&[u8]> = self.folders.iter().map(AsRef::as_ref).chain([name]).collect();
+                let parts: Vec<&[u8]> = self
+                    .folders
+                    .iter()
+                    .map(AsRef::as_ref)
+                    .chain([name])
+                    .collect();
                 unseen.insert((parts.join(&b'/'), others));
                 None
             }
@@ -166,9 +214,21 @@ impl<'a> Walk<'a> {
 
     fn file(&mut self, entry: &Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
         let file = self.reopener.open(entry, READING)?;
-        let (size, meta) = (entry.stat.st_size as u64, Meta::read(Inode::Open(file.as_fd()), &entry.stat)?);
-        if let Some(Held::File { size: held_size, meta: held_meta, .. }) = held {
-            let mut patch = Patch { held: true, image: false, unopened: Some(name) };
+        let (size, meta) = (
+            entry.stat.st_size as u64,
+            Meta::read(Inode::Open(file.as_fd()), &entry.stat)?,
+        );
+        if let Some(Held::File {
+            size: held_size,
+            meta: held_meta,
+            ..
+        }) = held
+        {
+            let mut patch = Patch {
+                held: true,
+                image: false,
+                unopened: Some(name),
+            };
             self.blocks(file.as_fd(), &entry.stat, &mut patch)?;
             if patch.unopened.is_some() && held_size == size && held_meta == meta.digest() {
                 return Ok(());
@@ -181,24 +241,43 @@ impl<'a> Walk<'a> {
                 self.advance(size.min(entry.stat.st_blocks as u64 * 512), 0)?;
             } else {
                 self.sender.put(Change::Open { name, create: true })?;
-                self.blocks(file.as_fd(), &entry.stat, &mut Patch { held: false, image: false, unopened: None })?;
+                self.blocks(
+                    file.as_fd(),
+                    &entry.stat,
+                    &mut Patch {
+                        held: false,
+                        image: false,
+                        unopened: None,
+                    },
+                )?;
             }
         }
         self.sender.put(Change::Close { size, meta })
     }
 
     fn set_aside(&mut self, file: BorrowedFd) -> Result<bool> {
-        let Some(reflinks) = &mut self.sender.reflinks else { return Ok(false) };
-        let Some(copy) = reflinks.clone_of(file) else { return Ok(false) };
+        let Some(reflinks) = &mut self.sender.reflinks else {
+            return Ok(false);
+        };
+        let Some(copy) = reflinks.clone_of(file) else {
+            return Ok(false);
+        };
         if reflinks.queue_is_due() {
             // The receiver empties the queue only as it reads the messages that go with it.
             self.sender.flush()?;
         }
-        self.sender.reflinks.as_ref().map_or(Ok(false), |reflinks| reflinks.hand_over(copy).map(|()| true))
+        self.sender.reflinks.as_ref().map_or(Ok(false), |reflinks| {
+            reflinks.hand_over(copy).map(|()| true)
+        })
     }
 
     fn open(&mut self, patch: &mut Patch) -> Result<()> {
-        patch.unopened.take().map_or(Ok(()), |name| self.sender.put(Change::Open { name, create: false }))
+        patch.unopened.take().map_or(Ok(()), |name| {
+            self.sender.put(Change::Open {
+                name,
+                create: false,
+            })
+        })
     }
 
     fn blocks(&mut self, file: BorrowedFd, stat: &Stat, patch: &mut Patch) -> Result<()> {
@@ -223,12 +302,17 @@ impl<'a> Walk<'a> {
 
     fn block(&mut self, block: &Block, held: bool) -> Result<()> {
         if !block.has_holes {
-            return self.sender.put(Change::Data { offset: block.offset, bytes: block.bytes });
+            return self.sender.put(Change::Data {
+                offset: block.offset,
+                bytes: block.bytes,
+            });
         }
         if held {
             self.sender.put(Change::Clear(block.offset))?;
         }
-        block.pages().try_for_each(|(offset, bytes)| self.sender.put(Change::Data { offset, bytes }))
+        block
+            .pages()
+            .try_for_each(|(offset, bytes)| self.sender.put(Change::Data { offset, bytes }))
     }
 
     /// Clears the receiver's blocks before `wanted`, where the source has holes, and takes the hash of that one.

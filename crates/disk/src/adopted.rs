@@ -43,23 +43,33 @@ impl Volume {
 
     /// Makes the folders above the volume's. They stay for as long as the guard is held.
     pub(crate) fn make_parents(&self) -> Result<Option<MutexGuard<'static, ()>>> {
-        let Some(folder) = &self.record.folder else { return Ok(None) };
+        let Some(folder) = &self.record.folder else {
+            return Ok(None);
+        };
         // This refuses a path that is not plain.
         self.place()?;
-        let (guard, mut parent) = (folder.contains('/').then(lock_parents), self.pool.base.duplicate()?);
+        let (guard, mut parent) = (
+            folder.contains('/').then(lock_parents),
+            self.pool.base.duplicate()?,
+        );
         for name in Path::new(folder).parent().into_iter().flatten() {
             let child = parent.ensure_child(name, 0o755)?;
             parent.sync()?;
             parent = child;
         }
         if let Some(mode) = self.record.parent_mode {
-            fs::fchmod(&parent, Mode::from_raw_mode(mode)).step(|| parent.doing("set the mode of", ""))?;
+            fs::fchmod(&parent, Mode::from_raw_mode(mode))
+                .step(|| parent.doing("set the mode of", ""))?;
         }
         Ok(guard)
     }
 
     pub(crate) fn remove_empty_parents(&self) -> Result<()> {
-        let parent = self.record.folder.as_ref().and_then(|folder| Path::new(folder).parent());
+        let parent = self
+            .record
+            .folder
+            .as_ref()
+            .and_then(|folder| Path::new(folder).parent());
         parent.map_or(Ok(()), |parent| remove_while_empty(&self.pool.base, parent))
     }
 }
@@ -68,7 +78,9 @@ impl Volume {
 fn remove_while_empty(base: &Folder, path: &Path) -> Result<()> {
     let _guard = lock_parents();
     for folder in path.ancestors() {
-        let (Some(name), Some(above)) = (folder.file_name(), folder.parent()) else { break };
+        let (Some(name), Some(above)) = (folder.file_name(), folder.parent()) else {
+            break;
+        };
         let parent = match base.child(Path::new(".").join(above)) {
             Ok(Some(parent)) => parent,
             Ok(None) => continue,
@@ -77,7 +89,14 @@ fn remove_while_empty(base: &Folder, path: &Path) -> Result<()> {
         };
         match fs::unlinkat(&parent, name, AtFlags::REMOVEDIR) {
             Err(Errno::NOENT) => {}
-            Err(Errno::NOTEMPTY | Errno::EXIST | Errno::BUSY | Errno::NOTDIR | Errno::PERM | Errno::ROFS) => break,
+            Err(
+                Errno::NOTEMPTY
+                | Errno::EXIST
+                | Errno::BUSY
+                | Errno::NOTDIR
+                | Errno::PERM
+                | Errno::ROFS,
+            ) => break,
             removed => {
                 removed.step(|| parent.doing("remove", name))?;
                 effect::done("remove empty folder");

@@ -46,9 +46,11 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
         self.map_err(|cause| {
             let (step, cause): (String, io::Error) = (step().into(), cause.into());
             match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
-                    Error::NoRoom(format!("cannot {step}: {cause}; free some room on that disk, or ask for less"))
-                }
+                io::ErrorKind::StorageFull
+                | io::ErrorKind::QuotaExceeded
+                | io::ErrorKind::FileTooLarge => Error::NoRoom(format!(
+                    "cannot {step}: {cause}; free some room on that disk, or ask for less"
+                )),
                 _ => Error::Io { step, cause },
             }
         })

@@ -16,7 +16,12 @@ pub const BLOCK_SIZE: u32 = 4096;
 /// Spelled out, since newer programs default to features that Linux 5.14 does not mount.
 pub(crate) const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
                              sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
-const XFS_TOO_NEW: [(&str, &str); 4] = [("-i", "nrext64"), ("-i", "exchange"), ("-n", "parent"), ("-m", "metadir")];
+const XFS_TOO_NEW: [(&str, &str); 4] = [
+    ("-i", "nrext64"),
+    ("-i", "exchange"),
+    ("-n", "parent"),
+    ("-m", "metadir"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,12 +43,33 @@ impl Filesystem {
         let mut command = Command::new(format!("mkfs.{}", self.name()));
         match self {
             Self::Ext4 => {
-                command.args(["-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", EXT4_FEATURES]);
+                command.args([
+                    "-q",
+                    "-F",
+                    "-b",
+                    "4096",
+                    "-I",
+                    "256",
+                    "-i",
+                    "16384",
+                    "-m",
+                    "0",
+                    "-O",
+                    EXT4_FEATURES,
+                ]);
                 command.args(["-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"]);
                 command.args(["-J", &format!("size={}", (bytes >> 25).clamp(4, 256))]);
             }
             Self::Xfs => {
-                command.args(["-q", "-f", "-K", "-b", "size=4096", "-m", "bigtime=1,inobtcount=1,reflink=1,rmapbt=0"]);
+                command.args([
+                    "-q",
+                    "-f",
+                    "-K",
+                    "-b",
+                    "size=4096",
+                    "-m",
+                    "bigtime=1,inobtcount=1,reflink=1,rmapbt=0",
+                ]);
                 let usage = run(&mut Command::new("mkfs.xfs"))?;
                 for (section, feature) in XFS_TOO_NEW {
                     if said(&usage).contains(&format!("{feature}=0|1")) {
@@ -68,9 +94,16 @@ impl Filesystem {
             Self::Xfs if start.starts_with(b"XFSB") => Ok(false),
             Self::Ext4 if ext4[56..58] == [0x53, 0xef] => {
                 let (clean, needs_recovery) = (ext4[58] == 1, ext4[96] & 4 != 0);
-                if clean && !needs_recovery { Ok(false) } else { e2fsck(device, "-p").map(|()| true) }
+                if clean && !needs_recovery {
+                    Ok(false)
+                } else {
+                    e2fsck(device, "-p").map(|()| true)
+                }
             }
-            _ => Err(Error::Damaged(format!("it has no {} superblock", self.name()))),
+            _ => Err(Error::Damaged(format!(
+                "it has no {} superblock",
+                self.name()
+            ))),
         }
     }
 
@@ -78,10 +111,16 @@ impl Filesystem {
     pub fn bytes_in(self, image: &File) -> Result<u64> {
         let word = |offset| {
             let mut bytes = [0; 4];
-            image.read_exact_at(&mut bytes, offset).map(|()| bytes).step(|| "read an image's superblock")
+            image
+                .read_exact_at(&mut bytes, offset)
+                .map(|()| bytes)
+                .step(|| "read an image's superblock")
         };
         let (high, low) = match self {
-            Self::Ext4 => (u32::from_le_bytes(word(1024 + 0x150)?), u32::from_le_bytes(word(1024 + 4)?)),
+            Self::Ext4 => (
+                u32::from_le_bytes(word(1024 + 0x150)?),
+                u32::from_le_bytes(word(1024 + 4)?),
+            ),
             Self::Xfs => (u32::from_be_bytes(word(8)?), u32::from_be_bytes(word(12)?)),
         };
         Ok((u64::from(high) << 32 | u64::from(low)).saturating_mul(BLOCK_SIZE.into()))
@@ -103,7 +142,12 @@ impl Filesystem {
                 Some((key, value)) => mount::fsconfig_set_string(&context, key, value),
                 None => mount::fsconfig_set_flag(&context, option),
             };
-            set.map_err(|_| Error::Invalid(format!("{} refuses the mount option {option:?}; remove it", self.name())))?;
+            set.map_err(|_| {
+                Error::Invalid(format!(
+                    "{} refuses the mount option {option:?}; remove it",
+                    self.name()
+                ))
+            })?;
         }
         match mount::fsconfig_create(&context) {
             Err(Errno::INVAL) if !options.is_empty() => {
@@ -115,11 +159,19 @@ impl Filesystem {
                 )));
             }
             Err(error @ (Errno::INVAL | Errno::UCLEAN | Errno::BADMSG)) => {
-                return Err(Error::Damaged(format!("the kernel refuses its {} filesystem: {error}", self.name())));
+                return Err(Error::Damaged(format!(
+                    "the kernel refuses its {} filesystem: {error}",
+                    self.name()
+                )));
             }
             created => created.step(mounting)?,
         }
-        mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).step(mounting)
+        mount::fsmount(
+            &context,
+            FsMountFlags::FSMOUNT_CLOEXEC,
+            MountAttrFlags::empty(),
+        )
+        .step(mounting)
     }
 
     /// Grows a mounted filesystem. False if the kernel does not allow that.
@@ -127,11 +179,19 @@ impl Filesystem {
         let mut blocks = bytes / u64::from(BLOCK_SIZE);
         let grown = match self {
             Self::Ext4 => sys::ext4_grow(root, &mut blocks),
-            Self::Xfs => sys::xfs_grow(root, &mut sys::XfsGrowth { blocks, inode_percent: 25 }),
+            Self::Xfs => sys::xfs_grow(
+                root,
+                &mut sys::XfsGrowth {
+                    blocks,
+                    inode_percent: 25,
+                },
+            ),
         };
         match grown {
             Err(Errno::PERM | Errno::OPNOTSUPP) if self == Self::Ext4 => Ok(false),
-            other => other.map(|_| true).step(|| root.doing("grow the filesystem in", "")),
+            other => other
+                .map(|_| true)
+                .step(|| root.doing("grow the filesystem in", "")),
         }
     }
 }
@@ -144,35 +204,65 @@ pub fn grow_ext4_offline(device: &str) -> Result<()> {
 
 /// The root folder of a detached mount. `shown` names it in messages.
 pub fn root_of(mount: impl AsFd, shown: &std::path::Path) -> Result<Folder> {
-    let root = rustix::fs::openat(mount, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    Ok(Folder::new(root.step(|| format!("open the filesystem in {}", shown.display()))?, shown))
+    let root = rustix::fs::openat(
+        mount,
+        ".",
+        OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    );
+    Ok(Folder::new(
+        root.step(|| format!("open the filesystem in {}", shown.display()))?,
+        shown,
+    ))
 }
 
 pub(crate) fn uuid_text(bytes: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    [
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..],
+    ]
+    .join("-")
 }
 
 fn e2fsck(device: &str, flags: &str) -> Result<()> {
     let output = run(Command::new("e2fsck").args([flags, device]))?;
     match output.status.code() {
         Some(0..4) => Ok(()),
-        Some(4..16) => Err(Error::Damaged(format!("e2fsck cannot repair it unaided: {}", said(&output)))),
+        Some(4..16) => Err(Error::Damaged(format!(
+            "e2fsck cannot repair it unaided: {}",
+            said(&output)
+        ))),
         _ => Err(std::io::Error::other(said(&output))).step(|| "run e2fsck"),
     }
 }
 
 fn run(command: &mut Command) -> Result<Output> {
-    command.stdin(Stdio::null()).output().step(|| format!("run {}", command.get_program().display()))
+    command
+        .stdin(Stdio::null())
+        .output()
+        .step(|| format!("run {}", command.get_program().display()))
 }
 
 pub(crate) fn succeed(command: &mut Command) -> Result<()> {
     let output = run(command)?;
-    let outcome = if output.status.success() { Ok(()) } else { Err(std::io::Error::other(said(&output))) };
+    let outcome = if output.status.success() {
+        Ok(())
+    } else {
+        Err(std::io::Error::other(said(&output)))
+    };
     outcome.step(|| format!("run {}", command.get_program().display()))
 }
 
 fn said(output: &Output) -> String {
-    let text = [&output.stderr, &output.stdout].map(|bytes| String::from_utf8_lossy(bytes)).join(" ");
-    text.split_whitespace().take(200).collect::<Vec<_>>().join(" ")
+    let text = [&output.stderr, &output.stdout]
+        .map(|bytes| String::from_utf8_lossy(bytes))
+        .join(" ");
+    text.split_whitespace()
+        .take(200)
+        .collect::<Vec<_>>()
+        .join(" ")
 }

@@ -29,14 +29,21 @@ pub(crate) fn open_beneath(
     flags: OFlags,
 ) -> Result<OwnedFd, Errno> {
     let inside = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-    let mode = if flags.contains(OFlags::CREATE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
+    let mode = if flags.contains(OFlags::CREATE) {
+        Mode::RUSR | Mode::WUSR
+    } else {
+        Mode::empty()
+    };
     fs::openat2(folder, path, flags | OFlags::CLOEXEC, mode, inside)
 }
 
 impl Folder {
     /// `path` is the folder's name on the node, for messages.
     pub fn new(fd: OwnedFd, path: impl Into<PathBuf>) -> Self {
-        Self { fd, path: path.into() }
+        Self {
+            fd,
+            path: path.into(),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -45,15 +52,26 @@ impl Folder {
 
     /// Where this process's mount table has the folder.
     pub fn resolved_path(&self) -> Result<PathBuf> {
-        std::fs::read_link(format!("/proc/self/fd/{}", self.fd.as_raw_fd())).step(|| self.doing("locate", ""))
+        std::fs::read_link(format!("/proc/self/fd/{}", self.fd.as_raw_fd()))
+            .step(|| self.doing("locate", ""))
     }
 
     pub fn duplicate(&self) -> Result<Self> {
-        Ok(Self::new(self.fd.try_clone().step(|| self.doing("open", ""))?, &self.path))
+        Ok(Self::new(
+            self.fd.try_clone().step(|| self.doing("open", ""))?,
+            &self.path,
+        ))
     }
 
     pub(crate) fn doing(&self, verb: &str, name: impl AsRef<Path>) -> String {
-        format!("{verb} {}", self.path.join(name).display().to_string().trim_end_matches('/'))
+        format!(
+            "{verb} {}",
+            self.path
+                .join(name)
+                .display()
+                .to_string()
+                .trim_end_matches('/')
+        )
     }
 
     pub fn open(&self, name: impl AsRef<Path>, flags: OFlags) -> Result<Option<OwnedFd>> {
@@ -69,7 +87,9 @@ impl Folder {
     }
 
     pub fn child(&self, name: impl AsRef<Path>) -> Result<Option<Self>> {
-        Ok(self.open(&name, OFlags::DIRECTORY)?.map(|fd| Self::new(fd, self.path.join(name))))
+        Ok(self
+            .open(&name, OFlags::DIRECTORY)?
+            .map(|fd| Self::new(fd, self.path.join(name))))
     }
 
     /// Opens the folder `name`, a single component, making it if need be. The caller syncs.
@@ -80,13 +100,20 @@ impl Folder {
         }
         match fs::mkdirat(self, name, Mode::from_raw_mode(mode)) {
             Err(Errno::EXIST) => {}
-            made => made.map(|()| effect::done("make folder")).step(|| self.doing("make", name))?,
+            made => made
+                .map(|()| effect::done("make folder"))
+                .step(|| self.doing("make", name))?,
         }
-        self.child(name)?.ok_or(Errno::NOENT).step(|| self.doing("open", name))
+        self.child(name)?
+            .ok_or(Errno::NOENT)
+            .step(|| self.doing("open", name))
     }
 
     pub fn stat(&self, name: impl AsRef<Path>) -> Result<Option<Stat>> {
-        self.open(&name, OFlags::PATH)?.map(fs::fstat).transpose().step(|| self.doing("examine", name))
+        self.open(&name, OFlags::PATH)?
+            .map(fs::fstat)
+            .transpose()
+            .step(|| self.doing("examine", name))
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -95,8 +122,13 @@ impl Folder {
 
     pub fn names(&self) -> Result<impl Iterator<Item = Result<String>>> {
         let entries = fs::Dir::read_from(self).step(|| self.doing("list", ""))?;
-        let names =
-            entries.map(|entry| Ok(entry.step(|| self.doing("list", ""))?.file_name().to_string_lossy().into()));
+        let names = entries.map(|entry| {
+            Ok(entry
+                .step(|| self.doing("list", ""))?
+                .file_name()
+                .to_string_lossy()
+                .into())
+        });
         Ok(names.filter(|name: &Result<String>| !matches!(name.as_deref(), Ok("." | ".."))))
     }
 
@@ -106,9 +138,14 @@ impl Folder {
 
     /// Reads a small file.
     pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let Some(fd) = self.open(name, OFlags::RDONLY | OFlags::NONBLOCK)? else { return Ok(None) };
+        let Some(fd) = self.open(name, OFlags::RDONLY | OFlags::NONBLOCK)? else {
+            return Ok(None);
+        };
         let mut bytes = Vec::new();
-        File::from(fd).take(LARGEST_RECORD).read_to_end(&mut bytes).step(|| self.doing("read", name))?;
+        File::from(fd)
+            .take(LARGEST_RECORD)
+            .read_to_end(&mut bytes)
+            .step(|| self.doing("read", name))?;
         Ok(Some(bytes))
     }
 
@@ -118,7 +155,9 @@ impl Folder {
         let (draft, writing) = (draft_of(name), || self.doing("write", name));
         let fd = self.open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
         let mut file = File::from(fd.ok_or(Errno::NOENT).step(writing)?);
-        file.write_all(bytes).and_then(|()| file.sync_all()).step(writing)?;
+        file.write_all(bytes)
+            .and_then(|()| file.sync_all())
+            .step(writing)?;
         effect::done("write draft");
         first.iter().try_for_each(|folder| folder.sync())?;
         fs::renameat(self, &draft, self, name).step(writing)?;
@@ -129,7 +168,8 @@ impl Folder {
     /// Durably removes a file that `replace` wrote, and any draft of it.
     pub fn remove(&self, name: &str) -> Result<()> {
         for name in [&draft_of(name), name] {
-            found(fs::unlinkat(self, name, AtFlags::empty())).step(|| self.doing("remove", name))?;
+            found(fs::unlinkat(self, name, AtFlags::empty()))
+                .step(|| self.doing("remove", name))?;
             effect::done("remove file");
         }
         self.sync()

@@ -28,27 +28,45 @@ impl Host {
     pub fn open(root: &Path) -> Result<Self> {
         let opening = || format!("open the host's root at {}", root.display());
         let prefix = root.canonicalize().step(opening)?;
-        let root =
-            fs::open(&prefix, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).step(opening)?;
+        let root = fs::open(
+            &prefix,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .step(opening)?;
         Ok(Self { root, prefix })
     }
 
     /// Opens a path as the node would: its symlinks are followed, and cannot lead out of the node's root.
     pub fn open_path(&self, path: &Path, flags: OFlags) -> Result<Option<OwnedFd>> {
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let open = || fs::openat2(&self.root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve);
+        let open = || {
+            fs::openat2(
+                &self.root,
+                path,
+                flags | OFlags::CLOEXEC,
+                Mode::empty(),
+                resolve,
+            )
+        };
         // The kernel asks for another try when a rename or a mount anywhere races with a `..`.
-        let settled = (0..100).map(|_| open()).find(|opened| !matches!(opened, Err(Errno::AGAIN)));
+        let settled = (0..100)
+            .map(|_| open())
+            .find(|opened| !matches!(opened, Err(Errno::AGAIN)));
         found(settled.unwrap_or(Err(Errno::AGAIN))).step(|| format!("open {}", path.display()))
     }
 
     pub fn folder(&self, path: &Path) -> Result<Option<Folder>> {
-        Ok(self.open_path(path, OFlags::DIRECTORY)?.map(|fd| Folder::new(fd, path)))
+        Ok(self
+            .open_path(path, OFlags::DIRECTORY)?
+            .map(|fd| Folder::new(fd, path)))
     }
 
     /// The node's name for a path in this process's mount table.
     pub fn path_on_node(&self, path: &Path) -> Option<PathBuf> {
-        path.strip_prefix(&self.prefix).ok().map(|inner| Path::new("/").join(inner))
+        path.strip_prefix(&self.prefix)
+            .ok()
+            .map(|inner| Path::new("/").join(inner))
     }
 
     /// The node's sysfs. A pod's own is read-only, even for a privileged container.
@@ -57,33 +75,51 @@ impl Host {
     }
 
     pub fn is_mount_point(&self, path: &Path) -> Result<bool> {
-        let Some(fd) = self.open_path(path, OFlags::PATH)? else { return Ok(false) };
+        let Some(fd) = self.open_path(path, OFlags::PATH)? else {
+            return Ok(false);
+        };
         let stat = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
         let stat = stat.step(|| format!("examine {}", path.display()))?;
-        Ok(path == Path::new("/") || stat.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT))
+        Ok(path == Path::new("/")
+            || stat
+                .stx_attributes
+                .contains(fs::StatxAttributes::MOUNT_ROOT))
     }
 
     /// Whether any process of the node has the folder mounted. A `hostPath` shows only in its container's table.
     pub fn is_mounted_by_a_process(&self, folder: &Folder) -> Result<bool> {
-        let (ours, processes, mut seen) = (MountTable::read()?, self.prefix.join("proc"), BTreeSet::new());
+        let (ours, processes, mut seen) = (
+            MountTable::read()?,
+            self.prefix.join("proc"),
+            BTreeSet::new(),
+        );
         let listing = || format!("list the node's processes in {}", processes.display());
         for entry in std::fs::read_dir(&processes).step(listing)? {
             let entry = entry.step(listing)?;
             let process = entry.path();
             // What a table lists depends on the process's root as well.
             let view = ["ns/mnt", "root"].map(|link| std::fs::read_link(process.join(link)).ok());
-            let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+            let is_process = entry
+                .file_name()
+                .as_encoded_bytes()
+                .iter()
+                .all(u8::is_ascii_digit);
             if !is_process || view[0].is_some() && seen.contains(&view) {
                 continue;
             }
             let table = match std::fs::read(process.join("mountinfo")) {
                 // It has ended since.
                 Err(error)
-                    if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH | Errno::INVAL)) =>
+                    if matches!(
+                        Errno::from_io_error(&error),
+                        Some(Errno::NOENT | Errno::SRCH | Errno::INVAL)
+                    ) =>
                 {
                     continue;
                 }
-                table => MountTable::parse(&table.step(|| format!("read the mounts of {}", process.display()))?),
+                table => MountTable::parse(
+                    &table.step(|| format!("read the mounts of {}", process.display()))?,
+                ),
             };
             if !ours.binds_in(&table, folder)?.is_empty() {
                 return Ok(true);
@@ -91,7 +127,10 @@ impl Host {
             seen.insert(view);
         }
         match seen.is_empty() {
-            true => Err(Error::NotNow(format!("{} shows no process, so mounts cannot be seen", processes.display()))),
+            true => Err(Error::NotNow(format!(
+                "{} shows no process, so mounts cannot be seen",
+                processes.display()
+            ))),
             false => Ok(false),
         }
     }
@@ -100,33 +139,57 @@ impl Host {
     /// this container stays so here after the node has remounted it, since a mount's own flags do not propagate.
     pub fn mounts(&self) -> Result<MountTable> {
         let ours = MountTable::read()?;
-        let held_back = ours.0.iter().filter(|mount| mount.read_only && !mount.filesystem_read_only);
-        let held_back: Vec<_> = held_back.filter_map(|mount| Some((mount, self.path_on_node(&mount.point)?))).collect();
+        let held_back = ours
+            .0
+            .iter()
+            .filter(|mount| mount.read_only && !mount.filesystem_read_only);
+        let held_back: Vec<_> = held_back
+            .filter_map(|mount| Some((mount, self.path_on_node(&mount.point)?)))
+            .collect();
         if held_back.is_empty() || self.prefix == Path::new("/") {
             return Ok(ours);
         }
-        let nodes = MountTable::parse(&std::fs::read(self.prefix.join("proc/1/mountinfo")).unwrap_or_default());
+        let nodes = MountTable::parse(
+            &std::fs::read(self.prefix.join("proc/1/mountinfo")).unwrap_or_default(),
+        );
         let mut changed = false;
         for (mount, point) in held_back {
-            let is_twin =
-                |other: &&Mount| (&other.point, other.device, &other.root) == (&point, mount.device, &mount.root);
-            if nodes.0.iter().rfind(is_twin).is_some_and(|twin| !twin.read_only)
+            let is_twin = |other: &&Mount| {
+                (&other.point, other.device, &other.root) == (&point, mount.device, &mount.root)
+            };
+            if nodes
+                .0
+                .iter()
+                .rfind(is_twin)
+                .is_some_and(|twin| !twin.read_only)
                 && let Ok(Some(folder)) = self.folder(&point)
                 && ours.holding(&folder).is_ok_and(|top| top.id == mount.id)
             {
                 match crate::mount::allow_writes(&folder) {
                     Ok(()) => changed = true,
-                    Err(error) => tracing::warn!(%error, "a remounted disk stays read-only until the agent restarts"),
+                    Err(error) => {
+                        tracing::warn!(%error, "a remounted disk stays read-only until the agent restarts")
+                    }
                 }
             }
         }
-        if changed { MountTable::read() } else { Ok(ours) }
+        if changed {
+            MountTable::read()
+        } else {
+            Ok(ours)
+        }
     }
 
     pub fn locate(&self, path: &Path, table: &MountTable) -> Result<Location> {
         let mount = table.holding(&self.nearest(path)?)?.clone();
-        let mount_point = self.path_on_node(&mount.point).unwrap_or_else(|| "/".into());
-        Ok(Location { mount, mount_point, is_mount_point: self.is_mount_point(path)? })
+        let mount_point = self
+            .path_on_node(&mount.point)
+            .unwrap_or_else(|| "/".into());
+        Ok(Location {
+            mount,
+            mount_point,
+            is_mount_point: self.is_mount_point(path)?,
+        })
     }
 
     /// Durably makes `path` and its parents, provided that they are still on `mount`.
@@ -134,7 +197,10 @@ impl Host {
         let mut folder = self.nearest(path)?;
         let now = MountTable::read()?.holding(&folder)?.clone();
         if (now.id, now.device) != (mount.id, mount.device) {
-            return Err(Error::Offline(format!("the disk that holds {} has just changed", path.display())));
+            return Err(Error::Offline(format!(
+                "the disk that holds {} has just changed",
+                path.display()
+            )));
         }
         for name in path.components().skip(folder.path().components().count()) {
             let child = folder.ensure_child(name, 0o755)?;
@@ -146,9 +212,13 @@ impl Host {
 
     fn nearest(&self, path: &Path) -> Result<Folder> {
         if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-            return Err(Error::Invalid(format!("{path:?} is not an absolute path without \"..\"; write it in full")));
+            return Err(Error::Invalid(format!(
+                "{path:?} is not an absolute path without \"..\"; write it in full"
+            )));
         }
-        let existing = path.ancestors().find_map(|ancestor| self.folder(ancestor).transpose());
+        let existing = path
+            .ancestors()
+            .find_map(|ancestor| self.folder(ancestor).transpose());
         existing.unwrap_or_else(|| Err(Errno::NOENT).step(|| "open the host's root"))
     }
 }

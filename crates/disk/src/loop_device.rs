@@ -38,14 +38,19 @@ impl Loop {
     /// room that was promised.
     pub fn attach(image: &File, block_size: u32, discards: bool, sysfs: &Path) -> Result<Self> {
         let control = control()?;
-        let mut config = loop_config { fd: image.as_raw_fd() as u32, block_size, ..Plain::zeroed() };
+        let mut config = loop_config {
+            fd: image.as_raw_fd() as u32,
+            block_size,
+            ..Plain::zeroed()
+        };
         config.info.lo_flags = AUTOCLEAR | DIRECT_IO;
         let mut attempt = |number| {
             let name = format!("loop{number}");
             match sys::loop_add(&control, number) {
                 Ok(_) => {}
                 // One that was left behind may have discards off.
-                Err(Errno::EXIST) if !discards && !Path::new(&format!("/sys/block/{name}/loop")).exists() => {}
+                Err(Errno::EXIST)
+                    if !discards && !Path::new(&format!("/sys/block/{name}/loop")).exists() => {}
                 Err(error) => return Err(error),
             }
             let fd = open_device(&name, OFlags::RDWR)?;
@@ -56,7 +61,9 @@ impl Loop {
         let taken = OWN_NUMBERS
             .map(&mut attempt)
             .find(|device| !matches!(device, Err(Errno::EXIST | Errno::BUSY | Errno::NXIO)));
-        let device = taken.unwrap_or(Err(Errno::BUSY)).step(|| "attach a loop device")?;
+        let device = taken
+            .unwrap_or(Err(Errno::BUSY))
+            .step(|| "attach a loop device")?;
         let limit = sysfs.join(format!("block/{}/queue/discard_max_bytes", device.name));
         if !discards && let Err(error) = std::fs::write(limit, "0") {
             tracing::warn!(device = device.name, %error, "cannot turn discards off, so fstrim will give room away");
@@ -70,16 +77,22 @@ impl Loop {
         let mut devices = Vec::new();
         for entry in std::fs::read_dir("/sys/block").step(|| "list block devices")? {
             let entry = entry.step(|| "list block devices")?;
-            let backing = std::fs::read_to_string(entry.path().join("loop/backing_file")).unwrap_or_default();
+            let backing =
+                std::fs::read_to_string(entry.path().join("loop/backing_file")).unwrap_or_default();
             if backing.trim_end().rsplit('/').next() != Some(name) {
                 continue;
             }
             match Self::open(entry.file_name().to_string_lossy().into()) {
-                Ok(device) if (device.status.lo_device, device.status.lo_inode) == (image.st_dev, image.st_ino) => {
+                Ok(device)
+                    if (device.status.lo_device, device.status.lo_inode)
+                        == (image.st_dev, image.st_ino) =>
+                {
                     devices.push(device);
                 }
                 Ok(_) | Err(Errno::NXIO) => {}
-                Err(error) => return Err(error).step(|| format!("examine {:?}", entry.file_name())),
+                Err(error) => {
+                    return Err(error).step(|| format!("examine {:?}", entry.file_name()));
+                }
             }
         }
         Ok(devices)
@@ -96,7 +109,9 @@ impl Loop {
     }
 
     pub fn number(&self) -> Result<u64> {
-        Ok(fs::fstat(self).step(|| format!("examine {}", self.path()))?.st_rdev)
+        Ok(fs::fstat(self)
+            .step(|| format!("examine {}", self.path()))?
+            .st_rdev)
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -107,27 +122,37 @@ impl Loop {
     pub fn is_claimed(&self) -> Result<bool> {
         match open_device(&self.name, OFlags::RDONLY | OFlags::EXCL) {
             Err(Errno::BUSY) => Ok(true),
-            other => other.map(|_| false).step(|| format!("open {}", self.path())),
+            other => other
+                .map(|_| false)
+                .step(|| format!("open {}", self.path())),
         }
     }
 
     /// Whether its node is bound to a pod's path.
     pub fn is_bound(&self, table: &MountTable) -> bool {
-        table.0.iter().any(|mount| mount.root.strip_prefix("/").is_ok_and(|root| *root == *self.name))
+        table.0.iter().any(|mount| {
+            mount
+                .root
+                .strip_prefix("/")
+                .is_ok_and(|root| *root == *self.name)
+        })
     }
 
     /// Keeps it attached while nobody has it open, as a bound node needs.
     pub fn pin(&mut self) -> Result<()> {
         if self.status.lo_flags & AUTOCLEAR != 0 {
             self.status.lo_flags &= !AUTOCLEAR;
-            sys::loop_set_status(&self.fd, &mut self.status).step(|| format!("keep {} attached", self.path()))?;
+            sys::loop_set_status(&self.fd, &mut self.status)
+                .step(|| format!("keep {} attached", self.path()))?;
             effect::done("pin loop");
         }
         Ok(())
     }
 
     pub fn follow_file_size(&self) -> Result<()> {
-        sys::loop_set_capacity(self).map(drop).step(|| format!("resize {}", self.path()))
+        sys::loop_set_capacity(self)
+            .map(drop)
+            .step(|| format!("resize {}", self.path()))
     }
 
     /// Takes effect when the last user closes the device.
@@ -154,10 +179,23 @@ fn open_device(name: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
     let open = || fs::open(&path, flags | OFlags::CLOEXEC, Mode::empty());
     match open() {
         Err(Errno::NOENT) => {
-            let numbers = std::fs::read_to_string(format!("/sys/block/{name}/dev")).map_err(|_| Errno::NXIO)?;
-            let parse = |(major, minor): (&str, &str)| Some(fs::makedev(major.parse().ok()?, minor.parse().ok()?));
-            let device = numbers.trim().split_once(':').and_then(parse).ok_or(Errno::NXIO)?;
-            match fs::mknodat(CWD, &path, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, device) {
+            let numbers = std::fs::read_to_string(format!("/sys/block/{name}/dev"))
+                .map_err(|_| Errno::NXIO)?;
+            let parse = |(major, minor): (&str, &str)| {
+                Some(fs::makedev(major.parse().ok()?, minor.parse().ok()?))
+            };
+            let device = numbers
+                .trim()
+                .split_once(':')
+                .and_then(parse)
+                .ok_or(Errno::NXIO)?;
+            match fs::mknodat(
+                CWD,
+                &path,
+                FileType::BlockDevice,
+                Mode::RUSR | Mode::WUSR,
+                device,
+            ) {
                 Ok(()) | Err(Errno::EXIST) => open(),
                 Err(error) => Err(error),
             }

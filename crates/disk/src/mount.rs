@@ -7,7 +7,9 @@ use crate::error::found;
 use crate::mount_table::MountTable;
 use crate::{Error, Result, Step, effect, sys};
 use linux_raw_sys::general as kernel;
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{
+    self, AtFlags, CWD, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
+};
 use rustix::io::Errno;
 use rustix::mount::{self, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use std::os::fd::AsFd;
@@ -25,7 +27,11 @@ pub struct MountOptions {
 impl MountOptions {
     pub fn parse(options: &[String], read_only: bool) -> Self {
         let mut parsed = Self::default();
-        for option in options.iter().flat_map(|list| list.split(',')).map(str::trim) {
+        for option in options
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(str::trim)
+        {
             let (set, clear) = match option {
                 "" | "defaults" | "rw" | "bind" | "async" => (0, 0),
                 "ro" => (kernel::MOUNT_ATTR_RDONLY, 0),
@@ -62,8 +68,11 @@ impl MountOptions {
 
 /// Shows an open folder or device at `target`.
 pub fn bind(source: impl AsFd, target: &Path, options: &MountOptions) -> Result<()> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
-    let detached = mount::open_tree(source, "", flags).step(|| format!("bind the volume to {}", target.display()))?;
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let detached = mount::open_tree(source, "", flags)
+        .step(|| format!("bind the volume to {}", target.display()))?;
     attach(detached, target, options)
 }
 
@@ -73,10 +82,23 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
     let source = fs::fstat(&detached).step(mounting)?;
     if is_mounted(target)? {
         let there = fs::stat(target).step(mounting)?;
-        let read_only = fs::statvfs(target).step(mounting)?.f_flag.contains(StatVfsMountFlags::RDONLY);
-        let same = (there.st_dev, there.st_ino, read_only) == (source.st_dev, source.st_ino, options.read_only());
-        let conflict = || format!("{} already has another volume, or this one in another mode", target.display());
-        return if same { Ok(()) } else { Err(Error::Conflict(conflict())) };
+        let read_only = fs::statvfs(target)
+            .step(mounting)?
+            .f_flag
+            .contains(StatVfsMountFlags::RDONLY);
+        let same = (there.st_dev, there.st_ino, read_only)
+            == (source.st_dev, source.st_ino, options.read_only());
+        let conflict = || {
+            format!(
+                "{} already has another volume, or this one in another mode",
+                target.display()
+            )
+        };
+        return if same {
+            Ok(())
+        } else {
+            Err(Error::Conflict(conflict()))
+        };
     }
     let attributes = kernel::mount_attr {
         attr_set: options.set.into(),
@@ -88,11 +110,30 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
     sys::set_mount_attributes(&detached, &attributes).step(mounting)?;
     let made = match FileType::from_raw_mode(source.st_mode) {
         FileType::Directory => fs::mkdir(target, Mode::from_raw_mode(0o750)),
-        _ => fs::open(target, OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR).map(drop),
+        _ => fs::open(
+            target,
+            OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+            Mode::RUSR | Mode::WUSR,
+        )
+        .map(drop),
     };
-    made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) }).step(mounting)?;
+    made.or_else(|error| {
+        if error == Errno::EXIST {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
+    .step(mounting)?;
     effect::done("make target");
-    mount::move_mount(detached, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).step(mounting)?;
+    mount::move_mount(
+        detached,
+        "",
+        CWD,
+        target,
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+    )
+    .step(mounting)?;
     effect::done("mount");
     Ok(())
 }
@@ -100,12 +141,24 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
 /// Clears the read-only flag of the mount whose root is `folder`, in this namespace only.
 pub(crate) fn allow_writes(folder: &crate::Folder) -> Result<()> {
     let attr_clr = kernel::MOUNT_ATTR_RDONLY.into();
-    let attributes = kernel::mount_attr { attr_set: 0, attr_clr, propagation: 0, userns_fd: 0 };
-    sys::set_mount_attributes(folder, &attributes).map(drop).step(|| folder.doing("allow writes to", ""))
+    let attributes = kernel::mount_attr {
+        attr_set: 0,
+        attr_clr,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    sys::set_mount_attributes(folder, &attributes)
+        .map(drop)
+        .step(|| folder.doing("allow writes to", ""))
 }
 
 pub fn is_mounted(target: &Path) -> Result<bool> {
-    let stat = found(fs::statx(CWD, target, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()));
+    let stat = found(fs::statx(
+        CWD,
+        target,
+        AtFlags::SYMLINK_NOFOLLOW,
+        StatxFlags::empty(),
+    ));
     let stat = stat.step(|| format!("examine {}", target.display()))?;
     Ok(stat.is_some_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)))
 }
@@ -126,16 +179,26 @@ pub fn unmount(target: &Path) -> Result<()> {
         }
     }
     let removed = match fs::rmdir(target) {
-        Err(Errno::NOTDIR) if fs::lstat(target).is_ok_and(|file| file.st_size == 0) => fs::unlink(target),
+        Err(Errno::NOTDIR) if fs::lstat(target).is_ok_and(|file| file.st_size == 0) => {
+            fs::unlink(target)
+        }
         other => other,
     };
-    found(removed).map(drop).step(|| format!("remove {}", target.display()))
+    found(removed)
+        .map(drop)
+        .step(|| format!("remove {}", target.display()))
 }
 
 /// A pod with bidirectional propagation can leave mounts inside its volume.
 fn unmount_beneath(target: &Path) -> Result<()> {
-    let target = target.canonicalize().step(|| format!("resolve {}", target.display()))?;
-    let mut points: Vec<_> = MountTable::read()?.0.into_iter().map(|mount| mount.point).collect();
+    let target = target
+        .canonicalize()
+        .step(|| format!("resolve {}", target.display()))?;
+    let mut points: Vec<_> = MountTable::read()?
+        .0
+        .into_iter()
+        .map(|mount| mount.point)
+        .collect();
     points.retain(|point| point.starts_with(&target) && *point != target);
     points.sort();
     for point in points.iter().rev() {
@@ -153,8 +216,17 @@ mod tests {
 
     #[test]
     fn the_last_of_two_opposites_wins() {
-        let options = MountOptions::parse(&["noatime, noexec".into(), "strictatime,exec,commit=30".into()], false);
-        assert_eq!((options.set, options.for_filesystem), (kernel::MOUNT_ATTR_STRICTATIME, vec!["commit=30".into()]));
+        let options = MountOptions::parse(
+            &[
+                "noatime, noexec".into(),
+                "strictatime,exec,commit=30".into(),
+            ],
+            false,
+        );
+        assert_eq!(
+            (options.set, options.for_filesystem),
+            (kernel::MOUNT_ATTR_STRICTATIME, vec!["commit=30".into()])
+        );
     }
 
     proptest! {

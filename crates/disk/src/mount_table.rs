@@ -38,18 +38,29 @@ pub struct MountTable(pub Vec<Mount>);
 
 impl MountTable {
     pub fn read() -> Result<Self> {
-        Ok(Self::parse(&std::fs::read(TABLE).step(|| "read the mount table")?))
+        Ok(Self::parse(
+            &std::fs::read(TABLE).step(|| "read the mount table")?,
+        ))
     }
 
     pub fn parse(text: &[u8]) -> Self {
-        Self(text.split(|byte| *byte == b'\n').filter_map(parse_line).collect())
+        Self(
+            text.split(|byte| *byte == b'\n')
+                .filter_map(parse_line)
+                .collect(),
+        )
     }
 
     pub fn holding(&self, folder: &Folder) -> Result<&Mount> {
-        let stat =
-            fs::statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).step(|| folder.doing("examine", ""))?;
+        let stat = fs::statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
+            .step(|| folder.doing("examine", ""))?;
         let mount = self.0.iter().find(|mount| mount.id == stat.stx_mnt_id);
-        mount.ok_or_else(|| Error::Offline(format!("the disk that holds {} has just changed", folder.path().display())))
+        mount.ok_or_else(|| {
+            Error::Offline(format!(
+                "the disk that holds {} has just changed",
+                folder.path().display()
+            ))
+        })
     }
 
     /// The mounts that show `folder` or a part of it.
@@ -60,9 +71,15 @@ impl MountTable {
     /// The same, in the table of another mount namespace.
     pub fn binds_in<'a>(&self, table: &'a Self, folder: &Folder) -> Result<Vec<&'a Mount>> {
         let (holder, path) = (self.holding(folder)?, folder.resolved_path()?);
-        let inner = path.strip_prefix(&holder.point).map_err(|_| Error::Offline(format!("{path:?} has just moved")))?;
+        let inner = path
+            .strip_prefix(&holder.point)
+            .map_err(|_| Error::Offline(format!("{path:?} has just moved")))?;
         let root = holder.root.join(inner);
-        Ok(table.0.iter().filter(|mount| mount.device == holder.device && mount.root.starts_with(&root)).collect())
+        Ok(table
+            .0
+            .iter()
+            .filter(|mount| mount.device == holder.device && mount.root.starts_with(&root))
+            .collect())
     }
 }
 
@@ -71,12 +88,23 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let text = |field| std::str::from_utf8(field).ok();
     let id = text(fields.next()?)?.parse().ok()?;
     let (major, minor) = text(fields.nth(1)?)?.split_once(':')?;
-    let (root, point, options) = (unescape(fields.next()?), unescape(fields.next()?), fields.next()?);
+    let (root, point, options) = (
+        unescape(fields.next()?),
+        unescape(fields.next()?),
+        fields.next()?,
+    );
     fields.find(|field| *field == b"-")?;
-    let (fs_type, source, shared_options) = (text(fields.next()?)?, unescape(fields.next()?), fields.next()?);
+    let (fs_type, source, shared_options) = (
+        text(fields.next()?)?,
+        unescape(fields.next()?),
+        fields.next()?,
+    );
     // ext4 shows `emergency_ro`, and stays `rw`, once an error has stopped its writes.
-    let stops_writes =
-        |options: &[u8]| options.split(|byte| *byte == b',').any(|one| one == b"ro" || one == b"emergency_ro");
+    let stops_writes = |options: &[u8]| {
+        options
+            .split(|byte| *byte == b',')
+            .any(|one| one == b"ro" || one == b"emergency_ro")
+    };
     Some(Mount {
         id,
         device: (major.parse().ok()?, minor.parse().ok()?),
@@ -93,9 +121,13 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     loop {
         let (byte, rest) = match field {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                ((a & 7) << 6 | (b & 7) << 3 | c & 7, rest)
-            }
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                rest @ ..,
+            ] => ((a & 7) << 6 | (b & 7) << 3 | c & 7, rest),
             [byte, rest @ ..] => (*byte, rest),
             [] => return OsString::from_vec(bytes).into(),
         };
@@ -114,7 +146,9 @@ impl MountWatch {
     /// Blocks until the table has changed since the last call.
     pub fn wait(&self) -> Result<()> {
         let changed = || poll(&mut [PollFd::new(&self.0, PollFlags::PRI)], None);
-        rustix::io::retry_on_intr(changed).map(drop).step(|| "watch the mount table")
+        rustix::io::retry_on_intr(changed)
+            .map(drop)
+            .step(|| "watch the mount table")
     }
 }
 
@@ -126,12 +160,24 @@ mod tests {
 
     #[test]
     fn reads_optional_fields_and_either_read_only_flag() {
-        let table =
-            MountTable::parse(b"7 1 8:17 /a /mnt/my\\040disk rw shared:3 master:1 - xfs /dev/sdb1 ro,prjquota\n");
-        let [mount] = &table.0[..] else { panic!("{table:?}") };
-        assert_eq!((mount.id, mount.device, mount.read_only), (7, (8, 17), true));
-        assert_eq!((mount.point.to_str(), &*mount.source), (Some("/mnt/my disk"), "/dev/sdb1"));
-        assert!(!MountTable::parse(b"7 1 8:1 / / rw - ext4 /dev/sda1 rw,errors=remount-ro").0[0].read_only);
+        let table = MountTable::parse(
+            b"7 1 8:17 /a /mnt/my\\040disk rw shared:3 master:1 - xfs /dev/sdb1 ro,prjquota\n",
+        );
+        let [mount] = &table.0[..] else {
+            panic!("{table:?}")
+        };
+        assert_eq!(
+            (mount.id, mount.device, mount.read_only),
+            (7, (8, 17), true)
+        );
+        assert_eq!(
+            (mount.point.to_str(), &*mount.source),
+            (Some("/mnt/my disk"), "/dev/sdb1")
+        );
+        assert!(
+            !MountTable::parse(b"7 1 8:1 / / rw - ext4 /dev/sda1 rw,errors=remount-ro").0[0]
+                .read_only
+        );
     }
 
     proptest! {

@@ -39,34 +39,61 @@ pub struct Pool {
 impl Pool {
     /// Opens the pool at `path`, whichever it is. Nothing means that the path has never held one.
     pub fn find(host: &Host, path: &Path) -> Result<Option<Self>> {
-        let Some(base) = host.folder(path)? else { return Ok(None) };
-        let Some(own) = base.child(OWN_FOLDER)? else { return Ok(None) };
+        let Some(base) = host.folder(path)? else {
+            return Ok(None);
+        };
+        let Some(own) = base.child(OWN_FOLDER)? else {
+            return Ok(None);
+        };
         let shown = own.path().display();
-        if fs::fstat(&own).step(|| own.doing("examine", ""))?.st_uid != rustix::process::geteuid().as_raw() {
-            return Err(Error::Damaged(format!("{shown} belongs to another user; check it, then give it to root")));
+        if fs::fstat(&own).step(|| own.doing("examine", ""))?.st_uid
+            != rustix::process::geteuid().as_raw()
+        {
+            return Err(Error::Damaged(format!(
+                "{shown} belongs to another user; check it, then give it to root"
+            )));
         }
-        let (identity, records, volumes) = (own.read(IDENTITY)?, own.child(RECORDS)?, own.child(VOLUMES)?);
+        let (identity, records, volumes) = (
+            own.read(IDENTITY)?,
+            own.child(RECORDS)?,
+            own.child(VOLUMES)?,
+        );
         let Some(identity) = identity else {
             for folder in records.iter().chain(&volumes) {
                 if !folder.is_empty()? {
-                    return Err(Error::Damaged(format!("{shown} has volumes but no {IDENTITY}; restore that file")));
+                    return Err(Error::Damaged(format!(
+                        "{shown} has volumes but no {IDENTITY}; restore that file"
+                    )));
                 }
             }
             return Ok(None);
         };
         let Identity { id } = record::decode(&identity, &own.path().join(IDENTITY))?;
         match records.zip(volumes) {
-            Some((records, volumes)) => {
-                Ok(Some(Self { id, base, records: Records(records), volumes, sysfs: host.sysfs() }))
-            }
-            None => Err(Error::Damaged(format!("{shown} lacks its {RECORDS} or {VOLUMES} folder; restore it"))),
+            Some((records, volumes)) => Ok(Some(Self {
+                id,
+                base,
+                records: Records(records),
+                volumes,
+                sysfs: host.sysfs(),
+            })),
+            None => Err(Error::Damaged(format!(
+                "{shown} lacks its {RECORDS} or {VOLUMES} folder; restore it"
+            ))),
         }
     }
 
     /// Opens the pool at `path` only if it is the pool `id`.
     pub fn open(host: &Host, path: &Path, id: &str) -> Result<Self> {
-        let away = || Error::Offline(format!("pool {id} is no longer at {}; mount its disk there", path.display()));
-        Self::find(host, path)?.filter(|pool| pool.id == id).ok_or_else(away)
+        let away = || {
+            Error::Offline(format!(
+                "pool {id} is no longer at {}; mount its disk there",
+                path.display()
+            ))
+        };
+        Self::find(host, path)?
+            .filter(|pool| pool.id == id)
+            .ok_or_else(away)
     }
 
     /// Makes a pool at `path`, which `mount` must hold. The mode of an existing folder is left alone.
@@ -77,12 +104,26 @@ impl Pool {
         }
         let own = base.ensure_child(OWN_FOLDER, 0o700)?;
         fs::fchmod(&own, Mode::RWXU).step(|| own.doing("set the mode of", ""))?;
-        let (records, volumes) = (own.ensure_child(RECORDS, 0o700)?, own.ensure_child(VOLUMES, 0o700)?);
+        let (records, volumes) = (
+            own.ensure_child(RECORDS, 0o700)?,
+            own.ensure_child(VOLUMES, 0o700)?,
+        );
         let mut random = [0; 16];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).step(|| "choose a pool's id")?;
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+            .step(|| "choose a pool's id")?;
         let id = format!("{:032x}", u128::from_le_bytes(random));
-        own.replace(IDENTITY, &record::encode(&Identity { id: id.clone() })?, &[&records, &volumes, &own, &base])?;
-        Ok(Self { id, base, records: Records(records), volumes, sysfs: host.sysfs() })
+        own.replace(
+            IDENTITY,
+            &record::encode(&Identity { id: id.clone() })?,
+            &[&records, &volumes, &own, &base],
+        )?;
+        Ok(Self {
+            id,
+            base,
+            records: Records(records),
+            volumes,
+            sysfs: host.sysfs(),
+        })
     }
 
     /// The figures of the pool's whole filesystem.

@@ -97,11 +97,18 @@ pub struct Root {
 impl Root {
     pub fn apply(self, folder: &Folder) -> Result<()> {
         if self.uid == u32::MAX || self.gid == u32::MAX {
-            return Err(Error::Invalid(format!("{} is not a user or group id; choose a smaller one", u32::MAX)));
+            return Err(Error::Invalid(format!(
+                "{} is not a user or group id; choose a smaller one",
+                u32::MAX
+            )));
         }
-        fs::fchown(folder, Some(Uid::from_raw(self.uid)), Some(Gid::from_raw(self.gid)))
-            .and_then(|()| fs::fchmod(folder, Mode::from_raw_mode(self.mode)))
-            .step(|| folder.doing("set the owner and mode of", ""))
+        fs::fchown(
+            folder,
+            Some(Uid::from_raw(self.uid)),
+            Some(Gid::from_raw(self.gid)),
+        )
+        .and_then(|()| fs::fchmod(folder, Mode::from_raw_mode(self.mode)))
+        .step(|| folder.doing("set the owner and mode of", ""))
     }
 }
 
@@ -111,7 +118,9 @@ pub fn check_id(id: &str) -> Result<()> {
     if (1..=200).contains(&id.len()) && !id.starts_with('.') && id.bytes().all(legal) {
         return Ok(());
     }
-    Err(Error::Invalid(format!("{id:?} is not a volume id; use at most 200 letters, digits, dashes and dots")))
+    Err(Error::Invalid(format!(
+        "{id:?} is not a volume id; use at most 200 letters, digits, dashes and dots"
+    )))
 }
 
 pub(crate) fn encode(contents: &impl Serialize) -> Result<Vec<u8>> {
@@ -121,7 +130,11 @@ pub(crate) fn encode(contents: &impl Serialize) -> Result<Vec<u8>> {
         #[serde(flatten)]
         contents: T,
     }
-    let mut bytes = serde_json::to_vec_pretty(&Versioned { version: VERSION, contents }).step(|| "encode a record")?;
+    let mut bytes = serde_json::to_vec_pretty(&Versioned {
+        version: VERSION,
+        contents,
+    })
+    .step(|| "encode a record")?;
     bytes.push(b'\n');
     Ok(bytes)
 }
@@ -129,10 +142,16 @@ pub(crate) fn encode(contents: &impl Serialize) -> Result<Vec<u8>> {
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
     let path = path.display();
     let unreadable = |cause: &dyn std::fmt::Display| {
-        Error::Damaged(format!("{path} cannot be read ({cause}) and is left untouched; restore it from a backup"))
+        Error::Damaged(format!(
+            "{path} cannot be read ({cause}) and is left untouched; restore it from a backup"
+        ))
     };
-    let mut fields: Map<String, Value> = serde_json::from_slice(bytes).map_err(|error| unreadable(&error))?;
-    match fields.remove("version").and_then(|version| version.as_u64()) {
+    let mut fields: Map<String, Value> =
+        serde_json::from_slice(bytes).map_err(|error| unreadable(&error))?;
+    match fields
+        .remove("version")
+        .and_then(|version| version.as_u64())
+    {
         Some(VERSION) => serde_json::from_value(fields.into()).map_err(|error| unreadable(&error)),
         Some(newer) if newer > VERSION => Err(Error::Damaged(format!(
             "{path} has format {newer}, this release reads format {VERSION}, and it is left untouched; upgrade Holdfast"
@@ -148,12 +167,19 @@ pub struct Records(pub Folder);
 impl Records {
     pub fn ids(&self) -> Result<Vec<String>> {
         let names = self.0.names()?.collect::<Result<Vec<_>>>()?;
-        Ok(names.iter().filter_map(|name| name.strip_suffix(".json")).map(String::from).collect())
+        Ok(names
+            .iter()
+            .filter_map(|name| name.strip_suffix(".json"))
+            .map(String::from)
+            .collect())
     }
 
     pub fn read<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
         let name = file_name(id)?;
-        self.0.read(&name)?.map(|bytes| decode(&bytes, &self.0.path().join(&name))).transpose()
+        self.0
+            .read(&name)?
+            .map(|bytes| decode(&bytes, &self.0.path().join(&name)))
+            .transpose()
     }
 
     /// Writes durably, and only after `first` are durable.

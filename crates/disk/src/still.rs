@@ -27,10 +27,18 @@ impl TreeSnapshot {
             return Ok(None);
         }
         let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).step(|| "name a snapshot")?;
-        let (parent, name) = (volume.pool.volumes.duplicate()?, format!("{SCRATCH}{:x}", u64::from_le_bytes(random)));
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+            .step(|| "name a snapshot")?;
+        let (parent, name) = (
+            volume.pool.volumes.duplicate()?,
+            format!("{SCRATCH}{:x}", u64::from_le_bytes(random)),
+        );
         btrfs::snapshot(&folder, &parent, &name)?;
-        Ok(Some(Self { root: parent.child(&name)?.ok_or_else(|| volume.missing())?, parent, name }))
+        Ok(Some(Self {
+            root: parent.child(&name)?.ok_or_else(|| volume.missing())?,
+            parent,
+            name,
+        }))
     }
 }
 
@@ -43,14 +51,19 @@ impl Drop for TreeSnapshot {
 }
 
 fn remove_snapshot(parent: &Folder, name: &str) -> Result<()> {
-    parent.child(name)?.map_or(Ok(()), |snapshot| btrfs::try_destroy(parent, name, snapshot))?;
+    parent.child(name)?.map_or(Ok(()), |snapshot| {
+        btrfs::try_destroy(parent, name, snapshot)
+    })?;
     tree::remove(parent, name)
 }
 
 /// Removes the temporary snapshots that an agent's death left. None may be in use.
 pub fn remove_stale_snapshots(pool: &Pool) -> Result<()> {
     let names = pool.volumes.names()?.collect::<Result<Vec<_>>>()?;
-    names.iter().filter(|name| name.starts_with(SCRATCH)).try_for_each(|name| remove_snapshot(&pool.volumes, name))
+    names
+        .iter()
+        .filter(|name| name.starts_with(SCRATCH))
+        .try_for_each(|name| remove_snapshot(&pool.volumes, name))
 }
 
 /// An empty file beside the image, with no name to leak, that a reflink of the image can be made in.
@@ -58,7 +71,8 @@ pub fn nameless_file(volume: &Volume) -> Option<File> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     let file = fs::openat(&volume.pool.volumes, ".", flags, Mode::RUSR | Mode::WUSR).ok()?;
     // btrfs shares blocks only between files that agree on this flag, and images have it.
-    let _ = fs::ioctl_getflags(&file).and_then(|flags| fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
+    let _ = fs::ioctl_getflags(&file)
+        .and_then(|flags| fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
     Some(file.into())
 }
 
@@ -68,7 +82,9 @@ pub fn flush_image(volume: &Volume) -> Result<()> {
     if image::stopped_mount(volume)?.is_some() {
         return Ok(());
     }
-    image::mounted_root(volume)?.map_or(Ok(()), |root| fs::syncfs(&root).step(|| root.doing("sync", "")))
+    image::mounted_root(volume)?.map_or(Ok(()), |root| {
+        fs::syncfs(&root).step(|| root.doing("sync", ""))
+    })
 }
 
 /// An image's filesystem that takes no writes until this is thawed or dropped.
@@ -83,7 +99,9 @@ pub struct Frozen {
 impl Frozen {
     /// Nothing if the filesystem is not mounted.
     pub fn freeze(volume: &Volume, notes: &Path) -> Result<Option<Self>> {
-        let Some(root) = image::mounted_root(volume)? else { return Ok(None) };
+        let Some(root) = image::mounted_root(volume)? else {
+            return Ok(None);
+        };
         let device = fs::fstat(&root).step(|| root.doing("examine", ""))?.st_dev;
         let note = notes.join(device.to_string());
         std::fs::create_dir_all(notes)
@@ -91,7 +109,9 @@ impl Frozen {
             .step(|| format!("write {}", note.display()))?;
         let mut frozen = Self { root: None, note };
         match sys::freeze(&root) {
-            Err(Errno::BUSY) => return Err(Error::NotNow("something else has frozen the source".into())),
+            Err(Errno::BUSY) => {
+                return Err(Error::NotNow("something else has frozen the source".into()));
+            }
             other => other.step(|| root.doing("freeze", ""))?,
         };
         frozen.root = Some(root);
@@ -102,7 +122,9 @@ impl Frozen {
     /// Fails if someone else thawed it first, and it may have changed.
     pub fn thaw(mut self) -> Result<()> {
         match self.root.take().map(sys::thaw) {
-            Some(Err(Errno::INVAL)) => Err(Error::NotNow("the source was thawed during the copy".into())),
+            Some(Err(Errno::INVAL)) => Err(Error::NotNow(
+                "the source was thawed during the copy".into(),
+            )),
             other => other.transpose().map(drop).step(|| "thaw the source"),
         }
     }
@@ -110,7 +132,11 @@ impl Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        if self.root.take().is_none_or(|root| matches!(sys::thaw(root), Ok(_) | Err(Errno::INVAL))) {
+        if self
+            .root
+            .take()
+            .is_none_or(|root| matches!(sys::thaw(root), Ok(_) | Err(Errno::INVAL)))
+        {
             let _ = std::fs::remove_file(&self.note);
         }
     }
@@ -118,22 +144,31 @@ impl Drop for Frozen {
 
 /// Thaws what an earlier agent left frozen. One image that fails keeps no other frozen.
 pub fn thaw_noted(notes: &Path) -> Result<()> {
-    let thawed: Vec<_> = std::fs::read_dir(notes).into_iter().flatten().flatten().map(|note| thaw_one(&note)).collect();
+    let thawed: Vec<_> = std::fs::read_dir(notes)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|note| thaw_one(&note))
+        .collect();
     thawed.into_iter().collect()
 }
 
 fn thaw_one(note: &DirEntry) -> Result<()> {
-    let device = note.file_name().to_str().and_then(|name| name.parse::<u64>().ok());
+    let device = note
+        .file_name()
+        .to_str()
+        .and_then(|name| name.parse::<u64>().ok());
     let mounts = MountTable::read()?.0.into_iter();
     let mounts = mounts.filter(|mount| Some(mount.device_number()) == device);
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let mut folders = mounts.filter_map(|mount| fs::open(mount.point, flags, Mode::empty()).ok());
-    let folder = folders.find(|folder| fs::fstat(folder).is_ok_and(|stat| Some(stat.st_dev) == device));
+    let folder =
+        folders.find(|folder| fs::fstat(folder).is_ok_and(|stat| Some(stat.st_dev) == device));
     match folder.map(sys::thaw) {
         None | Some(Err(Errno::INVAL)) => {}
-        Some(thawed) => {
-            thawed.map(|_| tracing::warn!("thawed an image that a copy left frozen")).step(|| "thaw an image")?
-        }
+        Some(thawed) => thawed
+            .map(|_| tracing::warn!("thawed an image that a copy left frozen"))
+            .step(|| "thaw an image")?,
     }
     std::fs::remove_file(note.path()).step(|| format!("remove {}", note.path().display()))
 }

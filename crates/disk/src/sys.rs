@@ -22,7 +22,8 @@ impl Plain for btrfs::btrfs_ioctl_qgroup_limit_args {}
 impl Plain for libc::dqblk {}
 
 fn outcome(returned: libc::c_long) -> Result<u32> {
-    u32::try_from(returned).map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+    u32::try_from(returned)
+        .map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
 }
 
 macro_rules! ioctls {
@@ -81,7 +82,16 @@ pub fn loop_remove(control: impl AsFd, number: u32) -> Result<u32> {
 
 fn change_loops(control: impl AsFd, request: u32, number: u32) -> Result<u32> {
     // SAFETY: both requests take a device's number, and touch no memory.
-    outcome(unsafe { libc::ioctl(control.as_fd().as_raw_fd(), request as _, libc::c_ulong::from(number)) }.into())
+    outcome(
+        unsafe {
+            libc::ioctl(
+                control.as_fd().as_raw_fd(),
+                request as _,
+                libc::c_ulong::from(number),
+            )
+        }
+        .into(),
+    )
 }
 
 /// Changes the flags and propagation of the one mount that `mount` is the root of.
@@ -89,12 +99,26 @@ pub fn set_mount_attributes(mount: impl AsFd, attributes: &general::mount_attr) 
     let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(attributes));
     let attributes = std::ptr::from_ref(attributes);
     // SAFETY: the path is a C string, and the kernel reads `size` bytes of `attributes`.
-    outcome(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), libc::AT_EMPTY_PATH, attributes, size) })
+    outcome(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            fd,
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH,
+            attributes,
+            size,
+        )
+    })
 }
 
 /// # Safety
 /// `T` must be at least as large as what `command` reads or writes.
-unsafe fn project_quotactl<T>(fd: impl AsFd, command: i32, project: u32, data: &mut T) -> Result<u32> {
+unsafe fn project_quotactl<T>(
+    fd: impl AsFd,
+    command: i32,
+    project: u32,
+    data: &mut T,
+) -> Result<u32> {
     const PROJECT_QUOTA: u32 = 2;
     let command = (command as u32) << 8 | PROJECT_QUOTA;
     let (fd, data) = (fd.as_fd().as_raw_fd(), std::ptr::from_mut(data));
@@ -122,7 +146,12 @@ pub fn enforces_project_quotas(fd: impl AsFd) -> Result<bool> {
     }
     const Q_XGETQSTATV: i32 = (b'X' as i32) << 8 | 8;
     const PROJECTS_ENFORCED: u16 = 1 << 5;
-    let mut state = State { version: 1, flags: 0, rest: [0; 31] };
+    let mut state = State {
+        version: 1,
+        flags: 0,
+        rest: [0; 31],
+    };
     // SAFETY: Q_XGETQSTATV writes one fs_quota_statv, of 160 bytes, whose start `State` mirrors.
-    unsafe { project_quotactl(fd, Q_XGETQSTATV, 0, &mut state) }.map(|_| state.flags & PROJECTS_ENFORCED != 0)
+    unsafe { project_quotactl(fd, Q_XGETQSTATV, 0, &mut state) }
+        .map(|_| state.flags & PROJECTS_ENFORCED != 0)
 }

@@ -17,7 +17,11 @@ fn enter(parent: impl AsFd, name: &CStr) -> Result<Dir, Errno> {
 }
 
 fn next_name(folder: &mut Dir) -> Result<Option<CString>, Errno> {
-    let entry = folder.find(|entry| !entry.as_ref().is_ok_and(|entry| [c".", c".."].contains(&entry.file_name())));
+    let entry = folder.find(|entry| {
+        !entry
+            .as_ref()
+            .is_ok_and(|entry| [c".", c".."].contains(&entry.file_name()))
+    });
     Ok(entry.transpose()?.map(|entry| entry.file_name().into()))
 }
 
@@ -31,10 +35,17 @@ pub fn measure(root: &Folder) -> Result<(u64, u64)> {
                 open.pop();
                 continue;
             };
-            let Some(stat) = found(fs::statat(folder.fd()?, &name, AtFlags::SYMLINK_NOFOLLOW))? else { continue };
+            let Some(stat) = found(fs::statat(folder.fd()?, &name, AtFlags::SYMLINK_NOFOLLOW))?
+            else {
+                continue;
+            };
             let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
             // Each hard link counts for its share, which needs no memory of the files seen.
-            let share = if is_folder { 1.0 } else { 1.0 / stat.st_nlink.max(1) as f64 };
+            let share = if is_folder {
+                1.0
+            } else {
+                1.0 / stat.st_nlink.max(1) as f64
+            };
             // XFS allocates ahead of a growing file, and takes that back by itself.
             let written = (stat.st_size as u64).next_multiple_of(stat.st_blksize.max(1) as u64);
             bytes += share * written.min(stat.st_blocks as u64 * 512) as f64;
@@ -54,8 +65,13 @@ pub fn measure(root: &Folder) -> Result<(u64, u64)> {
 
 /// Removes `name`, a single component, and all beneath it. The caller syncs.
 pub fn remove(parent: &Folder, name: &str) -> Result<()> {
-    let entry = CString::new(name).ok().filter(|_| !name.contains('/') && !["", ".", ".."].contains(&name));
-    entry.ok_or(Errno::INVAL).and_then(|entry| remove_entry(parent.as_fd(), entry)).step(|| parent.doing("erase", name))
+    let entry = CString::new(name)
+        .ok()
+        .filter(|_| !name.contains('/') && !["", ".", ".."].contains(&name));
+    entry
+        .ok_or(Errno::INVAL)
+        .and_then(|entry| remove_entry(parent.as_fd(), entry))
+        .step(|| parent.doing("erase", name))
 }
 
 /// Removes all that is in a folder, which stays. The caller syncs.
@@ -75,7 +91,9 @@ fn remove_entry(top: BorrowedFd, name: CString) -> Result<(), Errno> {
     let (mut next, mut moved) = (Some(name), 0);
     loop {
         // A folder that has been read to its end is tried again, and entered again if something was moved into it.
-        let Some(name) = next.or_else(|| open.pop().map(|(_, name)| name)) else { return Ok(()) };
+        let Some(name) = next.or_else(|| open.pop().map(|(_, name)| name)) else {
+            return Ok(());
+        };
         let parent = open.last().map_or(Ok(top), |(folder, _)| folder.fd())?;
         if !unlink(parent, &name, !open.is_empty())? && !move_up(&open, &name, &mut moved)? {
             if open.len() == GREATEST_DEPTH {
@@ -87,7 +105,11 @@ fn remove_entry(top: BorrowedFd, name: CString) -> Result<(), Errno> {
             open.push((inner, name));
             continue;
         }
-        next = open.last_mut().map(|(folder, _)| next_name(folder)).transpose()?.flatten();
+        next = open
+            .last_mut()
+            .map(|(folder, _)| next_name(folder))
+            .transpose()?
+            .flatten();
     }
 }
 
@@ -102,31 +124,50 @@ fn unlink(parent: BorrowedFd, name: &CStr, parent_is_ours: bool) -> Result<bool,
         if parent_is_ours {
             make_mutable(parent)?;
         }
-        let kind = FileType::from_raw_mode(fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
+        let kind =
+            FileType::from_raw_mode(fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
         if kind.is_file() || kind.is_dir() {
-            make_mutable(open_beneath(parent, name, OFlags::RDONLY | OFlags::NONBLOCK)?)?;
+            make_mutable(open_beneath(
+                parent,
+                name,
+                OFlags::RDONLY | OFlags::NONBLOCK,
+            )?)?;
         }
         outcome = attempt();
     }
     match outcome {
         Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(false),
-        other => found(other).map(|_| effect::done("remove entry")).map(|()| true),
+        other => found(other)
+            .map(|_| effect::done("remove entry"))
+            .map(|()| true),
     }
 }
 
 fn make_mutable(file: impl AsFd) -> Result<(), Errno> {
-    fs::ioctl_setflags(&file, fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND)
+    fs::ioctl_setflags(
+        &file,
+        fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND,
+    )
 }
 
 /// Moves a deep folder to the highest open folder that takes it; a subvolume or a quota project may be in the way.
 fn move_up(open: &[(Dir, CString)], name: &CStr, moved: &mut u64) -> Result<bool, Errno> {
-    let Some(((parent, _), above)) = open.split_last().filter(|_| open.len() >= COMFORTABLE_DEPTH) else {
+    let Some(((parent, _), above)) = open
+        .split_last()
+        .filter(|_| open.len() >= COMFORTABLE_DEPTH)
+    else {
         return Ok(false);
     };
     for (higher, _) in above {
         loop {
             *moved += 1;
-            match fs::renameat_with(parent.fd()?, name, higher.fd()?, format!(".{moved}"), RenameFlags::NOREPLACE) {
+            match fs::renameat_with(
+                parent.fd()?,
+                name,
+                higher.fd()?,
+                format!(".{moved}"),
+                RenameFlags::NOREPLACE,
+            ) {
                 Ok(()) => return Ok(true),
                 Err(Errno::EXIST) => {}
                 Err(_) => break,

@@ -70,8 +70,13 @@ impl Volume {
         let Some(folder) = &self.record.folder else {
             return Ok(Some((self.pool.volumes.duplicate()?, &self.record.id)));
         };
-        if folder.split('/').any(|part| ["", ".", "..", ".holdfast"].contains(&part)) {
-            return Err(Error::Invalid(format!("{folder:?} is not a plain path beneath the pool")));
+        if folder
+            .split('/')
+            .any(|part| ["", ".", "..", ".holdfast"].contains(&part))
+        {
+            return Err(Error::Invalid(format!(
+                "{folder:?} is not a plain path beneath the pool"
+            )));
         }
         let (parent, name) = folder.rsplit_once('/').unwrap_or((".", folder));
         Ok(self.pool.base.child(parent)?.map(|parent| (parent, name)))
@@ -79,7 +84,10 @@ impl Volume {
 
     pub(crate) fn missing(&self) -> Error {
         let path = self.path();
-        Error::Missing(format!("{} is gone from its pool; restore it there, or delete the claim", path.display()))
+        Error::Missing(format!(
+            "{} is gone from its pool; restore it there, or delete the claim",
+            path.display()
+        ))
     }
 
     /// Changes the record, durably.
@@ -95,18 +103,30 @@ impl Volume {
 
     /// Writes the record as it is, once `first` are durable.
     pub fn save(&self, first: &[&Folder]) -> Result<()> {
-        self.pool.records.write(&self.record.id, &self.record, first)
+        self.pool
+            .records
+            .write(&self.record.id, &self.record, first)
     }
 
     /// Makes the volume that the record describes, or finishes making it.
     pub fn create(&mut self) -> Result<()> {
         let recorded = self.pool.records.read::<Record>(&self.record.id)?;
-        if recorded.iter().chain([&self.record]).any(|record| record.stage != Stage::Creating || record.handed_out) {
-            return Err(Error::Conflict(format!("volume {} has been made before", self.record.id)));
+        if recorded
+            .iter()
+            .chain([&self.record])
+            .any(|record| record.stage != Stage::Creating || record.handed_out)
+        {
+            return Err(Error::Conflict(format!(
+                "volume {} has been made before",
+                self.record.id
+            )));
         }
         if recorded.is_none() && self.has_data()? {
             let path = self.path();
-            return Err(Error::Conflict(format!("{} already holds data; move it away", path.display())));
+            return Err(Error::Conflict(format!(
+                "{} already holds data; move it away",
+                path.display()
+            )));
         }
         let _parents = self.make_parents()?;
         self.backing().create(self)
@@ -115,21 +135,28 @@ impl Volume {
     /// Records that a copy into the volume is whole and synced. `used` says that it holds what a pod wrote.
     pub fn finish_filling(&mut self, used: bool) -> Result<()> {
         self.tend()?;
-        let copied =
-            self.record.filesystem.map(|kind| kind.bytes_in(&kinds::image::open(self, rustix::fs::OFlags::RDONLY)?));
-        let is_smaller = copied.transpose()?.is_some_and(|bytes| bytes < self.record.footprint_bytes);
+        let copied = self
+            .record
+            .filesystem
+            .map(|kind| kind.bytes_in(&kinds::image::open(self, rustix::fs::OFlags::RDONLY)?));
+        let is_smaller = copied
+            .transpose()?
+            .is_some_and(|bytes| bytes < self.record.footprint_bytes);
         self.update(|record| {
-            (record.filling, record.handed_out, record.growth_pending) = (Some(Filling::Whole), used, is_smaller)
+            (record.filling, record.handed_out, record.growth_pending) =
+                (Some(Filling::Whole), used, is_smaller)
         })
     }
 
     /// Whether anything more than an empty folder is at the volume's path.
     pub fn has_data(&self) -> Result<bool> {
-        let Some((parent, name)) = self.place()? else { return Ok(false) };
+        let Some((parent, name)) = self.place()? else {
+            return Ok(false);
+        };
         match parent.stat(name)? {
-            Some(stat) if rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir() => {
-                parent.child(name)?.map_or(Ok(false), |folder| Ok(!folder.is_empty()?))
-            }
+            Some(stat) if rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir() => parent
+                .child(name)?
+                .map_or(Ok(false), |folder| Ok(!folder.is_empty()?)),
             other => Ok(other.is_some()),
         }
     }
@@ -147,19 +174,35 @@ impl Volume {
     /// Mounts the volume at `target`. It never creates.
     pub fn publish(&mut self, target: &Path, options: &MountOptions) -> Result<()> {
         let refusal = match &self.record {
-            Record { stage: Stage::Creating, .. } => Some("it has not been made yet"),
-            Record { stage: Stage::Erasing, .. } => Some("it is being erased"),
-            Record { trashed: true, .. } => Some("it is in the trash; see `kubectl holdfast trash restore`"),
-            Record { filling: Some(Filling::Partial), .. } => Some("its data has not all been copied"),
+            Record {
+                stage: Stage::Creating,
+                ..
+            } => Some("it has not been made yet"),
+            Record {
+                stage: Stage::Erasing,
+                ..
+            } => Some("it is being erased"),
+            Record { trashed: true, .. } => {
+                Some("it is in the trash; see `kubectl holdfast trash restore`")
+            }
+            Record {
+                filling: Some(Filling::Partial),
+                ..
+            } => Some("its data has not all been copied"),
             Record { fence, .. } => fence.as_deref(),
         };
         if let Some(refusal) = refusal {
-            return Err(Error::NotNow(format!("volume {} cannot be mounted: {refusal}", self.record.id)));
+            return Err(Error::NotNow(format!(
+                "volume {} cannot be mounted: {refusal}",
+                self.record.id
+            )));
         }
         self.check()?;
         if !options.read_only() && self.pool.space()?.read_only {
             let pool = self.pool.base.path().display();
-            return Err(Error::NotNow(format!("the pool at {pool} is read-only; check its disk and remount it")));
+            return Err(Error::NotNow(format!(
+                "the pool at {pool} is read-only; check its disk and remount it"
+            )));
         }
         self.update(|record| record.handed_out = true)?;
         self.backing().publish(self, target, options)
@@ -208,7 +251,9 @@ impl Volume {
     /// Records the order to erase, after which nothing else can happen to the volume.
     pub fn begin_erase(&mut self) -> Result<()> {
         if self.is_in_use()? {
-            return Err(Error::NotNow("it is still mounted; the erase goes on once its pod has stopped".into()));
+            return Err(Error::NotNow(
+                "it is still mounted; the erase goes on once its pod has stopped".into(),
+            ));
         }
         match self.update(|record| record.stage = Stage::Erasing) {
             // Erasing is how a full disk gets room. The order stays with the caller, who repeats it after a crash.
@@ -223,7 +268,10 @@ impl Volume {
     /// Removes the data, then the record.
     pub fn finish_erase(&self) -> Result<()> {
         if self.record.stage != Stage::Erasing {
-            return Err(Error::NotNow(format!("nobody has ordered volume {} erased", self.record.id)));
+            return Err(Error::NotNow(format!(
+                "nobody has ordered volume {} erased",
+                self.record.id
+            )));
         }
         self.backing().erase(self)?;
         self.place()?.map_or(Ok(()), |(parent, _)| parent.sync())?;
@@ -234,7 +282,10 @@ impl Volume {
     /// Takes back a `create` that failed.
     pub fn abandon(&mut self) -> Result<()> {
         if self.record.handed_out || self.is_in_use()? {
-            return Err(Error::NotNow(format!("volume {} has been used", self.record.id)));
+            return Err(Error::NotNow(format!(
+                "volume {} has been used",
+                self.record.id
+            )));
         }
         self.record.stage = Stage::Erasing;
         self.finish_erase()

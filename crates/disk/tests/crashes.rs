@@ -28,7 +28,11 @@ fn after_each_effect(least: usize, mut scenario: impl FnMut(&mut dyn FnMut(&mut 
             let outcome = catch_unwind(AssertUnwindSafe(operation));
             effect::observe(None);
             crashed = outcome
-                .map_err(|panic| panic.downcast::<Crash>().unwrap_or_else(|other| resume_unwind(other)))
+                .map_err(|panic| {
+                    panic
+                        .downcast::<Crash>()
+                        .unwrap_or_else(|other| resume_unwind(other))
+                })
                 .is_err();
         });
         if !crashed {
@@ -38,20 +42,30 @@ fn after_each_effect(least: usize, mut scenario: impl FnMut(&mut dyn FnMut(&mut 
 }
 
 fn kinds(pool: &str) -> (Rig, Vec<Record>) {
-    let mut kinds = vec![directory(32 * MIB), image(Some(Filesystem::Ext4), 32 * MIB), image(None, 8 * MIB)];
+    let mut kinds = vec![
+        directory(32 * MIB),
+        image(Some(Filesystem::Ext4), 32 * MIB),
+        image(None, 8 * MIB),
+    ];
     kinds.extend((pool == "xfs").then(|| image(Some(Filesystem::Xfs), 300 * MIB)));
     (Rig::new(pool), kinds)
 }
 
 fn create(rig: &Rig, record: &Record) {
-    let mut volume = rig.open().unwrap_or_else(|| Volume { pool: rig.pool(), record: record.clone() });
+    let mut volume = rig.open().unwrap_or_else(|| Volume {
+        pool: rig.pool(),
+        record: record.clone(),
+    });
     if volume.record.stage == Stage::Creating {
         volume.create().unwrap();
     }
 }
 
 fn erase(rig: &Rig, record: &Record) {
-    let mut volume = rig.open().unwrap_or_else(|| Volume { pool: rig.pool(), record: record.clone() });
+    let mut volume = rig.open().unwrap_or_else(|| Volume {
+        pool: rig.pool(),
+        record: record.clone(),
+    });
     volume.begin_erase().unwrap();
     volume.finish_erase().unwrap();
 }
@@ -69,7 +83,11 @@ fn write_note(rig: &Rig, record: &Record) {
 }
 
 fn read_note(rig: &Rig, record: &Record) -> String {
-    rig.sh(if is_raw(record) { "head -c 4 target" } else { "cat target/a/b/note" })
+    rig.sh(if is_raw(record) {
+        "head -c 4 target"
+    } else {
+        "cat target/a/b/note"
+    })
 }
 
 #[test]
@@ -78,15 +96,30 @@ fn creation_is_finished_by_a_repeat_and_cannot_be_mounted_before() {
         for record in &records {
             after_each_effect(3, |until_crash| {
                 until_crash(&mut || create(&rig, record));
-                if let Some(mut half) = rig.open().filter(|volume| volume.record.stage != Stage::Made) {
-                    assert!(matches!(half.publish(&rig.path("target"), &writable()), Err(Error::NotNow(_))));
+                if let Some(mut half) = rig
+                    .open()
+                    .filter(|volume| volume.record.stage != Stage::Made)
+                {
+                    assert!(matches!(
+                        half.publish(&rig.path("target"), &writable()),
+                        Err(Error::NotNow(_))
+                    ));
                 }
                 create(&rig, record);
                 let mut volume = rig.open().unwrap();
-                assert_eq!(volume.record, Record { stage: Stage::Made, ..record.clone() });
+                assert_eq!(
+                    volume.record,
+                    Record {
+                        stage: Stage::Made,
+                        ..record.clone()
+                    }
+                );
                 volume.publish(&rig.path("target"), &writable()).unwrap();
                 if !is_raw(record) {
-                    assert_eq!(rig.sh("stat -c '%u %g %a' target; ls -A target"), "999 70 2750");
+                    assert_eq!(
+                        rig.sh("stat -c '%u %g %a' target; ls -A target"),
+                        "999 70 2750"
+                    );
                 }
                 rig.erase(volume);
             });
@@ -115,7 +148,9 @@ fn an_interrupted_erase_is_never_mounted_and_is_finished_by_a_repeat() {
                 write_note(&rig, record);
                 volume.unpublish(&rig.path("target")).unwrap();
                 until_crash(&mut || erase(&rig, record));
-                if rig.open().is_some_and(|mut volume| volume.publish(&rig.path("target"), &writable()).is_ok()) {
+                if rig.open().is_some_and(|mut volume| {
+                    volume.publish(&rig.path("target"), &writable()).is_ok()
+                }) {
                     assert_eq!(read_note(&rig, record), "kept");
                     volume.unpublish(&rig.path("target")).unwrap();
                 }
@@ -142,7 +177,15 @@ fn a_mount_is_never_there_before_its_record_and_leaks_no_device() {
             }
             volume.publish(&target, &writable()).unwrap();
             write_note(&rig, record);
-            assert_eq!(MountTable::read().unwrap().0.iter().filter(|mount| mount.point == target).count(), 1);
+            assert_eq!(
+                MountTable::read()
+                    .unwrap()
+                    .0
+                    .iter()
+                    .filter(|mount| mount.point == target)
+                    .count(),
+                1
+            );
             rig.erase(volume);
         });
         after_each_effect(1, |until_crash| {
@@ -174,9 +217,14 @@ fn interrupted_growth_keeps_the_data_and_is_finished_by_a_repeat() {
             volume.unpublish(&target).unwrap();
             until_crash(&mut || drop(grow()));
             let volume = grow();
-            assert_eq!((read_note(&rig, record), volume.record.growth_pending), ("kept".into(), false));
+            assert_eq!(
+                (read_note(&rig, record), volume.record.growth_pending),
+                ("kept".into(), false)
+            );
             match before {
-                Some(before) => assert!(volume.usage().unwrap().unwrap().total_bytes > before + 56 * MIB),
+                Some(before) => {
+                    assert!(volume.usage().unwrap().unwrap().total_bytes > before + 56 * MIB)
+                }
                 None => assert_eq!(rig.sh("blockdev --getsize64 target"), size.to_string()),
             }
             rig.erase(volume);
@@ -189,7 +237,16 @@ fn an_interrupted_set_up_gives_one_id() {
     let rig = Rig::new("ext4");
     let path = rig.path("disk/new/pool");
     let set_up = || {
-        Pool::set_up(&rig.host, &path, &rig.host.locate(&path, &MountTable::read().unwrap()).unwrap().mount).unwrap().id
+        Pool::set_up(
+            &rig.host,
+            &path,
+            &rig.host
+                .locate(&path, &MountTable::read().unwrap())
+                .unwrap()
+                .mount,
+        )
+        .unwrap()
+        .id
     };
     after_each_effect(6, |until_crash| {
         until_crash(&mut || drop(set_up()));

@@ -18,12 +18,15 @@ fn identity(rig: &Rig, path: &str) -> String {
 fn a_mount_is_known_by_the_uuid_that_blkid_reads_on_any_kernel() {
     for filesystem in ["ext4", "xfs", "btrfs"] {
         let rig = Rig::new(filesystem);
-        let uuid = rig.sh("mkdir other; mount --bind disk/pool other; blkid -p -o value -s UUID disk.img");
+        let uuid =
+            rig.sh("mkdir other; mount --bind disk/pool other; blkid -p -o value -s UUID disk.img");
         assert_eq!(
             [identity(&rig, "disk"), identity(&rig, "other")],
             [format!("fs:{uuid}:/"), format!("fs:{uuid}:/pool")]
         );
-        let WholeDisk::Mounted(mounted) = open(&rig, "disk") else { panic!("it is a folder") };
+        let WholeDisk::Mounted(mounted) = open(&rig, "disk") else {
+            panic!("it is a folder")
+        };
         assert!(filesystem == "btrfs" || mounted.uuid_in_superblock().unwrap() == Some(uuid));
     }
 }
@@ -34,7 +37,10 @@ fn without_a_uuid_a_folder_is_known_wherever_it_is_mounted_and_told_from_a_new_o
     let first = identity(&rig, "disk/pool");
     let search = || whole::search(&rig.host, &MountTable::read().unwrap(), &first, &[]).unwrap();
     rig.sh("mkdir other; mount --move disk other");
-    assert_eq!((identity(&rig, "other/pool"), search()), (first.clone(), Some(rig.path("other"))));
+    assert_eq!(
+        (identity(&rig, "other/pool"), search()),
+        (first.clone(), Some(rig.path("other")))
+    );
     rig.sh("mkdir other/new; rm -r other/pool; mv other/new other/pool");
     assert!(identity(&rig, "other/pool") != first && search().is_none());
 }

@@ -11,7 +11,9 @@ const DAY: u64 = 86_400;
 const LONGEST_SECONDS: f64 = 36_525.0 * DAY as f64;
 
 pub fn parse(text: &str) -> Result<Duration, BadDuration> {
-    seconds(text.trim()).map(Duration::from_secs_f64).ok_or_else(|| BadDuration(text.into()))
+    seconds(text.trim())
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| BadDuration(text.into()))
 }
 
 fn seconds(mut rest: &str) -> Option<f64> {
@@ -45,9 +47,17 @@ fn seconds(mut rest: &str) -> Option<f64> {
 /// Whole seconds, in a form that `parse` reads back.
 pub fn format(duration: Duration) -> String {
     let total = duration.as_secs();
-    let parts = [(total / DAY, 'd'), (total / 3600 % 24, 'h'), (total / 60 % 60, 'm'), (total % 60, 's')];
-    let text: String =
-        parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
+    let parts = [
+        (total / DAY, 'd'),
+        (total / 3600 % 24, 'h'),
+        (total / 60 % 60, 'm'),
+        (total % 60, 's'),
+    ];
+    let text: String = parts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, unit)| format!("{count}{unit}"))
+        .collect();
     if text.is_empty() { "0s".into() } else { text }
 }
 
@@ -58,11 +68,25 @@ mod tests {
 
     #[test]
     fn reads_go_durations_and_days() {
-        for (text, millis) in [("0", 0), ("5m0s", 300_000), ("1.5h", 5_400_000), ("7d", 604_800_000), (" 250ms ", 250)]
-        {
+        for (text, millis) in [
+            ("0", 0),
+            ("5m0s", 300_000),
+            ("1.5h", 5_400_000),
+            ("7d", 604_800_000),
+            (" 250ms ", 250),
+        ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "5", "m", "-1s", "5 minutes", "1h30", "999999999999d", ".s"] {
+        for text in [
+            "",
+            "5",
+            "m",
+            "-1s",
+            "5 minutes",
+            "1h30",
+            "999999999999d",
+            ".s",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

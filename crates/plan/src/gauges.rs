@@ -15,51 +15,103 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(name: &'static str, help: &'static str) -> Self {
-        Self { name, help, series: BTreeMap::new() }
+        Self {
+            name,
+            help,
+            series: BTreeMap::new(),
+        }
     }
 
     pub fn single(name: &'static str, help: &'static str, value: u64) -> Self {
-        Self { name, help, series: [(Vec::new(), value)].into() }
+        Self {
+            name,
+            help,
+            series: [(Vec::new(), value)].into(),
+        }
     }
 
     pub fn add(&mut self, labels: &[(&'static str, &str)], value: u64) {
-        let total =
-            self.series.entry(labels.iter().map(|(label, text)| (*label, label_value(text))).collect()).or_default();
+        let total = self
+            .series
+            .entry(
+                labels
+                    .iter()
+                    .map(|(label, text)| (*label, label_value(text)))
+                    .collect(),
+            )
+            .or_default();
         *total = total.saturating_add(value);
     }
 }
 
 /// The encoder writes label values as they are.
 pub fn label_value(text: &str) -> String {
-    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+    text.replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n")
 }
 
 pub fn of(world: &World, now: Timestamp) -> Vec<Gauge> {
     world.unwatched(|| {
-        let trashed = || world.volumes.all().filter(|volume| volume.spec.trash.is_some());
-        let trash_bytes = trashed().map(|volume| volume.promised_bytes()).fold(0, u64::saturating_add);
+        let trashed = || {
+            world
+                .volumes
+                .all()
+                .filter(|volume| volume.spec.trash.is_some())
+        };
+        let trash_bytes = trashed()
+            .map(|volume| volume.promised_bytes())
+            .fold(0, u64::saturating_add);
         vec![
             lost(world),
             paused(world, now),
             unavailable_pools(world),
-            Gauge::single("holdfast_volumes", "NodeVolumes in the cluster", world.volumes.all().count() as u64),
-            Gauge::single("holdfast_trash_volumes", "Volumes in the trash", trashed().count() as u64),
-            Gauge::single("holdfast_trash_bytes", "Room that the trash holds in pools", trash_bytes),
+            Gauge::single(
+                "holdfast_volumes",
+                "NodeVolumes in the cluster",
+                world.volumes.all().count() as u64,
+            ),
+            Gauge::single(
+                "holdfast_trash_volumes",
+                "Volumes in the trash",
+                trashed().count() as u64,
+            ),
+            Gauge::single(
+                "holdfast_trash_bytes",
+                "Room that the trash holds in pools",
+                trash_bytes,
+            ),
         ]
     })
 }
 
 fn lost(world: &World) -> Gauge {
-    let mut gauge = Gauge::new("holdfast_volume_lost", "1 for each claim whose volume is lost");
-    for (pv, claim) in world.lost_pvs().filter_map(|pv| Some((pv, world.claim_of(pv)?.key()))) {
+    let mut gauge = Gauge::new(
+        "holdfast_volume_lost",
+        "1 for each claim whose volume is lost",
+    );
+    for (pv, claim) in world
+        .lost_pvs()
+        .filter_map(|pv| Some((pv, world.claim_of(pv)?.key())))
+    {
         let reason = pv.annotation(names::LOST_REASON).unwrap_or_default();
-        gauge.add(&[("namespace", &claim.namespace), ("persistentvolumeclaim", &claim.name), ("reason", reason)], 1);
+        gauge.add(
+            &[
+                ("namespace", &claim.namespace),
+                ("persistentvolumeclaim", &claim.name),
+                ("reason", reason),
+            ],
+            1,
+        );
     }
     gauge
 }
 
 fn paused(world: &World, now: Timestamp) -> Gauge {
-    let mut gauge = Gauge::new("holdfast_recovery_paused", "Members of a workload whose recovery needs an operator");
+    let mut gauge = Gauge::new(
+        "holdfast_recovery_paused",
+        "Members of a workload whose recovery needs an operator",
+    );
     for decision in recovery::assess(world, now) {
         let reason = match decision.hold {
             Some(Hold::Sibling(_)) => "SiblingNotOptedIn",
@@ -68,19 +120,44 @@ fn paused(world: &World, now: Timestamp) -> Gauge {
             Some(Hold::Grace(_) | Hold::Turn(_)) | None => continue,
         };
         let member = decision.member;
-        gauge.add(&[("namespace", member.namespace), ("workload", &member.membership.workload), ("reason", reason)], 1);
+        gauge.add(
+            &[
+                ("namespace", member.namespace),
+                ("workload", &member.membership.workload),
+                ("reason", reason),
+            ],
+            1,
+        );
     }
     gauge
 }
 
 fn unavailable_pools(world: &World) -> Gauge {
-    let mut gauge = Gauge::new("holdfast_pool_unavailable", "1 for each pool of an existing node that is not Ready");
-    for inventory in world.inventories.all().filter(|inventory| world.nodes.get(inventory.key()).is_some()) {
-        for pool in
-            inventory.status.iter().flat_map(|status| &status.pools).filter(|pool| pool.state != PoolState::Ready)
+    let mut gauge = Gauge::new(
+        "holdfast_pool_unavailable",
+        "1 for each pool of an existing node that is not Ready",
+    );
+    for inventory in world
+        .inventories
+        .all()
+        .filter(|inventory| world.nodes.get(inventory.key()).is_some())
+    {
+        for pool in inventory
+            .status
+            .iter()
+            .flat_map(|status| &status.pools)
+            .filter(|pool| pool.state != PoolState::Ready)
         {
             let state = format!("{:?}", pool.state);
-            gauge.add(&[("node", inventory.name()), ("pool", &pool.name), ("path", &pool.path), ("state", &state)], 1);
+            gauge.add(
+                &[
+                    ("node", inventory.name()),
+                    ("pool", &pool.name),
+                    ("path", &pool.path),
+                    ("state", &state),
+                ],
+                1,
+            );
         }
     }
     gauge

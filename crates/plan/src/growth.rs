@@ -16,15 +16,22 @@ use std::time::Duration;
 const IN_PROGRESS: &str = "ControllerResizeInProgress";
 const INFEASIBLE: &str = "ControllerResizeInfeasible";
 const NODE_PENDING: &str = "NodeResizePending";
-const RESIZE_CONDITIONS: [&str; 4] =
-    ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
+const RESIZE_CONDITIONS: [&str; 4] = [
+    "Resizing",
+    "FileSystemResizePending",
+    "ControllerResizeError",
+    "NodeResizeError",
+];
 const NO_NODE_STEP: &str = "volume.kubernetes.io/node-expansion-not-required";
 
 pub const PLANNER: Planner = Planner {
     name: "growth",
     subjects: &[Kind::Claim],
     applies: |world, key| {
-        world.claims.get(key).is_some_and(|claim| claim.bound && claim.request > Some(claim.capacity))
+        world
+            .claims
+            .get(key)
+            .is_some_and(|claim| claim.bound && claim.request > Some(claim.capacity))
     },
     plan,
     delay: Duration::ZERO,
@@ -42,13 +49,29 @@ struct Growth<'a> {
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     let growth = || {
-        let claim = world.claims.get(key).filter(|claim| !is_being_moved(world, claim))?;
+        let claim = world
+            .claims
+            .get(key)
+            .filter(|claim| !is_being_moved(world, claim))?;
         let pv = world.pv_of(claim)?;
-        let volume = world.volume_of(pv).filter(|volume| !is_in_transit(world, volume))?;
+        let volume = world
+            .volume_of(pv)
+            .filter(|volume| !is_in_transit(world, volume))?;
         // A resize in flight ends at its own size before a new request is looked at.
-        let request =
-            if claim.resize.as_deref() == Some(IN_PROGRESS) { claim.allocated } else { None }.or(claim.request)?;
-        Some(Growth { world, claim, pv, volume, request, now })
+        let request = if claim.resize.as_deref() == Some(IN_PROGRESS) {
+            claim.allocated
+        } else {
+            None
+        }
+        .or(claim.request)?;
+        Some(Growth {
+            world,
+            claim,
+            pv,
+            volume,
+            request,
+            now,
+        })
     };
     growth().map(|growth| growth.step()).unwrap_or_default()
 }
@@ -65,7 +88,10 @@ impl Growth<'_> {
             Some(stage) if stage.starts_with("Node") => return Step::idle(),
             _ => {}
         }
-        let parameters = Parameters { fs_type: spec.fs_type.unwrap_or_default(), ..Parameters::default() };
+        let parameters = Parameters {
+            fs_type: spec.fs_type.unwrap_or_default(),
+            ..Parameters::default()
+        };
         let size = parameters.size_for(spec.kind, spec.block, self.request);
         let actual = volume.status.as_ref().map_or(0, |status| status.size_bytes);
         if actual < size
@@ -91,15 +117,16 @@ impl Growth<'_> {
         let spec = &self.volume.spec;
         let node = &spec.node;
         if spec.kind == VolumeKind::Disk {
-            return Some(
-                self.refuse("a whole disk cannot grow; move the claim to a pool, or make a larger claim".into()),
-            );
+            return Some(self.refuse(
+                "a whole disk cannot grow; move the claim to a pool, or make a larger claim".into(),
+            ));
         }
         if spec.size_bytes == size {
             let cause = self.volume.answer()?.growth_error.as_ref()?;
             return Some(self.refuse(format!("{node}: {cause}")));
         }
-        let more = footprint(spec.kind, spec.fs_type, size).saturating_sub(self.volume.promised_bytes());
+        let more =
+            footprint(spec.kind, spec.fs_type, size).saturating_sub(self.volume.promised_bytes());
         let room = self
             .world
             .nodes
@@ -122,10 +149,20 @@ impl Growth<'_> {
 
     fn refuse(&self, message: String) -> Step {
         let claim = self.claim;
-        let said = claim.conditions.iter().any(|condition| condition["message"] == message.as_str());
+        let said = claim
+            .conditions
+            .iter()
+            .any(|condition| condition["message"] == message.as_str());
         let mut step = Step::idle();
-        if !said || claim.resize.as_deref() != Some(INFEASIBLE) || claim.allocated != Some(self.request) {
-            step.writes.push(self.status(Some(INFEASIBLE), Some(("ControllerResizeError", &message)), None));
+        if !said
+            || claim.resize.as_deref() != Some(INFEASIBLE)
+            || claim.allocated != Some(self.request)
+        {
+            step.writes.push(self.status(
+                Some(INFEASIBLE),
+                Some(("ControllerResizeError", &message)),
+                None,
+            ));
         }
         step.warn(claim, "VolumeResizeFailed", message)
     }
@@ -134,28 +171,54 @@ impl Growth<'_> {
     fn finish(&self, size: u64) -> Step {
         let Self { claim, pv, .. } = *self;
         if pv.capacity < size {
-            return Write::patch(pv, json!({"spec": {"capacity": {"storage": exact(size)}}})).into();
+            return Write::patch(pv, json!({"spec": {"capacity": {"storage": exact(size)}}}))
+                .into();
         }
         if self.volume.spec.kind == VolumeKind::Image {
             let message = "the image has grown; the node finishes while a pod has it mounted";
-            let mut step =
-                Step::from(self.status(Some(NODE_PENDING), Some(("FileSystemResizePending", message)), None));
+            let mut step = Step::from(self.status(
+                Some(NODE_PENDING),
+                Some(("FileSystemResizePending", message)),
+                None,
+            ));
             let grown = json!({names::VOLUME_GROWN: format!("{}={}", claim.name(), exact(size))});
-            let pods = self.world.pods_using(claim.key()).filter(|pod| pod.node.is_some());
-            step.writes.extend(pods.map(|pod| Write::annotate(pod, grown.clone())));
+            let pods = self
+                .world
+                .pods_using(claim.key())
+                .filter(|pod| pod.node.is_some());
+            step.writes
+                .extend(pods.map(|pod| Write::annotate(pod, grown.clone())));
             return step.inform(claim, "FileSystemResizeRequired", message);
         }
         if claim.annotation(NO_NODE_STEP).is_none() {
             return Write::annotate(claim, json!({NO_NODE_STEP: "true"})).into();
         }
         let message = format!("the volume has grown to {}", human(size));
-        Step::from(self.status(None, None, Some(size))).inform(claim, "VolumeResizeSuccessful", message)
+        Step::from(self.status(None, None, Some(size))).inform(
+            claim,
+            "VolumeResizeSuccessful",
+            message,
+        )
     }
 
-    fn status(&self, stage: Option<&str>, condition: Option<(&str, &str)>, capacity: Option<u64>) -> Write {
-        let ours = |condition: &&Value| RESIZE_CONDITIONS.iter().any(|kind| condition["type"] == *kind);
-        let mut conditions: Vec<Value> =
-            self.claim.conditions.iter().filter(|condition| !ours(condition)).cloned().collect();
+    fn status(
+        &self,
+        stage: Option<&str>,
+        condition: Option<(&str, &str)>,
+        capacity: Option<u64>,
+    ) -> Write {
+        let ours = |condition: &&Value| {
+            RESIZE_CONDITIONS
+                .iter()
+                .any(|kind| condition["type"] == *kind)
+        };
+        let mut conditions: Vec<Value> = self
+            .claim
+            .conditions
+            .iter()
+            .filter(|condition| !ours(condition))
+            .cloned()
+            .collect();
         conditions.extend(condition.map(|(kind, message)| {
             json!({"type": kind, "status": "True", "message": message, "lastTransitionTime": stamp(self.now)})
         }));

@@ -60,16 +60,26 @@ pub const STATIC_PROVISIONER: &str = "local-volume-provisioner-";
 pub fn digest(parts: &[&str]) -> String {
     use sha2::Digest;
     let hash = sha2::Sha256::digest(parts.join("\0"));
-    hash.iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+    hash.iter()
+        .take(8)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// The known spelling nearest to `word`, if one is near enough to be what was meant.
 pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
-    let distance = |other: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
-    known.iter().copied().min_by_key(|other| distance(other)).filter(|other| distance(other) <= other.len().div_ceil(3))
+    let distance =
+        |other: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
+    known
+        .iter()
+        .copied()
+        .min_by_key(|other| distance(other))
+        .filter(|other| distance(other) <= other.len().div_ceil(3))
 }
 
 /// A guess at what was meant, to end a clause with, or nothing.
 pub fn hint(word: &str, known: &[&str]) -> String {
-    nearest(word, known).map(|meant| format!(" (did you mean {meant}?)")).unwrap_or_default()
+    nearest(word, known)
+        .map(|meant| format!(" (did you mean {meant}?)"))
+        .unwrap_or_default()
 }

@@ -36,7 +36,11 @@ impl Kind {
             Self::Claim => ("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
             Self::Pv => ("v1", "PersistentVolume", "persistentvolumes"),
             Self::Class => ("storage.k8s.io/v1", "StorageClass", "storageclasses"),
-            Self::Capacity => ("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities"),
+            Self::Capacity => (
+                "storage.k8s.io/v1",
+                "CSIStorageCapacity",
+                "csistoragecapacities",
+            ),
             Self::StatefulSet => ("apps/v1", "StatefulSet", "statefulsets"),
             Self::ConfigMap => ("v1", "ConfigMap", "configmaps"),
             Self::Budget => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
@@ -81,7 +85,10 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub fn global(name: &str) -> Self {
@@ -108,7 +115,11 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     pub fn new(kind: Kind, namespace: &str, name: &str, uid: &str) -> Self {
-        Self { kind, key: Key::new(namespace, name), uid: uid.into() }
+        Self {
+            kind,
+            key: Key::new(namespace, name),
+            uid: uid.into(),
+        }
     }
 }
 
@@ -127,10 +138,20 @@ pub struct Notice {
 
 impl Notice {
     pub fn normal(about: ObjectRef, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { about, warning: false, routine: false, reason, message: message.into(), after_writes: 0 }
+        Self {
+            about,
+            warning: false,
+            routine: false,
+            reason,
+            message: message.into(),
+            after_writes: 0,
+        }
     }
 
     pub fn warning(about: ObjectRef, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { warning: true, ..Self::normal(about, reason, message) }
+        Self {
+            warning: true,
+            ..Self::normal(about, reason, message)
+        }
     }
 }

@@ -5,7 +5,16 @@ use crate::names::nearest;
 use std::collections::BTreeMap;
 
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
-const KNOWN: [&str; 8] = ["pool", "kind", "enforceSize", FS_TYPE, "uid", "gid", "mode", "allowLiveCopy"];
+const KNOWN: [&str; 8] = [
+    "pool",
+    "kind",
+    "enforceSize",
+    FS_TYPE,
+    "uid",
+    "gid",
+    "mode",
+    "allowLiveCopy",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parameters {
@@ -40,10 +49,20 @@ impl Parameters {
     pub fn parse(given: &BTreeMap<String, String>) -> Result<Self, BadParameter> {
         let mut parsed = Self::default();
         for (key, value) in given {
-            let bad = |remedy: &str| BadParameter(format!("parameter {key} is {value:?}; {remedy}"));
-            let flag = || value.to_lowercase().parse().map_err(|_| bad("write \"true\" or \"false\""));
+            let bad =
+                |remedy: &str| BadParameter(format!("parameter {key} is {value:?}; {remedy}"));
+            let flag = || {
+                value
+                    .to_lowercase()
+                    .parse()
+                    .map_err(|_| bad("write \"true\" or \"false\""))
+            };
             let id = || {
-                value.parse().ok().filter(|id| *id != u32::MAX).ok_or_else(|| bad("write a number, such as \"1000\""))
+                value
+                    .parse()
+                    .ok()
+                    .filter(|id| *id != u32::MAX)
+                    .ok_or_else(|| bad("write a number, such as \"1000\""))
             };
             match (key.as_str(), value.as_str()) {
                 ("pool", "") => return Err(bad("name one of the chart's pools")),
@@ -59,14 +78,17 @@ impl Parameters {
                 ("uid", _) => parsed.root.uid = id()?,
                 ("gid", _) => parsed.root.gid = id()?,
                 ("mode", _) => {
-                    let mode = u32::from_str_radix(value, 8).ok().filter(|mode| *mode <= 0o7777);
-                    parsed.root.mode = mode.ok_or_else(|| bad("write octal permissions, such as \"0750\""))?;
+                    let mode = u32::from_str_radix(value, 8)
+                        .ok()
+                        .filter(|mode| *mode <= 0o7777);
+                    parsed.root.mode =
+                        mode.ok_or_else(|| bad("write octal permissions, such as \"0750\""))?;
                 }
                 _ => return Err(unknown(key)),
             }
         }
-        let never_an_image =
-            parsed.kind == Some(VolumeKind::Directory) || parsed.kind.is_none() && !parsed.enforce_size;
+        let never_an_image = parsed.kind == Some(VolumeKind::Directory)
+            || parsed.kind.is_none() && !parsed.enforce_size;
         if never_an_image && given.contains_key(FS_TYPE) {
             return Err(BadParameter(format!(
                 "parameter {FS_TYPE} applies only to images; add kind: image, or remove it"
@@ -112,10 +134,17 @@ pub fn footprint(kind: VolumeKind, fs_type: Option<FsType>, size: u64) -> u64 {
 }
 
 fn unknown(key: &str) -> BadParameter {
-    let meant = if key.eq_ignore_ascii_case("fstype") { Some(FS_TYPE) } else { nearest(key, &KNOWN) };
+    let meant = if key.eq_ignore_ascii_case("fstype") {
+        Some(FS_TYPE)
+    } else {
+        nearest(key, &KNOWN)
+    };
     BadParameter(match meant {
         Some(meant) => format!("parameter {key:?} is unknown; did you mean {meant}?"),
-        None => format!("parameter {key:?} is unknown; remove it, or use one of {}", KNOWN.join(", ")),
+        None => format!(
+            "parameter {key:?} is unknown; remove it, or use one of {}",
+            KNOWN.join(", ")
+        ),
     })
 }
 
@@ -124,13 +153,27 @@ mod tests {
     use super::*;
 
     fn parse(pairs: &[(&str, &str)]) -> Result<Parameters, BadParameter> {
-        Parameters::parse(&pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect())
+        Parameters::parse(
+            &pairs
+                .iter()
+                .map(|(key, value)| (key.to_string(), value.to_string()))
+                .collect(),
+        )
     }
 
     #[test]
     fn reads_the_root_folder() {
-        let root = parse(&[("uid", "999"), ("gid", "5"), ("mode", "2750")]).unwrap().root;
-        assert_eq!(root, RootFolder { uid: 999, gid: 5, mode: 0o2750 });
+        let root = parse(&[("uid", "999"), ("gid", "5"), ("mode", "2750")])
+            .unwrap()
+            .root;
+        assert_eq!(
+            root,
+            RootFolder {
+                uid: 999,
+                gid: 5,
+                mode: 0o2750
+            }
+        );
     }
 
     #[test]
@@ -143,7 +186,10 @@ mod tests {
             ("kind", "lvm", "directory or image"),
             (FS_TYPE, "xfs", "add kind: image"),
         ] {
-            assert!(parse(&[(key, value)]).unwrap_err().0.contains(remedy), "{key}");
+            assert!(
+                parse(&[(key, value)]).unwrap_err().0.contains(remedy),
+                "{key}"
+            );
         }
     }
 

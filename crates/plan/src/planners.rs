@@ -1,7 +1,9 @@
 //! Everything that the controller decides.
 
 use crate::engine::Planner;
-use crate::{adoption, copies, discovery, growth, lifecycle, moves, placement, provision, recovery};
+use crate::{
+    adoption, copies, discovery, growth, lifecycle, moves, placement, provision, recovery,
+};
 
 pub const ALL: &[Planner] = &[
     provision::PLANNER,

@@ -18,7 +18,10 @@ pub fn parse_milli(text: &str) -> Result<u64, BadQuantity> {
 
 fn scaled(text: &str, extra_tens: i32) -> Option<u64> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, suffix) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let (twos, tens): (u32, i32) = match suffix {
@@ -37,10 +40,16 @@ fn scaled(text: &str, extra_tens: i32) -> Option<u64> {
             None => (0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?),
         },
     };
-    let tens = tens.checked_add(extra_tens)?.checked_sub(i32::try_from(fraction.len()).ok()?)?;
+    let tens = tens
+        .checked_add(extra_tens)?
+        .checked_sub(i32::try_from(fraction.len()).ok()?)?;
     let value = digits.checked_mul(1 << twos)?;
     let power = 10u128.checked_pow(tens.unsigned_abs());
-    let value = if tens >= 0 { value.checked_mul(power?)? } else { value.div_ceil(power.unwrap_or(u128::MAX)) };
+    let value = if tens >= 0 {
+        value.checked_mul(power?)?
+    } else {
+        value.div_ceil(power.unwrap_or(u128::MAX))
+    };
     i64::try_from(value).ok().map(i64::unsigned_abs)
 }
 
@@ -58,7 +67,11 @@ pub fn human(bytes: u64) -> String {
         0 => bytes.to_string(),
         steps => {
             let number = format!("{:.1}", bytes as f64 / (1u64 << (10 * steps)) as f64);
-            format!("{}{}", number.trim_end_matches(".0"), BINARY[steps as usize - 1])
+            format!(
+                "{}{}",
+                number.trim_end_matches(".0"),
+                BINARY[steps as usize - 1]
+            )
         }
     }
 }
@@ -85,14 +98,28 @@ mod tests {
 
     #[test]
     fn refuses_the_rest() {
-        for text in ["", "Gi", "-1", "1GB", "1.2.3", "8Ei", "1e99", "1e2147483647", "1e-2147483648.", "1 Gi"] {
+        for text in [
+            "",
+            "Gi",
+            "-1",
+            "1GB",
+            "1.2.3",
+            "8Ei",
+            "1e99",
+            "1e2147483647",
+            "1e-2147483648.",
+            "1 Gi",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn prints_for_people() {
-        assert_eq!([human(0), human(3 << 30), human(1536)], ["0", "3Gi", "1.5Ki"]);
+        assert_eq!(
+            [human(0), human(3 << 30), human(1536)],
+            ["0", "3Gi", "1.5Ki"]
+        );
     }
 
     proptest! {

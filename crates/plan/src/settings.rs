@@ -43,7 +43,11 @@ pub struct Brakes {
 
 impl Default for Brakes {
     fn default() -> Self {
-        Self { brakes: true, max_lost_node_fraction: 0.3334, min_lost_nodes: 2 }
+        Self {
+            brakes: true,
+            max_lost_node_fraction: 0.3334,
+            min_lost_nodes: 2,
+        }
     }
 }
 
@@ -67,33 +71,60 @@ pub struct BadSettings(String);
 impl Settings {
     pub fn parse(json: &str, namespace: &str) -> Result<Self, BadSettings> {
         let json = json.trim_start_matches('\u{feff}');
-        let settings: Self = serde_json::from_str(json).map_err(|error| BadSettings(error.to_string()))?;
+        let settings: Self =
+            serde_json::from_str(json).map_err(|error| BadSettings(error.to_string()))?;
         for (index, setting) in settings.pools.iter().enumerate() {
-            setting.check().map_err(|problem| BadSettings(format!("pools[{index}]: {problem}")))?;
+            setting
+                .check()
+                .map_err(|problem| BadSettings(format!("pools[{index}]: {problem}")))?;
         }
-        Ok(Self { namespace: namespace.into(), ..settings })
+        Ok(Self {
+            namespace: namespace.into(),
+            ..settings
+        })
     }
 
     /// The ConfigMaps of other tools that the controller follows.
     pub fn config_maps(&self) -> Vec<Key> {
-        self.discovery.existing_config_map.iter().chain(self.adopt.config_map()).cloned().collect()
+        self.discovery
+            .existing_config_map
+            .iter()
+            .chain(self.adopt.config_map())
+            .cloned()
+            .collect()
     }
 }
 
 impl PoolSetting {
     fn check(&self) -> Result<(), String> {
-        const KNOWN: [&str; 7] =
-            ["name", "path", "nodeSelector", "requireMount", "allowEphemeral", "reserve", "overcommit"];
-        let PoolSpec { path, reserve, overcommit, .. } = &self.pool;
+        const KNOWN: [&str; 7] = [
+            "name",
+            "path",
+            "nodeSelector",
+            "requireMount",
+            "allowEphemeral",
+            "reserve",
+            "overcommit",
+        ];
+        let PoolSpec {
+            path,
+            reserve,
+            overcommit,
+            ..
+        } = &self.pool;
         if let Some(key) = self.unknown.keys().next() {
             Err(format!("{key:?} is unknown{}", hint(key, &KNOWN)))
         } else if !path.starts_with('/')
             || path.trim_matches('/').is_empty()
             || path.split('/').any(|part| part == "..")
         {
-            Err(format!("path {path:?} must be an absolute path below /, without .."))
+            Err(format!(
+                "path {path:?} must be an absolute path below /, without .."
+            ))
         } else if self.pool.reserve_bytes(0).is_none() {
-            Err(format!("reserve {reserve:?} must be a percentage such as 10% or a quantity such as 5Gi"))
+            Err(format!(
+                "reserve {reserve:?} must be a percentage such as 10% or a quantity such as 5Gi"
+            ))
         } else if *overcommit <= 0.0 {
             Err(format!("overcommit {overcommit} must be above 0"))
         } else {
@@ -108,10 +139,19 @@ mod tests {
 
     #[test]
     fn a_pool_takes_the_defaults_that_it_leaves_out() {
-        let settings =
-            Settings::parse(r#"{"pools": [{"path": "/mnt/a", "overcommit": 2, "nodeSelector": {"a": "b"}}]}"#, "ns");
+        let settings = Settings::parse(
+            r#"{"pools": [{"path": "/mnt/a", "overcommit": 2, "nodeSelector": {"a": "b"}}]}"#,
+            "ns",
+        );
         let setting = &settings.unwrap().pools[0];
-        assert_eq!(setting.pool, PoolSpec { path: "/mnt/a".into(), overcommit: 2.0, ..PoolSpec::default() });
+        assert_eq!(
+            setting.pool,
+            PoolSpec {
+                path: "/mnt/a".into(),
+                overcommit: 2.0,
+                ..PoolSpec::default()
+            }
+        );
         assert_eq!(setting.node_selector["a"], "b");
     }
 
@@ -124,8 +164,13 @@ mod tests {
             (r#"{"overcommit": 0}"#, "above 0"),
             (r#"{"requiremount": true}"#, "did you mean requireMount?"),
         ] {
-            let error = Settings::parse(&format!(r#"{{"pools": [{pool}]}}"#), "ns").unwrap_err().to_string();
-            assert!(error.starts_with("pools[0]") && error.contains(fault), "{error}");
+            let error = Settings::parse(&format!(r#"{{"pools": [{pool}]}}"#), "ns")
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.starts_with("pools[0]") && error.contains(fault),
+                "{error}"
+            );
         }
     }
 }

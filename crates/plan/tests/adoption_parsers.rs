@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use std::path::{Component, Path};
 
 fn seeds() -> impl Iterator<Item = Rng> {
-    (0..200 * std::env::var("HOLDFAST_SEEDS").map_or(25, |count| count.parse().unwrap())).map(Rng::with_seed)
+    (0..200 * std::env::var("HOLDFAST_SEEDS").map_or(25, |count| count.parse().unwrap()))
+        .map(Rng::with_seed)
 }
 
 fn pick<T: Clone>(dice: &mut Rng, choices: &[T]) -> T {
@@ -34,27 +35,53 @@ fn expression(dice: &mut Rng, depth: u32) -> (String, String) {
     }
     let ((a, first), (b, second)) = (expression(dice, depth - 1), expression(dice, depth - 1));
     match dice.u8(..4) {
-        0 => (format!("(or {a} {b})"), if first.is_empty() { second } else { first }),
-        1 => (format!("(and {a} {b})"), if first.is_empty() { first } else { second }),
-        2 => (format!("(printf \"%s-%v\" {a} {b})"), format!("{first}-{second}")),
-        _ => (format!("({b} | printf `%s_%s` {a})"), format!("{first}_{second}")),
+        0 => (
+            format!("(or {a} {b})"),
+            if first.is_empty() { second } else { first },
+        ),
+        1 => (
+            format!("(and {a} {b})"),
+            if first.is_empty() { first } else { second },
+        ),
+        2 => (
+            format!("(printf \"%s-%v\" {a} {b})"),
+            format!("{first}-{second}"),
+        ),
+        _ => (
+            format!("({b} | printf `%s_%s` {a})"),
+            format!("{first}_{second}"),
+        ),
     }
 }
 
 fn pattern(dice: &mut Rng, depth: u32) -> (String, String) {
     let (source, text) = expression(dice, 2);
     if depth == 0 {
-        return (pick(dice, &["{{ E }}", "{{E}}", " \n{{- E -}}\t", "{{/* } */}}{{ E }}"]).replace('E', &source), text);
+        return (
+            pick(
+                dice,
+                &["{{ E }}", "{{E}}", " \n{{- E -}}\t", "{{/* } */}}{{ E }}"],
+            )
+            .replace('E', &source),
+            text,
+        );
     }
-    let ((a, first), (b, second), (other, compared)) =
-        (pattern(dice, depth - 1), pattern(dice, depth - 1), expression(dice, 0));
+    let ((a, first), (b, second), (other, compared)) = (
+        pattern(dice, depth - 1),
+        pattern(dice, depth - 1),
+        expression(dice, 0),
+    );
     let choose = |truth: bool| if truth { first.clone() } else { second.clone() };
     match dice.u8(..4) {
         0 => (format!("{a}+{b}"), format!("{first}+{second}")),
-        1 => (format!("{{{{ if eq {source} {other} }}}}{a}{{{{ else }}}}{b}{{{{ end }}}}"), choose(text == compared)),
-        2 => {
-            (format!("{{{{ if not {source} }}}}{a}{{{{ else if {source} }}}}{b}{{{{ end }}}}"), choose(text.is_empty()))
-        }
+        1 => (
+            format!("{{{{ if eq {source} {other} }}}}{a}{{{{ else }}}}{b}{{{{ end }}}}"),
+            choose(text == compared),
+        ),
+        2 => (
+            format!("{{{{ if not {source} }}}}{a}{{{{ else if {source} }}}}{b}{{{{ end }}}}"),
+            choose(text.is_empty()),
+        ),
         _ => (
             format!("{{{{ with {source} }}}}{{{{ . }}}}{{{{ else }}}}{a}{{{{ end }}}}"),
             if text.is_empty() { first } else { text },
@@ -63,24 +90,35 @@ fn pattern(dice: &mut Rng, depth: u32) -> (String, String) {
 }
 
 fn folder(pattern: &str, dir: &str, allow_unsafe: bool) -> Result<String, String> {
-    let parameters = json!({"pathPattern": pattern, "allowUnsafePathPattern": allow_unsafe.to_string()});
-    let class = Class::parse(&json!({"metadata": {"name": "c"}, "parameters": parameters}).to_string()).unwrap();
+    let parameters =
+        json!({"pathPattern": pattern, "allowUnsafePathPattern": allow_unsafe.to_string()});
+    let class =
+        Class::parse(&json!({"metadata": {"name": "c"}, "parameters": parameters}).to_string())
+            .unwrap();
     let claim = json!({"namespace": "db", "name": "data", "labels": {"app": "pg"}, "annotations": {"a.io/dir": dir}});
-    LocalPathClass::read(&class)?.folder("pvc-1", &Meta::of_json(&json!({"metadata": claim}).to_string()).unwrap())
+    LocalPathClass::read(&class)?.folder(
+        "pvc-1",
+        &Meta::of_json(&json!({"metadata": claim}).to_string()).unwrap(),
+    )
 }
 
 fn mangle(dice: &mut Rng, text: &str, pieces: &[&str]) -> String {
     let mut characters: Vec<char> = text.chars().collect();
     for _ in 0..dice.u8(1..4) {
         let at = dice.usize(..=characters.len());
-        characters.splice(at..characters.len().min(at + dice.usize(..3)), pick(dice, pieces).chars());
+        characters.splice(
+            at..characters.len().min(at + dice.usize(..3)),
+            pick(dice, pieces).chars(),
+        );
     }
     characters.into_iter().collect()
 }
 
 fn is_plain(path: &str) -> bool {
     let is_name = |part: Component| matches!(part, Component::Normal(name) if name != ".holdfast" && name.len() <= 255);
-    !path.is_empty() && Path::new(path).components().all(is_name) && !path.contains(char::is_control)
+    !path.is_empty()
+        && Path::new(path).components().all(is_name)
+        && !path.contains(char::is_control)
 }
 
 #[test]
@@ -91,7 +129,11 @@ fn a_generated_pattern_gives_the_text_that_it_was_built_to_give() {
         let (source, text) = pattern(&mut dice, depth);
         let source = format!("db/data/x{source}");
         if source.len() <= 1024 {
-            assert_eq!(folder(&source, "{{x}}", false), Ok(format!("db/data/x{text}")), "{source}");
+            assert_eq!(
+                folder(&source, "{{x}}", false),
+                Ok(format!("db/data/x{text}")),
+                "{source}"
+            );
             compared += 1;
         }
     }
@@ -100,12 +142,30 @@ fn a_generated_pattern_gives_the_text_that_it_was_built_to_give() {
 
 #[test]
 fn no_pattern_and_no_annotation_leads_out_of_the_base() {
-    const PIECES: [&str; 14] =
-        ["", "/", "..", "/../", "/.holdfast/", "{{", "}}", "\"", "(", ")", "|", "\0", "é", "{{ end }}"];
+    const PIECES: [&str; 14] = [
+        "",
+        "/",
+        "..",
+        "/../",
+        "/.holdfast/",
+        "{{",
+        "}}",
+        "\"",
+        "(",
+        ")",
+        "|",
+        "\0",
+        "é",
+        "{{ end }}",
+    ];
     let (mut accepted, mut refused) = (0, 0);
     for mut dice in seeds() {
         let source = format!("{{{{ .PVC.Namespace }}}}/data/{}", pattern(&mut dice, 1).0);
-        let source = if dice.bool() { mangle(&mut dice, &source, &PIECES) } else { source };
+        let source = if dice.bool() {
+            mangle(&mut dice, &source, &PIECES)
+        } else {
+            source
+        };
         let (dir, allow_unsafe) = (mangle(&mut dice, "a/b", &PIECES), dice.bool());
         match folder(&source, &dir, allow_unsafe) {
             Ok(path) => {
@@ -121,15 +181,23 @@ fn no_pattern_and_no_annotation_leads_out_of_the_base() {
             }
         }
     }
-    assert!(accepted > refused / 10 && refused > accepted / 10, "{accepted} accepted, {refused} refused");
+    assert!(
+        accepted > refused / 10 && refused > accepted / 10,
+        "{accepted} accepted, {refused} refused"
+    );
 }
 
 /// A `config.json` in some spelling, and the paths that it gives to node `a` for class `c`.
 fn config(dice: &mut Rng) -> (String, Vec<&'static str>) {
-    let spellings = [("/opt/a", "/opt/a"), ("/mnt//b/", "/mnt/b"), ("/x/../données c/.", "/données c")];
+    let spellings = [
+        ("/opt/a", "/opt/a"),
+        ("/mnt//b/", "/mnt/b"),
+        ("/x/../données c/.", "/données c"),
+    ];
     let (mut entries, mut expected) = (Vec::new(), None);
     for node in ["a", "b", "DEFAULT_PATH_FOR_NON_LISTED_NODES"] {
-        let (written, clean): (Vec<&str>, Vec<&str>) = spellings.into_iter().filter(|_| dice.bool()).unzip();
+        let (written, clean): (Vec<&str>, Vec<&str>) =
+            spellings.into_iter().filter(|_| dice.bool()).unzip();
         if node == "b" || dice.bool() {
             entries.push(json!({pick(dice, &["node", "Node"]): node, pick(dice, &["paths", "PATHS"]): written}));
             expected = expected.or((node != "b").then_some(clean));
@@ -137,10 +205,17 @@ fn config(dice: &mut Rng) -> (String, Vec<&'static str>) {
     }
     dice.shuffle(&mut entries);
     let map = json!({pick(dice, &["nodePathMap", "nodepathmap"]): entries, "sharedFileSystemPath": pick(dice, &[json!(""), Value::Null])});
-    let top =
-        if dice.bool() { map } else { json!({"storageClassConfigs": {"c": map}, "nodePathMap": [{"node": "a"}]}) };
+    let top = if dice.bool() {
+        map
+    } else {
+        json!({"storageClassConfigs": {"c": map}, "nodePathMap": [{"node": "a"}]})
+    };
     (
-        if dice.bool() { top.to_string() } else { format!("{top:#}\n").replace('\n', "\r\n") },
+        if dice.bool() {
+            top.to_string()
+        } else {
+            format!("{top:#}\n").replace('\n', "\r\n")
+        },
         expected.unwrap_or_default(),
     )
 }
@@ -150,12 +225,46 @@ fn a_generated_configuration_is_read_right_and_a_mangled_one_gives_plain_bases_o
     let read = |text: String| Config::read(&[(FILE.into(), text)].into());
     for mut dice in seeds() {
         let (text, expected) = config(&mut dice);
-        assert_eq!(read(text.clone()).unwrap().for_class("c").unwrap().as_ref().unwrap().on("a"), expected, "{text}");
-        let mangled =
-            mangle(&mut dice, &text, &["", "/", "/..", "\"", "[", "{", ",", "null", "1", "\\u0000", "/.holdfast/"]);
-        let classes = read(mangled.clone()).map(|config| config.classes).unwrap_or_default();
-        for base in classes.values().flatten().flat_map(|paths| paths.0.values().flatten()) {
-            assert!(base.strip_prefix('/').is_some_and(is_plain), "{mangled} gave {base}");
+        assert_eq!(
+            read(text.clone())
+                .unwrap()
+                .for_class("c")
+                .unwrap()
+                .as_ref()
+                .unwrap()
+                .on("a"),
+            expected,
+            "{text}"
+        );
+        let mangled = mangle(
+            &mut dice,
+            &text,
+            &[
+                "",
+                "/",
+                "/..",
+                "\"",
+                "[",
+                "{",
+                ",",
+                "null",
+                "1",
+                "\\u0000",
+                "/.holdfast/",
+            ],
+        );
+        let classes = read(mangled.clone())
+            .map(|config| config.classes)
+            .unwrap_or_default();
+        for base in classes
+            .values()
+            .flatten()
+            .flat_map(|paths| paths.0.values().flatten())
+        {
+            assert!(
+                base.strip_prefix('/').is_some_and(is_plain),
+                "{mangled} gave {base}"
+            );
         }
     }
 }

@@ -20,11 +20,23 @@ impl Disks for Node {
     fn look(&self, path: &str) -> Sight {
         let id = self.mounts.get(path).cloned();
         if id.as_deref() == Some("EIO") {
-            return Sight { error: Some("input/output error".into()), ..Sight::default() };
+            return Sight {
+                error: Some("input/output error".into()),
+                ..Sight::default()
+            };
         }
         let mount_point = if id.is_some() { path } else { "/" }.into();
-        let found = PoolStatus { path: path.into(), mount_point, id: id.unwrap_or_default(), ..PoolStatus::default() };
-        Sight { is_mount_point: found.mount_point == path, found, ..Sight::default() }
+        let found = PoolStatus {
+            path: path.into(),
+            mount_point,
+            id: id.unwrap_or_default(),
+            ..PoolStatus::default()
+        };
+        Sight {
+            is_mount_point: found.mount_point == path,
+            found,
+            ..Sight::default()
+        }
     }
 
     fn is_mounted(&self, mount_point: &str) -> bool {
@@ -32,14 +44,20 @@ impl Disks for Node {
     }
 
     fn search(&self, pool: &PoolStatus) -> Option<String> {
-        self.mounts.iter().find(|(_, id)| **id == pool.id).map(|(point, _)| point.to_string())
+        self.mounts
+            .iter()
+            .find(|(_, id)| **id == pool.id)
+            .map(|(point, _)| point.to_string())
     }
 }
 
 impl Node {
     /// Pools `1` at /a and `2` at /b, both with volumes.
     fn new() -> Self {
-        let mut node = Self { paths: vec!["/a", "/b"], ..Self::default() };
+        let mut node = Self {
+            paths: vec!["/a", "/b"],
+            ..Self::default()
+        };
         node.mounts = [("/a", String::new()), ("/b", String::new())].into();
         node.named = ["1".into(), "2".into()].into();
         node.observe();
@@ -47,68 +65,124 @@ impl Node {
     }
 
     fn observe(&mut self) {
-        let specs: Vec<_> =
-            self.paths.iter().map(|path| PoolSpec { path: path.to_string(), ..PoolSpec::default() }).collect();
+        let specs: Vec<_> = self
+            .paths
+            .iter()
+            .map(|path| PoolSpec {
+                path: path.to_string(),
+                ..PoolSpec::default()
+            })
+            .collect();
         for path in self.survey.next(&specs, &self.named, self).blank {
             self.set_up += 1;
-            *self.mounts.get_mut(&*path).expect("a pool was about to be made on the root disk") =
-                self.set_up.to_string();
+            *self
+                .mounts
+                .get_mut(&*path)
+                .expect("a pool was about to be made on the root disk") = self.set_up.to_string();
         }
         self.survey = self.survey.next(&specs, &self.named, self);
     }
 
     fn mount(&mut self, mounts: &[(&'static str, &str)]) -> Vec<(String, PoolState)> {
-        self.mounts = mounts.iter().map(|(point, id)| (*point, id.to_string())).collect();
+        self.mounts = mounts
+            .iter()
+            .map(|(point, id)| (*point, id.to_string()))
+            .collect();
         self.observe();
-        self.survey.listed(&self.named).map(|pool| (pool.id.clone(), pool.state)).collect()
+        self.survey
+            .listed(&self.named)
+            .map(|pool| (pool.id.clone(), pool.state))
+            .collect()
     }
 
     fn restart(&mut self) {
-        self.survey = Survey::remembered(self.survey.listed(&self.named).cloned().collect(), Vec::new());
+        self.survey = Survey::remembered(
+            self.survey.listed(&self.named).cloned().collect(),
+            Vec::new(),
+        );
     }
 }
 
 fn states(expected: &[(&str, PoolState)]) -> Vec<(String, PoolState)> {
-    expected.iter().map(|(id, state)| (id.to_string(), *state)).collect()
+    expected
+        .iter()
+        .map(|(id, state)| (id.to_string(), *state))
+        .collect()
 }
 
 #[test]
 fn an_unmounted_or_failing_disk_is_offline() {
     let mut node = Node::new();
-    assert_eq!(node.mount(&[("/b", "EIO")]), states(&[("1", Offline), ("2", Offline)]));
-    assert_eq!(node.mount(&[("/a", "1"), ("/b", "2")]), states(&[("1", Ready), ("2", Ready)]));
+    assert_eq!(
+        node.mount(&[("/b", "EIO")]),
+        states(&[("1", Offline), ("2", Offline)])
+    );
+    assert_eq!(
+        node.mount(&[("/a", "1"), ("/b", "2")]),
+        states(&[("1", Ready), ("2", Ready)])
+    );
 }
 
 #[test]
 fn a_blank_disk_replaces_a_pool_until_the_old_one_returns() {
     let mut node = Node::new();
-    assert_eq!(node.mount(&[("/a", ""), ("/b", "2")]), states(&[("3", Ready), ("2", Ready), ("1", Replaced)]));
+    assert_eq!(
+        node.mount(&[("/a", ""), ("/b", "2")]),
+        states(&[("3", Ready), ("2", Ready), ("1", Replaced)])
+    );
     node.restart();
-    assert_eq!(node.mount(&[("/b", "2")]), states(&[("3", Offline), ("2", Ready), ("1", Replaced)]));
-    assert_eq!(node.mount(&[("/a", "1"), ("/b", "2")]), states(&[("1", Ready), ("2", Ready)]));
+    assert_eq!(
+        node.mount(&[("/b", "2")]),
+        states(&[("3", Offline), ("2", Ready), ("1", Replaced)])
+    );
+    assert_eq!(
+        node.mount(&[("/a", "1"), ("/b", "2")]),
+        states(&[("1", Ready), ("2", Ready)])
+    );
 }
 
 #[test]
 fn a_pool_that_may_be_elsewhere_is_not_replaced() {
-    assert_eq!(Node::new().mount(&[("/a", "2"), ("/b", "1")]), states(&[("2", Ready), ("1", Ready)]));
-    assert_eq!(Node::new().mount(&[("/a", ""), ("/b", "2"), ("/c", "1")])[2], ("1".into(), Offline));
-    assert_eq!(Node::new().mount(&[("/a", ""), ("/b", "EIO")])[2], ("1".into(), Offline));
+    assert_eq!(
+        Node::new().mount(&[("/a", "2"), ("/b", "1")]),
+        states(&[("2", Ready), ("1", Ready)])
+    );
+    assert_eq!(
+        Node::new().mount(&[("/a", ""), ("/b", "2"), ("/c", "1")])[2],
+        ("1".into(), Offline)
+    );
+    assert_eq!(
+        Node::new().mount(&[("/a", ""), ("/b", "EIO")])[2],
+        ("1".into(), Offline)
+    );
 }
 
 #[test]
 fn a_copy_of_a_pool_is_refused() {
-    assert_eq!(Node::new().mount(&[("/a", "1"), ("/b", "1")]), states(&[("1", Ready), ("2", Refused)]));
+    assert_eq!(
+        Node::new().mount(&[("/a", "1"), ("/b", "1")]),
+        states(&[("1", Ready), ("2", Refused)])
+    );
 }
 
 #[test]
 fn a_pool_that_leaves_the_settings_serves_its_volumes_under_no_name() {
     let mut node = Node::new();
     node.paths = vec!["/a"];
-    assert_eq!(node.mount(&[("/a", "1"), ("/b", "2")]), states(&[("1", Ready), ("2", Ready)]));
+    assert_eq!(
+        node.mount(&[("/a", "1"), ("/b", "2")]),
+        states(&[("1", Ready), ("2", Ready)])
+    );
     assert_eq!(node.survey.earlier[0].name, "");
-    assert_eq!(node.mount(&[("/a", "1"), ("/b", "")]), states(&[("1", Ready), ("2", Offline)]));
+    assert_eq!(
+        node.mount(&[("/a", "1"), ("/b", "")]),
+        states(&[("1", Ready), ("2", Offline)])
+    );
     node.paths.push("/b");
-    assert_eq!(node.mount(&[("/a", "1")]), states(&[("1", Ready), ("2", Offline)]));
+    assert_eq!(
+        node.mount(&[("/a", "1")]),
+        states(&[("1", Ready), ("2", Offline)])
+    );
 }
 
 #[test]
@@ -124,21 +198,45 @@ fn whatever_is_plugged_where_no_present_pool_is_called_replaced() {
                 .collect();
             let mut disks = ["1", "2", "", "EIO"];
             random.shuffle(&mut disks);
-            let mounts: Vec<_> = ["/a", "/b", "/c"].into_iter().zip(disks).filter(|_| random.u8(..4) > 0).collect();
+            let mounts: Vec<_> = ["/a", "/b", "/c"]
+                .into_iter()
+                .zip(disks)
+                .filter(|_| random.u8(..4) > 0)
+                .collect();
             let listed = node.mount(&mounts);
             for id in ["1", "2"] {
-                let entries: Vec<_> = node.survey.listed(&node.named).filter(|pool| pool.id == id).collect();
-                let [pool] = entries[..] else { panic!("seed {seed}: {entries:?}") };
-                let place = mounts.iter().find(|(_, disk)| *disk == id).map(|(point, _)| *point);
-                assert_eq!(is_served(pool), matches!(place, Some("/a" | "/b")), "seed {seed}");
+                let entries: Vec<_> = node
+                    .survey
+                    .listed(&node.named)
+                    .filter(|pool| pool.id == id)
+                    .collect();
+                let [pool] = entries[..] else {
+                    panic!("seed {seed}: {entries:?}")
+                };
+                let place = mounts
+                    .iter()
+                    .find(|(_, disk)| *disk == id)
+                    .map(|(point, _)| *point);
+                assert_eq!(
+                    is_served(pool),
+                    matches!(place, Some("/a" | "/b")),
+                    "seed {seed}"
+                );
                 if pool.state == Replaced {
                     assert_eq!(place, None, "seed {seed}");
-                    assert!(was_replaced.contains(&pool.id) || node.is_mounted(&pool.mount_point), "seed {seed}");
+                    assert!(
+                        was_replaced.contains(&pool.id) || node.is_mounted(&pool.mount_point),
+                        "seed {seed}"
+                    );
                 }
             }
             node.restart();
             node.observe();
-            let again: Vec<_> = node.survey.listed(&node.named).map(|pool| (pool.id.clone(), pool.state)).collect();
+            let again: Vec<_> = node
+                .survey
+                .listed(&node.named)
+                .map(|pool| (pool.id.clone(), pool.state))
+                .collect();
             assert_eq!(again, listed, "seed {seed}");
         }
     }

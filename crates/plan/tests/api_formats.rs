@@ -7,16 +7,24 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-const UNWRITTEN_DEFAULTS: [(&str, &str); 2] = [(".key.publishAs", "local"), (".key.volumeMode", "Filesystem")];
+const UNWRITTEN_DEFAULTS: [(&str, &str); 2] = [
+    (".key.publishAs", "local"),
+    (".key.volumeMode", "Filesystem"),
+];
 
 fn assert_kept(stored: &Value, kept: &Value, path: &str) {
     match stored {
-        Value::Object(fields) => {
-            fields.iter().for_each(|(name, value)| assert_kept(value, &kept[name], &format!("{path}.{name}")))
-        }
-        Value::Array(items) => items.iter().enumerate().for_each(|(at, item)| assert_kept(item, &kept[at], path)),
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(name, value)| assert_kept(value, &kept[name], &format!("{path}.{name}"))),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(at, item)| assert_kept(item, &kept[at], path)),
         _ if kept.is_null()
-            && UNWRITTEN_DEFAULTS.iter().any(|(field, value)| path.ends_with(field) && stored == value) => {}
+            && UNWRITTEN_DEFAULTS
+                .iter()
+                .any(|(field, value)| path.ends_with(field) && stored == value) => {}
         _ => assert_eq!(stored, kept, "{path}"),
     }
 }

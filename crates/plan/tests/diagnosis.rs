@@ -6,11 +6,12 @@ use holdfast_plan::object::{Key, Kind};
 use serde_json::Value;
 use std::time::Duration;
 
-const CLASS: &str = "StorageClass: {metadata: {name: c}, provisioner: p, volumeBindingMode: WaitForFirstConsumer}";
-const PENDING: &str = "PersistentVolumeClaim: {metadata: {name: data, uid: claim}, spec: {storageClassName: c}}";
+const CLASS: &str =
+    "StorageClass: {metadata: {name: c}, provisioner: p, volumeBindingMode: WaitForFirstConsumer}";
+const PENDING: &str =
+    "PersistentVolumeClaim: {metadata: {name: data, uid: claim}, spec: {storageClassName: c}}";
 const BOUND: &str = "PersistentVolumeClaim: {metadata: {name: data}, spec: {volumeName: v}, status: {phase: Bound}}";
-const LOST: &str =
-    "PersistentVolumeClaim: {metadata: {name: data, uid: claim}, spec: {volumeName: v}, status: {phase: Lost}}";
+const LOST: &str = "PersistentVolumeClaim: {metadata: {name: data, uid: claim}, spec: {volumeName: v}, status: {phase: Lost}}";
 const NODES: &str = "Node: {metadata: {name: a, labels: {kubernetes.io/hostname: a}}}
 Node: {metadata: {name: b, labels: {kubernetes.io/hostname: b}}}";
 
@@ -20,10 +21,25 @@ fn facts(objects: &[&str]) -> Facts {
     let mut facts = Facts::default();
     for line in objects.iter().flat_map(|objects| objects.lines()) {
         let (name, yaml) = line.split_once(": ").unwrap();
-        let kind = [Claim, Class, Pv, Pod, Node, Event, NodeVolume, NodeInventory, VolumeMove]
-            .into_iter()
-            .find(|kind| kind.as_str() == name);
-        facts.put(kind.unwrap(), &serde_saphyr::from_str::<Value>(yaml).unwrap().to_string()).unwrap();
+        let kind = [
+            Claim,
+            Class,
+            Pv,
+            Pod,
+            Node,
+            Event,
+            NodeVolume,
+            NodeInventory,
+            VolumeMove,
+        ]
+        .into_iter()
+        .find(|kind| kind.as_str() == name);
+        facts
+            .put(
+                kind.unwrap(),
+                &serde_saphyr::from_str::<Value>(yaml).unwrap().to_string(),
+            )
+            .unwrap();
     }
     facts
 }
@@ -38,18 +54,24 @@ fn judge(objects: &[&str]) -> Judgement {
 }
 
 fn event(uid: &str, reason: &str, minute: u32, message: &str) -> String {
-    let rest = format!("reason: {reason}, lastTimestamp: '{}', message: '{message}'", at(minute));
+    let rest = format!(
+        "reason: {reason}, lastTimestamp: '{}', message: '{message}'",
+        at(minute)
+    );
     format!("Event: {{metadata: {{name: {reason}}}, involvedObject: {{uid: {uid}}}, {rest}}}")
 }
 
 fn pod(name: &str, spec: &str, status: &str) -> String {
-    let volumes =
-        "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}, {persistentVolumeClaim: {claimName: other}}]";
-    format!("Pod: {{metadata: {{name: {name}, uid: {name}}}, spec: {{{volumes}, {spec}}}, status: {{{status}}}}}")
+    let volumes = "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}, {persistentVolumeClaim: {claimName: other}}]";
+    format!(
+        "Pod: {{metadata: {{name: {name}, uid: {name}}}, spec: {{{volumes}, {spec}}}, status: {{{status}}}}}"
+    )
 }
 
 fn pv(name: &str, key: &str, value: &str) -> String {
-    let terms = format!("nodeSelectorTerms: [{{matchExpressions: [{{key: {key}, operator: In, values: [{value}]}}]}}]");
+    let terms = format!(
+        "nodeSelectorTerms: [{{matchExpressions: [{{key: {key}, operator: In, values: [{value}]}}]}}]"
+    );
     format!(
         "PersistentVolume: {{metadata: {{name: {name}}}, spec: {{nodeAffinity: {{required: {{{terms}}}}}}}, status: {{phase: Bound}}}}"
     )
@@ -59,13 +81,28 @@ fn pv(name: &str, key: &str, value: &str) -> String {
 fn of_several_defaults_the_newest_is_picked_and_all_are_named() {
     let default = |name: &str, minute, mode: &str| {
         let annotations = "annotations: {storageclass.kubernetes.io/is-default-class: 'true'}";
-        let metadata = format!("{{name: {name}, creationTimestamp: '{}', {annotations}}}", at(minute));
+        let metadata = format!(
+            "{{name: {name}, creationTimestamp: '{}', {annotations}}}",
+            at(minute)
+        );
         format!("StorageClass: {{metadata: {metadata}, provisioner: p, volumeBindingMode: {mode}}}")
     };
-    let classes = [default("a", 1, "Immediate"), default("b", 2, "WaitForFirstConsumer"), default("c", 2, "Immediate")];
-    let judgement = judge(&["PersistentVolumeClaim: {metadata: {name: data}}", &classes.join("\n")]);
+    let classes = [
+        default("a", 1, "Immediate"),
+        default("b", 2, "WaitForFirstConsumer"),
+        default("c", 2, "Immediate"),
+    ];
+    let judgement = judge(&[
+        "PersistentVolumeClaim: {metadata: {name: data}}",
+        &classes.join("\n"),
+    ]);
     assert_eq!(judgement.reason, Reason::WaitForFirstConsumer);
-    assert!(judgement.strict().message.contains("(b, c, a); Kubernetes picks the newest, b."));
+    assert!(
+        judgement
+            .strict()
+            .message
+            .contains("(b, c, a); Kubernetes picks the newest, b.")
+    );
 }
 
 #[test]
@@ -73,23 +110,55 @@ fn a_failure_stands_through_retries_but_not_past_its_cause() {
     let immediate = CLASS.replace("WaitForFirstConsumer", "Immediate");
     let reason = |events: &[String]| judge(&[PENDING, &immediate, &events.join("\n")]).reason;
     let failed = |uid, message| event(uid, "ProvisioningFailed", 1, message);
-    assert_eq!(reason(&[failed("claim", "no"), event("claim", "Provisioning", 2, "")]), Reason::ProvisioningFailed);
-    assert_eq!(reason(&[failed("claim", "no"), event("claim", "ProvisioningSucceeded", 1, "")]), Reason::Provisioning);
-    assert_eq!(reason(&[failed("claim", "storageclass.storage.k8s.io \"c\" not found")]), Reason::Provisioning);
-    assert_eq!(reason(&[failed("an-earlier-claim", "no")]), Reason::Provisioning);
+    assert_eq!(
+        reason(&[failed("claim", "no"), event("claim", "Provisioning", 2, "")]),
+        Reason::ProvisioningFailed
+    );
+    assert_eq!(
+        reason(&[
+            failed("claim", "no"),
+            event("claim", "ProvisioningSucceeded", 1, "")
+        ]),
+        Reason::Provisioning
+    );
+    assert_eq!(
+        reason(&[failed(
+            "claim",
+            "storageclass.storage.k8s.io \"c\" not found"
+        )]),
+        Reason::Provisioning
+    );
+    assert_eq!(
+        reason(&[failed("an-earlier-claim", "no")]),
+        Reason::Provisioning
+    );
 }
 
 #[test]
 fn an_autoscaler_excuses_a_pod_until_it_gives_up_or_falls_silent() {
     let refused = "phase: Pending, conditions: [{type: PodScheduled, reason: Unschedulable, message: did not have enough free storage}]";
-    let reason = |events: &[String]| judge(&[PENDING, CLASS, &pod("p", "", refused), &events.join("\n")]).reason;
-    assert_eq!(reason(&[event("p", "Nominated", 20, "")]), Reason::AwaitingAutoscaler);
-    assert_eq!(reason(&[event("p", "TriggeredScaleUp", 10, "")]), Reason::NoRoom);
+    let reason = |events: &[String]| {
+        judge(&[PENDING, CLASS, &pod("p", "", refused), &events.join("\n")]).reason
+    };
     assert_eq!(
-        reason(&[event("p", "TriggeredScaleUp", 20, ""), event("p", "NotTriggerScaleUp", 21, "")]),
+        reason(&[event("p", "Nominated", 20, "")]),
+        Reason::AwaitingAutoscaler
+    );
+    assert_eq!(
+        reason(&[event("p", "TriggeredScaleUp", 10, "")]),
         Reason::NoRoom
     );
-    assert_eq!(judge(&[PENDING, CLASS, &pod("p", "", "phase: Succeeded")]).reason, Reason::WaitForFirstConsumer);
+    assert_eq!(
+        reason(&[
+            event("p", "TriggeredScaleUp", 20, ""),
+            event("p", "NotTriggerScaleUp", 21, "")
+        ]),
+        Reason::NoRoom
+    );
+    assert_eq!(
+        judge(&[PENDING, CLASS, &pod("p", "", "phase: Succeeded")]).reason,
+        Reason::WaitForFirstConsumer
+    );
 }
 
 #[test]
@@ -108,17 +177,39 @@ fn only_an_unfinished_move_of_this_claim_excuses_lost() {
     for excuse in [order("", "Syncing"), copy("claim")] {
         assert_eq!(judge(&[LOST, &excuse]).reason, Reason::Moving);
     }
-    for no_excuse in [order("", "Failed"), order("elsewhere", "Syncing"), copy("earlier")] {
+    for no_excuse in [
+        order("", "Failed"),
+        order("elsewhere", "Syncing"),
+        copy("earlier"),
+    ] {
         assert_eq!(judge(&[LOST, &no_excuse]).reason, Reason::ClaimLost);
     }
-    assert_eq!(judge(&[BOUND, "PersistentVolume: {metadata: {name: v}}", &order("", "Copying")]).reason, Reason::Bound);
+    assert_eq!(
+        judge(&[
+            BOUND,
+            "PersistentVolume: {metadata: {name: v}}",
+            &order("", "Copying")
+        ])
+        .reason,
+        Reason::Bound
+    );
 }
 
 #[test]
 fn an_empty_zone_is_not_a_lost_node() {
     let reason = |key| judge(&[BOUND, NODES, &pv("v", key, "x")]).reason;
-    assert_eq!(["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"].map(reason), [Reason::Bound; 2]);
-    assert_eq!(["kubernetes.io/hostname", "topology.topolvm.io/node"].map(reason), [Reason::NodeGone; 2]);
+    assert_eq!(
+        [
+            "topology.kubernetes.io/zone",
+            "topology.ebs.csi.aws.com/zone"
+        ]
+        .map(reason),
+        [Reason::Bound; 2]
+    );
+    assert_eq!(
+        ["kubernetes.io/hostname", "topology.topolvm.io/node"].map(reason),
+        [Reason::NodeGone; 2]
+    );
 }
 
 #[test]
@@ -126,32 +217,73 @@ fn pods_that_can_never_get_the_claim_are_named_with_the_cause() {
     let on_a = pv("v", "kubernetes.io/hostname", "a");
     let cause = |objects: &[&str]| judge(&[&[NODES, &on_a], objects].concat()).message;
     let waiting = pod("p", "", "phase: Pending");
-    let other = BOUND.replace("name: data", "name: other").replace("volumeName: v", "volumeName: w");
+    let other = BOUND
+        .replace("name: data", "name: other")
+        .replace("volumeName: v", "volumeName: w");
     assert!(
-        cause(&[BOUND, &waiting, &other, &pv("w", "kubernetes.io/hostname", "b")]).contains("its claim other is on b")
+        cause(&[
+            BOUND,
+            &waiting,
+            &other,
+            &pv("w", "kubernetes.io/hostname", "b")
+        ])
+        .contains("its claim other is on b")
     );
     assert!(
-        cause(&[BOUND, &pod("p", "containers: [{volumeDevices: [{name: v}]}]", "phase: Pending")])
-            .contains("under volumeDevices")
+        cause(&[
+            BOUND,
+            &pod(
+                "p",
+                "containers: [{volumeDevices: [{name: v}]}]",
+                "phase: Pending"
+            )
+        ])
+        .contains("under volumeDevices")
     );
     let exclusive = BOUND.replace("spec: {", "spec: {accessModes: [ReadWriteOncePod], ");
     assert!(
-        cause(&[&exclusive, &waiting, &pod("first", "nodeName: a", "phase: Running")]).contains("pod first has it")
+        cause(&[
+            &exclusive,
+            &waiting,
+            &pod("first", "nodeName: a", "phase: Running")
+        ])
+        .contains("pod first has it")
     );
-    let zoned = CLASS
-        .replace("provisioner", "allowedTopologies: [{matchLabelExpressions: [{key: z, values: [z]}]}], provisioner");
+    let zoned = CLASS.replace(
+        "provisioner",
+        "allowedTopologies: [{matchLabelExpressions: [{key: z, values: [z]}]}], provisioner",
+    );
     assert!(cause(&[PENDING, &zoned, &waiting]).contains("allowedTopologies"));
 }
 
 #[test]
 fn a_bound_volume_that_its_pod_cannot_be_scheduled_to_blocks() {
-    let refused = pod("p", "", "phase: Pending, conditions: [{type: PodScheduled, reason: Unschedulable}]");
+    let refused = pod(
+        "p",
+        "",
+        "phase: Pending, conditions: [{type: PodScheduled, reason: Unschedulable}]",
+    );
     let tainted = "Node: {metadata: {name: a, labels: {kubernetes.io/hostname: a}}, spec: {taints: [{key: gpu, effect: NoSchedule}]}}";
-    assert!(judge(&[BOUND, tainted, &pv("v", "kubernetes.io/hostname", "a"), &refused]).message.contains("taint gpu"));
+    assert!(
+        judge(&[
+            BOUND,
+            tainted,
+            &pv("v", "kubernetes.io/hostname", "a"),
+            &refused
+        ])
+        .message
+        .contains("taint gpu")
+    );
     let zonal = pv("v", "topology.kubernetes.io/zone", "x");
-    assert_eq!(judge(&[BOUND, NODES, &zonal, &refused]).reason, Reason::PodCannotUseClaim);
+    assert_eq!(
+        judge(&[BOUND, NODES, &zonal, &refused]).reason,
+        Reason::PodCannotUseClaim
+    );
     let scaling = event("p", "TriggeredScaleUp", 29, "");
-    assert_eq!(judge(&[BOUND, NODES, &zonal, &refused, &scaling]).reason, Reason::AwaitingAutoscaler);
+    assert_eq!(
+        judge(&[BOUND, NODES, &zonal, &refused, &scaling]).reason,
+        Reason::AwaitingAutoscaler
+    );
 }
 
 #[test]
@@ -161,10 +293,16 @@ fn a_claim_whose_pv_is_gone_is_lost_before_its_phase_says_so() {
 
 #[test]
 fn an_event_stands_in_for_pods_that_may_not_be_listed() {
-    let mut facts = facts(&[PENDING, CLASS, &event("claim", "WaitForPodScheduled", 1, "")]);
+    let mut facts = facts(&[
+        PENDING,
+        CLASS,
+        &event("claim", "WaitForPodScheduled", 1, ""),
+    ]);
     facts.denied.insert(Kind::Pod);
     assert_eq!(
-        Judge::new(&facts, jiff::Timestamp::UNIX_EPOCH).claim(&Key::global("data")).reason,
+        Judge::new(&facts, jiff::Timestamp::UNIX_EPOCH)
+            .claim(&Key::global("data"))
+            .reason,
         Reason::AwaitingScheduler
     );
 }
@@ -173,26 +311,39 @@ fn an_event_stands_in_for_pods_that_may_not_be_listed() {
 fn doctor_stops_warning_of_unenforced_sizes_once_its_remedy_is_followed() {
     let inventory = "NodeInventory: {metadata: {name: a}, spec: {}, status: {pools: [{name: default, state: Ready}]}}";
     let warns = |parameters: &str| {
-        let class =
-            format!("StorageClass: {{metadata: {{name: c}}, provisioner: holdfast.storage, parameters: {parameters}}}");
+        let class = format!(
+            "StorageClass: {{metadata: {{name: c}}, provisioner: holdfast.storage, parameters: {parameters}}}"
+        );
         let facts = facts(&[NODES, inventory, &class]);
         let findings = doctor::examine(&Judge::new(&facts, jiff::Timestamp::UNIX_EPOCH));
-        findings.iter().any(|finding| finding.code == "SizeNotEnforced")
+        findings
+            .iter()
+            .any(|finding| finding.code == "SizeNotEnforced")
     };
     assert_eq!(
-        ["{}", "{enforceSize: 'true'}", "{kind: image}", "{pool: other}"].map(warns),
+        [
+            "{}",
+            "{enforceSize: 'true'}",
+            "{kind: image}",
+            "{pool: other}"
+        ]
+        .map(warns),
         [true, false, false, false]
     );
 }
 
 #[test]
 fn a_hand_made_volume_needs_no_class_object() {
-    let volume =
-        |rest: &str| format!("PersistentVolume: {{metadata: {{name: v}}, spec: {{storageClassName: c, {rest}}}");
+    let volume = |rest: &str| {
+        format!("PersistentVolume: {{metadata: {{name: v}}, spec: {{storageClassName: c, {rest}}}")
+    };
     assert_eq!(judge(&[PENDING, &volume("}")]).reason, Reason::Binding);
     let released = volume("claimRef: {name: data, uid: earlier}}, status: {phase: Released}");
     assert!(judge(&[PENDING, &released]).message.contains("is Released"));
-    let empty_static = judge(&[PENDING, &CLASS.replace(": p,", ": kubernetes.io/no-provisioner,")]);
+    let empty_static = judge(&[
+        PENDING,
+        &CLASS.replace(": p,", ": kubernetes.io/no-provisioner,"),
+    ]);
     assert_eq!(
         (empty_static.reason, empty_static.strict().reason),
         (Reason::WaitForFirstConsumer, Reason::NoMatchingVolume)
@@ -209,20 +360,51 @@ fn a_deletion_is_stuck_only_when_something_holds_it() {
     };
     let protected = deleted(30, "kubernetes.io/pvc-protection");
     assert_eq!(judge(&[&protected]).reason, Reason::Deleting);
-    assert_eq!(judge(&[&deleted(20, "kubernetes.io/pvc-protection")]).reason, Reason::StuckTerminating);
-    assert!(judge(&[&protected, &pod("job", "nodeName: a", "phase: Succeeded")]).message.contains("pod job"));
-    assert!(judge(&[&deleted(30, "example.com/backup")]).message.contains("finalizer example.com/backup"));
+    assert_eq!(
+        judge(&[&deleted(20, "kubernetes.io/pvc-protection")]).reason,
+        Reason::StuckTerminating
+    );
+    assert!(
+        judge(&[&protected, &pod("job", "nodeName: a", "phase: Succeeded")])
+            .message
+            .contains("pod job")
+    );
+    assert!(
+        judge(&[&deleted(30, "example.com/backup")])
+            .message
+            .contains("finalizer example.com/backup")
+    );
 }
 
 #[test]
 fn the_settling_time_starts_again_when_a_claim_recovers() {
     let seconds = Duration::from_secs;
-    let rules =
-        Rules { timeout: seconds(300), settle: seconds(10), until_bound: true, strict: false, needs_a_claim: false };
-    let (blocked, idle, mut wait) = (facts(&[PENDING]), facts(&[PENDING, CLASS]), Wait::new(rules, None));
-    let mut outcome =
-        |facts, second| wait.assess(&Judge::new(facts, jiff::Timestamp::UNIX_EPOCH), seconds(second)).outcome;
-    for (facts, second) in [(&blocked, 0), (&blocked, 9), (&idle, 10), (&blocked, 11), (&blocked, 20)] {
+    let rules = Rules {
+        timeout: seconds(300),
+        settle: seconds(10),
+        until_bound: true,
+        strict: false,
+        needs_a_claim: false,
+    };
+    let (blocked, idle, mut wait) = (
+        facts(&[PENDING]),
+        facts(&[PENDING, CLASS]),
+        Wait::new(rules, None),
+    );
+    let mut outcome = |facts, second| {
+        wait.assess(
+            &Judge::new(facts, jiff::Timestamp::UNIX_EPOCH),
+            seconds(second),
+        )
+        .outcome
+    };
+    for (facts, second) in [
+        (&blocked, 0),
+        (&blocked, 9),
+        (&idle, 10),
+        (&blocked, 11),
+        (&blocked, 20),
+    ] {
         assert_eq!(outcome(facts, second), None, "{second}");
     }
     assert_eq!(outcome(&blocked, 21), Some(Outcome::Blocked));
@@ -233,7 +415,12 @@ fn the_settling_time_starts_again_when_a_claim_recovers() {
 fn doctor_reports_an_old_provisioner_only_if_it_is_adopted_and_at_work() {
     let found = |objects: &[&str]| {
         let mut facts = facts(&[objects, &[NODES]].concat());
-        facts.put(Kind::CsiDriver, r#"{"metadata": {"name": "holdfast.storage"}}"#).unwrap();
+        facts
+            .put(
+                Kind::CsiDriver,
+                r#"{"metadata": {"name": "holdfast.storage"}}"#,
+            )
+            .unwrap();
         let findings = doctor::examine(&Judge::new(&facts, at(30).parse().unwrap())).into_iter();
         findings
             .filter(|it| it.code.contains("Provisioner"))
@@ -241,10 +428,19 @@ fn doctor_reports_an_old_provisioner_only_if_it_is_adopted_and_at_work() {
             .collect::<Vec<_>>()
     };
     let since = format!("{{kubernetes.io/host-path: '{}'}}", at(10));
-    let adopting = format!("NodeInventory: {{metadata: {{name: a}}, spec: {{adoption: {{provisioners: {since}}}}}}}");
-    let manager = pod("manager", "containers: [{command: [manager, --enable-hostpath-provisioner=true]}]", "");
+    let adopting = format!(
+        "NodeInventory: {{metadata: {{name: a}}, spec: {{adoption: {{provisioners: {since}}}}}}}"
+    );
+    let manager = pod(
+        "manager",
+        "containers: [{command: [manager, --enable-hostpath-provisioner=true]}]",
+        "",
+    );
     let other = pod("other", "containers: [{image: local-path-provisioner}]", "");
-    assert_eq!(found(&[&adopting, &manager, &other]), ["HostPathProvisionerOn pod/manager"]);
+    assert_eq!(
+        found(&[&adopting, &manager, &other]),
+        ["HostPathProvisionerOn pod/manager"]
+    );
     assert_eq!(found(&[&manager, &other]), [""; 0]);
 
     let marks = "annotations: {holdfast.storage/adopted-from: kubernetes.io/host-path}";
@@ -255,20 +451,41 @@ fn doctor_reports_an_old_provisioner_only_if_it_is_adopted_and_at_work() {
                  PersistentVolume: {{metadata: {{name: v, {time}, {marks}}}, spec: {{claimRef: {{name: data}}}}}}"
         )
     };
-    assert_eq!(found(&[&adopting, &made(11)]), ["HostPathProvisionerOn pv/v"]);
+    assert_eq!(
+        found(&[&adopting, &made(11)]),
+        ["HostPathProvisionerOn pv/v"]
+    );
     assert_eq!(found(&[&adopting, &made(9)]), [""; 0]);
 }
 
 #[test]
 fn doctor_names_each_skipped_disk_unless_that_is_as_meant() {
-    let entry = |reason: &str| format!("{{class: c, path: /d/{reason}, reason: {reason}, message: the cause}}");
-    let entries = ["NotEmpty", "NoFolder", "SharedFilesystem", "NameNotMatched", "Wiping"].map(entry).join(", ");
-    let status = format!("{{discovery: {{entries: [{entries}, {{path: /d/fine, state: Published}}]}}}}");
-    let inventory =
-        format!("NodeInventory: {{metadata: {{name: a}}, spec: {{discovery: {{problem: a typo}}}}, status: {status}}}");
-    let mut findings = doctor::examine(&Judge::new(&facts(&[NODES, &inventory]), jiff::Timestamp::UNIX_EPOCH));
+    let entry = |reason: &str| {
+        format!("{{class: c, path: /d/{reason}, reason: {reason}, message: the cause}}")
+    };
+    let entries = [
+        "NotEmpty",
+        "NoFolder",
+        "SharedFilesystem",
+        "NameNotMatched",
+        "Wiping",
+    ]
+    .map(entry)
+    .join(", ");
+    let status =
+        format!("{{discovery: {{entries: [{entries}, {{path: /d/fine, state: Published}}]}}}}");
+    let inventory = format!(
+        "NodeInventory: {{metadata: {{name: a}}, spec: {{discovery: {{problem: a typo}}}}, status: {status}}}"
+    );
+    let mut findings = doctor::examine(&Judge::new(
+        &facts(&[NODES, &inventory]),
+        jiff::Timestamp::UNIX_EPOCH,
+    ));
     findings.retain(|finding| finding.code.contains("Dis") && finding.subject == "node/a");
-    let said: Vec<_> = findings.iter().map(|it| format!("{:?} {}: {}", it.severity, it.code, it.message)).collect();
+    let said: Vec<_> = findings
+        .iter()
+        .map(|it| format!("{:?} {}: {}", it.severity, it.code, it.message))
+        .collect();
     let expected = [
         "Error BadDiscoveryConfig: The discovery configuration is not in use: a typo.",
         "Warning DiskSkipped: /d/NotEmpty of class c has no PV from Holdfast: the cause.",
@@ -280,7 +497,9 @@ fn doctor_names_each_skipped_disk_unless_that_is_as_meant() {
 
 #[test]
 fn doctor_names_faulty_pools_old_data_a_silent_node_and_mixed_versions() {
-    let pools = ["ReadOnly", "Replaced", "Refused"].map(|state| format!("{{name: p, state: {state}}}")).join(", ");
+    let pools = ["ReadOnly", "Replaced", "Refused"]
+        .map(|state| format!("{{name: p, state: {state}}}"))
+        .join(", ");
     let inventory = |node: &str, version: &str, pools: &str| {
         let status = format!("{{agent: {{version: {version}}}, pools: [{pools}]}}");
         format!("NodeInventory: {{metadata: {{name: {node}}}, spec: {{}}, status: {status}}}")
@@ -296,12 +515,31 @@ fn doctor_names_faulty_pools_old_data_a_silent_node_and_mixed_versions() {
             "NodeVolume: {{metadata: {{name: old}}, spec: {{node: a, kind: directory, pool: p, sizeBytes: 1, {trash}}}}}"
         ),
     ]);
-    facts.put(Kind::CsiDriver, r#"{"metadata": {"name": "holdfast.storage"}}"#).unwrap();
+    facts
+        .put(
+            Kind::CsiDriver,
+            r#"{"metadata": {"name": "holdfast.storage"}}"#,
+        )
+        .unwrap();
     let findings = doctor::examine(&Judge::new(&facts, at(30).parse().unwrap()));
-    let about = |code: &str| findings.iter().find(|finding| finding.code == code).expect(code);
+    let about = |code: &str| {
+        findings
+            .iter()
+            .find(|finding| finding.code == code)
+            .expect(code)
+    };
     for code in ["PoolReadOnly", "PoolReplaced", "PoolRefused"] {
         assert_eq!(about(code).subject, "node/a");
     }
-    assert_eq!((&*about("DataSetAside").subject, &*about("NodeNotReady").subject), ("volume/old", "node/c"));
-    assert_eq!(about("VersionSkew").message, "Versions differ: agent 1.0.0, agent 2.0.0.");
+    assert_eq!(
+        (
+            &*about("DataSetAside").subject,
+            &*about("NodeNotReady").subject
+        ),
+        ("volume/old", "node/c")
+    );
+    assert_eq!(
+        about("VersionSkew").message,
+        "Versions differ: agent 1.0.0, agent 2.0.0."
+    );
 }

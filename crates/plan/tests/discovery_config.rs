@@ -12,11 +12,17 @@ const CURRENT: &str = include_str!("../../../e2e/tests/fixtures/static-current.y
 const V1: &str = include_str!("../../../e2e/tests/fixtures/static-v1.yaml");
 
 fn data(manifest: &str) -> Labels {
-    serde_json::from_value(serde_saphyr::from_str::<Value>(manifest).unwrap()["data"].take()).unwrap()
+    serde_json::from_value(serde_saphyr::from_str::<Value>(manifest).unwrap()["data"].take())
+        .unwrap()
 }
 
 fn read(pairs: &[(&str, &str)]) -> Result<Reading, Remark> {
-    from_config_map(&pairs.iter().map(|(key, text)| (key.to_string(), text.to_string())).collect())
+    from_config_map(
+        &pairs
+            .iter()
+            .map(|(key, text)| (key.to_string(), text.to_string()))
+            .collect(),
+    )
 }
 
 fn config(manifest: &str) -> DiscoveryConfig {
@@ -26,17 +32,39 @@ fn config(manifest: &str) -> DiscoveryConfig {
 #[test]
 fn the_current_format_is_read_with_a_notice_about_jobs() {
     let Reading { config, notices } = from_config_map(&data(CURRENT)).unwrap();
-    let (hdd, raw) = (&config.storage_class_map["local-hdd"], &config.storage_class_map["local-raw"]);
-    assert_eq!((&*hdd.host_dir, hdd.plain_folders), ("/mnt/local-storage/local-hdd", false));
-    assert_eq!((hdd.volume_mode, raw.volume_mode), (VolumeMode::Filesystem, VolumeMode::Block));
-    assert_eq!(Cleaner::parse(&raw.block_cleaner_command), Ok(Cleaner::Overwrite { random_passes: 2, zero_passes: 1 }));
+    let (hdd, raw) = (
+        &config.storage_class_map["local-hdd"],
+        &config.storage_class_map["local-raw"],
+    );
+    assert_eq!(
+        (&*hdd.host_dir, hdd.plain_folders),
+        ("/mnt/local-storage/local-hdd", false)
+    );
+    assert_eq!(
+        (hdd.volume_mode, raw.volume_mode),
+        (VolumeMode::Filesystem, VolumeMode::Block)
+    );
+    assert_eq!(
+        Cleaner::parse(&raw.block_cleaner_command),
+        Ok(Cleaner::Overwrite {
+            random_passes: 2,
+            zero_passes: 1
+        })
+    );
     assert_eq!(config.node_labels_for_pv, ["topology.kubernetes.io/zone"]);
-    assert_eq!(notices.iter().map(|notice| notice.place.join(".")).collect::<Vec<_>>(), ["useJobForCleaning"]);
+    assert_eq!(
+        notices
+            .iter()
+            .map(|notice| notice.place.join("."))
+            .collect::<Vec<_>>(),
+        ["useJobForCleaning"]
+    );
 }
 
 #[test]
 fn a_v1_map_counts_plain_folders() {
-    let expected = json!({"local-hdd": {"hostDir": "/mnt/local-storage/local-hdd", "plainFolders": true}});
+    let expected =
+        json!({"local-hdd": {"hostDir": "/mnt/local-storage/local-hdd", "plainFolders": true}});
     assert_eq!(json!(config(V1).storage_class_map), expected);
 }
 
@@ -80,18 +108,35 @@ fn files_as_people_type_them_mean_the_same() {
         &|text| format!("\u{feff}{text}"),
         &|text| format!("# ours\n\n{}\n# the end", text.replace('\n', "  # why\n")),
         &|text| format!("---\n{text}"),
-        &|text| text.replace("hostDir", "HOSTDIR").replace("volumeMode: Block", "volumemode: block"),
+        &|text| {
+            text.replace("hostDir", "HOSTDIR")
+                .replace("volumeMode: Block", "volumemode: block")
+        },
         &|text| text.replace("storage/local-hdd", "storage//local-hdd/"),
         &|text| text.replace("\"2\"", "2").replace("true", "Yes"),
-        &|text| serde_json::to_string_pretty(&as_json(text)).unwrap().replace("  ", "\t"),
+        &|text| {
+            serde_json::to_string_pretty(&as_json(text))
+                .unwrap()
+                .replace("  ", "\t")
+        },
     ];
     for manifest in [CURRENT, V1] {
         for (number, habit) in habits.iter().enumerate() {
-            let typed = data(manifest).into_iter().map(|(key, text)| (key, habit(&text))).collect();
-            assert_eq!(from_config_map(&typed).map(|it| it.config), Ok(config(manifest)), "habit {number}");
+            let typed = data(manifest)
+                .into_iter()
+                .map(|(key, text)| (key, habit(&text)))
+                .collect();
+            assert_eq!(
+                from_config_map(&typed).map(|it| it.config),
+                Ok(config(manifest)),
+                "habit {number}"
+            );
         }
     }
-    assert_eq!(config(&CURRENT.replace("storageClassMap", "StorageClassMap")), config(CURRENT));
+    assert_eq!(
+        config(&CURRENT.replace("storageClassMap", "StorageClassMap")),
+        config(CURRENT)
+    );
 }
 
 #[test]
@@ -103,23 +148,67 @@ fn a_mistake_is_told_with_its_place_and_remedy() {
             "a: {hostDir: /a}",
             "storageClasMap: unknown key \"storageClasMap\"; did you mean storageClassMap?",
         ),
-        (map, "a: {hostDri: /a}", "storageClassMap.a.hostDri: unknown key \"hostDri\"; did you mean hostDir?"),
+        (
+            map,
+            "a: {hostDri: /a}",
+            "storageClassMap.a.hostDri: unknown key \"hostDri\"; did you mean hostDir?",
+        ),
         (map, "# nothing yet", "storageClassMap: names no class"),
-        (map, "a:\nhostDir: /a", "storageClassMap.a.hostDir: is missing"),
+        (
+            map,
+            "a:\nhostDir: /a",
+            "storageClassMap.a.hostDir: is missing",
+        ),
         (map, "hostDir: /a", "hostDir belongs under a class's name"),
         (map, "Fast: {hostDir: /a}", "is not a StorageClass's name"),
         (map, "a: {hostDir: /}", "must be an absolute path below /"),
-        (map, "a: {hostDir: /a/../etc}", "must be an absolute path below /"),
+        (
+            map,
+            "a: {hostDir: /a/../etc}",
+            "must be an absolute path below /",
+        ),
         (map, "a: {hostDir: /a, HostDir: /b}", "is given twice"),
-        (map, "a: {hostDir: /a}\na: {hostDir: /b}", "neither YAML nor JSON"),
-        (map, "a: {hostDir: /a, volumeMode: Blok}", "did you mean Block?"),
-        (map, "a: {hostDir: /a, allowNonEmpty: maybe}", "is not a boolean"),
+        (
+            map,
+            "a: {hostDir: /a}\na: {hostDir: /b}",
+            "neither YAML nor JSON",
+        ),
+        (
+            map,
+            "a: {hostDir: /a, volumeMode: Blok}",
+            "did you mean Block?",
+        ),
+        (
+            map,
+            "a: {hostDir: /a, allowNonEmpty: maybe}",
+            "is not a boolean",
+        ),
         (map, "a: {hostDir: /a, blockCleanerCommand: []}", "is empty"),
-        (map, "a: {hostDir: /a, blockCleanerCommand: [/scripts/dd_zero.sh, 0]}", "passes from 1"),
-        (map, "a: {hostDir: /a, blockCleanerCommand: [/scripts/shred.sh 2]}", "its own item"),
-        (map, "a: {hostDir: /a, namePattern: '[a'}", "is not a pattern"),
-        (map, "a: {hostDir: /a, publishAs: csi, fsType: btrfs}", "storageClassMap.a.fsType: unknown value"),
-        ("old", r#"{"hostDri": "/a", "mountDir": "/a"}"#, "old.hostDri: unknown key"),
+        (
+            map,
+            "a: {hostDir: /a, blockCleanerCommand: [/scripts/dd_zero.sh, 0]}",
+            "passes from 1",
+        ),
+        (
+            map,
+            "a: {hostDir: /a, blockCleanerCommand: [/scripts/shred.sh 2]}",
+            "its own item",
+        ),
+        (
+            map,
+            "a: {hostDir: /a, namePattern: '[a'}",
+            "is not a pattern",
+        ),
+        (
+            map,
+            "a: {hostDir: /a, publishAs: csi, fsType: btrfs}",
+            "storageClassMap.a.fsType: unknown value",
+        ),
+        (
+            "old",
+            r#"{"hostDri": "/a", "mountDir": "/a"}"#,
+            "old.hostDri: unknown key",
+        ),
     ] {
         let said = read(&[(key, text)]).unwrap_err().to_string();
         assert!(said.contains(message), "{text}: {said}");
@@ -138,7 +227,11 @@ fn name_patterns_are_gos() {
         ("a**b", "axb", true),
         ("SSD*", "ssd1", false),
     ] {
-        assert_eq!(NamePattern::parse(Some(pattern)).unwrap().matches(name), matches, "{pattern} {name}");
+        assert_eq!(
+            NamePattern::parse(Some(pattern)).unwrap().matches(name),
+            matches,
+            "{pattern} {name}"
+        );
     }
 }
 
@@ -152,7 +245,10 @@ fn check(outcome: Result<Reading, Remark>) -> Result<(), TestCaseError> {
                 prop_assert!(class.host_dir.starts_with('/') && !class.host_dir.ends_with('/'));
                 prop_assert!(Cleaner::parse(&class.block_cleaner_command).is_ok());
             }
-            prop_assert_eq!(from_values(&json!(config)).map(|again| again.config), Ok(config));
+            prop_assert_eq!(
+                from_values(&json!(config)).map(|again| again.config),
+                Ok(config)
+            );
         }
     }
     Ok(())

@@ -18,9 +18,14 @@ pub const NO_AGENT: &str = "lab.invalid/no-agent";
 
 /// The sum of a metric's samples whose labels hold all these texts, or nothing if there is no such sample.
 pub fn metric(page: &str, name: &str, labels: &[&str]) -> Option<f64> {
-    let samples = page.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with([' ', '{']));
+    let samples = page
+        .lines()
+        .filter_map(|line| line.strip_prefix(name))
+        .filter(|rest| rest.starts_with([' ', '{']));
     let wanted = samples.filter(|rest| labels.iter().all(|label| rest.contains(label)));
-    wanted.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|sum, value| sum + value)
+    wanted
+        .filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok())
+        .reduce(|sum, value| sum + value)
 }
 
 impl Cluster {
@@ -32,14 +37,25 @@ impl Cluster {
         let pool = json!({"name": "default", "path": "/var/lib/holdfast", "reserve": "0%"});
         let mut all = json!({"pools": [pool], "agent": {"affinity": {"nodeAffinity": affinity}}});
         merge(&mut all, values);
-        let (file, copy) = (self.lab.folder.join("values.json"), self.lab.folder.join("chart"));
+        let (file, copy) = (
+            self.lab.folder.join("values.json"),
+            self.lab.folder.join("chart"),
+        );
         fs::write(&file, all.to_string())?;
         if self.artifacts.chart.is_none() {
             chart::copy_fresh(&copy)?;
         }
         let mut helm = self.lab.helm()?;
-        helm.args(["upgrade", "--install", "holdfast"]).arg(self.artifacts.chart.as_ref().unwrap_or(&copy));
-        helm.args(["--namespace", NAMESPACE, "--create-namespace", "--force-conflicts", "--values"]).arg(file);
+        helm.args(["upgrade", "--install", "holdfast"])
+            .arg(self.artifacts.chart.as_ref().unwrap_or(&copy));
+        helm.args([
+            "--namespace",
+            NAMESPACE,
+            "--create-namespace",
+            "--force-conflicts",
+            "--values",
+        ])
+        .arg(file);
         Ok(helm)
     }
 
@@ -50,7 +66,10 @@ impl Cluster {
     }
 
     pub fn uninstall(&self) -> Result<()> {
-        self.lab.helm()?.args(["uninstall", "holdfast", "--namespace", NAMESPACE]).read()?;
+        self.lab
+            .helm()?
+            .args(["uninstall", "holdfast", "--namespace", NAMESPACE])
+            .read()?;
         self.wait_none("holdfast:pods")
     }
 
@@ -59,12 +78,22 @@ impl Cluster {
         wait::until("Holdfast's pods to be Ready", || {
             let (agents, controllers) = (self.api()?.get(AGENTS)?, self.api()?.get(CONTROLLERS)?);
             let rollouts = [
-                (&agents, &agents["status"]["desiredNumberScheduled"], &["updatedNumberScheduled", "numberReady"][..]),
-                (&controllers, &controllers["spec"]["replicas"], &["replicas", "updatedReplicas", "readyReplicas"]),
+                (
+                    &agents,
+                    &agents["status"]["desiredNumberScheduled"],
+                    &["updatedNumberScheduled", "numberReady"][..],
+                ),
+                (
+                    &controllers,
+                    &controllers["spec"]["replicas"],
+                    &["replicas", "updatedReplicas", "readyReplicas"],
+                ),
             ];
             for (workload, wanted, counts) in rollouts {
                 let status = &workload["status"];
-                let complete = counts.iter().all(|count| status[count].as_u64().unwrap_or(0) == *wanted);
+                let complete = counts
+                    .iter()
+                    .all(|count| status[count].as_u64().unwrap_or(0) == *wanted);
                 let seen = status["observedGeneration"] == workload["metadata"]["generation"];
                 ensure!(seen && complete, "{} has {status}", name(workload));
             }
@@ -74,11 +103,16 @@ impl Cluster {
 
     /// The pods of `agent` or `controller`.
     pub fn pods_of(&self, component: &str) -> Result<Vec<Value>> {
-        self.api()?.list(&format!("{NAMESPACE}:pods?labelSelector={COMPONENT_LABEL}={component}"))
+        self.api()?.list(&format!(
+            "{NAMESPACE}:pods?labelSelector={COMPONENT_LABEL}={component}"
+        ))
     }
 
     pub fn agent(&self, node: &str) -> Result<Value> {
-        let pod = self.pods_of("agent")?.into_iter().find(|pod| pod["spec"]["nodeName"] == node);
+        let pod = self
+            .pods_of("agent")?
+            .into_iter()
+            .find(|pod| pod["spec"]["nodeName"] == node);
         pod.with_context(|| format!("{node} has no agent"))
     }
 
@@ -86,43 +120,74 @@ impl Cluster {
     pub fn leader(&self) -> Result<Value> {
         wait::until("a controller to hold the lease", || {
             let leases = self.api()?.list("holdfast:leases")?;
-            let holds =
-                |pod: &Value| leases.iter().any(|lease| text(&lease["spec"]["holderIdentity"]).contains(name(pod)));
-            self.pods_of("controller")?.into_iter().find(|pod| is_ready(pod) && holds(pod)).context("none does")
+            let holds = |pod: &Value| {
+                leases
+                    .iter()
+                    .any(|lease| text(&lease["spec"]["holderIdentity"]).contains(name(pod)))
+            };
+            self.pods_of("controller")?
+                .into_iter()
+                .find(|pod| is_ready(pod) && holds(pod))
+                .context("none does")
         })
     }
 
     /// The node of a pod's first container, and its process id there.
     fn process_of<'a>(&self, pod: &'a Value) -> Result<(&'a str, u32)> {
         let node = text(&pod["spec"]["nodeName"]);
-        let id = text(&pod["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
-        let record =
-            self.lab.path_on(node, &format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid"))?;
-        Ok((node, fs::read_to_string(record).with_context(|| format!("{} is not running", name(pod)))?.parse()?))
+        let id = text(&pod["status"]["containerStatuses"][0]["containerID"])
+            .trim_start_matches("containerd://");
+        let record = self.lab.path_on(
+            node,
+            &format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid"),
+        )?;
+        Ok((
+            node,
+            fs::read_to_string(record)
+                .with_context(|| format!("{} is not running", name(pod)))?
+                .parse()?,
+        ))
     }
 
     /// Sends a signal, such as `KILL`, `STOP` or `CONT`, to the main process of a pod.
     pub fn signal(&self, pod: &Value, signal: &str) -> Result<()> {
         let (node, pid) = self.process_of(pod)?;
-        self.lab.sh(node, &format!("kill -{signal} {pid}")).map(drop)
+        self.lab
+            .sh(node, &format!("kill -{signal} {pid}"))
+            .map(drop)
     }
 
     /// A line of the pod's `/proc/PID/status` in MiB: `VmRSS` is its resident memory, and `VmHWM` the peak.
     pub fn memory(&self, pod: &Value, line: &str) -> Result<f64> {
         let (node, pid) = self.process_of(pod)?;
         let status = fs::read_to_string(self.lab.path_on(node, &format!("/proc/{pid}/status"))?)?;
-        let figure = status.lines().find_map(|text| text.strip_prefix(line)?.split_whitespace().nth(1));
-        Ok(figure.with_context(|| format!("no {line}"))?.parse::<f64>()? / 1024.0)
+        let figure = status
+            .lines()
+            .find_map(|text| text.strip_prefix(line)?.split_whitespace().nth(1));
+        Ok(figure
+            .with_context(|| format!("no {line}"))?
+            .parse::<f64>()?
+            / 1024.0)
     }
 
     /// Kills the process of the pod that `find` gives, and waits until the kubelet has seen it end.
     pub fn kill(&self, find: impl Fn() -> Result<Value>) -> Result<()> {
-        let pod = wait::until("a process to kill", || find().and_then(|pod| self.signal(&pod, "KILL").map(|()| pod)))?;
-        let restarts =
-            |pod: &Value| items(&pod["status"]["containerStatuses"]).first().map(|c| c["restartCount"].clone());
+        let pod = wait::until("a process to kill", || {
+            find().and_then(|pod| self.signal(&pod, "KILL").map(|()| pod))
+        })?;
+        let restarts = |pod: &Value| {
+            items(&pod["status"]["containerStatuses"])
+                .first()
+                .map(|c| c["restartCount"].clone())
+        };
         wait::until(&format!("{} to start again", name(&pod)), || {
-            let now = self.api()?.find(&format!("{NAMESPACE}:pod/{}", name(&pod)))?;
-            ensure!(now.is_none_or(|now| restarts(&now) != restarts(&pod)), "it has not");
+            let now = self
+                .api()?
+                .find(&format!("{NAMESPACE}:pod/{}", name(&pod)))?;
+            ensure!(
+                now.is_none_or(|now| restarts(&now) != restarts(&pod)),
+                "it has not"
+            );
             Ok(())
         })
     }
@@ -130,9 +195,13 @@ impl Cluster {
     /// Takes the agent off a node, or puts it back, and waits for that.
     pub fn set_agent(&self, node: &str, wanted: bool) -> Result<()> {
         let label = (!wanted).then_some("true");
-        self.api()?.patch(&format!("node/{node}"), &json!({"metadata": {"labels": {NO_AGENT: label}}}))?;
+        self.api()?.patch(
+            &format!("node/{node}"),
+            &json!({"metadata": {"labels": {NO_AGENT: label}}}),
+        )?;
         if !wanted {
-            let agents = format!("labelSelector={COMPONENT_LABEL}=agent&fieldSelector=spec.nodeName={node}");
+            let agents =
+                format!("labelSelector={COMPONENT_LABEL}=agent&fieldSelector=spec.nodeName={node}");
             return self.wait_none(&format!("{NAMESPACE}:pods?{agents}"));
         }
         self.wait_agent(node)
@@ -140,24 +209,33 @@ impl Cluster {
 
     pub fn wait_agent(&self, node: &str) -> Result<()> {
         wait::until(&format!("the agent on {node}"), || {
-            self.agent(node).ok().filter(is_ready).context("it is not Ready")
+            self.agent(node)
+                .ok()
+                .filter(is_ready)
+                .context("it is not Ready")
         })
         .map(drop)
     }
 
     /// Scales the controller, and waits for that.
     pub fn set_controllers(&self, replicas: usize) -> Result<()> {
-        self.api()?.patch(CONTROLLERS, &json!({"spec": {"replicas": replicas}}))?;
+        self.api()?
+            .patch(CONTROLLERS, &json!({"spec": {"replicas": replicas}}))?;
         wait::until(&format!("{replicas} controllers"), || {
             let pods = self.pods_of("controller")?;
-            ensure!(pods.len() == replicas && pods.iter().all(is_ready), "there are {}, not all Ready", pods.len());
+            ensure!(
+                pods.len() == replicas && pods.iter().all(is_ready),
+                "there are {}, not all Ready",
+                pods.len()
+            );
             Ok(())
         })
     }
 
     /// A page that one of Holdfast's pods serves, such as `/metrics`.
     pub fn fetch(&self, pod: &Value, route: &str) -> Result<String> {
-        self.api()?.text(&format!("{NAMESPACE}:pod/{}:8080/proxy{route}", name(pod)))
+        self.api()?
+            .text(&format!("{NAMESPACE}:pod/{}:8080/proxy{route}", name(pod)))
     }
 
     /// `kubectl-holdfast`, as the cluster's administrator.

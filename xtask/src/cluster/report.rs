@@ -9,8 +9,7 @@ use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
 
-const OBJECTS: &str =
-    "*:pvc pv nodevolumes nodeinventories *:volumemoves storageclasses *:csistoragecapacities *:pods nodes";
+const OBJECTS: &str = "*:pvc pv nodevolumes nodeinventories *:volumemoves storageclasses *:csistoragecapacities *:pods nodes";
 
 impl Cluster {
     /// Does the work, and writes a report if it fails.
@@ -20,7 +19,10 @@ impl Cluster {
 
     pub fn announce_report(&self) {
         match self.write_report() {
-            Ok(path) => eprintln!("The cluster's Events, logs and objects are in {}", path.display()),
+            Ok(path) => eprintln!(
+                "The cluster's Events, logs and objects are in {}",
+                path.display()
+            ),
             Err(error) => eprintln!("No report on the cluster: {error:#}"),
         }
     }
@@ -34,13 +36,20 @@ impl Cluster {
         // Read from the nodes' files, which hold earlier containers' logs too, and stopped nodes'.
         for node in self.lab.nodes() {
             let folder = self.lab.folder.join(&node).join("var/log/pods");
-            let logs = cmd!("find", folder, "-name", "*.log", "-exec", "tail", "-vn", "300", "{}", "+").outcome()?;
+            let logs = cmd!(
+                "find", folder, "-name", "*.log", "-exec", "tail", "-vn", "300", "{}", "+"
+            )
+            .outcome()?;
             writeln!(report, "\n######## Pods' logs on {node}\n{}", logs.stdout)?;
         }
         if let Err(error) = self.report_objects(&mut report) {
             writeln!(report, "{error:#}")?;
         }
-        writeln!(report, "\n######## Kubernetes' logs\n{}", self.lab.log_tails(60))?;
+        writeln!(
+            report,
+            "\n######## Kubernetes' logs\n{}",
+            self.lab.log_tails(60)
+        )?;
         let folder = artifacts::target().join("failures");
         fs::create_dir_all(&folder)?;
         let path = folder.join(format!("{}.txt", self.lab.name));
@@ -50,9 +59,19 @@ impl Cluster {
 
     fn report_events(&self, report: &mut String) -> Result<()> {
         let line = |event: &serde_json::Value| {
-            let time = event["lastTimestamp"].as_str().unwrap_or(text(&event["metadata"]["creationTimestamp"]));
-            let (about, reason, message) = (&event["involvedObject"], text(&event["reason"]), text(&event["message"]));
-            format!("{time} {}/{} {reason}: {message}", text(&about["kind"]), text(&about["name"]))
+            let time = event["lastTimestamp"]
+                .as_str()
+                .unwrap_or(text(&event["metadata"]["creationTimestamp"]));
+            let (about, reason, message) = (
+                &event["involvedObject"],
+                text(&event["reason"]),
+                text(&event["message"]),
+            );
+            format!(
+                "{time} {}/{} {reason}: {message}",
+                text(&about["kind"]),
+                text(&about["name"])
+            )
         };
         let mut lines: Vec<_> = self.api()?.list("*:events")?.iter().map(line).collect();
         lines.sort();
@@ -63,8 +82,14 @@ impl Cluster {
         self.api()?.text("/readyz")?;
         for target in OBJECTS.split(' ') {
             writeln!(report, "\n######## {}", target.trim_start_matches("*:"))?;
-            for mut object in self.api()?.list(&format!("{target}?limit=200")).unwrap_or_default() {
-                object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+            for mut object in self
+                .api()?
+                .list(&format!("{target}?limit=200"))
+                .unwrap_or_default()
+            {
+                object["metadata"]
+                    .as_object_mut()
+                    .map(|metadata| metadata.remove("managedFields"));
                 writeln!(report, "{} {object}", name(&object))?;
             }
         }

@@ -19,7 +19,12 @@ fn target(kind: &str, name: &str) -> String {
 
 impl Cluster {
     /// Waits until the object exists and passes the test, and returns it.
-    pub fn wait_for(&self, target: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+    pub fn wait_for(
+        &self,
+        target: &str,
+        what: &str,
+        test: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
         wait::until(&format!("{target} to be {what}"), || {
             let object = self.api()?.get(target)?;
             ensure!(test(&object), "its status is {}", object["status"]);
@@ -33,22 +38,35 @@ impl Cluster {
 
     /// Waits until a claim is Bound, and returns its PV.
     pub fn wait_bound(&self, claim: &str) -> Result<Value> {
-        let claim = self.wait_for(&target("pvc", claim), "Bound", |claim| claim["status"]["phase"] == "Bound")?;
-        self.api()?.get(&format!("pv/{}", text(&claim["spec"]["volumeName"])))
+        let claim = self.wait_for(&target("pvc", claim), "Bound", |claim| {
+            claim["status"]["phase"] == "Bound"
+        })?;
+        self.api()?
+            .get(&format!("pv/{}", text(&claim["spec"]["volumeName"])))
     }
 
     /// Waits until a list is empty.
     pub fn wait_none(&self, target: &str) -> Result<()> {
         wait::until(&format!("no {target} to be left"), || {
             let left = self.api()?.list(target)?;
-            ensure!(left.is_empty(), "there are {:?}", left.iter().map(name).collect::<Vec<_>>());
+            ensure!(
+                left.is_empty(),
+                "there are {:?}",
+                left.iter().map(name).collect::<Vec<_>>()
+            );
             Ok(())
         })
     }
 
     /// Deletes an object, and waits until it is gone or another has its name.
     pub fn remove(&self, target: &str) -> Result<()> {
-        let uid = || Ok::<_, anyhow::Error>(self.api()?.find(target)?.map(|object| object["metadata"]["uid"].clone()));
+        let uid = || {
+            Ok::<_, anyhow::Error>(
+                self.api()?
+                    .find(target)?
+                    .map(|object| object["metadata"]["uid"].clone()),
+            )
+        };
         let Some(old) = uid()? else { return Ok(()) };
         self.api()?.delete(target)?;
         wait::until(&format!("{target} to go"), || {
@@ -59,16 +77,23 @@ impl Cluster {
 
     /// The Events, in any namespace, about objects of this name.
     pub fn events(&self, about: &str) -> Result<Vec<Value>> {
-        self.api()?.list(&format!("*:events?fieldSelector=involvedObject.name={about}"))
+        self.api()?.list(&format!(
+            "*:events?fieldSelector=involvedObject.name={about}"
+        ))
     }
 
     /// Waits for an Event whose `Reason: message` has all these texts, and returns that line.
     pub fn wait_event(&self, about: &str, texts: &[&str]) -> Result<String> {
         wait::until(&format!("an Event about {about} with {texts:?}"), || {
-            let line = |event: &Value| format!("{}: {}", text(&event["reason"]), text(&event["message"]));
+            let line =
+                |event: &Value| format!("{}: {}", text(&event["reason"]), text(&event["message"]));
             let lines: Vec<_> = self.events(about)?.iter().map(line).collect();
-            let found = lines.iter().find(|line| texts.iter().all(|text| line.contains(text)));
-            found.cloned().with_context(|| format!("there are {lines:#?}"))
+            let found = lines
+                .iter()
+                .find(|line| texts.iter().all(|text| line.contains(text)));
+            found
+                .cloned()
+                .with_context(|| format!("there are {lines:#?}"))
         })
     }
 
@@ -76,7 +101,16 @@ impl Cluster {
     pub fn exec(&self, pod: &str, script: &str) -> Result<Command> {
         let (namespace, pod) = split(pod);
         let mut kubectl = self.lab.kubectl()?;
-        kubectl.args(["exec", "--namespace", namespace, pod, "--", "sh", "-ec", script]);
+        kubectl.args([
+            "exec",
+            "--namespace",
+            namespace,
+            pod,
+            "--",
+            "sh",
+            "-ec",
+            script,
+        ]);
         Ok(kubectl)
     }
 

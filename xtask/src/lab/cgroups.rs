@@ -16,13 +16,22 @@ pub fn is_unified() -> bool {
 /// Each v1 hierarchy's controllers, and this process's place in it.
 fn hierarchies() -> Result<Vec<(String, String)>> {
     let text = fs::read_to_string("/proc/self/cgroup")?;
-    let entries = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    Ok(entries.filter(|(names, _)| !names.is_empty()).map(|(names, path)| (names.into(), path.into())).collect())
+    let entries = text
+        .lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    Ok(entries
+        .filter(|(names, _)| !names.is_empty())
+        .map(|(names, path)| (names.into(), path.into()))
+        .collect())
 }
 
 fn mount_point(controllers: &str) -> PathBuf {
     let folder = Path::new(ROOT).join(controllers.trim_start_matches("name="));
-    if folder.exists() { folder } else { Path::new(ROOT).join(controllers.split(',').next().unwrap_or_default()) }
+    if folder.exists() {
+        folder
+    } else {
+        Path::new(ROOT).join(controllers.split(',').next().unwrap_or_default())
+    }
 }
 
 /// Moves this process to new cgroups, which `record` lists for `remove`.
@@ -33,7 +42,8 @@ pub fn enter(name: &str, record: &Path) -> Result<()> {
         vec![Path::new(ROOT).join(name)]
     } else {
         // Beneath the caller's cgroup, its limits still hold.
-        let beneath = |(names, path): (String, String)| mount_point(&names).join(&path[1..]).join(name);
+        let beneath =
+            |(names, path): (String, String)| mount_point(&names).join(&path[1..]).join(name);
         hierarchies()?.into_iter().map(beneath).collect()
     };
     fs::write(record, serde_json::to_vec(&folders)?)?;
@@ -44,15 +54,19 @@ pub fn enter(name: &str, record: &Path) -> Result<()> {
                 fs::write(folder.join(setting), value)?;
             }
         }
-        fs::write(folder.join("cgroup.procs"), "0").with_context(|| format!("entering {}", folder.display()))?;
+        fs::write(folder.join("cgroup.procs"), "0")
+            .with_context(|| format!("entering {}", folder.display()))?;
     }
     Ok(())
 }
 
 fn delegate_controllers() -> Result<()> {
     for controller in fs::read_to_string(format!("{ROOT}/cgroup.controllers"))?.split_whitespace() {
-        fs::write(format!("{ROOT}/cgroup.subtree_control"), format!("+{controller}"))
-            .with_context(|| format!("enabling the {controller} controller under {ROOT}"))?;
+        fs::write(
+            format!("{ROOT}/cgroup.subtree_control"),
+            format!("+{controller}"),
+        )
+        .with_context(|| format!("enabling the {controller} controller under {ROOT}"))?;
     }
     Ok(())
 }
@@ -71,7 +85,13 @@ pub fn mount_own(unified: bool) -> Result<()> {
         let folder = Path::new(ROOT).join(name);
         fs::create_dir(&folder)?;
         let options = CString::new(controllers.replace("name=", "none,name="))?;
-        mount("cgroup", &folder, "cgroup", MountFlags::empty(), options.as_c_str())?;
+        mount(
+            "cgroup",
+            &folder,
+            "cgroup",
+            MountFlags::empty(),
+            options.as_c_str(),
+        )?;
         for part in name.split(',').filter(|part| *part != name) {
             std::os::unix::fs::symlink(name, Path::new(ROOT).join(part))?;
         }
@@ -89,6 +109,7 @@ pub fn remove(record: &Path) {
         }
         fs::remove_dir(folder).ok();
     }
-    let folders: Vec<PathBuf> = serde_json::from_slice(&fs::read(record).unwrap_or_default()).unwrap_or_default();
+    let folders: Vec<PathBuf> =
+        serde_json::from_slice(&fs::read(record).unwrap_or_default()).unwrap_or_default();
     folders.iter().for_each(|folder| remove_tree(folder));
 }

@@ -35,7 +35,8 @@ impl Service {
     fn flags(self, options: &Options) -> Vec<String> {
         let (fixed, for_tests, extra) = match self {
             Self::Etcd => (
-                "--data-dir etcd --logger zap --log-level error --quota-backend-bytes 8000000000".into(),
+                "--data-dir etcd --logger zap --log-level error --quota-backend-bytes 8000000000"
+                    .into(),
                 "--unsafe-no-fsync",
                 &[][..],
             ),
@@ -62,10 +63,19 @@ impl Service {
                 "",
                 &options.controller_manager_flags[..],
             ),
-            Self::Scheduler => ("--config scheduler.json --secure-port 0".into(), "", &[][..]),
+            Self::Scheduler => (
+                "--config scheduler.json --secure-port 0".into(),
+                "",
+                &[][..],
+            ),
         };
         let for_tests = if options.realistic { "" } else { for_tests };
-        fixed.split_whitespace().chain(for_tests.split_whitespace()).map(String::from).chain(extra.to_vec()).collect()
+        fixed
+            .split_whitespace()
+            .chain(for_tests.split_whitespace())
+            .map(String::from)
+            .chain(extra.to_vec())
+            .collect()
     }
 }
 
@@ -91,24 +101,42 @@ impl Lab {
         });
         fs::write(self.folder.join("scheduler.json"), scheduler.to_string())?;
 
-        let all = [Service::Etcd, Service::ApiServer, Service::ControllerManager, Service::Scheduler];
+        let all = [
+            Service::Etcd,
+            Service::ApiServer,
+            Service::ControllerManager,
+            Service::Scheduler,
+        ];
         let mut services = Services::new();
         for service in all {
-            let program = tools::program(service.program())?.to_string_lossy().into_owned();
-            services.insert(service.program().into(), [vec![program], service.flags(options)].concat());
+            let program = tools::program(service.program())?
+                .to_string_lossy()
+                .into_owned();
+            services.insert(
+                service.program().into(),
+                [vec![program], service.flags(options)].concat(),
+            );
         }
         self.boot(CONTROL, &self.name, &services)?;
-        all.into_iter().try_for_each(|service| self.start_service(service))?;
-        wait::until("the default service account", || self.api()?.get("serviceaccount/default").map(drop))
+        all.into_iter()
+            .try_for_each(|service| self.start_service(service))?;
+        wait::until("the default service account", || {
+            self.api()?.get("serviceaccount/default").map(drop)
+        })
     }
 
     fn openssl(&self, arguments: &str) -> Result<String> {
-        cmd!("openssl").args(arguments.split_whitespace()).current_dir(&self.folder).read()
+        cmd!("openssl")
+            .args(arguments.split_whitespace())
+            .current_dir(&self.folder)
+            .read()
     }
 
     fn write_credentials(&self) -> Result<()> {
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365";
-        self.openssl(&format!("{request} -subj /CN=lab-ca -keyout ca.key -out ca.crt"))?;
+        self.openssl(&format!(
+            "{request} -subj /CN=lab-ca -keyout ca.key -out ca.crt"
+        ))?;
         self.openssl(&format!(
             "{request} -subj /CN=kubernetes -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
              -addext basicConstraints=CA:FALSE \
@@ -116,12 +144,16 @@ impl Lab {
         ))?;
         self.write_signing_key()?;
         let token = self.openssl("rand -hex 16")?;
-        fs::write(self.folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        fs::write(
+            self.folder.join("tokens.csv"),
+            format!("{token},admin,admin,system:masters\n"),
+        )?;
         Ok(fs::write(self.kubeconfig(), self.kubeconfig_for(&token)?)?)
     }
 
     fn write_signing_key(&self) -> Result<()> {
-        self.openssl("ecparam -name prime256v1 -genkey -noout -out signing.key").map(drop)
+        self.openssl("ecparam -name prime256v1 -genkey -noout -out signing.key")
+            .map(drop)
     }
 
     /// The text of a kubeconfig for the holder of this token.
@@ -174,10 +206,15 @@ impl Lab {
 
     /// The wanted requests among those after a mark.
     pub fn audit_since(&self, mark: u64, wanted: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
-        let Ok(mut log) = fs::File::open(self.folder.join("audit.log")) else { return Ok(Vec::new()) };
+        let Ok(mut log) = fs::File::open(self.folder.join("audit.log")) else {
+            return Ok(Vec::new());
+        };
         log.seek(SeekFrom::Start(mark))?;
         // The last line may be half written.
         let lines = BufReader::new(log).lines().map_while(Result::ok);
-        Ok(lines.filter_map(|line| serde_json::from_str(&line).ok()).filter(wanted).collect())
+        Ok(lines
+            .filter_map(|line| serde_json::from_str(&line).ok())
+            .filter(wanted)
+            .collect())
     }
 }

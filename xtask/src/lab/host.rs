@@ -17,7 +17,11 @@ pub type Services = BTreeMap<String, Vec<String>>;
 /// When a process began, which tells it from a later one with the same id.
 pub fn start_time(pid: &str) -> Option<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.split(' ').nth(19).map(String::from)
+    stat.rsplit_once(") ")?
+        .1
+        .split(' ')
+        .nth(19)
+        .map(String::from)
 }
 
 impl Lab {
@@ -26,33 +30,58 @@ impl Lab {
     }
 
     pub(super) fn log(&self, host: &str, service: &str) -> Result<File> {
-        Ok(File::options().create(true).append(true).open(self.file(host, &format!("{service}.log")))?)
+        Ok(File::options()
+            .create(true)
+            .append(true)
+            .open(self.file(host, &format!("{service}.log")))?)
     }
 
     /// Starts the host's process 1, with all its services held.
     pub(super) fn boot(&self, host: &str, network: &str, services: &Services) -> Result<()> {
         fs::write(self.file(host, "services"), serde_json::to_vec(services)?)?;
         fs::remove_file(self.file(host, "booted")).ok();
-        services.keys().try_for_each(|service| self.hold(host, service))?;
+        services
+            .keys()
+            .try_for_each(|service| self.hold(host, service))?;
         let log = self.log(host, "init")?;
-        cmd!("setsid", "--fork", "nsenter", format!("--net={}", network_path(network).display()))
-            .args(["unshare", "--pid", "--fork", "--kill-child", "--mount", "--uts", "--ipc"])
-            .arg(self.folder.join("lab-init"))
-            .args(["boot", &self.name, host])
-            .env_clear()
-            .env("PATH", crate::process::search_path())
-            .current_dir(&self.folder)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .show()?;
-        wait::until(&format!("{host} to boot"), || Ok(fs::metadata(self.file(host, "booted")).map(drop)?))
+        cmd!(
+            "setsid",
+            "--fork",
+            "nsenter",
+            format!("--net={}", network_path(network).display())
+        )
+        .args([
+            "unshare",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount",
+            "--uts",
+            "--ipc",
+        ])
+        .arg(self.folder.join("lab-init"))
+        .args(["boot", &self.name, host])
+        .env_clear()
+        .env("PATH", crate::process::search_path())
+        .current_dir(&self.folder)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .show()?;
+        wait::until(&format!("{host} to boot"), || {
+            Ok(fs::metadata(self.file(host, "booted")).map(drop)?)
+        })
     }
 
     fn init_of(&self, host: &str) -> Result<String> {
         let record = fs::read_to_string(self.file(host, "pid")).unwrap_or_default();
-        let alive = record.split_once(' ').filter(|(pid, began)| start_time(pid).as_deref() == Some(began));
-        Ok(alive.with_context(|| format!("{host} is not running"))?.0.into())
+        let alive = record
+            .split_once(' ')
+            .filter(|(pid, began)| start_time(pid).as_deref() == Some(began));
+        Ok(alive
+            .with_context(|| format!("{host} is not running"))?
+            .0
+            .into())
     }
 
     pub fn is_running(&self, host: &str) -> bool {
@@ -61,7 +90,18 @@ impl Lab {
 
     /// A program inside a node.
     pub fn on(&self, host: &str, program: impl AsRef<OsStr>) -> Result<Command> {
-        Ok(cmd!("nsenter", "-t", self.init_of(host)?, "-m", "-u", "-i", "-n", "-p", "-C", program))
+        Ok(cmd!(
+            "nsenter",
+            "-t",
+            self.init_of(host)?,
+            "-m",
+            "-u",
+            "-i",
+            "-n",
+            "-p",
+            "-C",
+            program
+        ))
     }
 
     /// A shell script's output inside a node.
@@ -76,8 +116,14 @@ impl Lab {
 
     /// Ends process 1, and with it all that the host runs.
     pub(super) fn halt(&self, host: &str) -> Result<()> {
-        let Ok(pid) = self.init_of(host) else { return Ok(()) };
-        kill_process(Pid::from_raw(pid.parse()?).context("process id 0")?, Signal::KILL).ok();
+        let Ok(pid) = self.init_of(host) else {
+            return Ok(());
+        };
+        kill_process(
+            Pid::from_raw(pid.parse()?).context("process id 0")?,
+            Signal::KILL,
+        )
+        .ok();
         wait::until(&format!("{host} to end"), || {
             ensure!(!self.is_running(host), "process {pid} is still there");
             Ok(())
@@ -95,10 +141,17 @@ impl Lab {
     /// Kills a service and waits until it is gone. It starts again unless it is held.
     pub(super) fn kill_service(&self, host: &str, service: &str) -> Result<()> {
         let record = self.file(host, &format!("{service}.pid"));
-        let Ok(pid) = fs::read_to_string(&record) else { return Ok(()) };
-        self.on(host, "sh")?.args(["-c", &format!("kill -9 {}", pid.parse::<u32>()?)]).outcome()?;
+        let Ok(pid) = fs::read_to_string(&record) else {
+            return Ok(());
+        };
+        self.on(host, "sh")?
+            .args(["-c", &format!("kill -9 {}", pid.parse::<u32>()?)])
+            .outcome()?;
         wait::until(&format!("{service} to end"), || {
-            ensure!(fs::read_to_string(&record).ok().as_ref() != Some(&pid), "it is still there");
+            ensure!(
+                fs::read_to_string(&record).ok().as_ref() != Some(&pid),
+                "it is still there"
+            );
             Ok(())
         })
     }

@@ -4,7 +4,9 @@ use super::host::{Services, start_time};
 use super::{CONTROL, Lab, cgroups, slot};
 use crate::cmd;
 use anyhow::{Context, Result, bail};
-use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount,
+};
 use rustix::process::{WaitOptions, wait};
 use std::collections::BTreeMap;
 use std::fs;
@@ -27,7 +29,9 @@ const MACHINE_SETTINGS: [&str; 6] = [
 pub fn main(arguments: &[String]) -> Result<()> {
     match arguments {
         [verb, lab] if verb == "keep" => slot::keep(&Lab::named(lab)),
-        _ if !rustix::process::getpid().is_init() => bail!("this program is started by `cargo xtask`"),
+        _ if !rustix::process::getpid().is_init() => {
+            bail!("this program is started by `cargo xtask`")
+        }
         [verb, lab, host] if verb == "boot" => boot(&Lab::named(lab), host),
         [verb, lab, node] if verb == "node" => run_node(&Lab::named(lab), node),
         _ => bail!("unknown arguments {arguments:?}"),
@@ -37,14 +41,26 @@ pub fn main(arguments: &[String]) -> Result<()> {
 fn boot(lab: &Lab, host: &str) -> Result<()> {
     // `/proc` is still the machine's, so this is the id that the machine knows.
     let pid = fs::read_link("/proc/self")?.to_string_lossy().into_owned();
-    fs::write(lab.file(host, "pid"), format!("{pid} {}", start_time(&pid).context("no start time")?))?;
+    fs::write(
+        lab.file(host, "pid"),
+        format!("{pid} {}", start_time(&pid).context("no start time")?),
+    )?;
     mount_new("proc", "/proc")?;
     drop_foreign_mounts(lab)?;
     if host == CONTROL {
         return supervise(lab, host);
     }
     cgroups::enter(&format!("{}-{host}", lab.name), &lab.file(host, "cgroups"))?;
-    Err(cmd!("unshare", "--cgroup", lab.folder.join("lab-init"), "node", lab.name, host).exec().into())
+    Err(cmd!(
+        "unshare",
+        "--cgroup",
+        lab.folder.join("lab-init"),
+        "node",
+        lab.name,
+        host
+    )
+    .exec()
+    .into())
 }
 
 /// A copy of another test's mount would keep its loop device or network alive, and show it to the node.
@@ -69,31 +85,44 @@ fn run_node(lab: &Lab, node: &str) -> Result<()> {
     let home = lab.folder.join(node);
     // The kubelet may lie in one of the folders that are about to be hidden.
     fs::write(home.join("kubelet"), "")?;
-    mount_bind(fs::read_to_string(home.join("kubelet-source"))?, home.join("kubelet"))?;
+    mount_bind(
+        fs::read_to_string(home.join("kubelet-source"))?,
+        home.join("kubelet"),
+    )?;
     for folder in OWN_FOLDERS {
         fs::create_dir_all(home.join(folder))?;
-        mount_bind(home.join(folder), Path::new("/").join(folder)).with_context(|| format!("binding /{folder}"))?;
+        mount_bind(home.join(folder), Path::new("/").join(folder))
+            .with_context(|| format!("binding /{folder}"))?;
     }
     mount_new("tmpfs", "/run")?;
     for setting in MACHINE_SETTINGS {
-        let (real, stand_in) = (format!("/proc/sys/{setting}"), format!("/run/{}", setting.replace('/', ".")));
+        let (real, stand_in) = (
+            format!("/proc/sys/{setting}"),
+            format!("/run/{}", setting.replace('/', ".")),
+        );
         if let Ok(value) = fs::read(&real) {
             fs::write(&stand_in, value)?;
             mount_bind(stand_in, real)?;
         }
     }
-    mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
+    mount_change(
+        "/",
+        MountPropagationFlags::SHARED | MountPropagationFlags::REC,
+    )?;
     supervise(lab, node)
 }
 
 pub(super) fn mount_new(kind: &str, at: &str) -> Result<()> {
-    mount(kind, at, kind, MountFlags::empty(), None).with_context(|| format!("mounting {kind} at {at}"))
+    mount(kind, at, kind, MountFlags::empty(), None)
+        .with_context(|| format!("mounting {kind} at {at}"))
 }
 
 fn supervise(lab: &Lab, host: &str) -> Result<()> {
     let services: Services = serde_json::from_slice(&fs::read(lab.file(host, "services"))?)?;
     let file = |service: &str, ending: &str| lab.file(host, &format!("{service}.{ending}"));
-    services.keys().for_each(|service| drop(fs::remove_file(file(service, "pid"))));
+    services
+        .keys()
+        .for_each(|service| drop(fs::remove_file(file(service, "pid"))));
     fs::write(lab.file(host, "booted"), "")?;
     let mut running = BTreeMap::new();
     loop {
@@ -107,8 +136,15 @@ fn supervise(lab: &Lab, host: &str) -> Result<()> {
                 let log = lab.log(host, service)?;
                 let mut command = cmd!(words[0]);
                 // Collecting garbage less often trades memory for the CPU that tests are short of.
-                command.args(&words[1..]).env("GOGC", "300").stdout(log.try_clone()?).stderr(log);
-                let pid = command.spawn().with_context(|| format!("starting {service}"))?.id();
+                command
+                    .args(&words[1..])
+                    .env("GOGC", "300")
+                    .stdout(log.try_clone()?)
+                    .stderr(log);
+                let pid = command
+                    .spawn()
+                    .with_context(|| format!("starting {service}"))?
+                    .id();
                 fs::write(file(service, "pid"), pid.to_string())?;
                 running.insert(pid, service.as_str());
             }

@@ -17,27 +17,44 @@ pub struct Loop {
 
 pub fn all() -> Result<Vec<Loop>> {
     let parse = |line: &str| {
-        let [path, device, inode] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let [path, device, inode] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let (major, minor) = device.split_once(':')?;
         let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
-        Some(Loop { path: path.into(), device, inode: inode.parse().ok()? })
+        Some(Loop {
+            path: path.into(),
+            device,
+            inode: inode.parse().ok()?,
+        })
     };
-    Ok(cmd!("losetup", "-nl", "-O", "NAME,BACK-MAJ:MIN,BACK-INO").read()?.lines().filter_map(parse).collect())
+    Ok(cmd!("losetup", "-nl", "-O", "NAME,BACK-MAJ:MIN,BACK-INO")
+        .read()?
+        .lines()
+        .filter_map(parse)
+        .collect())
 }
 
 /// Those backed by this very file.
 pub fn backed_by(file: &Path) -> Result<Vec<Loop>> {
     let about = fs::metadata(file)?;
-    Ok(all()?.into_iter().filter(|found| (found.device, found.inode) == (about.dev(), about.ino())).collect())
+    Ok(all()?
+        .into_iter()
+        .filter(|found| (found.device, found.inode) == (about.dev(), about.ino()))
+        .collect())
 }
 
 /// Those backed by any file under the folder.
 pub fn backed_under(folder: &Path) -> Result<Vec<Loop>> {
-    let Ok(about) = fs::metadata(folder) else { return Ok(Vec::new()) };
+    let Ok(about) = fs::metadata(folder) else {
+        return Ok(Vec::new());
+    };
     let mut found = all()?;
     found.retain(|found| found.device == about.dev());
     if !found.is_empty() {
-        let inodes = cmd!("find", folder, "-xdev", "-type", "f", "-printf", "%i\n").outcome()?.stdout;
+        let inodes = cmd!("find", folder, "-xdev", "-type", "f", "-printf", "%i\n")
+            .outcome()?
+            .stdout;
         found.retain(|found| inodes.lines().any(|inode| inode.parse() == Ok(found.inode)));
     }
     Ok(found)
@@ -46,8 +63,9 @@ pub fn backed_under(folder: &Path) -> Result<Vec<Loop>> {
 /// Those stacked on this one: on the device itself (the kubelet's, for a Block volume), or on a file in it.
 pub fn stacked_on(outer: &Loop) -> Result<Vec<Loop>> {
     let about = fs::metadata(&outer.path)?;
-    let stacked =
-        |inner: &Loop| inner.device == about.rdev() || (inner.device, inner.inode) == (about.dev(), about.ino());
+    let stacked = |inner: &Loop| {
+        inner.device == about.rdev() || (inner.device, inner.inode) == (about.dev(), about.ino())
+    };
     Ok(all()?.into_iter().filter(stacked).collect())
 }
 

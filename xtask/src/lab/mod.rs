@@ -51,7 +51,10 @@ pub struct Options {
 
 impl Options {
     pub fn nodes(nodes: usize) -> Self {
-        Self { nodes, ..Self::default() }
+        Self {
+            nodes,
+            ..Self::default()
+        }
     }
 
     pub fn kubelet_dir(mut self, node: &str, folder: &str) -> Self {
@@ -71,28 +74,54 @@ pub struct Lab {
 impl Lab {
     /// Starts a cluster whose name begins with `label`. Waits its turn if the machine runs three already.
     pub fn up(label: &str, options: &Options) -> Result<Self> {
-        ensure!(is_root(), "a cluster needs root: `cargo xtask test NAME` builds as you and runs through sudo");
+        ensure!(
+            is_root(),
+            "a cluster needs root: `cargo xtask test NAME` builds as you and runs through sudo"
+        );
         tools::for_cluster()?;
         let init = artifacts::lab_init()?;
-        let label: String = label.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(32).collect();
+        let label: String = label
+            .chars()
+            .filter(|c| c.is_ascii_alphanumeric() || *c == '_')
+            .take(32)
+            .collect();
         let mut lab = Self::named(&format!("{label}-{:06x}", fastrand::u32(..1 << 24)));
         lab.keeper = Some(slot::Keeper::start(&lab.name, &init)?);
         fs::create_dir_all(lab.folder.join("images"))?;
         share(&init, &lab.folder.join("lab-init"))?;
-        fs::write(lab.folder.join("options.json"), serde_json::to_vec(options)?)?;
+        fs::write(
+            lab.folder.join("options.json"),
+            serde_json::to_vec(options)?,
+        )?;
         let busybox = Layer::busybox()?;
         lab.add_image(&Image::new(image::BUSYBOX, busybox.clone(), &[]))?;
-        lab.add_image(&Image::new(image::PAUSE, busybox, &["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]))?;
+        lab.add_image(&Image::new(
+            image::PAUSE,
+            busybox,
+            &["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"],
+        ))?;
         let started = lab.start_control_plane(options).and_then(|()| {
-            let nodes: Vec<_> = (1..=options.nodes).map(|number| format!("node-{number}")).collect();
+            let nodes: Vec<_> = (1..=options.nodes)
+                .map(|number| format!("node-{number}"))
+                .collect();
             in_parallel(&nodes, |node| lab.start(node))
         });
-        started.with_context(|| format!("the cluster did not start. Its logs end:\n{}", lab.log_tails(15)))?;
+        started.with_context(|| {
+            format!(
+                "the cluster did not start. Its logs end:\n{}",
+                lab.log_tails(15)
+            )
+        })?;
         Ok(lab)
     }
 
     fn named(name: &str) -> Self {
-        Self { name: name.into(), folder: Path::new(ROOT).join(name), api: OnceLock::new(), keeper: None }
+        Self {
+            name: name.into(),
+            folder: Path::new(ROOT).join(name),
+            api: OnceLock::new(),
+            keeper: None,
+        }
     }
 
     /// A lab that another process started. Dropping this leaves it running.
@@ -123,11 +152,16 @@ impl Lab {
 
     /// Every node that has files here, running or not.
     pub fn nodes(&self) -> Vec<String> {
-        folders_in(&self.folder).into_iter().filter(|name| name.starts_with("node-")).collect()
+        folders_in(&self.folder)
+            .into_iter()
+            .filter(|name| name.starts_with("node-"))
+            .collect()
     }
 
     fn options(&self) -> Result<Options> {
-        Ok(serde_json::from_slice(&fs::read(self.folder.join("options.json"))?)?)
+        Ok(serde_json::from_slice(&fs::read(
+            self.folder.join("options.json"),
+        )?)?)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -152,8 +186,14 @@ impl Lab {
 
     /// A program of this machine, on the cluster's network and with its KUBECONFIG.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = cmd!("nsenter", format!("--net={}", network_path(&self.name).display()), program);
-        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
+        let mut command = cmd!(
+            "nsenter",
+            format!("--net={}", network_path(&self.name).display()),
+            program
+        );
+        command
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
         for proxy in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
             command.env_remove(proxy);
         }
@@ -170,30 +210,50 @@ impl Lab {
 
     /// Gives an image to every node, present and future.
     pub fn add_image(&self, image: &Image) -> Result<()> {
-        let kept = self.folder.join("images").join(format!("{}.tar", image.name.replace(['/', ':'], "_")));
+        let kept = self
+            .folder
+            .join("images")
+            .join(format!("{}.tar", image.name.replace(['/', ':'], "_")));
         image.write(&kept)?;
         self.import_everywhere(&kept)
     }
 
     /// The same for an OCI or Docker archive.
     pub fn load(&self, archive: &Path) -> Result<()> {
-        let kept = self.folder.join("images").join(archive.file_name().context("the archive has no name")?);
+        let kept = self
+            .folder
+            .join("images")
+            .join(archive.file_name().context("the archive has no name")?);
         share(archive, &kept)?;
         self.import_everywhere(&kept)
     }
 
     fn import_everywhere(&self, kept: &Path) -> Result<()> {
-        let running: Vec<_> = self.nodes().into_iter().filter(|node| self.is_running(node)).collect();
-        in_parallel(&running, |node| self.import(node, kept)).inspect_err(|_| drop(fs::remove_file(kept)))
+        let running: Vec<_> = self
+            .nodes()
+            .into_iter()
+            .filter(|node| self.is_running(node))
+            .collect();
+        in_parallel(&running, |node| self.import(node, kept))
+            .inspect_err(|_| drop(fs::remove_file(kept)))
     }
 
     /// The last lines of each service's log.
     pub fn log_tails(&self, lines: usize) -> String {
-        let mut logs: Vec<_> =
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|log| log.path()).collect();
-        logs.retain(|path| path.extension().is_some_and(|ending| ending == "log") && !path.ends_with("audit.log"));
+        let mut logs: Vec<_> = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|log| log.path())
+            .collect();
+        logs.retain(|path| {
+            path.extension().is_some_and(|ending| ending == "log") && !path.ends_with("audit.log")
+        });
         logs.sort();
-        cmd!("tail", "-v", "-n", lines.to_string()).args(logs).read().unwrap_or_default()
+        cmd!("tail", "-v", "-n", lines.to_string())
+            .args(logs)
+            .read()
+            .unwrap_or_default()
     }
 }
 
@@ -210,8 +270,14 @@ fn network_path(name: &str) -> PathBuf {
 }
 
 fn folders_in(parent: &Path) -> Vec<String> {
-    let folders = fs::read_dir(parent).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
-    let mut names: Vec<_> = folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let folders = fs::read_dir(parent)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.path().is_dir());
+    let mut names: Vec<_> = folders
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .collect();
     names.sort();
     names
 }
@@ -224,14 +290,21 @@ fn share(from: &Path, to: &Path) -> Result<()> {
 }
 
 fn remove_tree(folder: &Path) -> Result<()> {
-    cmd!("rm", "-rf", "--one-file-system", folder).read().map(drop)
+    cmd!("rm", "-rf", "--one-file-system", folder)
+        .read()
+        .map(drop)
 }
 
 fn in_parallel(nodes: &[String], work: impl Fn(&str) -> Result<()> + Sync) -> Result<()> {
     std::thread::scope(|scope| {
-        let threads: Vec<_> = nodes.iter().map(|node| scope.spawn(|| work(node))).collect();
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        let threads: Vec<_> = nodes
+            .iter()
+            .map(|node| scope.spawn(|| work(node)))
+            .collect();
+        threads.into_iter().try_for_each(|thread| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     })
 }

@@ -11,8 +11,13 @@ use std::fs;
 use std::path::Path;
 
 fn number_of(node: &str) -> Result<u8> {
-    let number = node.strip_prefix("node-").filter(|digits| digits.len() == 1).and_then(|digit| digit.parse().ok());
-    number.filter(|number| *number > 0).with_context(|| format!("{node:?} is not a node's name: use node-1 to node-9"))
+    let number = node
+        .strip_prefix("node-")
+        .filter(|digits| digits.len() == 1)
+        .and_then(|digit| digit.parse().ok());
+    number
+        .filter(|number| *number > 0)
+        .with_context(|| format!("{node:?} is not a node's name: use node-1 to node-9"))
 }
 
 impl Lab {
@@ -25,7 +30,11 @@ impl Lab {
     pub fn start_with(&self, node: &str, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
         let number = number_of(node)?;
         ensure!(!self.is_running(node), "{node} is running");
-        let ready = || Ok::<_, anyhow::Error>(condition(&self.api()?.get(&format!("node/{node}"))?, "Ready").clone());
+        let ready = || {
+            Ok::<_, anyhow::Error>(
+                condition(&self.api()?.get(&format!("node/{node}"))?, "Ready").clone(),
+            )
+        };
         // After a quick stop, the Node still says Ready.
         let last_beat = ready().unwrap_or_default()["lastHeartbeatTime"].clone();
         fs::create_dir_all(self.folder.join(node).join("disks"))?;
@@ -41,21 +50,34 @@ impl Lab {
         self.release(node, "kubelet");
         wait::until(&format!("{node} to be Ready"), || {
             let now = ready()?;
-            ensure!(now["status"] == "True" && now["lastHeartbeatTime"] != last_beat, "its condition is {now}");
+            ensure!(
+                now["status"] == "True" && now["lastHeartbeatTime"] != last_beat,
+                "its condition is {now}"
+            );
             Ok(())
         })
     }
 
     pub(super) fn import(&self, node: &str, archive: &Path) -> Result<()> {
-        self.on(node, "ctr")?.args(["-n", "k8s.io", "images", "import"]).arg(archive).read().map(drop)
+        self.on(node, "ctr")?
+            .args(["-n", "k8s.io", "images", "import"])
+            .arg(archive)
+            .read()
+            .map(drop)
     }
 
     fn ip(&self, arguments: &str) -> Result<()> {
-        cmd!("ip", "-n", self.name).args(arguments.split(' ')).read().map(drop)
+        cmd!("ip", "-n", self.name)
+            .args(arguments.split(' '))
+            .read()
+            .map(drop)
     }
 
     fn connect(&self, node: &str, number: u8) -> Result<String> {
-        let (network, address) = (format!("{}-{node}", self.name), format!("10.213.0.1{number}"));
+        let (network, address) = (
+            format!("{}-{node}", self.name),
+            format!("10.213.0.1{number}"),
+        );
         cmd!("ip", "netns", "add", network).read()?;
         // A fixed hardware address keeps the others' ARP entries true across a reboot.
         let peer = format!("peer eth0 address 02:00:00:00:00:1{number} netns {network}");
@@ -71,7 +93,11 @@ impl Lab {
     }
 
     pub fn kubelet_dir(&self, node: &str) -> Result<String> {
-        Ok(self.options()?.kubelet_dirs.remove(node).unwrap_or("/var/lib/kubelet".into()))
+        Ok(self
+            .options()?
+            .kubelet_dirs
+            .remove(node)
+            .unwrap_or("/var/lib/kubelet".into()))
     }
 
     fn configure(&self, node: &str, number: u8) -> Result<Services> {
@@ -92,10 +118,18 @@ impl Lab {
         );
         fs::write(at("containerd.toml"), containerd)?;
         fs::write(at("kubelet.json"), self.kubelet_config()?.to_string())?;
-        fs::write(at("kubelet-source"), tools::program("kubelet")?.as_os_str().as_encoded_bytes())?;
+        fs::write(
+            at("kubelet-source"),
+            tools::program("kubelet")?.as_os_str().as_encoded_bytes(),
+        )?;
         let kubelet_dir = self.kubelet_dir(node)?;
-        let own = ["/var/lib/", "/mnt/", "/opt/", "/srv/"].iter().any(|start| kubelet_dir.starts_with(start));
-        ensure!(own, "{kubelet_dir} would be the machine's: put a kubelet's folder under /var/lib, /mnt, /opt or /srv");
+        let own = ["/var/lib/", "/mnt/", "/opt/", "/srv/"]
+            .iter()
+            .any(|start| kubelet_dir.starts_with(start));
+        ensure!(
+            own,
+            "{kubelet_dir} would be the machine's: put a kubelet's folder under /var/lib, /mnt, /opt or /srv"
+        );
         let kubelet = vec![
             at("kubelet"),
             format!("--config={}", at("kubelet.json")),
@@ -105,8 +139,15 @@ impl Lab {
             "--tls-cert-file=api.crt".into(),
             "--tls-private-key-file=api.key".into(),
         ];
-        let containerd = vec!["containerd".into(), format!("--config={}", at("containerd.toml"))];
-        Ok([("containerd".into(), containerd), ("kubelet".into(), kubelet)].into())
+        let containerd = vec![
+            "containerd".into(),
+            format!("--config={}", at("containerd.toml")),
+        ];
+        Ok([
+            ("containerd".into(), containerd),
+            ("kubelet".into(), kubelet),
+        ]
+        .into())
     }
 
     fn kubelet_config(&self) -> Result<Value> {
@@ -137,7 +178,9 @@ impl Lab {
         self.ip(&format!("link delete {node}")).ok();
         cmd!("ip", "netns", "delete", format!("{}-{node}", self.name)).outcome()?;
         on_btrfs.iter().try_for_each(loops::detach)?;
-        loops::backed_under(&self.folder.join(node))?.iter().try_for_each(loops::detach)
+        loops::backed_under(&self.folder.join(node))?
+            .iter()
+            .try_for_each(loops::detach)
     }
 
     pub fn reboot(&self, node: &str) -> Result<()> {

@@ -23,10 +23,20 @@ pub struct Keeper(Child);
 impl Keeper {
     pub fn start(name: &str, init: &Path) -> Result<Self> {
         let slot = take_slot(name)?;
-        let log = File::options().create(true).append(true).open(Path::new(ROOT).join("keeper.log"))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(Path::new(ROOT).join("keeper.log"))?;
         // Its own process group keeps Ctrl-C from it.
-        let keeper = cmd!(init, "keep", name).stdin(Stdio::piped()).stdout(slot).stderr(log).process_group(0).spawn();
-        Ok(Self(keeper.with_context(|| format!("cannot start {}", init.display()))?))
+        let keeper = cmd!(init, "keep", name)
+            .stdin(Stdio::piped())
+            .stdout(slot)
+            .stderr(log)
+            .process_group(0)
+            .spawn();
+        Ok(Self(keeper.with_context(|| {
+            format!("cannot start {}", init.display())
+        })?))
     }
 
     /// Has the lab taken down, and waits for that.
@@ -37,7 +47,12 @@ impl Keeper {
     }
 
     pub fn release(mut self) -> Result<()> {
-        Ok(self.0.stdin.take().context("no pipe to the keeper")?.write_all(KEEP.as_bytes())?)
+        Ok(self
+            .0
+            .stdin
+            .take()
+            .context("no pipe to the keeper")?
+            .write_all(KEEP.as_bytes())?)
     }
 }
 
@@ -54,18 +69,30 @@ pub fn keep(lab: &Lab) -> Result<()> {
 
 fn take_slot(name: &str) -> Result<File> {
     // Labs hold an administrator's token, and root runs programs from there.
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(ROOT)?;
-    anyhow::ensure!(fs::symlink_metadata(ROOT)?.uid() == 0, "{ROOT} is not root's: remove it");
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(ROOT)?;
+    anyhow::ensure!(
+        fs::symlink_metadata(ROOT)?.uid() == 0,
+        "{ROOT} is not root's: remove it"
+    );
     let mut said = false;
     loop {
-        let free: Vec<_> = (0..SLOTS).filter_map(|number| try_slot(number).transpose()).collect::<Result<_>>()?;
+        let free: Vec<_> = (0..SLOTS)
+            .filter_map(|number| try_slot(number).transpose())
+            .collect::<Result<_>>()?;
         if let Some((number, slot)) = free.into_iter().next() {
             fs::write(slot_path(number), name)?;
             return Ok(slot);
         }
         if !std::mem::replace(&mut said, true) {
             // Not `eprintln!`, which a test's runner would hold back until the end.
-            writeln!(std::io::stderr(), "Waiting for one of these clusters to end: {}", Lab::all().join(", "))?;
+            writeln!(
+                std::io::stderr(),
+                "Waiting for one of these clusters to end: {}",
+                Lab::all().join(", ")
+            )?;
         }
         std::thread::sleep(Duration::from_millis(fastrand::u64(300..900)));
     }
@@ -76,7 +103,11 @@ fn slot_path(number: usize) -> String {
 }
 
 fn try_slot(number: usize) -> Result<Option<(usize, File)>> {
-    let mut slot = File::options().read(true).append(true).create(true).open(slot_path(number))?;
+    let mut slot = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(slot_path(number))?;
     if slot.try_lock().is_err() {
         return Ok(None);
     }

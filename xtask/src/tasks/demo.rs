@@ -48,34 +48,60 @@ fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
     say("Running a StatefulSet whose pods each add a line to /data/diary when they start");
     let rule = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
         "labelSelector": {"matchLabels": {"app": "db"}}});
-    cluster
-        .api()?
-        .apply(stateful_set("db", 2).size("1Gi").run(DIARY).pod_spec(json!({"topologySpreadConstraints": [rule]})))?;
-    let first = PODS.map(|pod| diary(cluster, pod, 1)).into_iter().collect::<Result<Vec<_>>>()?;
+    cluster.api()?.apply(
+        stateful_set("db", 2)
+            .size("1Gi")
+            .run(DIARY)
+            .pod_spec(json!({"topologySpreadConstraints": [rule]})),
+    )?;
+    let first = PODS
+        .map(|pod| diary(cluster, pod, 1))
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?;
     ensure!(first[0].0 != first[1].0, "both pods run on {}", first[0].0);
     show(cluster, "volumes")?;
 
     say("Deleting both pods. Their replacements find the same data");
-    PODS.iter().try_for_each(|pod| cluster.remove(&format!("pod/{pod}")))?;
+    PODS.iter()
+        .try_for_each(|pod| cluster.remove(&format!("pod/{pod}")))?;
     for (pod, (_, before)) in PODS.iter().zip(&first) {
-        ensure!(diary(cluster, pod, 2)?.1.starts_with(before), "{pod} lost its first line");
+        ensure!(
+            diary(cluster, pod, 2)?.1.starts_with(before),
+            "{pod} lost its first line"
+        );
     }
 
     let (survivor, lost) = (&first[0].0, &first[1].0);
-    say(&format!("Destroying {lost} and its disk. The class says `on-loss: recreate`, so db-1 gets a new volume"));
+    say(&format!(
+        "Destroying {lost} and its disk. The class says `on-loss: recreate`, so db-1 gets a new volume"
+    ));
     cluster.lab.wipe(lost)?;
     cluster.api()?.delete(&format!("node/{lost}"))?;
     cluster.wait_for("pod/db-1", "Ready on the other node", |pod| {
         is_ready(pod) && pod["spec"]["nodeName"] == **survivor
     })?;
     let mut events = cluster.events("data-db-1")?;
-    events.sort_by_key(|event| text(&event["metadata"]["resourceVersion"]).parse::<u64>().ok());
-    let since_the_loss = events.iter().skip_while(|event| event["reason"] != "VolumeLost");
-    for event in since_the_loss.filter(|event| event["source"]["component"] == "holdfast-controller") {
-        println!("  Event {}: {}", text(&event["reason"]), text(&event["message"]));
+    events.sort_by_key(|event| {
+        text(&event["metadata"]["resourceVersion"])
+            .parse::<u64>()
+            .ok()
+    });
+    let since_the_loss = events
+        .iter()
+        .skip_while(|event| event["reason"] != "VolumeLost");
+    for event in
+        since_the_loss.filter(|event| event["source"]["component"] == "holdfast-controller")
+    {
+        println!(
+            "  Event {}: {}",
+            text(&event["reason"]),
+            text(&event["message"])
+        );
     }
 
-    say("db-0 still has its data. db-1 starts empty, and a real database would now refill it from its peers");
+    say(
+        "db-0 still has its data. db-1 starts empty, and a real database would now refill it from its peers",
+    );
     diary(cluster, "db-0", 2)?;
     diary(cluster, "db-1", 1)?;
     show(cluster, "volumes")
@@ -96,6 +122,11 @@ fn diary(cluster: &Cluster, pod: &str, lines: usize) -> Result<(String, String)>
 
 fn show(cluster: &Cluster, command: &str) -> Result<()> {
     println!("  $ kubectl holdfast {command}");
-    cluster.cli().arg(command).read()?.lines().for_each(|line| println!("  {line}"));
+    cluster
+        .cli()
+        .arg(command)
+        .read()?
+        .lines()
+        .for_each(|line| println!("  {line}"));
     Ok(())
 }

@@ -66,7 +66,12 @@ enum Verb {
     /// Give an OCI or Docker archive to every node
     Load { archive: PathBuf },
     /// Plug in a disk at /mnt/DISK; KIND is ext4, xfs, btrfs or raw
-    Disk { node: String, disk: String, size: String, kind: String },
+    Disk {
+        node: String,
+        disk: String,
+        size: String,
+        kind: String,
+    },
     /// Switch a node on, or add one
     Start { node: String },
     /// Switch a node off; its files stay
@@ -95,23 +100,49 @@ fn last_name_file() -> PathBuf {
 pub fn keep(lab: &mut Lab) -> Result<()> {
     lab.keep()?;
     std::fs::write(last_name_file(), &lab.name)?;
-    println!("The cluster {} is running. Its logs are in {}.", lab.name, lab.folder.display());
-    println!("  cargo xtask lab kubectl get pods -A\n  cargo xtask lab holdfast volumes\n  cargo xtask lab down");
+    println!(
+        "The cluster {} is running. Its logs are in {}.",
+        lab.name,
+        lab.folder.display()
+    );
+    println!(
+        "  cargo xtask lab kubectl get pods -A\n  cargo xtask lab holdfast volumes\n  cargo xtask lab down"
+    );
     Ok(())
 }
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        if matches!(self.verb, Verb::Up { .. } | Verb::Install { .. } | Verb::Holdfast(_) | Verb::Report) {
+        if matches!(
+            self.verb,
+            Verb::Up { .. } | Verb::Install { .. } | Verb::Holdfast(_) | Verb::Report
+        ) {
             super::Build { debug: true }.continue_as_root()?;
         } else if !is_root() {
-            return replace_with(as_root(std::env::current_exe()?).args(std::env::args_os().skip(1)));
+            return replace_with(
+                as_root(std::env::current_exe()?).args(std::env::args_os().skip(1)),
+            );
         }
-        let name = self.name.or_else(|| std::fs::read_to_string(last_name_file()).ok());
-        let lab = || Lab::open(name.as_deref().context("no cluster was started here: run `cargo xtask lab up`")?);
-        let cluster = || Ok::<_, anyhow::Error>(Cluster { lab: lab()?, artifacts: Artifacts::current()? });
+        let name = self
+            .name
+            .or_else(|| std::fs::read_to_string(last_name_file()).ok());
+        let lab = || {
+            Lab::open(
+                name.as_deref()
+                    .context("no cluster was started here: run `cargo xtask lab up`")?,
+            )
+        };
+        let cluster = || {
+            Ok::<_, anyhow::Error>(Cluster {
+                lab: lab()?,
+                artifacts: Artifacts::current()?,
+            })
+        };
         match self.verb {
-            Verb::Up { .. } if lab().is_ok() => bail!("{} is running: run `cargo xtask lab down` first", lab()?.name),
+            Verb::Up { .. } if lab().is_ok() => bail!(
+                "{} is running: run `cargo xtask lab down` first",
+                lab()?.name
+            ),
             Verb::Up { nodes } => keep(&mut Lab::up("lab", &Options::nodes(nodes))?),
             Verb::Down => lab()?.down(),
             Verb::List => {
@@ -122,23 +153,46 @@ impl Arguments {
                 let cluster = cluster()?;
                 cluster.lab.load(&cluster.artifacts.image)?;
                 let mut values: serde_json::Value = serde_saphyr::from_str(&values)?;
-                anyhow::ensure!(values.is_object(), "the values must be a map, such as '{{capacityTracking: false}}'");
+                anyhow::ensure!(
+                    values.is_object(),
+                    "the values must be a map, such as '{{capacityTracking: false}}'"
+                );
                 let build = serde_json::json!({"podAnnotations": {"lab.invalid/build": fastrand::u32(..).to_string()}});
-                xtask::objects::merge(&mut values, serde_json::json!({"agent": build, "controller": build}));
+                xtask::objects::merge(
+                    &mut values,
+                    serde_json::json!({"agent": build, "controller": build}),
+                );
                 cluster.install(values)
             }
             Verb::Kubectl(given) => replace_with(lab()?.kubectl()?.args(given.words)),
             Verb::Helm(given) => replace_with(lab()?.helm()?.args(given.words)),
             Verb::Holdfast(given) => replace_with(cluster()?.cli().args(given.words)),
             Verb::Run(given) => replace_with(lab()?.command("env").args(given.words)),
-            Verb::On { node, command } => replace_with(lab()?.on(&node, "env")?.args(command.words)),
-            Verb::Image { image, folder, entrypoint } => {
+            Verb::On { node, command } => {
+                replace_with(lab()?.on(&node, "env")?.args(command.words))
+            }
+            Verb::Image {
+                image,
+                folder,
+                entrypoint,
+            } => {
                 let mut layer = Layer::default();
                 layer.copy(folder, "/")?;
-                lab()?.add_image(&Image { name: image, layers: vec![layer], entrypoint: entrypoint.words })
+                lab()?.add_image(&Image {
+                    name: image,
+                    layers: vec![layer],
+                    entrypoint: entrypoint.words,
+                })
             }
             Verb::Load { archive } => lab()?.load(&archive),
-            Verb::Disk { node, disk, size, kind } => lab()?.disk(&node, &disk, &size, &kind).map(|at| println!("{at}")),
+            Verb::Disk {
+                node,
+                disk,
+                size,
+                kind,
+            } => lab()?
+                .disk(&node, &disk, &size, &kind)
+                .map(|at| println!("{at}")),
             Verb::Start { node } => lab()?.start(&node),
             Verb::Stop { node } => lab()?.stop(&node),
             Verb::PowerCut { node, disk } => lab()?.power_cut(&node, &disk),
@@ -147,7 +201,9 @@ impl Arguments {
             Verb::Heal { node } => lab()?.heal(&node),
             Verb::RestartKubelet { node } => lab()?.restart_kubelet(&node),
             Verb::RestartApiServer => lab()?.restart_api_server(),
-            Verb::Report => cluster()?.write_report().map(|path| println!("{}", path.display())),
+            Verb::Report => cluster()?
+                .write_report()
+                .map(|path| println!("{}", path.display())),
         }
     }
 }

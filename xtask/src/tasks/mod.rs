@@ -15,7 +15,10 @@ use xtask::process::{Run, as_root, is_root};
 use xtask::{chart, cmd, tools};
 
 #[derive(clap::Parser)]
-#[command(name = "cargo xtask", about = "Builds, tests and measures Holdfast on a real cluster")]
+#[command(
+    name = "cargo xtask",
+    about = "Builds, tests and measures Holdfast on a real cluster"
+)]
 pub enum Task {
     /// Start a cluster of two nodes, and show Holdfast at work
     Demo(demo::Arguments),
@@ -53,7 +56,9 @@ impl Task {
             Self::Test(arguments) => arguments.run(),
             Self::Bench(arguments) => arguments.run(),
             Self::Chaos(arguments) => arguments.run(),
-            Self::Dist => Artifacts::dist().map(|dist| println!("Wrote {}", dist.folder().display())),
+            Self::Dist => {
+                Artifacts::dist().map(|dist| println!("Wrote {}", dist.folder().display()))
+            }
             Self::Rootfs { folder } => {
                 let image = Image::holdfast(&Artifacts::release_binary()?)?;
                 image.layers.iter().try_for_each(|layer| {
@@ -65,10 +70,17 @@ impl Task {
             }
             Self::Generate { check: true } => chart::check(),
             Self::Generate { check: false } => chart::generate(&chart::source()),
-            Self::Lint => {
-                cmd!(tools::program("helm")?, "lint", "--strict", "--kube-version=1.33.0", chart::source()).show()
+            Self::Lint => cmd!(
+                tools::program("helm")?,
+                "lint",
+                "--strict",
+                "--kube-version=1.33.0",
+                chart::source()
+            )
+            .show(),
+            Self::Guest { command } => {
+                std::process::exit(xtask::guest::run(&command, |line| println!("{line}"))?)
             }
-            Self::Guest { command } => std::process::exit(xtask::guest::run(&command, |line| println!("{line}"))?),
             Self::Lab(arguments) => arguments.run(),
         }
     }
@@ -96,7 +108,11 @@ impl Build {
     /// Builds as the user, then runs this command line again as root. Returns only in that second run.
     fn continue_as_root(&self) -> Result<()> {
         let is_second_run = std::env::var_os(DIST_VARIABLE).is_some() && is_root();
-        if is_second_run { Ok(()) } else { self.restart(&std::env::current_exe()?) }
+        if is_second_run {
+            Ok(())
+        } else {
+            self.restart(&std::env::current_exe()?)
+        }
     }
 
     /// The same, in a release build of this program.
@@ -104,7 +120,9 @@ impl Build {
         if self.debug || !cfg!(debug_assertions) {
             return self.continue_as_root();
         }
-        artifacts::cargo().args(["build", "--release", "--locked", "--bin", "xtask"]).show()?;
+        artifacts::cargo()
+            .args(["build", "--release", "--locked", "--bin", "xtask"])
+            .show()?;
         self.restart(&artifacts::target().join("release/xtask"))
     }
 
@@ -112,7 +130,9 @@ impl Build {
         tools::for_cluster()?;
         artifacts::lab_init()?;
         let mut again = as_root("env");
-        again.arg(format!("{DIST_VARIABLE}={}", self.folder()?.display())).arg(program);
+        again
+            .arg(format!("{DIST_VARIABLE}={}", self.folder()?.display()))
+            .arg(program);
         Err(again.args(std::env::args_os().skip(1)).exec().into())
     }
 }

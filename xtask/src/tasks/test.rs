@@ -46,33 +46,71 @@ impl Arguments {
         tools::for_cluster()?;
         artifacts::lab_init()?;
         let dist = self.build.folder()?;
-        let (scenarios, units): (Vec<_>, Vec<_>) = build()?.into_iter().partition(|test| test.package.ends_with("e2e"));
+        let (scenarios, units): (Vec<_>, Vec<_>) = build()?
+            .into_iter()
+            .partition(|test| test.package.ends_with("e2e"));
         let job = |name: String, program: &Path, package: &Path, words: &[&str]| {
             let mut command = as_root("env");
-            command.arg(format!("{DIST_VARIABLE}={}", dist.display())).current_dir(package);
+            command
+                .arg(format!("{DIST_VARIABLE}={}", dist.display()))
+                .current_dir(package);
             command.arg(format!("CARGO_MANIFEST_DIR={}", package.display()));
-            command.args(FROM_CARGO.iter().filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))));
-            command.arg(format!("INSTA_WORKSPACE_ROOT={}", artifacts::workspace().display()));
-            command.args(["timeout", "--foreground", LIMIT]).arg(program).args(words);
+            command.args(
+                FROM_CARGO
+                    .iter()
+                    .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))),
+            );
+            command.arg(format!(
+                "INSTA_WORKSPACE_ROOT={}",
+                artifacts::workspace().display()
+            ));
+            command
+                .args(["timeout", "--foreground", LIMIT])
+                .arg(program)
+                .args(words);
             Job { name, command }
         };
         let chaos = [CHAOS, "--seed", "1", "--faults", "11", "--nodes", "2"];
-        let mut jobs = vec![job(CHAOS.into(), &std::env::current_exe()?, artifacts::workspace(), &chaos)];
+        let mut jobs = vec![job(
+            CHAOS.into(),
+            &std::env::current_exe()?,
+            artifacts::workspace(),
+            &chaos,
+        )];
         for file in &scenarios {
             let listed = cmd!(file.path, "--list", "--format", "terse").read()?;
-            for test in listed.lines().filter_map(|line| line.strip_suffix(": test")) {
+            for test in listed
+                .lines()
+                .filter_map(|line| line.strip_suffix(": test"))
+            {
                 let words = ["--exact", test, "--include-ignored"];
-                jobs.push(job(format!("{}::{test}", file.name), &file.path, &file.package, &words));
+                jobs.push(job(
+                    format!("{}::{test}", file.name),
+                    &file.path,
+                    &file.package,
+                    &words,
+                ));
             }
         }
         if self.names.is_empty() {
             let mut examples = artifacts::cargo();
             examples.args(["test", "--doc", "--locked"]);
-            let quick = units.iter().map(|unit| job(unit.name.clone(), &unit.path, &unit.package, &[]));
-            jobs.splice(..0, quick.chain([Job { name: "examples in comments".into(), command: examples }]));
+            let quick = units
+                .iter()
+                .map(|unit| job(unit.name.clone(), &unit.path, &unit.package, &[]));
+            jobs.splice(
+                ..0,
+                quick.chain([Job {
+                    name: "examples in comments".into(),
+                    command: examples,
+                }]),
+            );
         } else {
             for name in &self.names {
-                ensure!(jobs.iter().any(|job| job.name.contains(name)), "no scenario has {name:?} in its name");
+                ensure!(
+                    jobs.iter().any(|job| job.name.contains(name)),
+                    "no scenario has {name:?} in its name"
+                );
             }
             jobs.retain(|job| self.names.iter().any(|name| job.name.contains(name)));
         }
@@ -82,15 +120,35 @@ impl Arguments {
 
 fn build() -> Result<Vec<Program>> {
     let mut cargo = artifacts::cargo();
-    cargo.args(["test", "--no-run", "--locked", "--message-format=json-render-diagnostics"]);
-    let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
+    cargo.args([
+        "test",
+        "--no-run",
+        "--locked",
+        "--message-format=json-render-diagnostics",
+    ]);
+    let output = cargo
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot start cargo")?;
     ensure!(output.status.success(), "the tests do not build");
     let program = |message: Value| {
-        let package = Path::new(message["manifest_path"].as_str()?).parent()?.to_owned();
-        let (name, path) = (text(&message["target"]["name"]).into(), message["executable"].as_str()?.into());
-        (message["profile"]["test"] == true).then_some(Program { name, path, package })
+        let package = Path::new(message["manifest_path"].as_str()?)
+            .parent()?
+            .to_owned();
+        let (name, path) = (
+            text(&message["target"]["name"]).into(),
+            message["executable"].as_str()?.into(),
+        );
+        (message["profile"]["test"] == true).then_some(Program {
+            name,
+            path,
+            package,
+        })
     };
-    let messages = output.stdout.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+    let messages = output
+        .stdout
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| serde_json::from_slice(line).ok());
     let mut programs: Vec<_> = messages.filter_map(program).collect();
     programs.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(programs)
@@ -98,10 +156,20 @@ fn build() -> Result<Vec<Program>> {
 
 /// How many tests passed and failed. A program that is no test runner, or that crashed, counts as one.
 fn tally(outcome: &Outcome) -> (u32, u32) {
-    let summaries: Vec<_> = outcome.stdout.lines().filter(|line| line.starts_with("test result: ")).collect();
+    let summaries: Vec<_> = outcome
+        .stdout
+        .lines()
+        .filter(|line| line.starts_with("test result: "))
+        .collect();
     let count = |word: &str| -> u32 {
-        let figures =
-            summaries.iter().filter_map(|line| line.split_once(word)?.0.rsplit(' ').next()?.parse::<u32>().ok());
+        let figures = summaries.iter().filter_map(|line| {
+            line.split_once(word)?
+                .0
+                .rsplit(' ')
+                .next()?
+                .parse::<u32>()
+                .ok()
+        });
         figures.sum()
     };
     match outcome.code {
@@ -121,8 +189,17 @@ fn run_all(jobs: Vec<Job>, at_once: u8) -> Result<()> {
             scope.spawn(move || {
                 while let Some(mut job) = queue.lock().ok().and_then(|mut jobs| jobs.next()) {
                     let start = Instant::now();
-                    let unstarted = |error| Outcome { code: -1, stdout: String::new(), stderr: format!("{error:#}") };
-                    give.send((job.name, job.command.outcome().unwrap_or_else(unstarted), start.elapsed())).ok();
+                    let unstarted = |error| Outcome {
+                        code: -1,
+                        stdout: String::new(),
+                        stderr: format!("{error:#}"),
+                    };
+                    give.send((
+                        job.name,
+                        job.command.outcome().unwrap_or_else(unstarted),
+                        start.elapsed(),
+                    ))
+                    .ok();
                 }
             });
         }
@@ -148,9 +225,21 @@ mod tests {
 
     #[test]
     fn a_crash_is_a_failure_whatever_was_printed() {
-        let tally = |code, stdout: &str| tally(&Outcome { code, stdout: stdout.into(), stderr: String::new() });
-        assert_eq!(tally(0, "test result: ok. 12 passed; 0 failed; 0 ignored"), (12, 0));
-        assert_eq!(tally(101, "test result: FAILED. 3 passed; 2 failed; 0 ignored"), (3, 2));
+        let tally = |code, stdout: &str| {
+            tally(&Outcome {
+                code,
+                stdout: stdout.into(),
+                stderr: String::new(),
+            })
+        };
+        assert_eq!(
+            tally(0, "test result: ok. 12 passed; 0 failed; 0 ignored"),
+            (12, 0)
+        );
+        assert_eq!(
+            tally(101, "test result: FAILED. 3 passed; 2 failed; 0 ignored"),
+            (3, 2)
+        );
         assert_eq!(tally(124, "running 1 test"), (0, 1));
         assert_eq!(tally(0, "no leak"), (1, 0));
     }

@@ -5,7 +5,10 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-pub const REQUEST: Request = Request { demand: Demand::Final, drafted: false };
+pub const REQUEST: Request = Request {
+    demand: Demand::Final,
+    drafted: false,
+};
 
 pub struct Pair {
     pub home: tempfile::TempDir,
@@ -21,13 +24,26 @@ impl Pair {
     pub fn within(parent: &Path) -> Self {
         let home = tempfile::tempdir_in(parent).unwrap();
         let [source, target] = ["source", "target"].map(|name| home.path().join(name));
-        fs::create_dir(&source).and_then(|()| fs::create_dir(&target)).unwrap();
-        Self { home, source, target }
+        fs::create_dir(&source)
+            .and_then(|()| fs::create_dir(&target))
+            .unwrap();
+        Self {
+            home,
+            source,
+            target,
+        }
     }
 
     pub fn try_pass(&self, control: &Control) -> Result<Progress> {
-        let (source, target) = (File::open(&self.source).unwrap(), File::open(&self.target).unwrap());
-        pass(Root::Tree(source.as_fd()), Root::Tree(target.as_fd()), control)
+        let (source, target) = (
+            File::open(&self.source).unwrap(),
+            File::open(&self.target).unwrap(),
+        );
+        pass(
+            Root::Tree(source.as_fd()),
+            Root::Tree(target.as_fd()),
+            control,
+        )
     }
 
     /// Runs a pass and checks that the trees are then the same.
@@ -39,7 +55,10 @@ impl Pair {
 
     pub fn assert_same(&self) {
         let (source, target) = (describe(&self.source), describe(&self.target));
-        assert_eq!(source.keys().collect::<Vec<_>>(), target.keys().collect::<Vec<_>>());
+        assert_eq!(
+            source.keys().collect::<Vec<_>>(),
+            target.keys().collect::<Vec<_>>()
+        );
         for (path, facts) in &source {
             assert_eq!(*facts, target[path], "{path:?}");
         }
@@ -52,7 +71,9 @@ pub fn serve(mut sender: Sender, source: Root) {
 }
 
 pub fn pass(source: Root, target: Root, control: &Control) -> Result<Progress> {
-    assert!(copy_locally(target, REQUEST, control, |sender, _| serve(sender, source))?);
+    assert!(copy_locally(target, REQUEST, control, |sender, _| serve(
+        sender, source
+    ))?);
     Ok(control.progress())
 }
 
@@ -63,14 +84,27 @@ impl Mounted {
     pub fn new(kind: &str, mebibytes: u64) -> Self {
         let home = tempfile::tempdir().unwrap();
         let (image, point) = (home.path().join("image"), home.path().join("mounted"));
-        File::create(&image).unwrap().set_len(mebibytes << 20).unwrap();
+        File::create(&image)
+            .unwrap()
+            .set_len(mebibytes << 20)
+            .unwrap();
         fs::create_dir(&point).unwrap();
         let run = |program: &str, arguments: &[&OsStr]| {
-            let output = std::process::Command::new(program).args(arguments).output().expect(program);
-            assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+            let output = std::process::Command::new(program)
+                .args(arguments)
+                .output()
+                .expect(program);
+            assert!(
+                output.status.success(),
+                "{program}: {}",
+                String::from_utf8_lossy(&output.stderr)
+            );
         };
         run(&format!("mkfs.{kind}"), &["-q".as_ref(), image.as_ref()]);
-        run("mount", &["-oloop".as_ref(), image.as_ref(), point.as_ref()]);
+        run(
+            "mount",
+            &["-oloop".as_ref(), image.as_ref(), point.as_ref()],
+        );
         Self(home)
     }
 

@@ -1,6 +1,8 @@
 //! A tree with every kind of file, and an independent description of any tree. The cluster scenarios use it too.
 
-use rustix::fs::{self as sys, AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{
+    self as sys, AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, Timestamps, XattrFlags,
+};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -10,27 +12,56 @@ use std::path::{Path, PathBuf};
 
 pub fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
-    blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
+    blake3::Hasher::new()
+        .update(&seed.to_le_bytes())
+        .finalize_xof()
+        .fill(&mut bytes);
     bytes
 }
 
 pub fn write_at(path: &Path, offset: u64, bytes: &[u8]) {
-    let file = File::options().create(true).truncate(false).write(true).open(path).unwrap();
+    let file = File::options()
+        .create(true)
+        .truncate(false)
+        .write(true)
+        .open(path)
+        .unwrap();
     file.write_all_at(bytes, offset).unwrap();
 }
 
 pub fn set_times(path: &Path, seconds: i64) {
-    let time = |tv_nsec| Timespec { tv_sec: seconds, tv_nsec };
-    let times = Timestamps { last_access: time(7), last_modification: time(123_456_789) };
+    let time = |tv_nsec| Timespec {
+        tv_sec: seconds,
+        tv_nsec,
+    };
+    let times = Timestamps {
+        last_access: time(7),
+        last_modification: time(123_456_789),
+    };
     sys::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW).unwrap();
 }
 
 /// An ACL that lets user 1234 read.
 pub fn acl() -> Vec<u8> {
-    let entries: [(u16, u16, u32); 5] = [(1, 7, !0), (2, 4, 1234), (4, 5, !0), (0x10, 5, !0), (0x20, 0, !0)];
-    let bytes =
-        |(tag, allow, id): (u16, u16, u32)| [&tag.to_le_bytes()[..], &allow.to_le_bytes(), &id.to_le_bytes()].concat();
-    2u32.to_le_bytes().into_iter().chain(entries.into_iter().flat_map(bytes)).collect()
+    let entries: [(u16, u16, u32); 5] = [
+        (1, 7, !0),
+        (2, 4, 1234),
+        (4, 5, !0),
+        (0x10, 5, !0),
+        (0x20, 0, !0),
+    ];
+    let bytes = |(tag, allow, id): (u16, u16, u32)| {
+        [
+            &tag.to_le_bytes()[..],
+            &allow.to_le_bytes(),
+            &id.to_le_bytes(),
+        ]
+        .concat()
+    };
+    2u32.to_le_bytes()
+        .into_iter()
+        .chain(entries.into_iter().flat_map(bytes))
+        .collect()
 }
 
 pub fn set_attribute(path: &Path, name: &str, value: &[u8]) {
@@ -47,14 +78,42 @@ pub fn fill_with_every_kind(root: &Path) {
     fs::write(at(&"n".repeat(255)), "long").unwrap();
     write_at(&at("sparse"), 8192, &noise(2, 4096));
     write_at(&at("sparse"), 3 << 20, &noise(3, 80 << 10));
-    File::options().write(true).open(at("sparse")).unwrap().set_len(9 << 20).unwrap();
+    File::options()
+        .write(true)
+        .open(at("sparse"))
+        .unwrap()
+        .set_len(9 << 20)
+        .unwrap();
     symlink("/etc/passwd", at("absolute")).unwrap();
     symlink("../../nowhere", at("deep/dangling")).unwrap();
-    for (name, kind) in [("pipe", FileType::Fifo), ("socket", FileType::Socket), ("null", FileType::CharacterDevice)] {
-        sys::mknodat(CWD, at(name), kind, Mode::from_raw_mode(0o640), sys::makedev(1, 3)).unwrap();
+    for (name, kind) in [
+        ("pipe", FileType::Fifo),
+        ("socket", FileType::Socket),
+        ("null", FileType::CharacterDevice),
+    ] {
+        sys::mknodat(
+            CWD,
+            at(name),
+            kind,
+            Mode::from_raw_mode(0o640),
+            sys::makedev(1, 3),
+        )
+        .unwrap();
     }
-    sys::mknodat(CWD, at("block"), FileType::BlockDevice, Mode::empty(), sys::makedev(240, 77)).unwrap();
-    for (first, second) in [("deep/large", "a-link"), ("deep/large", "z-link"), ("pipe", "pipe2"), ("absolute", "b")] {
+    sys::mknodat(
+        CWD,
+        at("block"),
+        FileType::BlockDevice,
+        Mode::empty(),
+        sys::makedev(240, 77),
+    )
+    .unwrap();
+    for (first, second) in [
+        ("deep/large", "a-link"),
+        ("deep/large", "z-link"),
+        ("pipe", "pipe2"),
+        ("absolute", "b"),
+    ] {
         fs::hard_link(at(first), at(second)).unwrap();
     }
     fs::write(at("program"), "#!").unwrap();
@@ -63,7 +122,11 @@ pub fn fill_with_every_kind(root: &Path) {
     }
     fs::set_permissions(at("program"), Permissions::from_mode(0o6755)).unwrap();
     fs::set_permissions(at("deep/er"), Permissions::from_mode(0o1000)).unwrap();
-    set_attribute(&at("program"), "security.capability", &[[1, 0, 0, 2, 0, 4, 0, 0].as_slice(), &[0; 12]].concat());
+    set_attribute(
+        &at("program"),
+        "security.capability",
+        &[[1, 0, 0, 2, 0, 4, 0, 0].as_slice(), &[0; 12]].concat(),
+    );
     set_attribute(&at("empty"), "user.large", &noise(4, 2000));
     set_attribute(&at("empty"), "user.empty", b"");
     set_attribute(&at("absolute"), "trusted.on-a-symlink", b"yes");
@@ -71,7 +134,13 @@ pub fn fill_with_every_kind(root: &Path) {
         set_attribute(&at(name), "system.posix_acl_access", &acl());
     }
     set_attribute(&at("deep"), "system.posix_acl_default", &acl());
-    for (name, seconds) in [("empty", -86_400), ("absolute", 1), ("pipe", 2), ("deep", 1 << 30), ("", 5)] {
+    for (name, seconds) in [
+        ("empty", -86_400),
+        ("absolute", 1),
+        ("pipe", 2),
+        ("deep", 1 << 30),
+        ("", 5),
+    ] {
         set_times(&at(name), seconds);
     }
 }
@@ -85,7 +154,10 @@ pub fn describe(root: &Path) -> BTreeMap<PathBuf, String> {
         let stat = fs::symlink_metadata(&path).unwrap();
         let first_name = inodes.entry(stat.ino()).or_insert(relative.clone()).clone();
         let content = if stat.is_dir() {
-            let mut names: Vec<_> = fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+            let mut names: Vec<_> = fs::read_dir(&path)
+                .unwrap()
+                .map(|entry| entry.unwrap().file_name())
+                .collect();
             names.sort();
             waiting.extend(names.iter().map(|name| relative.join(name)));
             String::new()
@@ -94,8 +166,17 @@ pub fn describe(root: &Path) -> BTreeMap<PathBuf, String> {
         } else {
             format!("{:?} {}", fs::read_link(&path).ok(), stat.rdev())
         };
-        let inode = (stat.mode(), stat.uid(), stat.gid(), stat.mtime(), stat.mtime_nsec());
-        facts.insert(relative, format!("{inode:?} {first_name:?} {content} {:?}", attributes(&path)));
+        let inode = (
+            stat.mode(),
+            stat.uid(),
+            stat.gid(),
+            stat.mtime(),
+            stat.mtime_nsec(),
+        );
+        facts.insert(
+            relative,
+            format!("{inode:?} {first_name:?} {content} {:?}", attributes(&path)),
+        );
     }
     facts
 }
@@ -103,8 +184,14 @@ pub fn describe(root: &Path) -> BTreeMap<PathBuf, String> {
 fn attributes(path: &Path) -> BTreeMap<String, Vec<u8>> {
     let (mut names, mut value) = ([0; 4096], [0; 4096]);
     let length = sys::llistxattr(path, &mut names[..]).unwrap();
-    let names = std::str::from_utf8(&names[..length]).unwrap().split_terminator('\0');
-    let mut read = |name| sys::lgetxattr(path, name, &mut value[..]).map(|length| value[..length].to_vec()).unwrap();
+    let names = std::str::from_utf8(&names[..length])
+        .unwrap()
+        .split_terminator('\0');
+    let mut read = |name| {
+        sys::lgetxattr(path, name, &mut value[..])
+            .map(|length| value[..length].to_vec())
+            .unwrap()
+    };
     names.map(|name| (name.to_owned(), read(name))).collect()
 }
 

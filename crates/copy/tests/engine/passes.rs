@@ -12,7 +12,12 @@ const BLOCK: u64 = 64 << 10;
 
 fn punch(path: &Path, offset: u64, length: u64) -> std::io::Result<()> {
     let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    Ok(fallocate(File::options().write(true).open(path)?, flags, offset, length)?)
+    Ok(fallocate(
+        File::options().write(true).open(path)?,
+        flags,
+        offset,
+        length,
+    )?)
 }
 
 #[test]
@@ -22,7 +27,10 @@ fn every_kind_of_file_arrives_identical_and_is_not_sent_twice() {
     pair.try_pass(&Control::default()).unwrap();
     for root in [&pair.source, &pair.target] {
         assert_eq!(fs::metadata(root.join("empty")).unwrap().atime(), -86_400);
-        assert_eq!(extents(&root.join("sparse")), [(8192, 12288), (3 << 20, (3 << 20) + (80 << 10))]);
+        assert_eq!(
+            extents(&root.join("sparse")),
+            [(8192, 12288), (3 << 20, (3 << 20) + (80 << 10))]
+        );
         assert_eq!(extents(&root.join("zeros")), [(0, 200_000)]);
     }
     pair.assert_same();
@@ -52,7 +60,11 @@ fn damage_to_the_target_is_repaired() {
     // Made anew in a folder with a default ACL, it must not inherit one.
     fs::remove_file(pair.target.join("a-link")).unwrap();
     fs::create_dir_all(pair.target.join("a-link/in/the/way")).unwrap();
-    fs::rename(pair.source.join("program"), pair.source.join("deep/program")).unwrap();
+    fs::rename(
+        pair.source.join("program"),
+        pair.source.join("deep/program"),
+    )
+    .unwrap();
     pair.pass();
     assert_eq!(extents(&pair.target.join("sparse")).len(), 2);
 }
@@ -79,13 +91,22 @@ fn an_image_keeps_its_size_and_its_room() {
     let pair = Pair::new();
     let (from, to) = (pair.source.join("image"), pair.target.join("image"));
     let open = |path, size| {
-        let file = File::options().read(true).write(true).create_new(true).open(path).unwrap();
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .open(path)
+            .unwrap();
         fallocate(&file, FallocateFlags::empty(), 0, size).unwrap();
         file
     };
     let (source, target) = (open(&from, 4 << 20), open(&to, 8 << 20));
     let copy = |source: &File, target: &File| {
-        pass(Root::Image(source.as_fd()), Root::Image(target.as_fd()), &Control::default())
+        pass(
+            Root::Image(source.as_fd()),
+            Root::Image(target.as_fd()),
+            &Control::default(),
+        )
     };
     write_at(&from, 0, &noise(1, 1 << 20));
     write_at(&from, 2 << 20, &[0; 1 << 20]);
@@ -95,7 +116,12 @@ fn an_image_keeps_its_size_and_its_room() {
     copy(&source, &target).unwrap();
     assert!(fs::read(&to).unwrap() == [fs::read(&from).unwrap(), vec![0; 4 << 20]].concat());
     assert!(target.metadata().unwrap().blocks() * 512 >= 8 << 20);
-    assert!(copy(&target, &source).unwrap_err().to_string().contains("larger than the target"));
+    assert!(
+        copy(&target, &source)
+            .unwrap_err()
+            .to_string()
+            .contains("larger than the target")
+    );
 }
 
 #[test]
@@ -103,7 +129,9 @@ fn reflinks_share_blocks_where_the_filesystem_has_them() {
     let xfs = Mounted::new("xfs", 320);
     let pair = Pair::within(&xfs.path());
     fill_with_every_kind(&pair.source);
-    (0..300).for_each(|index| fs::write(pair.source.join(format!("f{index}")), noise(index, 100)).unwrap());
+    (0..300).for_each(|index| {
+        fs::write(pair.source.join(format!("f{index}")), noise(index, 100)).unwrap()
+    });
     // Two real copies would not fit.
     fs::write(pair.source.join("large"), vec![7; 150 << 20]).unwrap();
     assert_eq!(pair.pass().sent, 0);
@@ -116,7 +144,13 @@ fn a_full_target_names_the_file() {
     fs::create_dir(pair.source.join("folder")).unwrap();
     fs::write(pair.source.join("folder/large"), noise(1, 8 << 20)).unwrap();
     let error = pair.try_pass(&Control::default()).unwrap_err();
-    assert!(error.is_lasting() && error.to_string().starts_with("cannot write \"folder/large\": No space"), "{error}");
+    assert!(
+        error.is_lasting()
+            && error
+                .to_string()
+                .starts_with("cannot write \"folder/large\": No space"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -124,7 +158,13 @@ fn a_mount_inside_the_source_is_not_crossed() {
     let (inner, mut pair) = (Mounted::new("ext4", 4), Pair::new());
     pair.source = inner.path().parent().unwrap().into();
     let error = pair.try_pass(&Control::default()).unwrap_err();
-    assert!(error.is_lasting() && error.to_string().contains("\"mounted\": something is mounted there"), "{error}");
+    assert!(
+        error.is_lasting()
+            && error
+                .to_string()
+                .contains("\"mounted\": something is mounted there"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -132,12 +172,15 @@ fn a_tree_deeper_than_any_path_is_copied() {
     use rustix::fs::{Mode, OFlags, mkdirat, openat};
     let (pair, name) = (Pair::new(), "d".repeat(100));
     let descend = |root: &Path, create: bool| {
-        (0..150).fold(File::open(root).unwrap().into(), |folder: std::os::fd::OwnedFd, _| {
-            if create {
-                mkdirat(&folder, &name, Mode::RWXU).unwrap();
-            }
-            openat(&folder, &name, OFlags::RDONLY, Mode::empty()).unwrap()
-        })
+        (0..150).fold(
+            File::open(root).unwrap().into(),
+            |folder: std::os::fd::OwnedFd, _| {
+                if create {
+                    mkdirat(&folder, &name, Mode::RWXU).unwrap();
+                }
+                openat(&folder, &name, OFlags::RDONLY, Mode::empty()).unwrap()
+            },
+        )
     };
     descend(&pair.source, true);
     pair.try_pass(&Control::default()).unwrap();
@@ -147,12 +190,25 @@ fn a_tree_deeper_than_any_path_is_copied() {
 }
 
 /// One random edit. Most of them fail, for want of the entry or because one is in the way, and that is fine.
-fn edit(root: &Path, (kind, first, second, amount): (u8, usize, usize, u64)) -> std::io::Result<()> {
+fn edit(
+    root: &Path,
+    (kind, first, second, amount): (u8, usize, usize, u64),
+) -> std::io::Result<()> {
     const NAMES: [&str; 8] = ["a", "b", "c", "a/a", "a/b", "b/a", "a/a/a", "a.b"];
     let (path, other) = (root.join(NAMES[first]), root.join(NAMES[second]));
-    let open = || File::options().create(true).truncate(false).write(true).open(&path);
+    let open = || {
+        File::options()
+            .create(true)
+            .truncate(false)
+            .write(true)
+            .open(&path)
+    };
     match kind {
-        0 | 1 => std::os::unix::fs::FileExt::write_all_at(&open()?, &noise(amount, amount as usize % 90_000), amount),
+        0 | 1 => std::os::unix::fs::FileExt::write_all_at(
+            &open()?,
+            &noise(amount, amount as usize % 90_000),
+            amount,
+        ),
         2 => open()?.set_len(amount),
         3 => punch(&path, amount / 2, amount + 1),
         4 => fs::create_dir_all(path),

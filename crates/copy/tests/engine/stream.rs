@@ -14,14 +14,22 @@ fn frames(bodies: &[Vec<u8>]) -> Vec<u8> {
     let frame = |(number, body): (usize, &Vec<u8>)| {
         let mut key = [0; 32];
         key[..8].copy_from_slice(&(number as u64).to_le_bytes());
-        [&(body.len() as u32).to_le_bytes()[..], blake3::keyed_hash(&key, body).as_bytes(), body].concat()
+        [
+            &(body.len() as u32).to_le_bytes()[..],
+            blake3::keyed_hash(&key, body).as_bytes(),
+            body,
+        ]
+        .concat()
     };
     bodies.iter().enumerate().flat_map(frame).collect()
 }
 
 fn bodies(mut stream: &[u8]) -> Vec<Vec<u8>> {
     let mut found = Vec::new();
-    while let Some(length) = stream.first_chunk().map(|bytes| u32::from_le_bytes(*bytes) as usize) {
+    while let Some(length) = stream
+        .first_chunk()
+        .map(|bytes| u32::from_le_bytes(*bytes) as usize)
+    {
         found.push(stream[HEADER..HEADER + length].to_vec());
         stream = &stream[HEADER + length..];
     }
@@ -31,10 +39,20 @@ fn bodies(mut stream: &[u8]) -> Vec<Vec<u8>> {
 /// What the sender says to a receiver that says `heard`.
 fn answer(pair: &Pair, heard: Vec<u8>) -> Vec<u8> {
     let (mut record, mut said) = (tempfile::tempfile().unwrap(), Vec::new());
-    if let Ok((sender, _)) = Sender::accept(Link::new(Cursor::new(heard), record.try_clone().unwrap(), || ())) {
-        serve(sender, Root::Tree(File::open(&pair.source).unwrap().as_fd()));
+    if let Ok((sender, _)) = Sender::accept(Link::new(
+        Cursor::new(heard),
+        record.try_clone().unwrap(),
+        || (),
+    )) {
+        serve(
+            sender,
+            Root::Tree(File::open(&pair.source).unwrap().as_fd()),
+        );
     }
-    record.rewind().and_then(|()| record.read_to_end(&mut said)).unwrap();
+    record
+        .rewind()
+        .and_then(|()| record.read_to_end(&mut said))
+        .unwrap();
     said
 }
 
@@ -44,7 +62,12 @@ fn first_pass(pair: &Pair) -> Vec<u8> {
 
 fn play(pair: &Pair, stream: Vec<u8>) -> Result<bool> {
     let target = File::open(&pair.target).unwrap();
-    receive(Link::new(Cursor::new(stream), sink(), || ()), Root::Tree(target.as_fd()), REQUEST, &Control::default())
+    receive(
+        Link::new(Cursor::new(stream), sink(), || ()),
+        Root::Tree(target.as_fd()),
+        REQUEST,
+        &Control::default(),
+    )
 }
 
 fn named(tag: u8, name: &[u8]) -> Vec<u8> {
@@ -58,8 +81,16 @@ fn a_flipped_bit_or_an_early_end_is_noticed() {
     let stream = first_pass(&pair);
     let mut flipped = stream.clone();
     flipped[100_000] ^= 1;
-    assert!(play(&pair, flipped).unwrap_err().to_string().contains("checksum"));
-    assert!(matches!(play(&pair, stream[..stream.len() - 1].to_vec()), Err(Error::Link(_))));
+    assert!(
+        play(&pair, flipped)
+            .unwrap_err()
+            .to_string()
+            .contains("checksum")
+    );
+    assert!(matches!(
+        play(&pair, stream[..stream.len() - 1].to_vec()),
+        Err(Error::Link(_))
+    ));
     pair.pass();
 }
 
@@ -70,7 +101,12 @@ fn no_name_or_symlink_leads_out_of_the_target() {
     symlink(&pair.source, pair.target.join("folder")).unwrap();
     symlink(pair.source.join("secret"), pair.target.join("file")).unwrap();
     let before = describe(&pair.source);
-    let link_through = [named(13, b"stolen"), vec![2, 0, 0], named(0, b"folder"), named(0, b"secret")[1..].to_vec()];
+    let link_through = [
+        named(13, b"stolen"),
+        vec![2, 0, 0],
+        named(0, b"folder"),
+        named(0, b"secret")[1..].to_vec(),
+    ];
     for change in [
         named(5, b"../source/secret"),
         named(5, pair.source.join("secret").to_str().unwrap().as_bytes()),
@@ -81,7 +117,10 @@ fn no_name_or_symlink_leads_out_of_the_target() {
         link_through.concat(),
     ] {
         let error = play(&pair, frames(&[vec![1, 0], change])).unwrap_err();
-        assert!(matches!(error, Error::Protocol(_) | Error::Disk { .. }), "{error}");
+        assert!(
+            matches!(error, Error::Protocol(_) | Error::Disk { .. }),
+            "{error}"
+        );
     }
     assert_eq!(describe(&pair.source), before);
     assert!(!pair.target.join("stolen").exists());
@@ -94,14 +133,22 @@ fn no_changes_panic_or_reach_outside() {
     fill_with_every_kind(&model.source);
     // Without bulk, most of the damage falls on the messages' structure. Symlinks point at the test's own files.
     for name in ["deep/large", "zeros", "sparse"] {
-        File::options().write(true).open(model.source.join(name)).unwrap().set_len(10).unwrap();
+        File::options()
+            .write(true)
+            .open(model.source.join(name))
+            .unwrap()
+            .set_len(10)
+            .unwrap();
     }
     for name in ["absolute", "b"] {
         fs::remove_file(model.source.join(name)).unwrap();
         symlink(&model.source, model.source.join(name)).unwrap();
     }
     rustix::fs::removexattr(model.source.join("empty"), "user.large").unwrap();
-    let (honest, before) = (bodies(&first_pass(&model)).concat(), describe(&model.source));
+    let (honest, before) = (
+        bodies(&first_pass(&model)).concat(),
+        describe(&model.source),
+    );
     let byte = prop_oneof![0..17u8, Just(b'/'), Just(b'.'), any::<u8>()];
     proptest!(ProptestConfig::with_cases(256), |(damage in prop::collection::vec((2..honest.len(), byte), 1..4))| {
         let (pair, mut changes) = (Pair::within(&disk.path()), honest.clone());
@@ -116,7 +163,17 @@ fn no_changes_panic_or_reach_outside() {
 #[test]
 fn no_run_of_messages_or_of_bytes_panics_or_resizes_an_image() {
     const SIZE: u64 = 3 << 16;
-    let edges = vec![0, 1, 1 << 16, SIZE - 1, SIZE, 1 << 40, (1 << 63) - (1 << 16), i64::MAX as u64, u64::MAX];
+    let edges = vec![
+        0,
+        1,
+        1 << 16,
+        SIZE - 1,
+        SIZE,
+        1 << 40,
+        (1 << 63) - (1 << 16),
+        i64::MAX as u64,
+        u64::MAX,
+    ];
     let number = || prop::sample::select(edges.clone()).prop_map(|number| number.to_le_bytes());
     let junk = |most| prop::collection::vec(any::<u8>(), 0..most);
     let message = prop_oneof![
@@ -142,7 +199,16 @@ fn no_list_makes_the_sender_panic_or_write() {
     let pair = Pair::new();
     fill_with_every_kind(&pair.source);
     let before = describe(&pair.source);
-    let name = || prop::sample::select(vec![&b"deep"[..], b"large", b"sparse", b"zeros", b"..", b"a-link"]);
+    let name = || {
+        prop::sample::select(vec![
+            &b"deep"[..],
+            b"large",
+            b"sparse",
+            b"zeros",
+            b"..",
+            b"a-link",
+        ])
+    };
     let message = prop_oneof![
         (prop::sample::select(vec![1u8, 3]), name()).prop_map(|(tag, name)| named(tag, name)),
         name().prop_map(|name| [named(2, name), vec![0; 40]].concat()),

@@ -15,7 +15,9 @@ pub fn open(volume: &Volume) -> Result<Folder> {
 }
 
 fn find(volume: &Volume) -> Result<Option<Folder>> {
-    volume.place()?.map_or(Ok(None), |(parent, name)| parent.child(name))
+    volume
+        .place()?
+        .map_or(Ok(None), |(parent, name)| parent.child(name))
 }
 
 /// What holds one directory to its size.
@@ -47,7 +49,9 @@ impl Limit {
 
 impl Backing for Directory {
     fn create(&self, volume: &mut Volume) -> Result<()> {
-        let quotas = (!volume.record.unbounded).then(|| Quotas::of(&volume.pool.volumes)).transpose()?;
+        let quotas = (!volume.record.unbounded)
+            .then(|| Quotas::of(&volume.pool.volumes))
+            .transpose()?;
         if quotas == Some(Quotas::Project) {
             // An id that an interrupted attempt recorded but never used may have been taken since.
             let assigned = find(volume)?.as_ref().map(project::of).transpose()?;
@@ -83,7 +87,11 @@ impl Backing for Directory {
     }
 
     fn tend(&self, volume: &Volume) -> Result<()> {
-        self.grow(volume, volume.record.size_bytes, volume.record.footprint_bytes)
+        self.grow(
+            volume,
+            volume.record.size_bytes,
+            volume.record.footprint_bytes,
+        )
     }
 
     fn publish(&self, volume: &mut Volume, target: &Path, options: &MountOptions) -> Result<()> {
@@ -97,7 +105,9 @@ impl Backing for Directory {
     }
 
     fn is_in_use(&self, volume: &Volume) -> Result<bool> {
-        find(volume)?.map_or(Ok(false), |folder| Ok(!MountTable::read()?.binds_of(&folder)?.is_empty()))
+        find(volume)?.map_or(Ok(false), |folder| {
+            Ok(!MountTable::read()?.binds_of(&folder)?.is_empty())
+        })
     }
 
     fn grow(&self, volume: &Volume, size_bytes: u64, _: u64) -> Result<()> {
@@ -113,16 +123,33 @@ impl Backing for Directory {
             _ => tree::measure(&folder)?,
         };
         let total_bytes = volume.record.size_bytes;
-        let available_bytes = total_bytes.saturating_sub(used_bytes).min(pool.available_bytes);
+        let available_bytes = total_bytes
+            .saturating_sub(used_bytes)
+            .min(pool.available_bytes);
         // btrfs has no fixed number of inodes, and reports none.
-        let available_inodes = if pool.available_inodes == 0 { available_bytes / 1024 } else { pool.available_inodes };
+        let available_inodes = if pool.available_inodes == 0 {
+            available_bytes / 1024
+        } else {
+            pool.available_inodes
+        };
         let read_only = pool.read_only;
-        Ok(Some(Usage { total_bytes, used_bytes, available_bytes, used_inodes, available_inodes, read_only }))
+        Ok(Some(Usage {
+            total_bytes,
+            used_bytes,
+            available_bytes,
+            used_inodes,
+            available_inodes,
+            read_only,
+        }))
     }
 
     fn erase(&self, volume: &Volume) -> Result<()> {
-        let Some((parent, name)) = volume.place()? else { return Ok(()) };
-        let Some(folder) = parent.child(name)? else { return Ok(()) };
+        let Some((parent, name)) = volume.place()? else {
+            return Ok(());
+        };
+        let Some(folder) = parent.child(name)? else {
+            return Ok(());
+        };
         match Limit::of(volume, &folder)? {
             Limit::Project(id) if volume.record.handed_out || project::of(&folder)? == id => {
                 project::clear(&folder, id)?

@@ -23,17 +23,25 @@ pub(crate) struct Image;
 /// The image file.
 pub fn open(volume: &Volume, flags: OFlags) -> Result<File> {
     let (parent, name) = volume.place()?.ok_or_else(|| volume.missing())?;
-    parent.open(name, flags)?.map(File::from).ok_or_else(|| volume.missing())
+    parent
+        .open(name, flags)?
+        .map(File::from)
+        .ok_or_else(|| volume.missing())
 }
 
 /// The loop devices that the image backs.
 pub fn devices(volume: &Volume) -> Result<Vec<Loop>> {
-    stat(volume)?.map_or(Ok(Vec::new()), |image| Loop::backed_by(&image, &volume.record.id))
+    stat(volume)?.map_or(Ok(Vec::new()), |image| {
+        Loop::backed_by(&image, &volume.record.id)
+    })
 }
 
 /// The mounts of the image's whole filesystem.
 fn mounts(volume: &Volume) -> Result<Vec<Mount>> {
-    let numbers = devices(volume)?.iter().map(Loop::number).collect::<Result<Vec<_>>>()?;
+    let numbers = devices(volume)?
+        .iter()
+        .map(Loop::number)
+        .collect::<Result<Vec<_>>>()?;
     if numbers.is_empty() {
         return Ok(Vec::new());
     }
@@ -44,20 +52,28 @@ fn mounts(volume: &Volume) -> Result<Vec<Mount>> {
 /// The root of the image's filesystem, if a pod has it mounted and it can be opened.
 pub fn mounted_root(volume: &Volume) -> Result<Option<Folder>> {
     let open = |mount: &Mount| {
-        let is_uncovered = |root: &File| fs::fstat(root).is_ok_and(|stat| stat.st_dev == mount.device_number());
+        let is_uncovered =
+            |root: &File| fs::fstat(root).is_ok_and(|stat| stat.st_dev == mount.device_number());
         File::open(&mount.point).ok().filter(is_uncovered)
     };
-    Ok(mounts(volume)?.iter().find_map(open).map(|root| Folder::new(root.into(), volume.path())))
+    Ok(mounts(volume)?
+        .iter()
+        .find_map(open)
+        .map(|root| Folder::new(root.into(), volume.path())))
 }
 
 /// A mount of the filesystem, if an error has stopped its writes. ext4 turns read-only; XFS fails even a `stat`.
 pub fn stopped_mount(volume: &Volume) -> Result<Option<Mount>> {
-    let has_stopped = |mount: &Mount| mount.filesystem_read_only || matches!(fs::stat(&mount.point), Err(Errno::IO));
+    let has_stopped = |mount: &Mount| {
+        mount.filesystem_read_only || matches!(fs::stat(&mount.point), Err(Errno::IO))
+    };
     Ok(mounts(volume)?.into_iter().find(has_stopped))
 }
 
 fn stat(volume: &Volume) -> Result<Option<Stat>> {
-    volume.place()?.map_or(Ok(None), |(parent, name)| parent.stat(name))
+    volume
+        .place()?
+        .map_or(Ok(None), |(parent, name)| parent.stat(name))
 }
 
 /// Makes the file at least `bytes` long and, unless it is sparse, fills its holes.
@@ -68,7 +84,9 @@ fn allocate(volume: &Volume, file: &File, bytes: u64) -> Result<()> {
     let hollow = !volume.record.sparse && before.st_blocks as u64 * 512 < bytes;
     if hollow {
         match fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes) {
-            Err(Errno::OPNOTSUPP) => tracing::warn!(image = ?volume.path(), "this filesystem cannot allocate up front"),
+            Err(Errno::OPNOTSUPP) => {
+                tracing::warn!(image = ?volume.path(), "this filesystem cannot allocate up front")
+            }
             Err(error) => {
                 // Give back what was allocated beyond the end.
                 let _ = file.set_len(before.st_size as u64);
@@ -81,17 +99,35 @@ fn allocate(volume: &Volume, file: &File, bytes: u64) -> Result<()> {
         file.set_len(bytes).step(allocating)?;
         effect::done("lengthen image");
     }
-    if short || hollow { file.sync_all().step(allocating) } else { Ok(()) }
+    if short || hollow {
+        file.sync_all().step(allocating)
+    } else {
+        Ok(())
+    }
 }
 
 /// The image's device, attached if need be. Two writable devices on one image would each have their own cache.
 fn device(volume: &Volume, read_only: bool) -> Result<Loop> {
-    if let Some(device) = devices(volume)?.into_iter().find(|device| device.is_read_only() == read_only) {
+    if let Some(device) = devices(volume)?
+        .into_iter()
+        .find(|device| device.is_read_only() == read_only)
+    {
         device.follow_file_size()?;
         return Ok(device);
     }
-    let file = open(volume, if read_only { OFlags::RDONLY } else { OFlags::RDWR })?;
-    let block_size = if volume.record.filesystem.is_some() { BLOCK_SIZE } else { RAW_SECTOR_SIZE };
+    let file = open(
+        volume,
+        if read_only {
+            OFlags::RDONLY
+        } else {
+            OFlags::RDWR
+        },
+    )?;
+    let block_size = if volume.record.filesystem.is_some() {
+        BLOCK_SIZE
+    } else {
+        RAW_SECTOR_SIZE
+    };
     Loop::attach(&file, block_size, volume.record.sparse, &volume.pool.sysfs)
 }
 
@@ -141,7 +177,12 @@ fn remove_empty_lost_and_found(root: &Folder) {
 }
 
 /// Checks and grows the filesystem if nobody has it mounted, and returns a new detached mount of it.
-fn mount_filesystem(volume: &mut Volume, kind: Filesystem, device: &Loop, options: &[String]) -> Result<OwnedFd> {
+fn mount_filesystem(
+    volume: &mut Volume,
+    kind: Filesystem,
+    device: &Loop,
+    options: &[String],
+) -> Result<OwnedFd> {
     let (path, first) = (device.path(), !device.is_claimed()?);
     let mut checked = first && kind.check(&path)?;
     let mut mount = kind.mount(&path, options)?;
@@ -165,11 +206,20 @@ fn mount_filesystem(volume: &mut Volume, kind: Filesystem, device: &Loop, option
 fn finish_growth(volume: &mut Volume, root: &Folder) -> Result<()> {
     fs::syncfs(root).step(|| root.doing("sync", ""))?;
     effect::done("grow filesystem");
-    allocate(volume, &open(volume, OFlags::RDWR)?, volume.record.footprint_bytes)?;
+    allocate(
+        volume,
+        &open(volume, OFlags::RDWR)?,
+        volume.record.footprint_bytes,
+    )?;
     volume.update(|record| record.growth_pending = false)
 }
 
-fn publish_filesystem(volume: &mut Volume, kind: Filesystem, target: &Path, options: &MountOptions) -> Result<()> {
+fn publish_filesystem(
+    volume: &mut Volume,
+    kind: Filesystem,
+    target: &Path,
+    options: &MountOptions,
+) -> Result<()> {
     // A new pod would share the stopped filesystem, and keep it from ever being checked and mounted afresh.
     if stopped_mount(volume)?.is_some() {
         return Err(Error::NotNow(format!(
@@ -189,7 +239,11 @@ fn publish_filesystem(volume: &mut Volume, kind: Filesystem, target: &Path, opti
             let damage = format!(
                 "the image {} is damaged and is left as it is: {cause}; copy it, then repair it with {}",
                 path.display(),
-                if kind == Filesystem::Xfs { "xfs_repair" } else { "e2fsck" }
+                if kind == Filesystem::Xfs {
+                    "xfs_repair"
+                } else {
+                    "e2fsck"
+                }
             );
             volume.update(|record| record.damage = Some(damage.clone()))?;
             Err(Error::Damaged(damage))
@@ -207,12 +261,14 @@ impl Backing for Image {
         let file = open(volume, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?;
         effect::done("make image");
         // On btrfs, allocated room is kept only by a file that is not copied on write. Others refuse the flag.
-        let _ = fs::ioctl_getflags(&file).and_then(|flags| fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
+        let _ = fs::ioctl_getflags(&file)
+            .and_then(|flags| fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
         allocate(volume, &file, volume.record.footprint_bytes)?;
         if let Some(kind) = volume.record.filesystem {
             format(volume, kind)?;
             allocate(volume, &file, volume.record.footprint_bytes)?;
-            file.sync_all().step(|| format!("sync {}", volume.path().display()))?;
+            file.sync_all()
+                .step(|| format!("sync {}", volume.path().display()))?;
         }
         volume.record.stage = Stage::Made;
         volume.save(&[&volume.pool.volumes])
@@ -233,7 +289,11 @@ impl Backing for Image {
     fn tend(&self, volume: &Volume) -> Result<()> {
         release(devices(volume)?)?;
         self.check(volume)?;
-        allocate(volume, &open(volume, OFlags::RDWR)?, volume.record.footprint_bytes)
+        allocate(
+            volume,
+            &open(volume, OFlags::RDWR)?,
+            volume.record.footprint_bytes,
+        )
     }
 
     fn publish(&self, volume: &mut Volume, target: &Path, options: &MountOptions) -> Result<()> {
@@ -242,7 +302,9 @@ impl Backing for Image {
         }
         // A read-only mount of a device's node does not stop writes to the device, so readers get a device of their own.
         let mut device = device(volume, options.read_only())?;
-        let published = device.pin().and_then(|()| mount::bind(&device, target, &MountOptions::default()));
+        let published = device
+            .pin()
+            .and_then(|()| mount::bind(&device, target, &MountOptions::default()));
         if published.is_err() {
             release(vec![device])?;
         }
@@ -261,10 +323,12 @@ impl Backing for Image {
             return Ok(false);
         }
         let table = MountTable::read()?;
-        let is_published = !mounts(volume)?.is_empty() || attached.iter().any(|it| it.is_bound(&table));
+        let is_published =
+            !mounts(volume)?.is_empty() || attached.iter().any(|it| it.is_bound(&table));
         // Open here, they could not detach.
         drop(attached);
-        Ok(is_published || !soon(|| Ok(!release(devices(volume)?)? && devices(volume)?.is_empty()))?)
+        Ok(is_published
+            || !soon(|| Ok(!release(devices(volume)?)? && devices(volume)?.is_empty()))?)
     }
 
     fn grow(&self, volume: &Volume, _: u64, footprint_bytes: u64) -> Result<()> {
@@ -275,12 +339,27 @@ impl Backing for Image {
     fn expand(&self, volume: &mut Volume) -> Result<()> {
         let devices = devices(volume)?;
         devices.iter().try_for_each(Loop::follow_file_size)?;
-        let Some(kind) = volume.record.filesystem.filter(|_| volume.record.growth_pending) else { return Ok(()) };
-        let later = |why| Error::NotNow(format!("{why}, so it grows at its next mount; restart its pod"));
-        let Some(device) = devices.first() else { return Err(later("the volume is not mounted")) };
+        let Some(kind) = volume
+            .record
+            .filesystem
+            .filter(|_| volume.record.growth_pending)
+        else {
+            return Ok(());
+        };
+        let later = |why| {
+            Error::NotNow(format!(
+                "{why}, so it grows at its next mount; restart its pod"
+            ))
+        };
+        let Some(device) = devices.first() else {
+            return Err(later("the volume is not mounted"));
+        };
         // The pod's own mount may be read-only.
-        let root = filesystem::root_of(mount_filesystem(volume, kind, device, &[])?, &volume.path())?;
-        if volume.record.growth_pending && !kind.grow_online(&root, volume.record.footprint_bytes)? {
+        let root =
+            filesystem::root_of(mount_filesystem(volume, kind, device, &[])?, &volume.path())?;
+        if volume.record.growth_pending
+            && !kind.grow_online(&root, volume.record.footprint_bytes)?
+        {
             return Err(later("this kernel refuses to grow a mounted ext4"));
         }
         finish_growth(volume, &root)
@@ -289,12 +368,21 @@ impl Backing for Image {
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>> {
         let measuring = || format!("measure {}", volume.path().display());
         if let Some(mount) = stopped_mount(volume)? {
-            let root = fs::open(mount.point, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).step(measuring)?;
-            return Ok(Some(Usage { read_only: true, ..Usage::of_filesystem(root).step(measuring)? }));
+            let root = fs::open(mount.point, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+                .step(measuring)?;
+            return Ok(Some(Usage {
+                read_only: true,
+                ..Usage::of_filesystem(root).step(measuring)?
+            }));
         }
-        let Some(root) = mounted_root(volume)? else { return Ok(None) };
+        let Some(root) = mounted_root(volume)? else {
+            return Ok(None);
+        };
         // That one pod's mount is read-only says nothing of the filesystem.
-        Ok(Some(Usage { read_only: false, ..Usage::of_filesystem(root).step(measuring)? }))
+        Ok(Some(Usage {
+            read_only: false,
+            ..Usage::of_filesystem(root).step(measuring)?
+        }))
     }
 
     fn allocated_bytes(&self, volume: &Volume) -> Result<Option<u64>> {
@@ -302,6 +390,8 @@ impl Backing for Image {
     }
 
     fn erase(&self, volume: &Volume) -> Result<()> {
-        volume.place()?.map_or(Ok(()), |(parent, name)| tree::remove(&parent, name))
+        volume
+            .place()?
+            .map_or(Ok(()), |(parent, name)| tree::remove(&parent, name))
     }
 }

@@ -13,25 +13,39 @@ const SUBVOLUME_INODE: u64 = 256;
 pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
     let mut info = btrfs_ioctl_fs_info_args::zeroed();
     sys::btrfs_info(folder, &mut info).step(|| folder.doing("identify the filesystem of", ""))?;
-    Ok(format!("/sys/fs/btrfs/{}/qgroups", crate::filesystem::uuid_text(info.fsid)).into())
+    Ok(format!(
+        "/sys/fs/btrfs/{}/qgroups",
+        crate::filesystem::uuid_text(info.fsid)
+    )
+    .into())
 }
 
 /// For a folder on btrfs.
 pub fn is_subvolume(folder: &Folder) -> Result<bool> {
-    Ok(rustix::fs::fstat(folder).step(|| folder.doing("examine", ""))?.st_ino == SUBVOLUME_INODE)
+    Ok(rustix::fs::fstat(folder)
+        .step(|| folder.doing("examine", ""))?
+        .st_ino
+        == SUBVOLUME_INODE)
 }
 
 pub fn create(parent: &Folder, name: &str) -> Result<()> {
     match sys::btrfs_create_subvolume(parent, &mut named(name)) {
         Err(Errno::EXIST) => Ok(()),
-        made => made.map(|_| effect::done("make subvolume")).step(|| parent.doing("make the subvolume", name)),
+        made => made
+            .map(|_| effect::done("make subvolume"))
+            .step(|| parent.doing("make the subvolume", name)),
     }
 }
 
 pub fn snapshot(subvolume: &Folder, parent: &Folder, name: &str) -> Result<()> {
-    let mut arguments = btrfs_ioctl_vol_args { fd: subvolume.as_fd().as_raw_fd().into(), ..named(name) };
+    let mut arguments = btrfs_ioctl_vol_args {
+        fd: subvolume.as_fd().as_raw_fd().into(),
+        ..named(name)
+    };
     let taken = sys::btrfs_snapshot(parent, &mut arguments);
-    taken.map(|_| effect::done("snapshot subvolume")).step(|| subvolume.doing("snapshot", ""))
+    taken
+        .map(|_| effect::done("snapshot subvolume"))
+        .step(|| subvolume.doing("snapshot", ""))
 }
 
 /// Drops a subvolume at once, if the kernel will: it refuses one that holds another.
@@ -41,7 +55,13 @@ pub fn try_destroy(parent: &Folder, name: &str, subvolume: Folder) -> Result<()>
     if sys::btrfs_destroy_subvolume(parent, &mut named(name)).is_ok() {
         effect::done("destroy subvolume");
         // Kernels that refuse this remove the group themselves, once the subvolume is cleaned up.
-        let _ = sys::btrfs_change_qgroup(parent, &mut btrfs_ioctl_qgroup_create_args { create: 0, qgroupid });
+        let _ = sys::btrfs_change_qgroup(
+            parent,
+            &mut btrfs_ioctl_qgroup_create_args {
+                create: 0,
+                qgroupid,
+            },
+        );
     }
     Ok(())
 }
@@ -59,17 +79,28 @@ pub fn limit(subvolume: &Folder, bytes: u64) -> Result<()> {
 /// The limit in force, or 0.
 pub fn limit_of(subvolume: &Folder) -> Result<u64> {
     let file = qgroups(subvolume)?.join(format!("0_{}/max_referenced", id_of(subvolume)?));
-    Ok(std::fs::read_to_string(file).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0))
+    Ok(std::fs::read_to_string(file)
+        .ok()
+        .and_then(|text| text.trim().parse().ok())
+        .unwrap_or(0))
 }
 
 fn id_of(subvolume: &Folder) -> Result<u64> {
-    let mut lookup = btrfs_ioctl_ino_lookup_args { objectid: SUBVOLUME_INODE, ..Plain::zeroed() };
-    sys::btrfs_look_up(subvolume, &mut lookup).step(|| subvolume.doing("identify the subvolume", ""))?;
+    let mut lookup = btrfs_ioctl_ino_lookup_args {
+        objectid: SUBVOLUME_INODE,
+        ..Plain::zeroed()
+    };
+    sys::btrfs_look_up(subvolume, &mut lookup)
+        .step(|| subvolume.doing("identify the subvolume", ""))?;
     Ok(lookup.treeid)
 }
 
 fn named(name: &str) -> btrfs_ioctl_vol_args {
     let mut arguments = btrfs_ioctl_vol_args::zeroed();
-    arguments.name.iter_mut().zip(name.bytes()).for_each(|(slot, byte)| *slot = byte as _);
+    arguments
+        .name
+        .iter_mut()
+        .zip(name.bytes())
+        .for_each(|(slot, byte)| *slot = byte as _);
     arguments
 }

@@ -19,13 +19,17 @@ pub enum Quotas {
 impl Quotas {
     pub fn of(folder: &Folder) -> Result<Self> {
         let stat = rustix::fs::fstatfs(folder).step(|| folder.doing("examine", ""))?;
-        Ok(if stat.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC {
-            Self::Btrfs { enforced: btrfs::qgroups(folder)?.exists() }
-        } else if sys::enforces_project_quotas(folder) == Ok(true) {
-            Self::Project
-        } else {
-            Self::None
-        })
+        Ok(
+            if stat.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC {
+                Self::Btrfs {
+                    enforced: btrfs::qgroups(folder)?.exists(),
+                }
+            } else if sys::enforces_project_quotas(folder) == Ok(true) {
+                Self::Project
+            } else {
+                Self::None
+            },
+        )
     }
 
     pub fn are_enforced(self) -> bool {

@@ -19,12 +19,25 @@ pub fn choose(folder: &Folder) -> Result<u32> {
     for attempt in 0..1000 {
         let project = FIRST + RandomState::new().hash_one(attempt) as u32 % FIRST;
         let quota = read(folder, project)?;
-        let unused = [quota.dqb_curinodes, quota.dqb_bhardlimit, quota.dqb_bsoftlimit, quota.dqb_ihardlimit] == [0; 4];
-        if unused && CHOSEN.lock().unwrap_or_else(PoisonError::into_inner).insert(project) {
+        let unused = [
+            quota.dqb_curinodes,
+            quota.dqb_bhardlimit,
+            quota.dqb_bsoftlimit,
+            quota.dqb_ihardlimit,
+        ] == [0; 4];
+        if unused
+            && CHOSEN
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(project)
+        {
             return Ok(project);
         }
     }
-    Err(Error::NoRoom(format!("no quota project is free at {}", folder.path().display())))
+    Err(Error::NoRoom(format!(
+        "no quota project is free at {}",
+        folder.path().display()
+    )))
 }
 
 pub fn of(folder: &Folder) -> Result<u32> {
@@ -36,7 +49,8 @@ pub fn assign(folder: &Folder, project: u32) -> Result<()> {
     let mut attributes = attributes(folder)?;
     attributes.fsx_projid = project;
     attributes.fsx_xflags |= FS_XFLAG_PROJINHERIT;
-    sys::set_attributes(folder, &mut attributes).step(|| folder.doing("set the quota project of", ""))?;
+    sys::set_attributes(folder, &mut attributes)
+        .step(|| folder.doing("set the quota project of", ""))?;
     effect::done("assign project");
     Ok(())
 }
@@ -46,7 +60,10 @@ pub fn limit(folder: &Folder, project: u32, bytes: u64) -> Result<()> {
 }
 
 pub fn clear(folder: &Folder, project: u32) -> Result<()> {
-    CHOSEN.lock().unwrap_or_else(PoisonError::into_inner).remove(&project);
+    CHOSEN
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .remove(&project);
     set_kibibytes(folder, project, 0)
 }
 
@@ -56,8 +73,13 @@ pub fn used(folder: &Folder, project: u32) -> Result<(u64, u64)> {
 }
 
 fn set_kibibytes(folder: &Folder, project: u32, limit: u64) -> Result<()> {
-    let mut quota = libc::dqblk { dqb_bhardlimit: limit, dqb_valid: libc::QIF_BLIMITS, ..Plain::zeroed() };
-    sys::set_project_quota(folder, project, &mut quota).step(|| folder.doing("set the quota of", ""))?;
+    let mut quota = libc::dqblk {
+        dqb_bhardlimit: limit,
+        dqb_valid: libc::QIF_BLIMITS,
+        ..Plain::zeroed()
+    };
+    sys::set_project_quota(folder, project, &mut quota)
+        .step(|| folder.doing("set the quota of", ""))?;
     effect::done("set quota");
     Ok(())
 }
@@ -71,6 +93,7 @@ fn read(folder: &Folder, project: u32) -> Result<libc::dqblk> {
 
 fn attributes(folder: &Folder) -> Result<fsxattr> {
     let mut attributes = fsxattr::zeroed();
-    sys::get_attributes(folder, &mut attributes).step(|| folder.doing("read the quota project of", ""))?;
+    sys::get_attributes(folder, &mut attributes)
+        .step(|| folder.doing("read the quota project of", ""))?;
     Ok(attributes)
 }

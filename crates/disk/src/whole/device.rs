@@ -46,9 +46,17 @@ impl Device {
     pub(super) fn reopen(handle: impl AsFd, path: &Path) -> Result<Self> {
         let open = || {
             let mut file = reopen(handle, OFlags::RDONLY)?;
-            let number = file.metadata().map(|about| (fs::major(about.rdev()), fs::minor(about.rdev())))?;
+            let number = file
+                .metadata()
+                .map(|about| (fs::major(about.rdev()), fs::minor(about.rdev())))?;
             let size_bytes = file.seek(SeekFrom::End(0))?;
-            io::Result::Ok(Self { file, number, sysfs: sysfs_of(number)?, path: path.into(), size_bytes })
+            io::Result::Ok(Self {
+                file,
+                number,
+                sysfs: sysfs_of(number)?,
+                path: path.into(),
+                size_bytes,
+            })
         };
         open().step(|| format!("open {}", path.display()))
     }
@@ -74,9 +82,9 @@ impl Device {
     /// Fails if it or one of its partitions is mounted or held, in any namespace, and stops that from happening.
     pub(super) fn claim(&self, flags: OFlags) -> Result<File> {
         match reopen(self, flags | OFlags::EXCL) {
-            Err(error) if error.raw_os_error() == Some(Errno::BUSY.raw_os_error()) => {
-                Err(Error::NotNow("it, or a partition of it, is mounted or held".into()))
-            }
+            Err(error) if error.raw_os_error() == Some(Errno::BUSY.raw_os_error()) => Err(
+                Error::NotNow("it, or a partition of it, is mounted or held".into()),
+            ),
             other => other.step(|| format!("open {}", self.path.display())),
         }
     }
@@ -84,17 +92,41 @@ impl Device {
     /// What is using it. Neither a pod with the raw device nor a loop device on top of it claims it.
     pub fn user(&self, table: &MountTable) -> Result<Option<String>> {
         let listing = || format!("list the partitions of {}", self.path.display());
-        let parts = std::fs::read_dir(&self.sysfs).step(listing)?.flatten().map(|entry| entry.path());
-        let all = parts.filter(|part| part.join("partition").exists()).chain([self.sysfs.clone()]);
-        let names: Vec<PathBuf> = all.filter_map(|part| Some(Path::new("/").join(part.file_name()?))).collect();
-        let is_bind = |fs_type: &str, root: &PathBuf| fs_type.ends_with("tmpfs") && names.contains(root);
-        if let Some(mount) = table.0.iter().find(|mount| is_bind(&mount.fs_type, &mount.root)) {
+        let parts = std::fs::read_dir(&self.sysfs)
+            .step(listing)?
+            .flatten()
+            .map(|entry| entry.path());
+        let all = parts
+            .filter(|part| part.join("partition").exists())
+            .chain([self.sysfs.clone()]);
+        let names: Vec<PathBuf> = all
+            .filter_map(|part| Some(Path::new("/").join(part.file_name()?)))
+            .collect();
+        let is_bind =
+            |fs_type: &str, root: &PathBuf| fs_type.ends_with("tmpfs") && names.contains(root);
+        if let Some(mount) = table
+            .0
+            .iter()
+            .find(|mount| is_bind(&mount.fs_type, &mount.root))
+        {
             return Ok(Some(format!("it is bound at {}", mount.point.display())));
         }
-        for other in std::fs::read_dir("/sys/block").step(|| "list block devices")?.flatten() {
-            let backing = attribute(&other.path(), "loop/backing_file").ok().flatten().unwrap_or_default();
-            if backing.strip_prefix("/dev").is_some_and(|name| names.contains(&name.into())) {
-                return Ok(Some(format!("it is held by {}", other.file_name().display())));
+        for other in std::fs::read_dir("/sys/block")
+            .step(|| "list block devices")?
+            .flatten()
+        {
+            let backing = attribute(&other.path(), "loop/backing_file")
+                .ok()
+                .flatten()
+                .unwrap_or_default();
+            if backing
+                .strip_prefix("/dev")
+                .is_some_and(|name| names.contains(&name.into()))
+            {
+                return Ok(Some(format!(
+                    "it is held by {}",
+                    other.file_name().display()
+                )));
             }
         }
         match self.claim(OFlags::RDONLY) {
@@ -106,8 +138,12 @@ impl Device {
     /// The filesystem on it, which must be one that Holdfast mounts.
     pub fn filesystem(&self) -> Result<Filesystem> {
         let kind = probe(&node_of(self.number)?, "TYPE")?;
-        let known = [Filesystem::Ext4, Filesystem::Xfs].into_iter().find(|known| kind.as_deref() == Some(known.name()));
-        known.ok_or_else(|| Error::Damaged(format!("{} has neither ext4 nor XFS", self.path.display())))
+        let known = [Filesystem::Ext4, Filesystem::Xfs]
+            .into_iter()
+            .find(|known| kind.as_deref() == Some(known.name()));
+        known.ok_or_else(|| {
+            Error::Damaged(format!("{} has neither ext4 nor XFS", self.path.display()))
+        })
     }
 
     /// A mount that is attached nowhere. Unlike an image's, its inode tables do need zeroing.
@@ -125,7 +161,15 @@ impl Device {
         if filesystem == Filesystem::Xfs {
             return filesystem.format(&node, self.size_bytes);
         }
-        succeed(Command::new("mkfs.ext4").args(["-q", "-F", "-m", "0", "-O", EXT4_FEATURES, &node]))?;
+        succeed(Command::new("mkfs.ext4").args([
+            "-q",
+            "-F",
+            "-m",
+            "0",
+            "-O",
+            EXT4_FEATURES,
+            &node,
+        ]))?;
         effect::done("format");
         Ok(())
     }
@@ -143,7 +187,12 @@ fn sysfs_of((major, minor): (u32, u32)) -> io::Result<PathBuf> {
 /// The device's node in `/dev`, checked to be that device.
 pub(super) fn node_of(number: (u32, u32)) -> Result<PathBuf> {
     let finding = || format!("find device {}:{} in /dev", number.0, number.1);
-    let name = sysfs_of(number).step(finding)?.file_name().unwrap_or_default().to_string_lossy().replace('!', "/");
+    let name = sysfs_of(number)
+        .step(finding)?
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .replace('!', "/");
     let node = Path::new("/dev").join(name);
     let same = std::fs::metadata(&node).step(finding)?.rdev() == fs::makedev(number.0, number.1);
     same.then_some(node).ok_or(Errno::NODEV).step(finding)
@@ -151,8 +200,8 @@ pub(super) fn node_of(number: (u32, u32)) -> Result<PathBuf> {
 
 /// Nothing if the device has no such attribute.
 fn attribute(sysfs: &Path, name: &str) -> Result<Option<String>> {
-    let unsupported =
-        [Errno::NOENT, Errno::NXIO, Errno::INVAL, Errno::OPNOTSUPP].map(|errno| Some(errno.raw_os_error()));
+    let unsupported = [Errno::NOENT, Errno::NXIO, Errno::INVAL, Errno::OPNOTSUPP]
+        .map(|errno| Some(errno.raw_os_error()));
     match std::fs::read(sysfs.join(name)) {
         Err(error) if unsupported.contains(&error.raw_os_error()) => Ok(None),
         read => {
@@ -165,8 +214,12 @@ fn attribute(sysfs: &Path, name: &str) -> Result<Option<String>> {
 
 fn number_at(sysfs: &Path) -> Result<(u32, u32)> {
     let text = attribute(sysfs, "dev")?.unwrap_or_default();
-    let number = text.split_once(':').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
-    number.ok_or(Errno::NODEV).step(|| format!("read {}/dev", sysfs.display()))
+    let number = text
+        .split_once(':')
+        .and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
+    number
+        .ok_or(Errno::NODEV)
+        .step(|| format!("read {}/dev", sysfs.display()))
 }
 
 fn identity_at(sysfs: &Path) -> Result<Option<String>> {
@@ -179,11 +232,17 @@ fn identity_at(sysfs: &Path) -> Result<Option<String>> {
         let asked = File::open(&node).and_then(|device| Ok(sys::loop_status(device, &mut status)?));
         asked.step(|| format!("examine {}", node.display()))?;
         let file = file.trim_end_matches(" (deleted)");
-        return Ok(Some(format!("loop:{}:{}:{file}", status.lo_inode, status.lo_offset)));
+        return Ok(Some(format!(
+            "loop:{}:{}:{file}",
+            status.lo_inode, status.lo_offset
+        )));
     }
     for (scheme, name) in NAMES {
         if let Some(value) = attribute(sysfs, name)? {
-            return Ok(Some(format!("{scheme}:{}", value.split_whitespace().collect::<Vec<_>>().join("_"))));
+            return Ok(Some(format!(
+                "{scheme}:{}",
+                value.split_whitespace().collect::<Vec<_>>().join("_")
+            )));
         }
     }
     Ok(None)
@@ -193,23 +252,42 @@ fn identity_at(sysfs: &Path) -> Result<Option<String>> {
 pub(super) fn probe(node: &Path, tag: &str) -> Result<Option<String>> {
     let probing = || format!("run blkid on {}", node.display());
     // Only the partition table is read for a partition's UUID, so that the tenant's bytes cannot get in the way.
-    let only_table: &[&str] = if tag.starts_with("PART_") { &["--match-types", "none"] } else { &[] };
+    let only_table: &[&str] = if tag.starts_with("PART_") {
+        &["--match-types", "none"]
+    } else {
+        &[]
+    };
     let mut blkid = Command::new("blkid");
-    let output = blkid.args(["-p", "-o", "value", "-s", tag]).args(only_table).arg(node).stdin(Stdio::null()).output();
+    let output = blkid
+        .args(["-p", "-o", "value", "-s", tag])
+        .args(only_table)
+        .arg(node)
+        .stdin(Stdio::null())
+        .output();
     let output = output.step(probing)?;
     match output.status.code() {
-        Some(0 | 2) => Ok(String::from_utf8_lossy(&output.stdout).split_whitespace().next().map(String::from)),
-        _ => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim())).step(probing),
+        Some(0 | 2) => Ok(String::from_utf8_lossy(&output.stdout)
+            .split_whitespace()
+            .next()
+            .map(String::from)),
+        _ => Err(io::Error::other(
+            String::from_utf8_lossy(&output.stderr).trim(),
+        ))
+        .step(probing),
     }
 }
 
 pub(super) fn search(identity: &str) -> Result<Option<PathBuf>> {
-    for entry in std::fs::read_dir("/sys/class/block").step(|| "list block devices")?.flatten() {
+    for entry in std::fs::read_dir("/sys/class/block")
+        .step(|| "list block devices")?
+        .flatten()
+    {
         let sysfs = entry.path();
         let same_kind = sysfs.join("partition").exists() == identity.starts_with("partuuid:");
         let backing = || attribute(&sysfs, "loop/backing_file").ok().flatten();
         // Others' loop devices are not opened.
-        let may_be = backing().is_none_or(|file| identity.ends_with(file.trim_end_matches(" (deleted)")));
+        let may_be =
+            backing().is_none_or(|file| identity.ends_with(file.trim_end_matches(" (deleted)")));
         if same_kind && may_be && identity_at(&sysfs).ok().flatten().as_deref() == Some(identity) {
             return Ok(Some(Path::new("/dev").join(entry.file_name())));
         }

@@ -28,16 +28,19 @@ pub enum WholeDisk {
 impl WholeDisk {
     /// The error is `Missing` if nothing is at `path`, and `Invalid` if what is there cannot be a disk.
     pub fn open(host: &Host, path: &Path, table: &MountTable) -> Result<Self> {
-        let absent = || Error::Missing("nothing is there, or it is a link that leads nowhere".into());
+        let absent =
+            || Error::Missing("nothing is there, or it is a link that leads nowhere".into());
         let handle = host.open_path(path, OFlags::PATH)?.ok_or_else(absent)?;
         let stat = fs::fstat(&handle).step(|| format!("examine {}", path.display()))?;
         match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory if stat.st_nlink == 0 => {
-                Err(Error::Missing("it is a bind mount of a folder that has been deleted".into()))
-            }
+            FileType::Directory if stat.st_nlink == 0 => Err(Error::Missing(
+                "it is a bind mount of a folder that has been deleted".into(),
+            )),
             FileType::Directory => Mounted::open(host, path, table).map(Self::Mounted),
             FileType::BlockDevice => Device::reopen(&handle, path).map(Self::Device),
-            _ => Err(Error::Invalid("it is neither a folder nor a block device".into())),
+            _ => Err(Error::Invalid(
+                "it is neither a folder nor a block device".into(),
+            )),
         }
     }
 
@@ -59,7 +62,9 @@ impl WholeDisk {
 
     /// The folder that holds the tenant's files. A device stays mounted for as long as that is open.
     pub fn files(&self) -> Result<OwnedFd> {
-        let open = |top: BorrowedFd| fs::openat(top, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        let open = |top: BorrowedFd| {
+            fs::openat(top, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+        };
         match self {
             Self::Mounted(mounted) => open(mounted.folder.as_fd()),
             Self::Device(device) => open(device.mount(device.filesystem()?, &[])?.as_fd()),
@@ -77,7 +82,12 @@ impl WholeDisk {
 }
 
 /// Where on the node the disk of this identity is, leaving out the mounts under `ignored`.
-pub fn search(host: &Host, table: &MountTable, identity: &str, ignored: &[&Path]) -> Result<Option<PathBuf>> {
+pub fn search(
+    host: &Host,
+    table: &MountTable,
+    identity: &str,
+    ignored: &[&Path],
+) -> Result<Option<PathBuf>> {
     match mounted::is_its_identity(identity) {
         true => Ok(mounted::search(host, table, identity, ignored)),
         false => device::search(identity),

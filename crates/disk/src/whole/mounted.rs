@@ -33,11 +33,19 @@ impl Mounted {
         let folder = host.folder(path)?.ok_or_else(moved)?;
         let (mount, resolved) = (table.holding(&folder)?.clone(), folder.resolved_path()?);
         let below = resolved.strip_prefix(&mount.point).map_err(|_| moved())?;
-        let entry = host.open_path(path, OFlags::PATH | OFlags::NOFOLLOW)?.ok_or_else(moved)?;
-        let is_link =
-            FileType::from_raw_mode(fs::fstat(entry).step(|| folder.doing("examine", ""))?.st_mode).is_symlink();
+        let entry = host
+            .open_path(path, OFlags::PATH | OFlags::NOFOLLOW)?
+            .ok_or_else(moved)?;
+        let is_link = FileType::from_raw_mode(
+            fs::fstat(entry)
+                .step(|| folder.doing("examine", ""))?
+                .st_mode,
+        )
+        .is_symlink();
         Ok(Self {
-            mount_point: host.path_on_node(&mount.point).unwrap_or_else(|| "/".into()),
+            mount_point: host
+                .path_on_node(&mount.point)
+                .unwrap_or_else(|| "/".into()),
             is_mount_point: below.as_os_str().is_empty() && !is_link,
             inner: mount.root.components().chain(below.components()).collect(),
             folder,
@@ -55,11 +63,23 @@ impl Mounted {
 
     /// Some machine images clear their UUID. Nobody can set a folder's time of birth, so it tells a blank one too.
     fn birth(&self) -> Result<Option<String>> {
-        let stat = fs::statx(&self.folder, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME);
+        let stat = fs::statx(
+            &self.folder,
+            "",
+            AtFlags::EMPTY_PATH,
+            StatxFlags::INO | StatxFlags::BTIME,
+        );
         let stat = stat.step(|| self.folder.doing("examine", ""))?;
-        let lasts = matches!(self.mount.fs_type.as_str(), "ext4" | "xfs") && stat.stx_btime.tv_sec != 0;
-        let (born, told) = (stat.stx_btime, stat.stx_mask & StatxFlags::BTIME.bits() != 0);
-        Ok((lasts && told).then(|| format!("{}-{}.{:09}", stat.stx_ino, born.tv_sec, born.tv_nsec)))
+        let lasts =
+            matches!(self.mount.fs_type.as_str(), "ext4" | "xfs") && stat.stx_btime.tv_sec != 0;
+        let (born, told) = (
+            stat.stx_btime,
+            stat.stx_mask & StatxFlags::BTIME.bits() != 0,
+        );
+        Ok(
+            (lasts && told)
+                .then(|| format!("{}-{}.{:09}", stat.stx_ino, born.tv_sec, born.tv_nsec)),
+        )
     }
 
     /// Each type has one source of its UUID, or two that agree, so that a new kernel does not make a new disk.
@@ -75,7 +95,9 @@ impl Mounted {
             }
             "btrfs" => {
                 let mut info = btrfs_ioctl_fs_info_args::zeroed();
-                sys::btrfs_info(&self.folder, &mut info).step(reading).map(|_| uuid_text(&info.fsid))
+                sys::btrfs_info(&self.folder, &mut info)
+                    .step(reading)
+                    .map(|_| uuid_text(&info.fsid))
             }
             "tmpfs" | "zfs" => {
                 let id = fs::fstatvfs(&self.folder).step(reading)?.f_fsid;
@@ -91,7 +113,11 @@ impl Mounted {
         let node = device::node_of(self.mount.device)?;
         let start = std::fs::File::open(&node).and_then(|file| read_direct(&file, 0, 4096));
         let start = start.step(|| format!("read {}", node.display()))?;
-        let at = if self.mount.fs_type == "xfs" { 32 } else { 1024 + 104 };
+        let at = if self.mount.fs_type == "xfs" {
+            32
+        } else {
+            1024 + 104
+        };
         Ok(uuid_text(&start[at..at + 16]))
     }
 
@@ -122,7 +148,10 @@ impl Mounted {
 
     /// A mount under `pods` that shows it or a part of it.
     pub fn user(&self, table: &MountTable, pods: &Path) -> Result<Option<String>> {
-        let bind = table.binds_of(&self.folder)?.into_iter().find(|mount| mount.point.starts_with(pods));
+        let bind = table
+            .binds_of(&self.folder)?
+            .into_iter()
+            .find(|mount| mount.point.starts_with(pods));
         Ok(bind.map(|mount| format!("it is mounted at {}", mount.point.display())))
     }
 
@@ -131,7 +160,10 @@ impl Mounted {
         fs::syncfs(&self.folder).step(|| self.folder.doing("sync", ""))?;
         match self.folder.is_empty()? {
             true => Ok(()),
-            false => Err(Error::NotNow(format!("something still writes to {}; stop it", self.folder.path().display()))),
+            false => Err(Error::NotNow(format!(
+                "something still writes to {}; stop it",
+                self.folder.path().display()
+            ))),
         }
     }
 }
@@ -144,15 +176,27 @@ pub fn extent_of(host: &Host, path: &Path, table: &MountTable) -> Result<PathBuf
             return Ok(Mounted::open(host, ancestor, table)?.extent().join(rest));
         }
     }
-    Err(Error::Invalid(format!("{} is not an absolute path", path.display())))
+    Err(Error::Invalid(format!(
+        "{} is not an absolute path",
+        path.display()
+    )))
 }
 
 /// A mount of the same filesystem is enough: the folder may be in it.
-pub(super) fn search(host: &Host, table: &MountTable, identity: &str, ignored: &[&Path]) -> Option<PathBuf> {
-    let disks = table.0.iter().filter(|mount| mount.source.starts_with("/dev/") || mount.fs_type == "zfs");
+pub(super) fn search(
+    host: &Host,
+    table: &MountTable,
+    identity: &str,
+    ignored: &[&Path],
+) -> Option<PathBuf> {
+    let disks = table
+        .0
+        .iter()
+        .filter(|mount| mount.source.starts_with("/dev/") || mount.fs_type == "zfs");
     let mut points = disks.filter_map(|mount| host.path_on_node(&mount.point));
     points.find(|point| {
-        !ignored.iter().any(|folder| point.starts_with(folder)) && shows(host, table, point, identity).unwrap_or(false)
+        !ignored.iter().any(|folder| point.starts_with(folder))
+            && shows(host, table, point, identity).unwrap_or(false)
     })
 }
 
@@ -161,10 +205,20 @@ fn shows(host: &Host, table: &MountTable, point: &Path, identity: &str) -> Optio
     if let Some(uuid) = top.uuid().ok()? {
         return Some(identity.starts_with(&format!("{BY_UUID}{uuid}:")));
     }
-    let inner = Path::new(identity.splitn(3, ':').nth(2)?).strip_prefix(&top.inner).ok()?;
-    Some(Mounted::open(host, &point.join(inner), table).ok()?.identity().ok()?? == identity)
+    let inner = Path::new(identity.splitn(3, ':').nth(2)?)
+        .strip_prefix(&top.inner)
+        .ok()?;
+    Some(
+        Mounted::open(host, &point.join(inner), table)
+            .ok()?
+            .identity()
+            .ok()??
+            == identity,
+    )
 }
 
 fn uuid_text(bytes: &[u8]) -> Option<String> {
-    Some(crate::filesystem::uuid_text(bytes.try_into().ok().filter(|bytes| *bytes != [0; 16])?))
+    Some(crate::filesystem::uuid_text(
+        bytes.try_into().ok().filter(|bytes| *bytes != [0; 16])?,
+    ))
 }

@@ -9,17 +9,29 @@ pub struct FolderWatch(OwnedFd);
 
 impl FolderWatch {
     pub fn new() -> Result<Self> {
-        inotify::init(CreateFlags::CLOEXEC).map(Self).step(|| "start an inotify watch")
+        inotify::init(CreateFlags::CLOEXEC)
+            .map(Self)
+            .step(|| "start an inotify watch")
     }
 
     /// Watches the folder, or its nearest parent that exists. A watch keeps no disk busy, and adding it twice is free.
     pub fn add(&self, host: &Host, path: &Path) -> Result<()> {
-        let Some(folder) = path.ancestors().find_map(|ancestor| host.folder(ancestor).ok().flatten()) else {
+        let Some(folder) = path
+            .ancestors()
+            .find_map(|ancestor| host.folder(ancestor).ok().flatten())
+        else {
             return Ok(());
         };
-        let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
-        let added = inotify::add_watch(&self.0, format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd()), changes);
-        added.map(drop).step(|| format!("watch {}", folder.path().display()))
+        let changes =
+            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
+        let added = inotify::add_watch(
+            &self.0,
+            format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd()),
+            changes,
+        );
+        added
+            .map(drop)
+            .step(|| format!("watch {}", folder.path().display()))
     }
 
     /// Blocks until something has changed.

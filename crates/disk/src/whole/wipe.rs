@@ -33,7 +33,12 @@ pub enum Method {
 
 impl Device {
     /// Gives a fingerprint of what it left. An overwrite skips the bytes `done`, and reports each durable advance.
-    pub fn wipe(&self, method: &Method, done: u64, checkpoint: &mut dyn FnMut(u64) -> Result<()>) -> Result<String> {
+    pub fn wipe(
+        &self,
+        method: &Method,
+        done: u64,
+        checkpoint: &mut dyn FnMut(u64) -> Result<()>,
+    ) -> Result<String> {
         let wiping = || format!("wipe {}", self.path.display());
         let file = self.claim(OFlags::WRONLY | OFlags::DIRECT)?;
         match method {
@@ -41,12 +46,21 @@ impl Device {
                 let discarded = sys::discard(&file, &mut [0, self.size_bytes]);
                 if let (Method::Discard, Err(error)) = (method, discarded) {
                     let remedy = "if it has no discard, set the class's blockCleanerCommand to /scripts/dd_zero.sh";
-                    return Err(Error::Invalid(format!("cannot discard {}: {error}; {remedy}", self.path.display())));
+                    return Err(Error::Invalid(format!(
+                        "cannot discard {}: {error}; {remedy}",
+                        self.path.display()
+                    )));
                 }
                 effect::done("discard");
-                self.ends(ZEROED).into_iter().try_for_each(|end| overwrite(&file, end, false)).step(wiping)?;
+                self.ends(ZEROED)
+                    .into_iter()
+                    .try_for_each(|end| overwrite(&file, end, false))
+                    .step(wiping)?;
             }
-            Method::Overwrite { random_passes, zero_passes } => {
+            Method::Overwrite {
+                random_passes,
+                zero_passes,
+            } => {
                 let (size, mut done) = (self.size_bytes, done);
                 while done < size.saturating_mul((random_passes + zero_passes).into()) {
                     let (pass, start) = (done / size, done % size);
@@ -70,7 +84,10 @@ impl Device {
     }
 
     fn ends(&self, length: u64) -> [Range<u64>; 2] {
-        [0..length.min(self.size_bytes), self.size_bytes.saturating_sub(length)..self.size_bytes]
+        [
+            0..length.min(self.size_bytes),
+            self.size_bytes.saturating_sub(length)..self.size_bytes,
+        ]
     }
 }
 
@@ -81,7 +98,9 @@ fn overwrite(file: &File, range: Range<u64>, random: bool) -> io::Result<()> {
         let chunk = &mut buffer[..CHUNK.min(range.end - offset) as usize];
         let mut filled = 0;
         while random && filled < chunk.len() {
-            filled += rustix::io::retry_on_intr(|| getrandom(&mut chunk[filled..], GetRandomFlags::empty()))?;
+            filled += rustix::io::retry_on_intr(|| {
+                getrandom(&mut chunk[filled..], GetRandomFlags::empty())
+            })?;
         }
         file.write_all_at(chunk, offset)?;
     }
@@ -92,15 +111,25 @@ fn overwrite(file: &File, range: Range<u64>, random: bool) -> io::Result<()> {
 
 fn run(command: &[String], node: &str) -> Result<()> {
     let running = || format!("run the class's blockCleanerCommand {command:?}");
-    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput).step(running)?;
+    let (program, arguments) = command
+        .split_first()
+        .ok_or(io::ErrorKind::InvalidInput)
+        .step(running)?;
     // Its output goes to the agent's log.
-    let status = Command::new(program).args(arguments).env("LOCAL_PV_BLKDEVICE", node).stdin(Stdio::null()).status();
+    let status = Command::new(program)
+        .args(arguments)
+        .env("LOCAL_PV_BLKDEVICE", node)
+        .stdin(Stdio::null())
+        .status();
     match status.step(running)? {
         status if status.success() => {
             effect::done("run cleaner");
             Ok(())
         }
-        status => Err(io::Error::other(format!("it ended with {status}; see the agent's log"))).step(running),
+        status => Err(io::Error::other(format!(
+            "it ended with {status}; see the agent's log"
+        )))
+        .step(running),
     }
 }
 
@@ -114,7 +143,9 @@ fn examine(device: &Device) -> Result<(bool, String)> {
             // Some flash reads as ones after a discard.
             blank &= matches!(bytes[0], 0 | 0xff) && bytes[1..] == bytes[..bytes.len() - 1];
             for word in bytes.as_chunks().0 {
-                hash = (hash ^ u64::from_le_bytes(*word)).wrapping_mul(0x0100_0000_01b3).rotate_left(29);
+                hash = (hash ^ u64::from_le_bytes(*word))
+                    .wrapping_mul(0x0100_0000_01b3)
+                    .rotate_left(29);
             }
         }
     }
@@ -123,5 +154,8 @@ fn examine(device: &Device) -> Result<(bool, String)> {
 
 pub(super) fn sign_of_data(device: &Device, wiped: Option<&str>) -> Result<Option<String>> {
     let (blank, fingerprint) = examine(device)?;
-    Ok((!blank && wiped != Some(&fingerprint)).then(|| "its first or last MiB is not blank".into()))
+    Ok(
+        (!blank && wiped != Some(&fingerprint))
+            .then(|| "its first or last MiB is not blank".into()),
+    )
 }

@@ -21,17 +21,35 @@ pub struct Rig {
 #[track_caller]
 pub fn sh(script: &str) -> String {
     let output = Command::new("sh").args(["-ec", script]).output().unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{script}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
 pub fn directory(size: u64) -> Record {
-    let root = Root { uid: 999, gid: 70, mode: 0o2750 };
-    Record { id: ID.into(), size_bytes: size, footprint_bytes: size, root, ..Record::default() }
+    let root = Root {
+        uid: 999,
+        gid: 70,
+        mode: 0o2750,
+    };
+    Record {
+        id: ID.into(),
+        size_bytes: size,
+        footprint_bytes: size,
+        root,
+        ..Record::default()
+    }
 }
 
 pub fn image(filesystem: Option<Filesystem>, size: u64) -> Record {
-    Record { kind: Kind::Image, filesystem, ..directory(size) }
+    Record {
+        kind: Kind::Image,
+        filesystem,
+        ..directory(size)
+    }
 }
 
 pub fn writable() -> MountOptions {
@@ -51,14 +69,23 @@ impl Rig {
         use rustix::thread::{UnshareFlags, unshare_unsafe};
         #[allow(unsafe_code)]
         // SAFETY: only unsharing the descriptor table is unsafe.
-        unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.expect("these tests mount filesystems, so they need root");
-        let rig = Self { folder: tempfile::tempdir().unwrap(), host: Host::open(Path::new("/")).unwrap() };
+        unsafe { unshare_unsafe(UnshareFlags::NEWNS) }
+            .expect("these tests mount filesystems, so they need root");
+        let rig = Self {
+            folder: tempfile::tempdir().unwrap(),
+            host: Host::open(Path::new("/")).unwrap(),
+        };
         sh("mount --make-rprivate /");
         rig.sh(&format!(
             "truncate -s {size} disk.img; {mkfs} -q disk.img; mkdir disk; mount -o loop,{options} disk.img disk"
         ));
         let (path, table) = (rig.path("disk/pool"), MountTable::read().unwrap());
-        Pool::set_up(&rig.host, &path, &rig.host.locate(&path, &table).unwrap().mount).unwrap();
+        Pool::set_up(
+            &rig.host,
+            &path,
+            &rig.host.locate(&path, &table).unwrap().mount,
+        )
+        .unwrap();
         rig
     }
 
@@ -76,7 +103,9 @@ impl Rig {
     }
 
     pub fn pool(&self) -> Pool {
-        Pool::find(&self.host, &self.path("disk/pool")).unwrap().unwrap()
+        Pool::find(&self.host, &self.path("disk/pool"))
+            .unwrap()
+            .unwrap()
     }
 
     pub fn open(&self) -> Option<Volume> {
@@ -84,7 +113,10 @@ impl Rig {
     }
 
     pub fn create(&self, record: Record) -> Volume {
-        let mut volume = Volume { pool: self.pool(), record };
+        let mut volume = Volume {
+            pool: self.pool(),
+            record,
+        };
         volume.create().unwrap();
         volume
     }
@@ -99,7 +131,10 @@ impl Rig {
     /// The loop devices on files of this disk.
     pub fn loops(&self) -> usize {
         let backing = self.sh("cat /sys/block/loop*/loop/backing_file 2>/dev/null || true");
-        backing.lines().filter(|file| Path::new(file).starts_with(self.path("disk"))).count()
+        backing
+            .lines()
+            .filter(|file| Path::new(file).starts_with(self.path("disk")))
+            .count()
     }
 
     /// Waits for the kernel, which detaches a device some time after its last close.
@@ -133,6 +168,9 @@ impl Drop for Rig {
     fn drop(&mut self) {
         let script = "for l in $(losetup -nO NAME -j disk/pool/.holdfast/volumes/pvc-test); do losetup -d $l; done; \
                       umount -l target other disk";
-        let _ = Command::new("sh").args(["-c", script]).current_dir(self.folder.path()).output();
+        let _ = Command::new("sh")
+            .args(["-c", script])
+            .current_dir(self.folder.path())
+            .output();
     }
 }

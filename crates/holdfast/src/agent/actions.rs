@@ -18,13 +18,17 @@ pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
         Some(answer) => return answer,
         None => look(node, id, spec),
     };
-    let Some(mut volume) = volume else { return (found, Outcome::Done) };
+    let Some(mut volume) = volume else {
+        return (found, Outcome::Done);
+    };
     let outcome = match plan::decide(object, &found) {
         Action::Nothing => return (found, Outcome::Done),
         Action::Create => {
             volume.record.description = serde_json::json!(plan::description(spec));
             match create(node, &mut volume, spec.enforce_size) {
-                Ok(outcome) => outcome.map_or_else(|why| Outcome::Refused(why.to_string()), |()| Outcome::Done),
+                Ok(outcome) => {
+                    outcome.map_or_else(|why| Outcome::Refused(why.to_string()), |()| Outcome::Done)
+                }
                 Err(error) => Outcome::Failed(error.to_string()),
             }
         }
@@ -57,24 +61,49 @@ pub fn look(node: &Node, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volu
     let try_look = || {
         let pool = node.open_pool(&spec.pool)?;
         if pool.records.read::<Record>(id)?.is_some() {
-            let volume = Volume::open(pool, id)?.ok_or_else(|| Error::Offline("its record has just gone".into()))?;
+            let volume = Volume::open(pool, id)?
+                .ok_or_else(|| Error::Offline("its record has just gone".into()))?;
             let mut facts = facts(node, &volume);
             // Someone on the node may have put files in a folder that no pod has had.
-            if spec.erase.as_ref().is_some_and(|order| order.only_if_unused) && !facts.handed_out {
+            if spec
+                .erase
+                .as_ref()
+                .is_some_and(|order| order.only_if_unused)
+                && !facts.handed_out
+            {
                 let Record { kind, filling, .. } = volume.record;
-                facts.handed_out = kind == Kind::Directory && filling.is_none() && volume.has_data()?;
+                facts.handed_out =
+                    kind == Kind::Directory && filling.is_none() && volume.has_data()?;
             }
             return Ok((Found::Recorded(facts), Some(volume)));
         }
-        let volume = Volume { pool, record: new_record(node, id, spec)? };
-        Ok((Found::Unrecorded { has_data: volume.has_data()? }, Some(volume)))
+        let volume = Volume {
+            pool,
+            record: new_record(node, id, spec)?,
+        };
+        Ok((
+            Found::Unrecorded {
+                has_data: volume.has_data()?,
+            },
+            Some(volume),
+        ))
     };
     try_look().unwrap_or_else(|error: Error| (unreachable(node, spec, &error), None))
 }
 
 pub fn unreachable(node: &Node, spec: &NodeVolumeSpec, error: &Error) -> Found {
-    let replaced = node.state().pool(&spec.pool).is_some_and(|pool| pool.state == PoolState::Replaced);
-    Found::Unreachable(if replaced { Health::Replaced } else { health_of(error) }, error.to_string())
+    let replaced = node
+        .state()
+        .pool(&spec.pool)
+        .is_some_and(|pool| pool.state == PoolState::Replaced);
+    Found::Unreachable(
+        if replaced {
+            Health::Replaced
+        } else {
+            health_of(error)
+        },
+        error.to_string(),
+    )
 }
 
 fn health_of(error: &Error) -> Health {
@@ -89,17 +118,26 @@ fn facts(node: &Node, volume: &Volume) -> Facts {
     let (record, checked) = (&volume.record, volume.check());
     let state = node.state();
     let usage = state.stock.get(&record.id).and_then(|item| item.usage);
-    let pool = state.pool(&volume.pool.id).filter(|pool| pool.state == PoolState::ReadOnly);
-    let stopped = || "its filesystem takes no writes after an error; check the disk, then restart the pod".into();
+    let pool = state
+        .pool(&volume.pool.id)
+        .filter(|pool| pool.state == PoolState::ReadOnly);
+    let stopped = || {
+        "its filesystem takes no writes after an error; check the disk, then restart the pod".into()
+    };
     let read_only = pool.and_then(|pool| pool.message.clone());
-    let read_only =
-        read_only.or_else(|| usage.filter(|usage| usage.read_only && record.kind == Kind::Image).map(|_| stopped()));
+    let read_only = read_only.or_else(|| {
+        usage
+            .filter(|usage| usage.read_only && record.kind == Kind::Image)
+            .map(|_| stopped())
+    });
     let trouble = match &checked {
         _ if record.stage == Stage::Erasing => None,
         Err(error) => Some((health_of(error), error.to_string())),
-        Ok(_) => {
-            record.damage.clone().map(|why| (Health::Damaged, why)).or(read_only.map(|why| (Health::ReadOnly, why)))
-        }
+        Ok(_) => record
+            .damage
+            .clone()
+            .map(|why| (Health::Damaged, why))
+            .or(read_only.map(|why| (Health::ReadOnly, why))),
     };
     Facts {
         stage: match record.stage {
@@ -108,7 +146,9 @@ fn facts(node: &Node, volume: &Volume) -> Facts {
             Stage::Erasing => plan::Stage::Erasing,
         },
         size_bytes: record.size_bytes,
-        used_bytes: usage.map(|usage| usage.used_bytes).or((!record.handed_out && !is_block(record)).then_some(0)),
+        used_bytes: usage
+            .map(|usage| usage.used_bytes)
+            .or((!record.handed_out && !is_block(record)).then_some(0)),
         enforced: checked.unwrap_or(false),
         handed_out: record.handed_out,
         trashed: record.trashed,
@@ -129,15 +169,28 @@ pub fn new_record(node: &Node, id: &str, spec: &NodeVolumeSpec) -> Result<Record
         (VolumeKind::Image, _) if spec.block => (Kind::Image, None),
         (VolumeKind::Image, FsType::Ext4) => (Kind::Image, Some(Filesystem::Ext4)),
         (VolumeKind::Image, FsType::Xfs) => (Kind::Image, Some(Filesystem::Xfs)),
-        (other, _) => return Err(Error::Invalid(format!("a pool cannot hold this {} volume", other.as_str()))),
+        (other, _) => {
+            return Err(Error::Invalid(format!(
+                "a pool cannot hold this {} volume",
+                other.as_str()
+            )));
+        }
     };
     let mut record = Record {
         id: id.into(),
         kind,
         filesystem,
         size_bytes: spec.size_bytes,
-        root: Root { uid: spec.root.uid, gid: spec.root.gid, mode: spec.root.mode },
-        sparse: kind == Kind::Image && node.state().pool_spec(&spec.pool).is_some_and(|pool| pool.overcommit > 1.0),
+        root: Root {
+            uid: spec.root.uid,
+            gid: spec.root.gid,
+            mode: spec.root.mode,
+        },
+        sparse: kind == Kind::Image
+            && node
+                .state()
+                .pool_spec(&spec.pool)
+                .is_some_and(|pool| pool.overcommit > 1.0),
         folder: spec.folder.as_ref().map(|folder| folder.path.clone()),
         parent_mode: spec.folder.as_ref().and_then(|folder| folder.parent_mode),
         unbounded: spec.unbounded,
@@ -150,19 +203,28 @@ pub fn new_record(node: &Node, id: &str, spec: &NodeVolumeSpec) -> Result<Record
 
 fn footprint_at(record: &Record, size: u64) -> u64 {
     match (record.kind, record.filesystem) {
-        (Kind::Image, Some(Filesystem::Ext4)) => footprint(VolumeKind::Image, Some(FsType::Ext4), size),
-        (Kind::Image, Some(Filesystem::Xfs)) => footprint(VolumeKind::Image, Some(FsType::Xfs), size),
+        (Kind::Image, Some(Filesystem::Ext4)) => {
+            footprint(VolumeKind::Image, Some(FsType::Ext4), size)
+        }
+        (Kind::Image, Some(Filesystem::Xfs)) => {
+            footprint(VolumeKind::Image, Some(FsType::Xfs), size)
+        }
         _ => size,
     }
 }
 
 /// The inner error is a refusal, which left nothing on the disk. After the outer one, something may be there.
 pub fn create(node: &Node, volume: &mut Volume, enforce_size: bool) -> Result<Result<()>> {
-    let (id, began) = (volume.record.id.clone(), node.state().stock.contains_key(&volume.record.id));
+    let (id, began) = (
+        volume.record.id.clone(),
+        node.state().stock.contains_key(&volume.record.id),
+    );
     let admit = || {
         if enforce_size && volume.record.kind == Kind::Directory && !volume.pool.has_quotas()? {
             let path = volume.pool.base.path().display();
-            return Err(Error::Invalid(format!("the pool at {path} has no quotas; turn them on, or use kind: image")));
+            return Err(Error::Invalid(format!(
+                "the pool at {path} has no quotas; turn them on, or use kind: image"
+            )));
         }
         node.reserve(&volume.pool, &volume.record)
     };
@@ -174,7 +236,9 @@ pub fn create(node: &Node, volume: &mut Volume, enforce_size: bool) -> Result<Re
         Ok(()) => {
             tracing::info!(volume = id, path = ?volume.path(), bytes = volume.record.size_bytes, "created");
             node.note(volume);
-            node.change_item(&id, |item| (item.tended, item.measured_at) = (true, Some(std::time::Instant::now())));
+            node.change_item(&id, |item| {
+                (item.tended, item.measured_at) = (true, Some(std::time::Instant::now()))
+            });
             if volume.record.kind == Kind::Image {
                 node.survey_wanted.notify_one();
             }
@@ -182,11 +246,17 @@ pub fn create(node: &Node, volume: &mut Volume, enforce_size: bool) -> Result<Re
         Err(error) => {
             tracing::warn!(volume = id, %error, "refused");
             // Only what this volume's own record, or an empty place, vouches for is taken back.
-            if touched && (volume.pool.records.read::<Record>(&id)?.is_some() || !volume.has_data()?) {
+            if touched
+                && (volume.pool.records.read::<Record>(&id)?.is_some() || !volume.has_data()?)
+            {
                 // A pool that is read-only cannot be cleaned, and needs no cleaning if nothing was written.
-                volume
-                    .abandon()
-                    .or_else(|error| if began || !volume.pool.space()?.read_only { Err(error) } else { Ok(()) })?;
+                volume.abandon().or_else(|error| {
+                    if began || !volume.pool.space()?.read_only {
+                        Err(error)
+                    } else {
+                        Ok(())
+                    }
+                })?;
             }
             node.forget(&id);
         }
@@ -199,8 +269,14 @@ pub fn grow(node: &Node, volume: &mut Volume, size_bytes: u64) -> Result<()> {
         return Ok(());
     }
     let footprint_bytes = footprint_at(&volume.record, size_bytes);
-    let wanted = Record { size_bytes, footprint_bytes, ..volume.record.clone() };
-    let grown = node.reserve(&volume.pool, &wanted).and_then(|()| volume.grow(size_bytes, footprint_bytes));
+    let wanted = Record {
+        size_bytes,
+        footprint_bytes,
+        ..volume.record.clone()
+    };
+    let grown = node
+        .reserve(&volume.pool, &wanted)
+        .and_then(|()| volume.grow(size_bytes, footprint_bytes));
     node.note(volume);
     node.operations.count("grow", &grown);
     if grown.is_ok() {

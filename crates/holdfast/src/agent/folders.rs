@@ -12,14 +12,31 @@ use std::path::Path;
 
 /// Notes which of the sought folders each base has.
 pub fn search(node: &Node, specs: &[PoolSpec], survey: &mut Survey) {
-    for (spec, status) in specs.iter().zip(&mut survey.configured).filter(|(_, status)| is_served(status)) {
-        let Some(base) = spec.adopted.as_ref().filter(|base| !base.sought_folders.is_empty()) else { continue };
+    for (spec, status) in specs
+        .iter()
+        .zip(&mut survey.configured)
+        .filter(|(_, status)| is_served(status))
+    {
+        let Some(base) = spec
+            .adopted
+            .as_ref()
+            .filter(|base| !base.sought_folders.is_empty())
+        else {
+            continue;
+        };
         match Pool::open(&node.host, Path::new(&status.path), &status.id) {
             Ok(pool) => {
-                status.found_folders = base.sought_folders.iter().filter(|path| pool.has_entry(path)).cloned().collect()
+                status.found_folders = base
+                    .sought_folders
+                    .iter()
+                    .filter(|path| pool.has_entry(path))
+                    .cloned()
+                    .collect()
             }
             // An empty list would say that they are not here.
-            Err(error) => (status.state, status.message) = (PoolState::Offline, Some(error.to_string())),
+            Err(error) => {
+                (status.state, status.message) = (PoolState::Offline, Some(error.to_string()))
+            }
         }
     }
 }
@@ -27,8 +44,12 @@ pub fn search(node: &Node, specs: &[PoolSpec], survey: &mut Survey) {
 /// What comes before the usual step. With an answer, that step must not be taken.
 pub fn prepare(node: &Node, id: &str, object: &NodeVolume) -> Option<(Found, Outcome)> {
     object.spec.folder.as_ref()?;
-    try_prepare(node, id, object)
-        .unwrap_or_else(|error| Some((actions::unreachable(node, &object.spec, &error), Outcome::Done)))
+    try_prepare(node, id, object).unwrap_or_else(|error| {
+        Some((
+            actions::unreachable(node, &object.spec, &error),
+            Outcome::Done,
+        ))
+    })
 }
 
 /// The kubelet gives a pod a `hostPath` without a mount that this process could see.
@@ -41,8 +62,12 @@ fn is_mounted(node: &Node, volume: &Volume) -> Result<bool> {
 
 fn must_wait_for_pods(node: &Node, object: &NodeVolume, volume: &Volume) -> Result<bool> {
     let is_declined = |order: &EraseOrder| order.only_if_unused && volume.record.handed_out;
-    let is_due =
-        object.spec.erase.as_ref().is_some_and(|order| !is_declined(order)) && volume.record.stage != Stage::Erasing;
+    let is_due = object
+        .spec
+        .erase
+        .as_ref()
+        .is_some_and(|order| !is_declined(order))
+        && volume.record.stage != Stage::Erasing;
     Ok(is_due && is_mounted(node, volume)?)
 }
 
@@ -50,13 +75,21 @@ fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Fou
     let (spec, pool) = (&object.spec, node.open_pool(&object.spec.pool)?);
     let recorded = pool.records.read::<Record>(id)?.is_some();
     let mut volume = match recorded {
-        true => Volume::open(pool, id)?.ok_or_else(|| Error::Offline("its record has just gone".into()))?,
-        false => Volume { pool, record: actions::new_record(node, id, spec)? },
+        true => Volume::open(pool, id)?
+            .ok_or_else(|| Error::Offline("its record has just gone".into()))?,
+        false => Volume {
+            pool,
+            record: actions::new_record(node, id, spec)?,
+        },
     };
     let mut sight = Sight {
         recorded,
         handed_out: volume.record.handed_out,
-        exists: volume.record.folder.as_ref().is_some_and(|path| volume.pool.has_entry(path)),
+        exists: volume
+            .record
+            .folder
+            .as_ref()
+            .is_some_and(|path| volume.pool.has_entry(path)),
         // What cannot be examined counts as data.
         has_data: volume.has_data().unwrap_or(true),
     };
@@ -64,7 +97,10 @@ fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Fou
         match decide(object, sight) {
             Action::Proceed if must_wait_for_pods(node, object, &volume)? => {
                 let why = "a pod still has its folder mounted; the erase goes on once that pod has stopped";
-                return Ok(Some((actions::look(node, id, spec).0, Outcome::Failed(why.into()))));
+                return Ok(Some((
+                    actions::look(node, id, spec).0,
+                    Outcome::Failed(why.into()),
+                )));
             }
             Action::Proceed => break,
             Action::Wait => return Ok(Some((actions::look(node, id, spec).0, Outcome::Done))),
@@ -85,7 +121,10 @@ fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Fou
                 }
                 tracing::info!(volume = id, path = ?volume.path(), "let the folder go, and erased no data");
                 node.forget(id);
-                return Ok(Some((Found::Unrecorded { has_data: false }, Outcome::Erased)));
+                return Ok(Some((
+                    Found::Unrecorded { has_data: false },
+                    Outcome::Erased,
+                )));
             }
         }
         (sight.recorded, sight.handed_out) = (true, volume.record.handed_out);

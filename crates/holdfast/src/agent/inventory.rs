@@ -15,8 +15,11 @@ const BETWEEN_WRITES: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
 
 /// In whole seconds, as the API server keeps it.
-static STARTED_AT: LazyLock<Option<Time>> =
-    LazyLock::new(|| jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).ok().map(Time));
+static STARTED_AT: LazyLock<Option<Time>> = LazyLock::new(|| {
+    jiff::Timestamp::from_second(jiff::Timestamp::now().as_second())
+        .ok()
+        .map(Time)
+});
 
 pub async fn run(node: Arc<Node>, cluster: Cluster) {
     loop {
@@ -40,7 +43,9 @@ async fn write(node: &Node, cluster: &Cluster) -> Result<(), ApiError> {
     let (metadata, status) = {
         let mut state = node.state();
         let exact = std::mem::take(&mut state.exact_figures_wanted);
-        let Some(inventory) = &state.inventory else { return Ok(()) };
+        let Some(inventory) = &state.inventory else {
+            return Ok(());
+        };
         let pools: Vec<_> = state.survey.listed(&state.named_pools()).cloned().collect();
         let unowned = state.unowned.iter().chain(&state.discovery.unowned);
         let status = NodeInventoryStatus {
@@ -53,15 +58,29 @@ async fn write(node: &Node, cluster: &Cluster) -> Result<(), ApiError> {
             },
             summary: pools::summary(&pools),
             pools,
-            unowned: unowned.filter(|volume| !state.objects.contains_key(&volume.id)).cloned().collect(),
+            unowned: unowned
+                .filter(|volume| !state.objects.contains_key(&volume.id))
+                .cloned()
+                .collect(),
             discovery: state.discovery.status.clone(),
         };
-        if inventory.status.as_ref().is_some_and(|old| *old == status || !exact && !room::worth_writing(old, &status)) {
+        if inventory
+            .status
+            .as_ref()
+            .is_some_and(|old| *old == status || !exact && !room::worth_writing(old, &status))
+        {
             return Ok(());
         }
         (inventory.metadata.clone(), status)
     };
-    let written = match objects::write_status::<NodeInventory>(cluster, Kind::NodeInventory, &metadata, &status).await {
+    let written = match objects::write_status::<NodeInventory>(
+        cluster,
+        Kind::NodeInventory,
+        &metadata,
+        &status,
+    )
+    .await
+    {
         Err(error) if error.code() == Some(404) => None,
         written => written?,
     };

@@ -25,14 +25,19 @@ pub async fn run(node: Arc<Node>) {
         for (id, tended) in due {
             let started = Instant::now();
             // A volume that is being made or erased is left for later.
-            let Some(lock) = futures::FutureExt::now_or_never(node.locks.lock(&id)) else { continue };
+            let Some(lock) = futures::FutureExt::now_or_never(node.locks.lock(&id)) else {
+                continue;
+            };
             node.blocking(move |node| {
                 if !tended && let Err(error) = tend(node, &id) {
                     tracing::warn!(volume = id, %error, "cannot tend a volume");
                 }
                 // Measuring an image holds its device, which an unmount must not meet. A tree may take long.
                 let volume = node.open_volume(&id);
-                let _lock = volume.as_ref().is_ok_and(|volume| volume.record.kind == Kind::Image).then_some(lock);
+                let _lock = volume
+                    .as_ref()
+                    .is_ok_and(|volume| volume.record.kind == Kind::Image)
+                    .then_some(lock);
                 if let Err(error) = volume.and_then(|volume| measure(node, &volume)) {
                     tracing::debug!(volume = id, %error, "cannot measure a volume");
                     node.change_item(&id, |item| item.measured_at = Some(Instant::now()));
@@ -48,8 +53,15 @@ pub async fn run(node: Arc<Node>) {
 
 /// A tree gets at most a hundredth of the time, and one that no pod is known to use less and less.
 fn is_due(item: &Item) -> bool {
-    let patience = if item.published { 1 } else { 1 << item.unchanged.min(5) };
-    !item.tended || item.measured_at.is_none_or(|at| at.elapsed() > INTERVAL.max(item.cost * 100) * patience)
+    let patience = if item.published {
+        1
+    } else {
+        1 << item.unchanged.min(5)
+    };
+    !item.tended
+        || item
+            .measured_at
+            .is_none_or(|at| at.elapsed() > INTERVAL.max(item.cost * 100) * patience)
 }
 
 fn tend(node: &Node, id: &str) -> Result<()> {
@@ -70,11 +82,18 @@ pub fn measure(node: &Node, volume: &Volume) -> Result<Option<Usage>> {
     node.change_item(id, |item| {
         let essence = |usage: Option<Usage>| usage.map(|usage| (usage.used_bytes, usage.read_only));
         changed = essence(item.usage) != essence(usage);
-        item.unchanged = if changed { 0 } else { item.unchanged.saturating_add(1) };
+        item.unchanged = if changed {
+            0
+        } else {
+            item.unchanged.saturating_add(1)
+        };
         // An image has figures only while it is mounted. The kubelet may never ask about one that has stopped.
         item.published |= volume.record.kind == Kind::Image && usage.is_some();
-        item.occupied = allocated.or(usage.map(|usage| usage.used_bytes)).unwrap_or(item.occupied);
-        (item.usage, item.cost, item.measured_at) = (usage, started.elapsed(), Some(Instant::now()));
+        item.occupied = allocated
+            .or(usage.map(|usage| usage.used_bytes))
+            .unwrap_or(item.occupied);
+        (item.usage, item.cost, item.measured_at) =
+            (usage, started.elapsed(), Some(Instant::now()));
     });
     if changed {
         node.wake(id);

@@ -53,21 +53,38 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let kubelet_dir = std::path::absolute(&options.kubelet_dir)?;
     let own_dir = kubelet_dir.join("plugins").join(DRIVER);
     let _only_agent = lock_folder(&own_dir)?;
-    let (host, transfers) = (Host::open(&options.host_root)?, transfer::Transfers::new(&options.transfer));
-    let node = Arc::new(Node::new(options.node.clone(), host, kubelet_dir, own_dir, transfers));
+    let (host, transfers) = (
+        Host::open(&options.host_root)?,
+        transfer::Transfers::new(&options.transfer),
+    );
+    let node = Arc::new(Node::new(
+        options.node.clone(),
+        host,
+        kubelet_dir,
+        own_dir,
+        transfers,
+    ));
     let readiness = service::start(&options.service, metrics::registry(&node)).await?;
     transfer::thaw(&node);
     let cluster = match options.standalone {
         Some(_) => None,
         None => Some(Cluster::connect().await?),
     };
-    let events = cluster.clone().map(|cluster| Events::start(cluster, "agent", &node.name));
+    let events = cluster
+        .clone()
+        .map(|cluster| Events::start(cluster, "agent", &node.name));
     let serve = async {
         match (&cluster, options.standalone) {
             (Some(cluster), _) => objects::follow(&node, cluster).await,
             (None, path) => {
-                let pool = PoolSpec { path: path.unwrap_or_default(), ..PoolSpec::default() };
-                node.state().settings = NodeInventorySpec { pools: vec![pool], ..NodeInventorySpec::default() };
+                let pool = PoolSpec {
+                    path: path.unwrap_or_default(),
+                    ..PoolSpec::default()
+                };
+                node.state().settings = NodeInventorySpec {
+                    pools: vec![pool],
+                    ..NodeInventorySpec::default()
+                };
             }
         }
         Surveyor::start(&node).await?;
@@ -94,8 +111,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
 /// The per-volume locks are this process's own, so there must be no second agent.
 fn lock_folder(folder: &Path) -> anyhow::Result<File> {
-    let lock = DirBuilder::new().recursive(true).mode(0o750).create(folder).and_then(|()| File::open(folder));
-    let lock = lock.with_context(|| format!("cannot make {}; check --kubelet-dir", folder.display()))?;
-    lock.try_lock().with_context(|| format!("another agent is using {}; stop it first", folder.display()))?;
+    let lock = DirBuilder::new()
+        .recursive(true)
+        .mode(0o750)
+        .create(folder)
+        .and_then(|()| File::open(folder));
+    let lock =
+        lock.with_context(|| format!("cannot make {}; check --kubelet-dir", folder.display()))?;
+    lock.try_lock()
+        .with_context(|| format!("another agent is using {}; stop it first", folder.display()))?;
     Ok(lock)
 }

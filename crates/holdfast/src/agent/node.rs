@@ -7,7 +7,9 @@ use super::stock::Stock;
 use super::transfer::Transfers;
 use holdfast_disk::{Error, Host, Pool, Result, Volume};
 use holdfast_plan::agent::pools::{Survey, is_served};
-use holdfast_plan::api::{NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec, PoolStatus, UnownedVolume};
+use holdfast_plan::api::{
+    NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec, PoolStatus, UnownedVolume,
+};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -51,21 +53,39 @@ pub struct State {
 
 impl State {
     pub fn pool(&self, id: &str) -> Option<&PoolStatus> {
-        self.survey.configured.iter().chain(&self.survey.earlier).find(|pool| pool.id == id && !id.is_empty())
+        self.survey
+            .configured
+            .iter()
+            .chain(&self.survey.earlier)
+            .find(|pool| pool.id == id && !id.is_empty())
     }
 
     /// Nothing for a pool that is no longer configured.
     pub fn pool_spec(&self, id: &str) -> Option<&PoolSpec> {
-        self.pool(id).and_then(|pool| self.settings.pools.iter().find(|spec| spec.path == pool.path))
+        self.pool(id).and_then(|pool| {
+            self.settings
+                .pools
+                .iter()
+                .find(|spec| spec.path == pool.path)
+        })
     }
 
     pub fn named_pools(&self) -> BTreeSet<String> {
-        self.objects.values().map(|object| object.spec.pool.clone()).collect()
+        self.objects
+            .values()
+            .map(|object| object.spec.pool.clone())
+            .collect()
     }
 }
 
 impl Node {
-    pub fn new(name: String, host: Host, kubelet_dir: PathBuf, own_dir: PathBuf, transfers: Transfers) -> Self {
+    pub fn new(
+        name: String,
+        host: Host,
+        kubelet_dir: PathBuf,
+        own_dir: PathBuf,
+        transfers: Transfers,
+    ) -> Self {
         Self {
             name,
             host,
@@ -97,9 +117,15 @@ impl Node {
     }
 
     /// Runs disk work off the async thread.
-    pub async fn blocking<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
         let node = self.clone();
-        match tokio::task::spawn_blocking(move || work(&node)).await.map_err(|error| error.try_into_panic()) {
+        match tokio::task::spawn_blocking(move || work(&node))
+            .await
+            .map_err(|error| error.try_into_panic())
+        {
             Ok(value) => value,
             // A loop that died quietly would leave an agent that looks healthy and does nothing.
             Err(Ok(_)) => std::process::abort(),
@@ -127,14 +153,21 @@ impl Node {
             Some(pool) if is_served(pool) => pool.path.clone(),
             Some(pool) => {
                 let why = pool.message.as_deref().unwrap_or_default();
-                return Err(Error::Offline(format!("pool {} is {:?}: {why}", pool.name, pool.state)));
+                return Err(Error::Offline(format!(
+                    "pool {} is {:?}: {why}",
+                    pool.name, pool.state
+                )));
             }
             None => {
                 let remedy = "mount the disk that holds it at a configured path";
-                return Err(Error::Offline(format!("pool {id} is not known on node {}; {remedy}", self.name)));
+                return Err(Error::Offline(format!(
+                    "pool {id} is not known on node {}; {remedy}",
+                    self.name
+                )));
             }
         };
-        Pool::open(&self.host, Path::new(&path), id).inspect_err(|_| self.survey_wanted.notify_one())
+        Pool::open(&self.host, Path::new(&path), id)
+            .inspect_err(|_| self.survey_wanted.notify_one())
     }
 
     /// Opens a volume by its id, with its pool's identity and its record checked. Hold its lock to change it.
@@ -144,10 +177,17 @@ impl Node {
             let ordered = state.objects.get(id).map(|object| object.spec.pool.clone());
             ordered.or_else(|| state.stock.get(id).map(|item| item.pool.clone()))
         };
-        let volume = pool.map(|pool| Volume::open(self.open_pool(&pool)?, id)).transpose()?.flatten();
+        let volume = pool
+            .map(|pool| Volume::open(self.open_pool(&pool)?, id))
+            .transpose()?
+            .flatten();
         volume.ok_or_else(|| {
-            let remedy = "see `kubectl holdfast nodes` for a pool that is away, or restore the volume";
-            Error::Missing(format!("volume {id} is in no pool on node {}; {remedy}", self.name))
+            let remedy =
+                "see `kubectl holdfast nodes` for a pool that is away, or restore the volume";
+            Error::Missing(format!(
+                "volume {id} is in no pool on node {}; {remedy}",
+                self.name
+            ))
         })
     }
 }

@@ -14,19 +14,30 @@ use tokio::sync::oneshot;
 
 /// Ends once both are known, and goes on in the background.
 pub async fn follow(node: &Arc<Node>, cluster: &Cluster) {
-    let ((inventory_known, inventory), (volumes_known, volumes)) = (oneshot::channel(), oneshot::channel());
-    tokio::spawn(follow_inventory(node.clone(), cluster.clone(), inventory_known));
+    let ((inventory_known, inventory), (volumes_known, volumes)) =
+        (oneshot::channel(), oneshot::channel());
+    tokio::spawn(follow_inventory(
+        node.clone(),
+        cluster.clone(),
+        inventory_known,
+    ));
     tokio::spawn(follow_volumes(node.clone(), cluster.clone(), volumes_known));
-    tracing::info!(node = node.name, "waiting for this node's NodeInventory, which the controller makes");
+    tracing::info!(
+        node = node.name,
+        "waiting for this node's NodeInventory, which the controller makes"
+    );
     let _ = tokio::join!(inventory, volumes);
 }
 
 async fn follow_inventory(node: Arc<Node>, cluster: Cluster, known: oneshot::Sender<()>) {
-    let collection = Collection::with_fields(Kind::NodeInventory, &format!("metadata.name={}", node.name));
+    let collection =
+        Collection::with_fields(Kind::NodeInventory, &format!("metadata.name={}", node.name));
     let mut known = Some(known);
     let mut report = |seen: Seen| match seen {
         Seen::Present(text) => {
-            let Some(mut inventory) = parse::<NodeInventory>(text) else { return };
+            let Some(mut inventory) = parse::<NodeInventory>(text) else {
+                return;
+            };
             inventory.metadata = essentials(inventory.metadata);
             let mut state = node.state();
             let old = state.inventory.as_ref().map(|old| &old.metadata);
@@ -42,7 +53,11 @@ async fn follow_inventory(node: Arc<Node>, cluster: Cluster, known: oneshot::Sen
             known.take();
         }
         Seen::Deleted(_) => node.state().inventory = None,
-        Seen::ListStarted => node.state().inventory.iter_mut().for_each(|old| old.metadata.resource_version = None),
+        Seen::ListStarted => node
+            .state()
+            .inventory
+            .iter_mut()
+            .for_each(|old| old.metadata.resource_version = None),
         Seen::ListEnded => {}
     };
     cluster.watch(&collection, &mut report).await;
@@ -55,22 +70,29 @@ async fn follow_volumes(node: Arc<Node>, cluster: Cluster, known: oneshot::Sende
         Seen::ListStarted => {
             // After a restore of the cluster, versions may have gone back.
             let objects = &mut node.state().objects;
-            objects.values_mut().for_each(|object| Arc::make_mut(object).metadata.resource_version = None);
+            objects
+                .values_mut()
+                .for_each(|object| Arc::make_mut(object).metadata.resource_version = None);
             unlisted = objects.keys().cloned().collect();
         }
         Seen::Present(text) => {
-            let Some(object) = parse::<NodeVolume>(text) else { return };
+            let Some(object) = parse::<NodeVolume>(text) else {
+                return;
+            };
             let id = object.metadata.name.clone().unwrap_or_default();
             unlisted.remove(&id);
             if absorb(&node, object) {
                 node.wake(&id);
             }
         }
-        Seen::Deleted(text) => {
-            parse::<Header>(text).and_then(|gone| gone.metadata.name).iter().for_each(|id| drop_object(&node, id))
-        }
+        Seen::Deleted(text) => parse::<Header>(text)
+            .and_then(|gone| gone.metadata.name)
+            .iter()
+            .for_each(|id| drop_object(&node, id)),
         Seen::ListEnded => {
-            std::mem::take(&mut unlisted).iter().for_each(|id| drop_object(&node, id));
+            std::mem::take(&mut unlisted)
+                .iter()
+                .for_each(|id| drop_object(&node, id));
             known.take();
         }
     };
@@ -78,7 +100,12 @@ async fn follow_volumes(node: Arc<Node>, cluster: Cluster, known: oneshot::Sende
 }
 
 fn drop_object(node: &Node, id: &str) {
-    if node.state().objects.remove(id).is_some_and(|object| object.spec.disk.is_some()) {
+    if node
+        .state()
+        .objects
+        .remove(id)
+        .is_some_and(|object| object.spec.disk.is_some())
+    {
         node.discovery.scan_wanted.notify_one();
     }
     node.survey_wanted.notify_one();
@@ -87,13 +114,22 @@ fn drop_object(node: &Node, id: &str) {
 /// Takes in a NodeVolume from any source, and says whether its spec is news.
 pub fn absorb(node: &Node, mut object: NodeVolume) -> bool {
     object.metadata = essentials(object.metadata);
-    let (id, mut state) = (object.metadata.name.clone().unwrap_or_default(), node.state());
+    let (id, mut state) = (
+        object.metadata.name.clone().unwrap_or_default(),
+        node.state(),
+    );
     let old = state.objects.get(&id).map(|old| &old.metadata);
     if old.is_some_and(|old| is_older(&object.metadata, old)) {
         return false;
     }
     let news = old.is_none_or(|old| !same_spec(old, &object.metadata));
-    if !state.survey.configured.iter().any(|pool| pool.id == object.spec.pool) && news {
+    if !state
+        .survey
+        .configured
+        .iter()
+        .any(|pool| pool.id == object.spec.pool)
+        && news
+    {
         node.survey_wanted.notify_one();
     }
     if news && object.spec.disk.is_some() {
@@ -130,8 +166,20 @@ struct Header {
 }
 
 fn essentials(metadata: ObjectMeta) -> ObjectMeta {
-    let ObjectMeta { name, uid, generation, resource_version, .. } = metadata;
-    ObjectMeta { name, uid, generation, resource_version, ..ObjectMeta::default() }
+    let ObjectMeta {
+        name,
+        uid,
+        generation,
+        resource_version,
+        ..
+    } = metadata;
+    ObjectMeta {
+        name,
+        uid,
+        generation,
+        resource_version,
+        ..ObjectMeta::default()
+    }
 }
 
 fn same_spec(one: &ObjectMeta, other: &ObjectMeta) -> bool {
@@ -141,5 +189,8 @@ fn same_spec(one: &ObjectMeta, other: &ObjectMeta) -> bool {
 /// The answer to a write can overtake the watch.
 fn is_older(one: &ObjectMeta, other: &ObjectMeta) -> bool {
     let version = |metadata: &ObjectMeta| metadata.resource_version.as_ref()?.parse::<u128>().ok();
-    one.uid == other.uid && version(one).zip(version(other)).is_some_and(|(one, other)| one < other)
+    one.uid == other.uid
+        && version(one)
+            .zip(version(other))
+            .is_some_and(|(one, other)| one < other)
 }

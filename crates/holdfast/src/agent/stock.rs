@@ -49,8 +49,15 @@ impl State {
     pub fn room(&self, pool: &str, total: u64, available: u64) -> Room {
         let filesystem = self.pool(pool).map(|pool| &pool.filesystem);
         let pools = self.survey.configured.iter().chain(&self.survey.earlier);
-        let sharing: Vec<_> = pools.filter(|pool| Some(&pool.filesystem) == filesystem).map(|pool| &pool.id).collect();
-        let mut room = Room { total, available, ..Room::default() };
+        let sharing: Vec<_> = pools
+            .filter(|pool| Some(&pool.filesystem) == filesystem)
+            .map(|pool| &pool.id)
+            .collect();
+        let mut room = Room {
+            total,
+            available,
+            ..Room::default()
+        };
         self.stock
             .values()
             .filter(|item| sharing.contains(&&item.pool))
@@ -71,7 +78,11 @@ impl Node {
             self.state().count(pool, wanted);
             return Ok(());
         }
-        let Usage { total_bytes, available_bytes, .. } = pool.space()?;
+        let Usage {
+            total_bytes,
+            available_bytes,
+            ..
+        } = pool.space()?;
         let mut state = self.state();
         let Some(spec) = state.pool_spec(&pool.id) else {
             let path = pool.base.path().display();
@@ -79,8 +90,13 @@ impl Node {
                 "the pool at {path} is no longer configured; add it to the chart's pools"
             )));
         };
-        let more = wanted.footprint_bytes.saturating_sub(state.stock.get(&wanted.id).map_or(0, |item| item.footprint));
-        if let Err(shortage) = state.room(&pool.id, total_bytes, available_bytes).admit(spec, more) {
+        let more = wanted
+            .footprint_bytes
+            .saturating_sub(state.stock.get(&wanted.id).map_or(0, |item| item.footprint));
+        if let Err(shortage) = state
+            .room(&pool.id, total_bytes, available_bytes)
+            .admit(spec, more)
+        {
             // The controller thought otherwise. Either its figures are old, or recent writes count as foreign here.
             state.exact_figures_wanted = true;
             state

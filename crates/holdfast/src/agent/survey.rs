@@ -47,7 +47,9 @@ impl Surveyor {
         tokio::spawn(async move {
             let mut patience = WHILE_IDLE;
             loop {
-                let changed = timeout(patience, node.survey_wanted.notified()).await.is_ok();
+                let changed = timeout(patience, node.survey_wanted.notified())
+                    .await
+                    .is_ok();
                 patience = if changed { AFTER_A_CHANGE } else { WHILE_IDLE };
                 surveyor = node.blocking(|node| surveyor.survey(node)).await;
                 sleep(COALESCE).await;
@@ -64,9 +66,16 @@ impl Surveyor {
             .flatten()
             .unwrap_or_default();
         let mut state = node.state();
-        let status = state.inventory.as_ref().and_then(|inventory| inventory.status.clone()).unwrap_or_default();
+        let status = state
+            .inventory
+            .as_ref()
+            .and_then(|inventory| inventory.status.clone())
+            .unwrap_or_default();
         state.survey = Survey::remembered(status.pools, saved.pools.clone());
-        Self { saved, counted: BTreeSet::new() }
+        Self {
+            saved,
+            counted: BTreeSet::new(),
+        }
     }
 
     fn survey(mut self, node: &Node) -> Self {
@@ -79,14 +88,28 @@ impl Surveyor {
     fn try_survey(&mut self, node: &Node) -> Result<()> {
         let (last, specs, named, generation) = {
             let state = node.state();
-            let generation = state.inventory.as_ref().and_then(|inventory| inventory.metadata.generation);
-            (state.survey.clone(), state.settings.pools.clone(), state.named_pools(), generation.unwrap_or(0))
+            let generation = state
+                .inventory
+                .as_ref()
+                .and_then(|inventory| inventory.metadata.generation);
+            (
+                state.survey.clone(),
+                state.settings.pools.clone(),
+                state.named_pools(),
+                generation.unwrap_or(0),
+            )
         };
-        let disks = Mounted { host: &node.host, table: node.host.mounts()? };
+        let disks = Mounted {
+            host: &node.host,
+            table: node.host.mounts()?,
+        };
         let mut survey = last.next(&specs, &named, &disks);
         if !survey.blank.is_empty() {
-            let failures: Vec<_> =
-                survey.blank.iter().filter_map(|path| Some((path.clone(), disks.set_up(path).err()?))).collect();
+            let failures: Vec<_> = survey
+                .blank
+                .iter()
+                .filter_map(|path| Some((path.clone(), disks.set_up(path).err()?)))
+                .collect();
             survey = last.next(&specs, &named, &disks);
             for (path, error) in failures {
                 survey
@@ -98,20 +121,49 @@ impl Surveyor {
         }
         super::folders::search(node, &specs, &mut survey);
         let found = self.take_stock(node, &mut survey);
-        self.remember(node, Memory { pools: survey.listed(&named).map(lasting_facts).collect() });
+        self.remember(
+            node,
+            Memory {
+                pools: survey.listed(&named).map(lasting_facts).collect(),
+            },
+        );
         let changed = states(&survey) != states(&last);
         if changed {
-            for PoolStatus { name, path, id, state, message, .. } in survey.listed(&named) {
-                tracing::info!(pool = name, path, id, ?state, "{}", message.as_deref().unwrap_or("pool surveyed"));
+            for PoolStatus {
+                name,
+                path,
+                id,
+                state,
+                message,
+                ..
+            } in survey.listed(&named)
+            {
+                tracing::info!(
+                    pool = name,
+                    path,
+                    id,
+                    ?state,
+                    "{}",
+                    message.as_deref().unwrap_or("pool surveyed")
+                );
             }
         }
         let mut state = node.state();
-        state.stock.retain(|_, item| self.counted.contains(&item.pool));
+        state
+            .stock
+            .retain(|_, item| self.counted.contains(&item.pool));
         state.stock.extend(found);
         (state.survey, state.surveyed_generation) = (survey, generation);
         let mut survey = state.survey.clone();
-        for pool in survey.configured.iter_mut().chain(&mut survey.earlier).filter(|pool| is_served(pool)) {
-            pool.foreign_bytes = state.room(&pool.id, pool.total_bytes, pool.available_bytes).foreign();
+        for pool in survey
+            .configured
+            .iter_mut()
+            .chain(&mut survey.earlier)
+            .filter(|pool| is_served(pool))
+        {
+            pool.foreign_bytes = state
+                .room(&pool.id, pool.total_bytes, pool.available_bytes)
+                .foreign();
         }
         state.survey = survey;
         if changed {
@@ -128,13 +180,24 @@ impl Surveyor {
     /// Reads the records of pools that have just arrived. One whose records cannot be listed is not served.
     fn take_stock(&mut self, node: &Node, survey: &mut Survey) -> Stock {
         let (mut found, before) = (Stock::new(), std::mem::take(&mut self.counted));
-        for pool in survey.configured.iter_mut().chain(&mut survey.earlier).filter(|pool| is_served(pool)) {
-            match if before.contains(&pool.id) { Ok(Stock::new()) } else { read_stock(node, pool) } {
+        for pool in survey
+            .configured
+            .iter_mut()
+            .chain(&mut survey.earlier)
+            .filter(|pool| is_served(pool))
+        {
+            match if before.contains(&pool.id) {
+                Ok(Stock::new())
+            } else {
+                read_stock(node, pool)
+            } {
                 Ok(items) => {
                     found.extend(items);
                     self.counted.insert(pool.id.clone());
                 }
-                Err(error) => (pool.state, pool.message) = (PoolState::Offline, Some(error.to_string())),
+                Err(error) => {
+                    (pool.state, pool.message) = (PoolState::Offline, Some(error.to_string()))
+                }
             }
         }
         found
@@ -143,8 +206,11 @@ impl Surveyor {
     fn remember(&mut self, node: &Node, memory: Memory) {
         if memory != self.saved {
             // What a newer release wrote is left untouched.
-            let write =
-                |records: Records| records.read::<Memory>(MEMORY).and_then(|_| records.write(MEMORY, &memory, &[]));
+            let write = |records: Records| {
+                records
+                    .read::<Memory>(MEMORY)
+                    .and_then(|_| records.write(MEMORY, &memory, &[]))
+            };
             match own_records(node).and_then(write) {
                 Err(error) if !matches!(error, Error::Damaged(_)) => {
                     tracing::warn!(%error, "cannot save the pools' ids")
@@ -157,28 +223,51 @@ impl Surveyor {
 
 /// The records in the agent's folder under the kubelet's.
 pub fn own_records(node: &Node) -> Result<Records> {
-    let folder = std::fs::File::open(&node.own_dir).step(|| format!("open {}", node.own_dir.display()))?;
+    let folder =
+        std::fs::File::open(&node.own_dir).step(|| format!("open {}", node.own_dir.display()))?;
     Ok(Records(Folder::new(folder.into(), &node.own_dir)))
 }
 
 fn lasting_facts(pool: &PoolStatus) -> PoolStatus {
     match pool.state {
         PoolState::Replaced => pool.clone(),
-        _ => PoolStatus { state: PoolState::Offline, message: None, ..without_figures(pool) },
+        _ => PoolStatus {
+            state: PoolState::Offline,
+            message: None,
+            ..without_figures(pool)
+        },
     }
 }
 
 fn states(survey: &Survey) -> Vec<(&str, &str, PoolState, &Option<String>, bool)> {
     let pools = survey.configured.iter().chain(&survey.earlier);
-    pools.map(|pool| (&*pool.id, &*pool.path, pool.state, &pool.message, pool.quotas)).collect()
+    pools
+        .map(|pool| {
+            (
+                &*pool.id,
+                &*pool.path,
+                pool.state,
+                &pool.message,
+                pool.quotas,
+            )
+        })
+        .collect()
 }
 
 fn read_stock(node: &Node, status: &PoolStatus) -> Result<Stock> {
     let pool = Pool::open(&node.host, Path::new(&status.path), &status.id)?;
     let mut stock = Stock::new();
     for id in pool.records.ids()? {
-        let reported = node.state().objects.get(&id).and_then(|object| object.status.as_ref()?.used_bytes);
-        let mut item = Item { pool: pool.id.clone(), occupied: reported.unwrap_or(0), ..Item::default() };
+        let reported = node
+            .state()
+            .objects
+            .get(&id)
+            .and_then(|object| object.status.as_ref()?.used_bytes);
+        let mut item = Item {
+            pool: pool.id.clone(),
+            occupied: reported.unwrap_or(0),
+            ..Item::default()
+        };
         match pool.records.read::<Record>(&id) {
             Ok(Some(record)) => item.describe(&record),
             Ok(None) => continue,
@@ -192,14 +281,19 @@ fn read_stock(node: &Node, status: &PoolStatus) -> Result<Stock> {
 fn unowned(node: &Node) -> Vec<UnownedVolume> {
     let ids: Vec<String> = {
         let state = node.state();
-        let orphans = state.stock.iter().filter(|(id, item)| item.needs_object && !state.objects.contains_key(*id));
+        let orphans = state
+            .stock
+            .iter()
+            .filter(|(id, item)| item.needs_object && !state.objects.contains_key(*id));
         orphans.map(|(id, _)| id.clone()).collect()
     };
     let describe = |id: String| {
         let Volume { pool, record } = node.open_volume(&id).ok()?;
         let mut spec: NodeVolumeSpec = serde_json::from_value(record.description).ok()?;
         // The disk may have come from another node, or another path.
-        spec.folder.iter_mut().for_each(|folder| folder.base = pool.base.path().to_string_lossy().into());
+        spec.folder
+            .iter_mut()
+            .for_each(|folder| folder.base = pool.base.path().to_string_lossy().into());
         let spec = NodeVolumeSpec {
             node: node.name.clone(),
             pool: pool.id,
@@ -209,7 +303,10 @@ fn unowned(node: &Node) -> Vec<UnownedVolume> {
         };
         Some(UnownedVolume { id, spec })
     };
-    ids.into_iter().filter_map(describe).take(MOST_UNOWNED).collect()
+    ids.into_iter()
+        .filter_map(describe)
+        .take(MOST_UNOWNED)
+        .collect()
 }
 
 struct Mounted<'a> {
@@ -226,7 +323,10 @@ impl Mounted<'_> {
     }
 
     fn try_look(&self, path: &Path) -> Result<Sight> {
-        let (at, root) = (self.host.locate(path, &self.table)?, self.host.locate(Path::new("/"), &self.table)?);
+        let (at, root) = (
+            self.host.locate(path, &self.table)?,
+            self.host.locate(Path::new("/"), &self.table)?,
+        );
         let mut found = PoolStatus {
             path: path.to_string_lossy().into(),
             mount_point: at.mount_point.to_string_lossy().into(),
@@ -241,14 +341,22 @@ impl Mounted<'_> {
             (found.total_bytes, found.available_bytes) = (space.total_bytes, space.available_bytes);
             (found.quotas, found.id) = (pool.has_quotas()?, pool.id);
         }
-        Ok(Sight { found, is_mount_point: at.is_mount_point, read_only: at.mount.read_only, error: None })
+        Ok(Sight {
+            found,
+            is_mount_point: at.is_mount_point,
+            read_only: at.mount.read_only,
+            error: None,
+        })
     }
 }
 
 impl Disks for Mounted<'_> {
     fn look(&self, path: &str) -> Sight {
         self.try_look(Path::new(path))
-            .unwrap_or_else(|error| Sight { error: Some(error.to_string()), ..Sight::default() })
+            .unwrap_or_else(|error| Sight {
+                error: Some(error.to_string()),
+                ..Sight::default()
+            })
     }
 
     /// By the table that `look` and `set_up` use, so that all three speak of the same moment.
@@ -258,11 +366,19 @@ impl Disks for Mounted<'_> {
     }
 
     fn search(&self, pool: &PoolStatus) -> Option<String> {
-        let inner = Path::new(&pool.path).strip_prefix(&pool.mount_point).unwrap_or(Path::new(""));
-        let disks = self.table.0.iter().filter(|mount| mount.source.starts_with("/dev/"));
+        let inner = Path::new(&pool.path)
+            .strip_prefix(&pool.mount_point)
+            .unwrap_or(Path::new(""));
+        let disks = self
+            .table
+            .0
+            .iter()
+            .filter(|mount| mount.source.starts_with("/dev/"));
         let points = disks.filter_map(|mount| self.host.path_on_node(&mount.point));
         // A pod could forge a pool in its volume.
-        let mut places = points.filter(|point| !point.iter().any(|part| part == "pods")).map(|point| point.join(inner));
+        let mut places = points
+            .filter(|point| !point.iter().any(|part| part == "pods"))
+            .map(|point| point.join(inner));
         let place = places.find(|place| Pool::open(self.host, place, &pool.id).is_ok())?;
         Some(place.to_string_lossy().trim_end_matches('/').into())
     }

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 fn is_kind(object: &Value, kind: &str) -> bool {
-    object["kind"].as_str().is_some_and(|given| given.eq_ignore_ascii_case(kind))
+    object["kind"]
+        .as_str()
+        .is_some_and(|given| given.eq_ignore_ascii_case(kind))
 }
 
 /// The keys of local-path's ConfigMap, or of a `config.json` that is given alone.
@@ -19,20 +21,31 @@ fn config_in(object: &Value) -> Option<Labels> {
     if is_kind(object, "ConfigMap") {
         let data = texts(&object["data"]);
         // Many programs have a config.json.
-        let mentions =
-            |field: &&str| data.get(FILE).is_some_and(|text| text.to_lowercase().contains(&field.to_lowercase()));
-        let is_named = object["metadata"]["name"].as_str().is_some_and(|name| name.contains("local-path"));
-        return (is_named || data.contains_key("helperPod.yaml") || PLACES.iter().any(mentions)).then_some(data);
+        let mentions = |field: &&str| {
+            data.get(FILE)
+                .is_some_and(|text| text.to_lowercase().contains(&field.to_lowercase()))
+        };
+        let is_named = object["metadata"]["name"]
+            .as_str()
+            .is_some_and(|name| name.contains("local-path"));
+        return (is_named || data.contains_key("helperPod.yaml") || PLACES.iter().any(mentions))
+            .then_some(data);
     }
     let is_place = |key: &String| PLACES.iter().any(|field| field.eq_ignore_ascii_case(key));
-    object.as_object()?.keys().any(is_place).then(|| [(FILE.into(), object.to_string())].into())
+    object
+        .as_object()?
+        .keys()
+        .any(is_place)
+        .then(|| [(FILE.into(), object.to_string())].into())
 }
 
 /// Whether the object has nothing for discovery to read.
 pub fn is_only_adoptions(object: &Value) -> bool {
-    let no_discovery = DiscoverySettings::read(object["discovery"].clone())
-        .is_ok_and(|read| read.existing_config_map.is_none() && read.own.config.storage_class_map.is_empty());
-    config_in(object).is_some() || object.get("adopt").is_some() && (no_discovery || object["discovery"].is_null())
+    let no_discovery = DiscoverySettings::read(object["discovery"].clone()).is_ok_and(|read| {
+        read.existing_config_map.is_none() && read.own.config.storage_class_map.is_empty()
+    });
+    config_in(object).is_some()
+        || object.get("adopt").is_some() && (no_discovery || object["discovery"].is_null())
 }
 
 /// local-path's provisioner can have any name.
@@ -45,20 +58,40 @@ fn is_local_paths(class: &Class, config: Option<&Config>) -> bool {
 /// The chart's `adopt` values for what the file holds, if anything.
 pub fn check(objects: &[Object], notices: &mut Vec<String>) -> anyhow::Result<Option<Value>> {
     let mut values = Value::Null;
-    for (document, pointer, object) in objects.iter().filter(|(.., object)| object.get("adopt").is_some()) {
+    for (document, pointer, object) in objects
+        .iter()
+        .filter(|(.., object)| object.get("adopt").is_some())
+    {
         values = object["adopt"].clone();
-        let settings = serde_json::from_value::<AdoptSettings>(values.clone()).map_err(|error| error.to_string());
+        let settings = serde_json::from_value::<AdoptSettings>(values.clone())
+            .map_err(|error| error.to_string());
         // Serde takes a list for a struct too.
-        let is_map = |value: &Value| value.as_object().is_some_and(|map| map.values().all(Value::is_object));
-        let checked = settings.and_then(|_| is_map(&values).then_some(()).ok_or("write maps, not lists".into()));
-        checked.map_err(|error| document.error(&format!("{pointer}/adopt"), &format!("adopt: {error}")))?;
+        let is_map = |value: &Value| {
+            value
+                .as_object()
+                .is_some_and(|map| map.values().all(Value::is_object))
+        };
+        let checked = settings.and_then(|_| {
+            is_map(&values)
+                .then_some(())
+                .ok_or("write maps, not lists".into())
+        });
+        checked.map_err(|error| {
+            document.error(&format!("{pointer}/adopt"), &format!("adopt: {error}"))
+        })?;
     }
     let config = check_config_map(objects, &mut values, notices)?;
     let mut provisioners = BTreeSet::new();
-    for (document, pointer, object) in objects.iter().filter(|(.., object)| is_kind(object, "StorageClass")) {
+    for (document, pointer, object) in objects
+        .iter()
+        .filter(|(.., object)| is_kind(object, "StorageClass"))
+    {
         let class = Class::parse(&with_texts(object).to_string());
         let class = class.map_err(|_| {
-            document.error(pointer, "a StorageClass needs metadata.name, a provisioner and any mountOptions as text")
+            document.error(
+                pointer,
+                "a StorageClass needs metadata.name, a provisioner and any mountOptions as text",
+            )
         })?;
         let (at, name) = (format!("{pointer}/parameters"), class.name());
         if is_host_path(&class.provisioner) {
@@ -66,22 +99,30 @@ pub fn check(objects: &[Object], notices: &mut Vec<String>) -> anyhow::Result<Op
         } else if is_local_paths(&class, config.as_ref()) {
             let checked = LocalPathClass::read(&class).and_then(|local| {
                 local.rehearse()?;
-                config.as_ref().map_or(Ok(()), |config| local.check_against(config))
+                config
+                    .as_ref()
+                    .map_or(Ok(()), |config| local.check_against(config))
             });
-            checked.map_err(|cause| document.error(&at, &format!("StorageClass {name}: {cause}")))?;
+            checked
+                .map_err(|cause| document.error(&at, &format!("StorageClass {name}: {cause}")))?;
             provisioners.insert(class.provisioner.clone());
         } else {
             continue;
         }
         notices.extend(
-            ignored(&class).iter().map(|notice| format!("{}: StorageClass {name}: {notice}", document.place(&at))),
+            ignored(&class)
+                .iter()
+                .map(|notice| format!("{}: StorageClass {name}: {notice}", document.place(&at))),
         );
     }
     if config.is_some() && provisioners.is_empty() {
-        notices.push("the file has none of local-path's StorageClasses, so they were not checked".into());
+        notices.push(
+            "the file has none of local-path's StorageClasses, so they were not checked".into(),
+        );
         provisioners.insert(LOCAL_PATH.into());
     } else if config.is_none() && !provisioners.is_empty() {
-        notices.push("the file does not have local-path's ConfigMap, so that was not checked".into());
+        notices
+            .push("the file does not have local-path's ConfigMap, so that was not checked".into());
     }
     if !provisioners.is_empty() {
         values["localPath"]["enabled"] = true.into();
@@ -95,20 +136,36 @@ fn check_config_map(
     values: &mut Value,
     notices: &mut Vec<String>,
 ) -> anyhow::Result<Option<Config>> {
-    let mut found = objects.iter().filter_map(|object| Some((object, config_in(object.2)?)));
-    let Some(((document, pointer, object), data)) = found.next() else { return Ok(None) };
+    let mut found = objects
+        .iter()
+        .filter_map(|object| Some((object, config_in(object.2)?)));
+    let Some(((document, pointer, object), data)) = found.next() else {
+        return Ok(None);
+    };
     if let Some(((document, pointer, _), _)) = found.next() {
-        return Err(document.error(pointer, "is a second configuration of local-path; check one at a time"));
+        return Err(document.error(
+            pointer,
+            "is a second configuration of local-path; check one at a time",
+        ));
     }
     let config = Config::read(&data);
     if let Some(fault) = first_fault(&config) {
         return Err(document.error(&format!("{pointer}/data/{}", fault.key), &fault.to_string()));
     }
     let place = document.place(&format!("{pointer}/data/{FILE}"));
-    notices.extend(config.iter().flat_map(|config| &config.notices).map(|notice| format!("{place}: {FILE}: {notice}")));
+    notices.extend(
+        config
+            .iter()
+            .flat_map(|config| &config.notices)
+            .map(|notice| format!("{place}: {FILE}: {notice}")),
+    );
     match ["namespace", "name"].map(|field| object["metadata"][field].as_str()) {
-        [Some(namespace), Some(name)] => values["localPath"]["configMap"] = format!("{namespace}/{name}").into(),
-        _ => notices.push(format!("{place}: has no namespace and name; set adopt.localPath.configMap yourself")),
+        [Some(namespace), Some(name)] => {
+            values["localPath"]["configMap"] = format!("{namespace}/{name}").into()
+        }
+        _ => notices.push(format!(
+            "{place}: has no namespace and name; set adopt.localPath.configMap yourself"
+        )),
     }
     Ok(config.ok())
 }
@@ -116,7 +173,10 @@ fn check_config_map(
 /// What is read of a class. A parameter that was written without quotes means the same as with them.
 fn with_texts(class: &Value) -> Value {
     let metadata = json!({"name": class["metadata"]["name"], "annotations": texts(&class["metadata"]["annotations"])});
-    let options = class["mountOptions"].as_array().cloned().unwrap_or_default();
+    let options = class["mountOptions"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     json!({"metadata": metadata, "provisioner": class["provisioner"], "parameters": texts(&class["parameters"]), "mountOptions": options})
 }
 
@@ -145,17 +205,30 @@ parameters: {nodePath: /opt/a, pathPattern: "{{ .PVC.Namespace }}/{{ .PVC.Name }
 
     fn check_text(text: &str) -> anyhow::Result<(Option<Value>, Vec<String>)> {
         let (documents, mut notices) = (manifest::parse("f", text.as_bytes())?, Vec::new());
-        Ok((check(&check_config::objects(&documents), &mut notices)?, notices))
+        Ok((
+            check(&check_config::objects(&documents), &mut notices)?,
+            notices,
+        ))
     }
 
     #[test]
     fn a_good_file_gives_the_values_to_install_with() {
         let (values, notices) = check_text(STOCK).unwrap();
         let local = json!({"enabled": true, "configMap": "storage/settings", "provisioners": ["cluster.local/local-path-provisioner"]});
-        assert_eq!(values, Some(json!({"localPath": local, "hostPath": {"enabled": true}})));
-        assert_eq!(notices, ["f:10: StorageClass fast: parameter archiveOnDelete has no effect"]);
-        let (values, notices) = check_text(r#"{"nodePathMap": [{"node": "a", "paths": []}]}"#).unwrap();
-        assert_eq!((&values.unwrap()["localPath"]["provisioners"], notices.len()), (&json!([LOCAL_PATH]), 2));
+        assert_eq!(
+            values,
+            Some(json!({"localPath": local, "hostPath": {"enabled": true}}))
+        );
+        assert_eq!(
+            notices,
+            ["f:10: StorageClass fast: parameter archiveOnDelete has no effect"]
+        );
+        let (values, notices) =
+            check_text(r#"{"nodePathMap": [{"node": "a", "paths": []}]}"#).unwrap();
+        assert_eq!(
+            (&values.unwrap()["localPath"]["provisioners"], notices.len()),
+            (&json!([LOCAL_PATH]), 2)
+        );
     }
 
     #[test]
@@ -166,15 +239,42 @@ parameters: {nodePath: /opt/a, pathPattern: "{{ .PVC.Namespace }}/{{ .PVC.Name }
                 r#"{"sharedFileSystemPath": "/nfs", "nodePathMap""#,
                 "f:4: config.json: sharedFileSystemPath",
             ),
-            ("rm -rf \"$VOL_DIR\"", "mv $VOL_DIR /old", "f:5: teardown: the script runs \"mv $VOL_DIR /old\""),
-            ("nodePath: /opt/a", "nodePath: /opt/b", "f:10: StorageClass fast: nodePath /opt/b"),
-            (".PVC.Name }}/\"", ".PVC.Name | upper }}\"", "f:10: StorageClass fast: pathPattern uses upper"),
-            (".PVC.Name }}/\"", ".PVC.Name }}/../../..\"", "could leave the base"),
-            ("{kind: ConfigMap,", "{adopt: {hostpath: {}},", "f:16: adopt: unknown field `hostpath`"),
-            ("name: app}", "name: local-path-2}", "f:16: is a second configuration"),
+            (
+                "rm -rf \"$VOL_DIR\"",
+                "mv $VOL_DIR /old",
+                "f:5: teardown: the script runs \"mv $VOL_DIR /old\"",
+            ),
+            (
+                "nodePath: /opt/a",
+                "nodePath: /opt/b",
+                "f:10: StorageClass fast: nodePath /opt/b",
+            ),
+            (
+                ".PVC.Name }}/\"",
+                ".PVC.Name | upper }}\"",
+                "f:10: StorageClass fast: pathPattern uses upper",
+            ),
+            (
+                ".PVC.Name }}/\"",
+                ".PVC.Name }}/../../..\"",
+                "could leave the base",
+            ),
+            (
+                "{kind: ConfigMap,",
+                "{adopt: {hostpath: {}},",
+                "f:16: adopt: unknown field `hostpath`",
+            ),
+            (
+                "name: app}",
+                "name: local-path-2}",
+                "f:16: is a second configuration",
+            ),
         ] {
             let error = check_text(&STOCK.replace(old, new)).unwrap_err();
-            assert!(error.to_string().contains(refusal) && Exit::of(&error) == Exit::BadInput, "{error}");
+            assert!(
+                error.to_string().contains(refusal) && Exit::of(&error) == Exit::BadInput,
+                "{error}"
+            );
         }
     }
 }

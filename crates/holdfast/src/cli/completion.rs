@@ -12,7 +12,12 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<Exit> {
     let mut script = Vec::new();
-    clap_complete::generate(options.shell, &mut Command::command(), "kubectl-holdfast", &mut script);
+    clap_complete::generate(
+        options.shell,
+        &mut Command::command(),
+        "kubectl-holdfast",
+        &mut script,
+    );
     terminal::print(&String::from_utf8_lossy(&script))?;
     Ok(Exit::Fine)
 }
@@ -27,25 +32,42 @@ pub fn for_kubectl(arguments: &[OsString]) -> Option<String> {
     let mut words: Vec<&str> = words.iter().filter_map(|word| word.to_str()).collect();
     let typed = words.pop().unwrap_or_default();
     let root = Command::command();
-    let command = words.iter().fold(&root, |command, word| command.find_subcommand(word).unwrap_or(command));
-    let is_previous = |flag: Option<String>| flag.is_some() && flag.as_deref() == words.last().copied();
+    let command = words.iter().fold(&root, |command, word| {
+        command.find_subcommand(word).unwrap_or(command)
+    });
+    let is_previous =
+        |flag: Option<String>| flag.is_some() && flag.as_deref() == words.last().copied();
     let long = |argument: &clap::Arg| argument.get_long().map(|name| format!("--{name}"));
     let short = |argument: &clap::Arg| argument.get_short().map(|letter| format!("-{letter}"));
-    let mut with_values = command.get_arguments().filter(|argument| argument.get_action().takes_values());
-    let flag = with_values.find(|argument| is_previous(long(argument)) || is_previous(short(argument)));
-    let values =
-        |argument: &clap::Arg| argument.get_possible_values().into_iter().map(|value| value.get_name().to_string());
+    let mut with_values = command
+        .get_arguments()
+        .filter(|argument| argument.get_action().takes_values());
+    let flag =
+        with_values.find(|argument| is_previous(long(argument)) || is_previous(short(argument)));
+    let values = |argument: &clap::Arg| {
+        argument
+            .get_possible_values()
+            .into_iter()
+            .map(|value| value.get_name().to_string())
+    };
     let candidates: Vec<String> = match flag {
         Some(flag) => values(flag).collect(),
         None if typed.starts_with('-') => command.get_arguments().filter_map(long).collect(),
         None => {
-            let subcommands = command.get_subcommands().map(|subcommand| subcommand.get_name().to_string());
-            subcommands.chain(command.get_positionals().flat_map(values)).collect()
+            let subcommands = command
+                .get_subcommands()
+                .map(|subcommand| subcommand.get_name().to_string());
+            subcommands
+                .chain(command.get_positionals().flat_map(values))
+                .collect()
         }
     };
     let wants_file = flag.is_some_and(|flag| flag.get_value_hint() == clap::ValueHint::AnyPath);
-    let lines: String =
-        candidates.iter().filter(|word| word.starts_with(typed)).map(|word| format!("{word}\n")).collect();
+    let lines: String = candidates
+        .iter()
+        .filter(|word| word.starts_with(typed))
+        .map(|word| format!("{word}\n"))
+        .collect();
     Some(lines + if wants_file { ":0\n" } else { ":4\n" })
 }
 
@@ -55,7 +77,8 @@ mod tests {
 
     #[test]
     fn answers_kubectl_only_under_its_completion_name() {
-        let answer = |line: &str| for_kubectl(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
+        let answer =
+            |line: &str| for_kubectl(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
         assert_eq!(answer("kubectl-holdfast w"), None);
         for (words, expected) in [
             ("w", "wait\nwhy\n:4\n"),
@@ -63,7 +86,10 @@ mod tests {
             ("why -o j", "json\n:4\n"),
             ("wait -f ", ":0\n"),
         ] {
-            assert_eq!(answer(&format!("/bin/kubectl_complete-holdfast {words}")).unwrap(), expected);
+            assert_eq!(
+                answer(&format!("/bin/kubectl_complete-holdfast {words}")).unwrap(),
+                expected
+            );
         }
     }
 }

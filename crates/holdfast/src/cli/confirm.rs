@@ -29,7 +29,8 @@ impl Confirmation {
             return Ok(true);
         }
         let Some(person) = person else {
-            return Err(Exit::BadInput.because("there is no terminal to ask on; add --yes to go ahead, or --dry-run"));
+            return Err(Exit::BadInput
+                .because("there is no terminal to ask on; add --yes to go ahead, or --dry-run"));
         };
         write!(io::stderr(), "{} [y/N] ", terminal::safe(question))?;
         let mut answer = String::new();
@@ -50,7 +51,9 @@ mod tests {
         let ask = |dry_run, yes, typed: Option<&str>| {
             let mut typed = typed.map(str::as_bytes);
             let person = typed.as_mut().map(|bytes| bytes as &mut dyn BufRead);
-            Confirmation { dry_run, yes }.ask_on("Erase?", person).map_err(|error| Exit::of(&error))
+            Confirmation { dry_run, yes }
+                .ask_on("Erase?", person)
+                .map_err(|error| Exit::of(&error))
         };
         assert_eq!(ask(true, true, None), Ok(false));
         assert_eq!(ask(false, true, None), Ok(true));

@@ -31,16 +31,24 @@ impl Connection {
     /// A client whose `default_namespace()` is `-n` or the context's, for a cluster that has answered.
     pub async fn connect(&self) -> anyhow::Result<Client> {
         let mut config = self.config().await.map_err(|error| {
-            let exit =
-                if self.kubeconfig.is_some() || self.context.is_some() { Exit::BadInput } else { Exit::NoAccess };
+            let exit = if self.kubeconfig.is_some() || self.context.is_some() {
+                Exit::BadInput
+            } else {
+                Exit::NoAccess
+            };
             // The parser's own message quotes the file, which holds credentials.
             let cause = match &error {
                 KubeconfigError::Parse(error) => {
-                    format!("the kubeconfig is malformed at line {}", error.location().map_or(1, |at| at.line()))
+                    format!(
+                        "the kubeconfig is malformed at line {}",
+                        error.location().map_or(1, |at| at.line())
+                    )
                 }
                 other => other.to_string(),
             };
-            exit.because(format!("{cause}; check --kubeconfig, --context and $KUBECONFIG"))
+            exit.because(format!(
+                "{cause}; check --kubeconfig, --context and $KUBECONFIG"
+            ))
         })?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         if let Some(namespace) = &self.namespace {
@@ -52,21 +60,29 @@ impl Connection {
         let step = format!("connecting to {}", config.cluster_url);
         let client = Client::try_from(config).context(step.clone())?;
         match tokio::time::timeout(FIRST_ANSWER_TIMEOUT, client.apiserver_version()).await {
-            Err(_) => Err(Exit::NoAccess.because(format!("{step}: no answer; check --context and the network"))),
+            Err(_) => Err(Exit::NoAccess.because(format!(
+                "{step}: no answer; check --context and the network"
+            ))),
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => Ok(client),
             Ok(answer) => answer.map(|_| client).context(step),
         }
     }
 
     async fn config(&self) -> Result<Config, KubeconfigError> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
         if let Some(path) = &self.kubeconfig {
             return Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await;
         }
         // A kubeconfig that was asked for and is broken must not send the command to another cluster.
-        let chosen = self.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|list| !list.is_empty());
+        let chosen = self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|list| !list.is_empty());
         match Config::from_kubeconfig(&options).await {
-            Err(error @ (KubeconfigError::FindPath | KubeconfigError::ReadConfig(..))) if !chosen => {
+            Err(error @ (KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)))
+                if !chosen =>
+            {
                 Config::incluster().map_err(|_| error)
             }
             outcome => outcome,
@@ -101,7 +117,9 @@ pub fn is_name(text: &str) -> bool {
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
-    is_name(text).then(|| text.into()).ok_or("a namespace has only lower-case letters, digits and '-'")
+    is_name(text)
+        .then(|| text.into())
+        .ok_or("a namespace has only lower-case letters, digits and '-'")
 }
 
 /// The name in `data`, `pvc/data` or `persistentvolumeclaim/data`: a value parser for arguments.
@@ -111,5 +129,7 @@ pub fn claim_name(text: &str) -> Result<String, &'static str> {
         Some(("pvc" | "persistentvolumeclaim" | "persistentvolumeclaims", name)) => name,
         Some(_) => return Err("write NAME or pvc/NAME, and give the namespace with -n"),
     };
-    is_name(name).then(|| name.into()).ok_or("a claim's name has only lower-case letters, digits, '-' and '.'")
+    is_name(name)
+        .then(|| name.into())
+        .ok_or("a claim's name has only lower-case letters, digits, '-' and '.'")
 }

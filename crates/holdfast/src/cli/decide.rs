@@ -13,7 +13,10 @@ pub async fn observe(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> anyh
     let mut engine = Engine::new(Settings::default(), &[], now);
     for &kind in kinds {
         let mut collection = Collection::all(kind);
-        if matches!(kind, Kind::Claim | Kind::Pod | Kind::StatefulSet | Kind::VolumeMove) {
+        if matches!(
+            kind,
+            Kind::Claim | Kind::Pod | Kind::StatefulSet | Kind::VolumeMove
+        ) {
             collection.namespace = namespace.into();
         }
         let mut unreadable = Ok(());
@@ -23,9 +26,15 @@ pub async fn observe(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> anyh
             }
         };
         let listing = || format!("listing {} objects (is Holdfast installed?)", kind.as_str());
-        cluster.list(&collection, &mut report).await.with_context(listing)?;
+        cluster
+            .list(&collection, &mut report)
+            .await
+            .with_context(listing)?;
         unreadable.with_context(|| {
-            format!("reading a {}; is this plugin older than the cluster's Holdfast?", kind.as_str())
+            format!(
+                "reading a {}; is this plugin older than the cluster's Holdfast?",
+                kind.as_str()
+            )
         })?;
     }
     Ok(engine)
@@ -35,7 +44,8 @@ pub async fn carry_out(cluster: &Cluster, step: &Step) -> anyhow::Result<()> {
     let mut done = 0;
     let outcome = cluster.apply(step, &mut |_, _| done += 1).await;
     let events = Events::start(cluster.clone(), "plugin", "");
-    step.notices_after(done).for_each(|notice| events.post(notice.clone()));
+    step.notices_after(done)
+        .for_each(|notice| events.post(notice.clone()));
     events.flush().await;
     Ok(outcome?)
 }

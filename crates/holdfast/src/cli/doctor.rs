@@ -25,21 +25,47 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let client = options.connection.connect().await?;
-    let subject = Subject::claims(options.selection.namespace(&client), options.selection.selector.as_deref());
+    let subject = Subject::claims(
+        options.selection.namespace(&client),
+        options.selection.selector.as_deref(),
+    );
     let kinds = [FOR_CLAIMS, &[Kind::NodeInventory]].concat();
-    let mut facts = Observer::read_widely(client.clone().into(), &subject, &kinds).await?.into_facts();
+    let mut facts = Observer::read_widely(client.clone().into(), &subject, &kinds)
+        .await?
+        .into_facts();
     let namespace = client.default_namespace();
     if options.connection.namespace.is_some() && !options.selection.all_namespaces {
         facts.claims.retain(|key, _| key.namespace == namespace);
     }
     let mut findings = doctor::examine(&Judge::new(&facts, jiff::Timestamp::now()));
     if !facts.all_namespaces {
-        let message = format!("Could not check claims and pods outside namespace {namespace}: you may not list them.");
-        findings.push(Severity::Note.finding("NotChecked", "cluster", message, "Choose another namespace with -n."));
+        let message = format!(
+            "Could not check claims and pods outside namespace {namespace}: you may not list them."
+        );
+        findings.push(Severity::Note.finding(
+            "NotChecked",
+            "cluster",
+            message,
+            "Choose another namespace with -n.",
+        ));
     }
-    options.output.print(&json!({"items": findings}), |palette| text(&findings, palette, options.output.is_wide()))?;
-    let failing = if options.strict { Severity::Warning } else { Severity::Error };
-    Ok(if findings.iter().any(|finding| finding.severity <= failing) { Exit::Failed } else { Exit::Fine })
+    options
+        .output
+        .print(&json!({"items": findings}), |palette| {
+            text(&findings, palette, options.output.is_wide())
+        })?;
+    let failing = if options.strict {
+        Severity::Warning
+    } else {
+        Severity::Error
+    };
+    Ok(
+        if findings.iter().any(|finding| finding.severity <= failing) {
+            Exit::Failed
+        } else {
+            Exit::Fine
+        },
+    )
 }
 
 pub fn text(findings: &[Finding], palette: Palette, every_subject: bool) -> String {
@@ -49,20 +75,43 @@ pub fn text(findings: &[Finding], palette: Palette, every_subject: bool) -> Stri
         (a.severity, &a.code, &a.message, &a.remedy) == (b.severity, &b.code, &b.message, &b.remedy)
     };
     for group in findings.chunk_by(alike) {
-        let Finding { severity, code, message, remedy, .. } = &group[0];
+        let Finding {
+            severity,
+            code,
+            message,
+            remedy,
+            ..
+        } = &group[0];
         let label = match severity {
             Severity::Error => palette.paint(Tone::Bad, "error"),
             Severity::Warning => palette.paint(Tone::Warning, "warning"),
             Severity::Note => palette.paint(Tone::Faint, "note"),
         };
-        let subjects: Vec<&str> = group.iter().map(|finding| finding.subject.as_str()).collect();
-        let subjects = if every_subject { subjects.join(", ") } else { some_of(&subjects) };
-        text += &format!("{label} {code}: {}\n  {}\n  Remedy: {}\n\n", safe(&subjects), safe(message), safe(remedy));
+        let subjects: Vec<&str> = group
+            .iter()
+            .map(|finding| finding.subject.as_str())
+            .collect();
+        let subjects = if every_subject {
+            subjects.join(", ")
+        } else {
+            some_of(&subjects)
+        };
+        text += &format!(
+            "{label} {code}: {}\n  {}\n  Remedy: {}\n\n",
+            safe(&subjects),
+            safe(message),
+            safe(remedy)
+        );
         counts[*severity as usize] += 1;
     }
-    let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let counted =
+        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     text + &match counts {
         [0, 0, _] => palette.paint(Tone::Good, "No problems found.") + "\n",
-        [errors, warnings, _] => format!("{}, {}.\n", counted(errors, "error"), counted(warnings, "warning")),
+        [errors, warnings, _] => format!(
+            "{}, {}.\n",
+            counted(errors, "error"),
+            counted(warnings, "warning")
+        ),
     }
 }

@@ -24,11 +24,18 @@ struct Failure {
 impl Exit {
     /// An error that ends the command with this status, whatever context is added to it.
     pub fn because(self, message: impl Into<String>) -> anyhow::Error {
-        Failure { exit: self, message: message.into() }.into()
+        Failure {
+            exit: self,
+            message: message.into(),
+        }
+        .into()
     }
 
     pub fn of(error: &anyhow::Error) -> Self {
-        error.chain().find_map(Self::of_cause).unwrap_or(Self::Failed)
+        error
+            .chain()
+            .find_map(Self::of_cause)
+            .unwrap_or(Self::Failed)
     }
 
     fn of_cause(cause: &(dyn std::error::Error + 'static)) -> Option<Self> {
@@ -61,7 +68,11 @@ pub fn describe(error: &anyhow::Error) -> String {
     for cause in error.chain() {
         let part = match cause.downcast_ref() {
             Some(kube::Error::Api(status)) => {
-                let remedy = if status.code == 401 { "; log in to the cluster again" } else { "" };
+                let remedy = if status.code == 401 {
+                    "; log in to the cluster again"
+                } else {
+                    ""
+                };
                 parts.push(format!("{}{remedy}", status.message.trim()));
                 break;
             }
@@ -88,7 +99,9 @@ mod tests {
     #[test]
     fn the_status_survives_context() {
         let refusal = |code| {
-            let status = kube::core::Status::failure("refused", "Why").with_code(code).boxed();
+            let status = kube::core::Status::failure("refused", "Why")
+                .with_code(code)
+                .boxed();
             anyhow::Error::from(kube::Error::Api(status)).context("listing pods")
         };
         assert_eq!(describe(&refusal(403)), "listing pods: refused");
@@ -96,6 +109,9 @@ mod tests {
             [403, 400, 409].map(|code| Exit::of(&refusal(code))),
             [Exit::NoAccess, Exit::BadInput, Exit::Failed]
         );
-        assert_eq!(Exit::of(&Exit::TimedOut.because("late").context("moving")), Exit::TimedOut);
+        assert_eq!(
+            Exit::of(&Exit::TimedOut.because("late").context("moving")),
+            Exit::TimedOut
+        );
     }
 }

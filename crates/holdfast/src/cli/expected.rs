@@ -17,7 +17,12 @@ pub type Claims = BTreeMap<Key, Expected>;
 pub fn claims_in(documents: &[Document]) -> anyhow::Result<Claims> {
     let mut claims = Claims::new();
     for document in documents {
-        Part { document, at: String::new(), value: &document.value }.gather("", &mut claims)?;
+        Part {
+            document,
+            at: String::new(),
+            value: &document.value,
+        }
+        .gather("", &mut claims)?;
     }
     Ok(claims)
 }
@@ -32,7 +37,11 @@ struct Part<'a> {
 impl Part<'_> {
     fn child(&self, path: &str) -> Self {
         let value = self.value.pointer(path).unwrap_or(&Value::Null);
-        Self { document: self.document, at: format!("{}{path}", self.at), value }
+        Self {
+            document: self.document,
+            at: format!("{}{path}", self.at),
+            value,
+        }
     }
 
     fn refuse<T>(&self, message: &str) -> anyhow::Result<T> {
@@ -51,7 +60,9 @@ impl Part<'_> {
     /// The items of a typed list, as the API server gives it, have no kind of their own.
     fn gather(&self, implied_kind: &str, claims: &mut Claims) -> anyhow::Result<()> {
         if self.value.is_array() {
-            return self.items()?.try_for_each(|item| item.gather(implied_kind, claims));
+            return self
+                .items()?
+                .try_for_each(|item| item.gather(implied_kind, claims));
         }
         let version = self.value["apiVersion"].as_str();
         match self.value["kind"].as_str().unwrap_or(implied_kind) {
@@ -62,13 +73,24 @@ impl Part<'_> {
                 Ok(())
             }
             // Other API groups have kinds of this name too.
-            "StatefulSet" if version.is_none_or(|version| version.starts_with("apps/")) => self.gather_set(claims),
-            kind => match (kind.strip_suffix("List").filter(|_| self.value.get("items").is_some()), misspelt(kind)) {
-                (Some(implied), _) => self.child("/items").items()?.try_for_each(|item| item.gather(implied, claims)),
-                (None, Some(meant)) => {
-                    self.child("/kind").refuse(&format!("kind {kind:?} is unknown; did you mean {meant}?"))
-                }
-                (None, None) if !kind.is_ascii() => self.child("/kind").refuse("a kind is written in ASCII letters"),
+            "StatefulSet" if version.is_none_or(|version| version.starts_with("apps/")) => {
+                self.gather_set(claims)
+            }
+            kind => match (
+                kind.strip_suffix("List")
+                    .filter(|_| self.value.get("items").is_some()),
+                misspelt(kind),
+            ) {
+                (Some(implied), _) => self
+                    .child("/items")
+                    .items()?
+                    .try_for_each(|item| item.gather(implied, claims)),
+                (None, Some(meant)) => self
+                    .child("/kind")
+                    .refuse(&format!("kind {kind:?} is unknown; did you mean {meant}?")),
+                (None, None) if !kind.is_ascii() => self
+                    .child("/kind")
+                    .refuse("a kind is written in ASCII letters"),
                 (None, None) => Ok(()),
             },
         }
@@ -76,20 +98,33 @@ impl Part<'_> {
 
     /// `helm template oci://...` can print these two lines before the manifests.
     fn is_helm_pull_notice(&self) -> bool {
-        self.value.as_object().is_some_and(|fields| fields.keys().eq(["Digest", "Pulled"]))
+        self.value
+            .as_object()
+            .is_some_and(|fields| fields.keys().eq(["Digest", "Pulled"]))
     }
 
     fn gather_set(&self, claims: &mut Claims) -> anyhow::Result<()> {
         let set = self.key()?;
         for path in ["/spec/replicas", "/spec/ordinals/start"] {
             let count = self.child(path);
-            if !count.value.is_null() && count.value.as_u64().is_none_or(|count| count > i32::MAX as u64) {
-                return count
-                    .refuse(&format!("{} must be a whole number, without quotes", path[1..].replace('/', ".")));
+            if !count.value.is_null()
+                && count
+                    .value
+                    .as_u64()
+                    .is_none_or(|count| count > i32::MAX as u64)
+            {
+                return count.refuse(&format!(
+                    "{} must be a whole number, without quotes",
+                    path[1..].replace('/', ".")
+                ));
             }
         }
         for template in self.child("/spec/volumeClaimTemplates").items()? {
-            let (name, mut expected, ordinals) = (template.key()?.name, template.expectation()?, ordinals(self.value));
+            let (name, mut expected, ordinals) = (
+                template.key()?.name,
+                template.expectation()?,
+                ordinals(self.value),
+            );
             expected.timeout = expected.timeout.or(self.timeout()?);
             if claims.len() as u64 + (ordinals.end - ordinals.start) > MOST_CLAIMS {
                 return self
@@ -98,7 +133,13 @@ impl Part<'_> {
             }
             for ordinal in ordinals {
                 let key = Key::new(&set.namespace, &format!("{name}-{}-{ordinal}", set.name));
-                claims.insert(key, Expected { set: Some((set.name.clone(), ordinal)), ..expected.clone() });
+                claims.insert(
+                    key,
+                    Expected {
+                        set: Some((set.name.clone(), ordinal)),
+                        ..expected.clone()
+                    },
+                );
             }
         }
         Ok(())
@@ -108,33 +149,58 @@ impl Part<'_> {
         let field = |field: &str, optional: bool| {
             let part = self.child(&format!("/metadata/{field}"));
             match part.value {
-                Value::String(name) if is_name(name) || optional && name.is_empty() => Ok(name.clone()),
+                Value::String(name) if is_name(name) || optional && name.is_empty() => {
+                    Ok(name.clone())
+                }
                 Value::Null if optional => Ok(String::new()),
-                Value::Null => part.refuse("metadata.name is missing; for a claim with a generated name, wait with -l"),
+                Value::Null => part.refuse(
+                    "metadata.name is missing; for a claim with a generated name, wait with -l",
+                ),
                 Value::Bool(_) | Value::Number(_) => {
                     part.refuse(&format!("metadata.{field} must be text; put it in quotes"))
                 }
-                Value::Object(_) => {
-                    part.refuse(&format!("metadata.{field} must be text; if this is a template, render it first"))
-                }
-                other => part.refuse(&format!("metadata.{field} is {other}; use lower-case letters, digits and '-'")),
+                Value::Object(_) => part.refuse(&format!(
+                    "metadata.{field} must be text; if this is a template, render it first"
+                )),
+                other => part.refuse(&format!(
+                    "metadata.{field} is {other}; use lower-case letters, digits and '-'"
+                )),
             }
         };
-        Ok(Key { name: field("name", false)?, namespace: field("namespace", true)? })
+        Ok(Key {
+            name: field("name", false)?,
+            namespace: field("namespace", true)?,
+        })
     }
 
     fn expectation(&self) -> anyhow::Result<Expected> {
-        Ok(Expected { set: None, timeout: self.timeout()?, names_class: class_of(self.value).is_some() })
+        Ok(Expected {
+            set: None,
+            timeout: self.timeout()?,
+            names_class: class_of(self.value).is_some(),
+        })
     }
 
     fn timeout(&self) -> anyhow::Result<Option<Duration>> {
-        let annotations =
-            TIMEOUT_OVERRIDES.map(|name| self.child(&format!("/metadata/annotations/{}", name.replace('/', "~1"))));
-        let Some(annotation) = annotations.iter().find(|annotation| !annotation.value.is_null()) else {
+        let annotations = TIMEOUT_OVERRIDES.map(|name| {
+            self.child(&format!(
+                "/metadata/annotations/{}",
+                name.replace('/', "~1")
+            ))
+        });
+        let Some(annotation) = annotations
+            .iter()
+            .find(|annotation| !annotation.value.is_null())
+        else {
             return Ok(None);
         };
-        let text = annotation.value.as_str().map_or_else(|| annotation.value.to_string(), String::from);
-        timeout_override(&text).map(Some).or_else(|error| annotation.refuse(&error))
+        let text = annotation
+            .value
+            .as_str()
+            .map_or_else(|| annotation.value.to_string(), String::from);
+        timeout_override(&text)
+            .map(Some)
+            .or_else(|error| annotation.refuse(&error))
     }
 }
 
@@ -174,7 +240,13 @@ spec: {replicas: 2, ordinals: {start: 5}, volumeClaimTemplates: [{metadata: {nam
             names_class: false,
         };
         let expected = [
-            (Key::new("x", "a"), Expected { names_class: true, ..Expected::default() }),
+            (
+                Key::new("x", "a"),
+                Expected {
+                    names_class: true,
+                    ..Expected::default()
+                },
+            ),
             (Key::new("", "data-db-5"), member(5)),
             (Key::new("", "data-db-6"), member(6)),
         ];
@@ -186,18 +258,42 @@ spec: {replicas: 2, ordinals: {start: 5}, volumeClaimTemplates: [{metadata: {nam
         let claim = "kind: PersistentVolumeClaim\nmetadata:\n";
         let set = "kind: StatefulSet\nmetadata: {name: db}\nspec:\n  volumeClaimTemplates: [{metadata: {name: d}}]\n";
         for (text, start) in [
-            ("\njust words".into(), "f:2: this is not a Kubernetes object"),
-            (format!("{claim}  name: ../nodes"), "f:3: metadata.name is \"../nodes\""),
-            ("a: 1\nkind: Statefulset".into(), "f:2: kind \"Statefulset\" is unknown; did you mean StatefulSet?"),
-            ("kind: Ｌｉｓｔ".into(), "f:1: a kind is written in ASCII"),
-            (format!("{claim}  name: 7"), "f:3: metadata.name must be text"),
-            (format!("{claim}  generateName: a-"), "f:3: metadata.name is missing"),
             (
-                format!("{claim}  name: a\n  annotations:\n    {}: 30", TIMEOUT_OVERRIDES[0]),
+                "\njust words".into(),
+                "f:2: this is not a Kubernetes object",
+            ),
+            (
+                format!("{claim}  name: ../nodes"),
+                "f:3: metadata.name is \"../nodes\"",
+            ),
+            (
+                "a: 1\nkind: Statefulset".into(),
+                "f:2: kind \"Statefulset\" is unknown; did you mean StatefulSet?",
+            ),
+            ("kind: Ｌｉｓｔ".into(), "f:1: a kind is written in ASCII"),
+            (
+                format!("{claim}  name: 7"),
+                "f:3: metadata.name must be text",
+            ),
+            (
+                format!("{claim}  generateName: a-"),
+                "f:3: metadata.name is missing",
+            ),
+            (
+                format!(
+                    "{claim}  name: a\n  annotations:\n    {}: 30",
+                    TIMEOUT_OVERRIDES[0]
+                ),
                 "f:5: timeout-override \"30\"",
             ),
-            (format!("{set}  replicas: '3'"), "f:5: spec.replicas must be a whole number"),
-            (format!("{set}  replicas: 2000000000"), "f:5: this makes over"),
+            (
+                format!("{set}  replicas: '3'"),
+                "f:5: spec.replicas must be a whole number",
+            ),
+            (
+                format!("{set}  replicas: 2000000000"),
+                "f:5: this makes over",
+            ),
         ] {
             let error = read(&text).unwrap_err();
             assert!(error.starts_with(start), "{error}");

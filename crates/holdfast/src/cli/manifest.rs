@@ -3,7 +3,9 @@
 use super::Exit;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+use serde_saphyr::{
+    Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
+};
 use std::io::Read;
 use std::path::Path;
 
@@ -31,7 +33,11 @@ impl Document {
     /// `file:line` of the value at a JSON pointer such as `/spec/replicas`, or of its nearest parent that exists.
     pub fn place(&self, pointer: &str) -> String {
         let mut lines = &self.lines;
-        for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
+        for step in pointer
+            .split('/')
+            .skip(1)
+            .map(|step| step.replace("~1", "/").replace("~0", "~"))
+        {
             match lines.children.iter().rfind(|(key, _)| *key == step) {
                 Some((_, child)) => lines = child,
                 None => break,
@@ -48,14 +54,27 @@ impl Document {
 
 /// Reads a file, standard input for `-`, or the `.yaml`, `.yml` and `.json` files of a folder.
 pub fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
-    let source = if path == "-" { "standard input".into() } else { path.display().to_string() };
+    let source = if path == "-" {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    };
     let unreadable = |error| Exit::BadInput.because(format!("{source}: cannot be read: {error}"));
     let input: Box<dyn Read> = if path == "-" {
         Box::new(std::io::stdin())
     } else if path.is_dir() {
-        let entries = std::fs::read_dir(path).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
-        let mut files: Vec<_> = entries.iter().map(std::fs::DirEntry::path).filter(|file| file.is_file()).collect();
-        files.retain(|file| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json"));
+        let entries = std::fs::read_dir(path)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .map_err(unreadable)?;
+        let mut files: Vec<_> = entries
+            .iter()
+            .map(std::fs::DirEntry::path)
+            .filter(|file| file.is_file())
+            .collect();
+        files.retain(|file| {
+            file.extension()
+                .is_some_and(|end| end == "yaml" || end == "yml" || end == "json")
+        });
         files.sort();
         let mut documents = Vec::new();
         for file in files {
@@ -66,16 +85,23 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
         Box::new(std::fs::File::open(path).map_err(unreadable)?)
     };
     let mut bytes = Vec::new();
-    input.take(MOST_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    input
+        .take(MOST_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
     parse(&source, &bytes)
 }
 
 pub fn parse(source: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
-    let refuse = |line: u64, message: &str| Exit::BadInput.because(format!("{source}:{line}: {message}"));
+    let refuse =
+        |line: u64, message: &str| Exit::BadInput.because(format!("{source}:{line}: {message}"));
     if bytes.len() as u64 > MOST_BYTES {
-        return Err(Exit::BadInput.because(format!("{source}: is over 64 MiB; pass only the manifests that matter")));
+        return Err(Exit::BadInput.because(format!(
+            "{source}: is over 64 MiB; pass only the manifests that matter"
+        )));
     }
-    let text = decode(bytes).map_err(|line| refuse(line, "is not UTF-8 text; save the file as UTF-8"))?;
+    let text =
+        decode(bytes).map_err(|line| refuse(line, "is not UTF-8 text; save the file as UTF-8"))?;
     let mut documents = Vec::new();
     let mut lines_before = 0;
     for part in streams(&text) {
@@ -84,9 +110,17 @@ pub fn parse(source: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
                 let line = error.location().map_or(1, |at| at.line());
                 refuse(lines_before + line, &explain(&error, part, line))
             })?;
-        for (value, mut lines) in trees.into_iter().map(located).filter(|(value, _)| !value.is_null()) {
+        for (value, mut lines) in trees
+            .into_iter()
+            .map(located)
+            .filter(|(value, _)| !value.is_null())
+        {
             lines.shift(lines_before);
-            documents.push(Document { value, source: source.into(), lines });
+            documents.push(Document {
+                value,
+                source: source.into(),
+                lines,
+            });
         }
         lines_before += part.matches('\n').count() as u64;
     }
@@ -97,15 +131,21 @@ pub fn parse(source: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
 fn decode(bytes: &[u8]) -> Result<String, u64> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        let text =
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
         text.ok().filter(|_| odd.is_empty()).ok_or(1)
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map(String::from)
-            .map_err(|error| 1 + rest[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() as u64),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            str::from_utf8(rest).map(String::from).map_err(|error| {
+                1 + rest[..error.valid_up_to()]
+                    .iter()
+                    .filter(|byte| **byte == b'\n')
+                    .count() as u64
+            })
+        }
     }
 }
 
@@ -115,7 +155,10 @@ fn streams(text: &str) -> Vec<&str> {
     let mut parts = Vec::new();
     let mut start = 0;
     let opens_object = |at: usize| text[at..].trim_start().starts_with('{');
-    while opens_object(start) && matches!(objects.next(), Some(Ok(_))) && opens_object(objects.byte_offset()) {
+    while opens_object(start)
+        && matches!(objects.next(), Some(Ok(_)))
+        && opens_object(objects.byte_offset())
+    {
         parts.push(&text[start..objects.byte_offset()]);
         start = objects.byte_offset();
     }
@@ -144,7 +187,10 @@ fn options() -> serde_saphyr::Options {
 fn explain(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
     let message = error.render_with_formatter(&UserMessageFormatter);
     let cause = message.split(" at line ").next().unwrap_or_default();
-    let written = text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default();
+    let written = text
+        .lines()
+        .nth(line.saturating_sub(1) as usize)
+        .unwrap_or_default();
     match error {
         _ if cause.contains("limits breached") => {
             format!(
@@ -154,7 +200,9 @@ fn explain(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
         _ if written.contains("{{") => {
             format!("{cause}; if this is a template, render it first, as with `helm template`")
         }
-        _ if written.contains('\u{a0}') => format!("{cause}; replace the no-break spaces on this line with plain ones"),
+        _ if written.contains('\u{a0}') => {
+            format!("{cause}; replace the no-break spaces on this line with plain ones")
+        }
         _ if written.starts_with('\t') => format!("{cause}; indent with spaces, not tabs"),
         _ => cause.into(),
     }
@@ -163,7 +211,9 @@ fn explain(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
 impl Lines {
     fn shift(&mut self, by: u64) {
         self.own += by;
-        self.children.iter_mut().for_each(|(_, child)| child.shift(by));
+        self.children
+            .iter_mut()
+            .for_each(|(_, child)| child.shift(by));
     }
 }
 
@@ -171,7 +221,13 @@ impl Lines {
 struct Tree(Value, Vec<(String, Lines)>);
 
 fn located(tree: Spanned<Tree>) -> (Value, Lines) {
-    (tree.value.0, Lines { own: tree.referenced.line(), children: tree.value.1 })
+    (
+        tree.value.0,
+        Lines {
+            own: tree.referenced.line(),
+            children: tree.value.1,
+        },
+    )
 }
 
 impl<'de> Deserialize<'de> for Tree {
@@ -229,7 +285,11 @@ mod tests {
     use serde_json::json;
 
     fn values(bytes: &[u8]) -> Vec<Value> {
-        parse("f", bytes).unwrap().into_iter().map(|document| document.value).collect()
+        parse("f", bytes)
+            .unwrap()
+            .into_iter()
+            .map(|document| document.value)
+            .collect()
     }
 
     fn refusal(bytes: &[u8]) -> String {
@@ -240,23 +300,40 @@ mod tests {
 
     #[test]
     fn reads_what_tools_and_editors_write() {
-        let utf16: Vec<u8> = "\u{feff}a: 1\r\n---\r\nb: ~\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = "\u{feff}a: 1\r\n---\r\nb: ~\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         for bytes in [
             &b"---\n# Source: empty.yaml\n---\na: 0\na: 1\n---\n\n---\nb:\n...\n"[..],
             b"\xef\xbb\xbf{\n\t\"a\": 1\n}\n{\"b\": null}",
             b"{\"a\": 1}\n---\n<<: {b: null}",
             &utf16,
         ] {
-            assert_eq!(values(bytes), [json!({"a": 1}), json!({"b": null})], "{}", String::from_utf8_lossy(bytes));
+            assert_eq!(
+                values(bytes),
+                [json!({"a": 1}), json!({"b": null})],
+                "{}",
+                String::from_utf8_lossy(bytes)
+            );
         }
-        assert_eq!(values(b"80: 0644\non: .inf"), [json!({"80": 420, "on": ".inf"})]);
+        assert_eq!(
+            values(b"80: 0644\non: .inf"),
+            [json!({"80": 420, "on": ".inf"})]
+        );
     }
 
     #[test]
     fn knows_the_line_of_each_value() {
         let documents = parse("f", b"a: 1\n---\nitems:\n- x: 1\n- x: 2\n  a/b: 3\n").unwrap();
-        assert_eq!(["", "/items/1/a~1b", "/items/1/absent"].map(|at| documents[1].place(at)), ["f:3", "f:6", "f:5"]);
-        assert_eq!(parse("f", b"{}\n{\n\"a\": 1}").unwrap()[1].place("/a"), "f:3");
+        assert_eq!(
+            ["", "/items/1/a~1b", "/items/1/absent"].map(|at| documents[1].place(at)),
+            ["f:3", "f:6", "f:5"]
+        );
+        assert_eq!(
+            parse("f", b"{}\n{\n\"a\": 1}").unwrap()[1].place("/a"),
+            "f:3"
+        );
     }
 
     #[test]
@@ -271,9 +348,19 @@ mod tests {
         assert!(refusal(&vec![b' '; MOST_BYTES as usize + 1]).contains("over 64 MiB"));
         // As much stack as the main thread has.
         let deep = || ["[", "{\"a\":", "- "].map(|open| refusal(open.repeat(100_000).as_bytes()));
-        let refusals = std::thread::Builder::new().stack_size(8 << 20).spawn(deep).unwrap().join().unwrap();
-        assert!(refusals.iter().all(|message| message.starts_with("f:1: ")), "{refusals:?}");
-        let doubling: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+        let refusals = std::thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn(deep)
+            .unwrap()
+            .join()
+            .unwrap();
+        assert!(
+            refusals.iter().all(|message| message.starts_with("f:1: ")),
+            "{refusals:?}"
+        );
+        let doubling: String = (1..40)
+            .map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1))
+            .collect();
         assert!(refusal(format!("a0: &a0 x\n{doubling}").as_bytes()).contains("beyond reason"));
     }
 

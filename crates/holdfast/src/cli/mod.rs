@@ -88,8 +88,12 @@ pub fn main() -> ExitCode {
         return terminal::print(&candidates).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let command = Command::parse_from(subcommand_first(arguments));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command.run()));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let outcome = runtime
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| runtime.block_on(command.run()));
     let exit = outcome.unwrap_or_else(|error| {
         terminal::note(&format!("error: {}", exit::describe(&error)));
         Exit::of(&error)
@@ -99,13 +103,30 @@ pub fn main() -> ExitCode {
 
 /// People write `kubectl holdfast -n db wait`. The flags cannot be global, as the controller has its own `--namespace`.
 fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    const WITH_VALUE: [&str; 9] =
-        ["-n", "--namespace", "--context", "--kubeconfig", "--as", "-o", "--output", "-l", "--selector"];
+    const WITH_VALUE: [&str; 9] = [
+        "-n",
+        "--namespace",
+        "--context",
+        "--kubeconfig",
+        "--as",
+        "-o",
+        "--output",
+        "-l",
+        "--selector",
+    ];
     let mut at = 1;
-    while let Some(flag) = arguments.get(at).and_then(|word| word.to_str()).filter(|word| word.starts_with('-')) {
+    while let Some(flag) = arguments
+        .get(at)
+        .and_then(|word| word.to_str())
+        .filter(|word| word.starts_with('-'))
+    {
         at += if WITH_VALUE.contains(&flag) { 2 } else { 1 };
     }
-    if at > 1 && arguments.get(at).is_some_and(|word| Command::command().find_subcommand(word).is_some()) {
+    if at > 1
+        && arguments
+            .get(at)
+            .is_some_and(|word| Command::command().find_subcommand(word).is_some())
+    {
         let subcommand = arguments.remove(at);
         arguments.insert(1, subcommand);
     }

@@ -38,18 +38,36 @@ pub struct Subject {
 impl Subject {
     pub fn claims(namespace: Option<&str>, selector: Option<&str>) -> Self {
         let namespaces = vec![namespace.unwrap_or_default().into()];
-        Self { kind: Kind::Claim, namespaces, selector: selector.unwrap_or_default().into() }
+        Self {
+            kind: Kind::Claim,
+            namespaces,
+            selector: selector.unwrap_or_default().into(),
+        }
     }
 
     fn collections(&self, kind: Kind) -> Vec<Collection> {
-        let namespaced = matches!(kind, Kind::Claim | Kind::Pod | Kind::Event | Kind::StatefulSet | Kind::VolumeMove);
+        let namespaced = matches!(
+            kind,
+            Kind::Claim | Kind::Pod | Kind::Event | Kind::StatefulSet | Kind::VolumeMove
+        );
         let everywhere = [String::new()];
         let collection = |namespace: &String| Collection {
             namespace: namespace.clone(),
-            label_selector: if kind == self.kind { self.selector.clone() } else { String::new() },
+            label_selector: if kind == self.kind {
+                self.selector.clone()
+            } else {
+                String::new()
+            },
             ..Collection::with_fields(kind, if kind == Kind::Event { NOT_ROUTINE } else { "" })
         };
-        if namespaced { &self.namespaces[..] } else { &everywhere }.iter().map(collection).collect()
+        if namespaced {
+            &self.namespaces[..]
+        } else {
+            &everywhere
+        }
+        .iter()
+        .map(collection)
+        .collect()
     }
 }
 
@@ -72,8 +90,16 @@ pub struct Observer {
 impl Observer {
     /// Lists the subject, then the other kinds. One that is denied is noted in the facts; one that the cluster does not
     /// serve is empty.
-    pub async fn read(cluster: Cluster, subject: &Subject, others: &[Kind]) -> anyhow::Result<Self> {
-        let mut observer = Self { cluster, observed: Mutex::default(), listed: Vec::new() };
+    pub async fn read(
+        cluster: Cluster,
+        subject: &Subject,
+        others: &[Kind],
+    ) -> anyhow::Result<Self> {
+        let mut observer = Self {
+            cluster,
+            observed: Mutex::default(),
+            listed: Vec::new(),
+        };
         observer.observed().facts.all_namespaces = subject.namespaces == [""];
         // The subject goes first, so that whatever was created before it is seen too.
         for kinds in [&[subject.kind][..], others] {
@@ -87,8 +113,16 @@ impl Observer {
     }
 
     /// Reads every namespace if the user may, and otherwise those of the subject.
-    pub async fn read_widely(cluster: Cluster, subject: &Subject, others: &[Kind]) -> anyhow::Result<Self> {
-        let everywhere = Subject { namespaces: vec![String::new()], selector: subject.selector.clone(), ..*subject };
+    pub async fn read_widely(
+        cluster: Cluster,
+        subject: &Subject,
+        others: &[Kind],
+    ) -> anyhow::Result<Self> {
+        let everywhere = Subject {
+            namespaces: vec![String::new()],
+            selector: subject.selector.clone(),
+            ..*subject
+        };
         match Self::read(cluster.clone(), &everywhere, others).await {
             Err(error) if error.downcast_ref().and_then(ApiError::code) == Some(403) => {
                 Self::read(cluster, subject, others).await
@@ -97,7 +131,11 @@ impl Observer {
         }
     }
 
-    async fn first_list(&self, collection: Collection, needed: Kind) -> anyhow::Result<Option<(Collection, String)>> {
+    async fn first_list(
+        &self,
+        collection: Collection,
+        needed: Kind,
+    ) -> anyhow::Result<Option<(Collection, String)>> {
         let kind = collection.kind;
         match self.list(&collection).await {
             Ok(version) => Ok(Some((collection, version))),
@@ -121,7 +159,9 @@ impl Observer {
         let version = self.cluster.list(collection, &mut gather).await?;
         self.change(collection.kind, &mut |facts| {
             facts.clear(collection.kind, &collection.namespace);
-            objects.iter().try_for_each(|json| facts.put(collection.kind, json))
+            objects
+                .iter()
+                .try_for_each(|json| facts.put(collection.kind, json))
         });
         Ok(version)
     }
@@ -130,14 +170,22 @@ impl Observer {
         let mut observed = self.observed();
         observed.changed = true;
         if let Err(error) = change(&mut observed.facts) {
-            let message = format!("cannot read a {}: {error}; use the plugin of the cluster's version", kind.as_str());
+            let message = format!(
+                "cannot read a {}: {error}; use the plugin of the cluster's version",
+                kind.as_str()
+            );
             observed.failure = Some(Exit::Failed.because(message));
         }
     }
 
     /// Keeps the facts current for as long as it is polled.
     pub async fn follow(&self) {
-        join_all(self.listed.iter().map(|(collection, version)| self.follow_one(collection, version.clone()))).await;
+        join_all(
+            self.listed
+                .iter()
+                .map(|(collection, version)| self.follow_one(collection, version.clone())),
+        )
+        .await;
         std::future::pending().await
     }
 
@@ -151,7 +199,10 @@ impl Observer {
             });
         };
         loop {
-            let ending = self.cluster.follow(collection, &mut version, &mut apply).await;
+            let ending = self
+                .cluster
+                .follow(collection, &mut version, &mut apply)
+                .await;
             // Even after a clean end, as a proxy may end every watch at once.
             tokio::time::sleep(RETRY).await;
             // A list mends an expired version, and stands in for a watch that the user may not make.
@@ -169,8 +220,14 @@ impl Observer {
 
     /// Fails if the cluster has stopped answering, as the facts are then old.
     pub async fn check_contact(&self) -> anyhow::Result<()> {
-        match self.cluster.request(http::Method::GET, "/version", None).await {
-            Err(error) if error.code() != Some(403) => Err(error).context("contact with the cluster was lost"),
+        match self
+            .cluster
+            .request(http::Method::GET, "/version", None)
+            .await
+        {
+            Err(error) if error.code() != Some(403) => {
+                Err(error).context("contact with the cluster was lost")
+            }
             _ => Ok(()),
         }
     }

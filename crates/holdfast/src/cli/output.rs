@@ -57,7 +57,11 @@ fn escaped(text: &str) -> String {
 fn yaml(data: &Value) -> anyhow::Result<String> {
     let text = serde_saphyr::to_string(data)?;
     // An unquoted scalar cannot hold an escape. JSON can, and is YAML too.
-    Ok(if escaped(&text) == text { text } else { json(data) })
+    Ok(if escaped(&text) == text {
+        text
+    } else {
+        json(data)
+    })
 }
 
 #[cfg(test)]
@@ -69,7 +73,10 @@ mod tests {
         for message in ["plain: text", "\x1b[2J\u{9b}\x7f", "a\u{202e}b"] {
             let data = serde_json::json!({"items": [{"message": message}]});
             for text in [json(&data), yaml(&data).unwrap()] {
-                assert!(!text.replace('\n', "").contains(drives_terminal), "{text:?}");
+                assert!(
+                    !text.replace('\n', "").contains(drives_terminal),
+                    "{text:?}"
+                );
                 assert_eq!(serde_saphyr::from_str::<Value>(&text).unwrap(), data);
             }
         }

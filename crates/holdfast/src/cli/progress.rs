@@ -24,10 +24,16 @@ pub struct Progress {
 
 impl Progress {
     pub fn start() -> Self {
-        let style =
-            ProgressStyle::with_template("{spinner} {msg}").ok().filter(|_| terminal::is_live(&std::io::stderr()));
+        let style = ProgressStyle::with_template("{spinner} {msg}")
+            .ok()
+            .filter(|_| terminal::is_live(&std::io::stderr()));
         let live = style.map(|style| ProgressBar::new_spinner().with_style(style));
-        Self { live, reasons: BTreeMap::new(), warned: BTreeSet::new(), last_line: None }
+        Self {
+            live,
+            reasons: BTreeMap::new(),
+            warned: BTreeSet::new(),
+            last_line: None,
+        }
     }
 
     /// Says it once, however often it is told.
@@ -35,9 +41,15 @@ impl Progress {
         if self.warned.len() > MOST_WARNINGS || !self.warned.insert(warning.into()) {
             return;
         }
-        let warning = if self.warned.len() > MOST_WARNINGS { "more warnings are left out" } else { warning };
+        let warning = if self.warned.len() > MOST_WARNINGS {
+            "more warnings are left out"
+        } else {
+            warning
+        };
         let print = || terminal::note(&format!("warning: {warning}"));
-        self.live.as_ref().map_or_else(print, |live| live.suspend(print));
+        self.live
+            .as_ref()
+            .map_or_else(print, |live| live.suspend(print));
     }
 
     pub fn show(&mut self, round: &Round, elapsed: Duration) {
@@ -46,13 +58,27 @@ impl Progress {
             return;
         }
         let clock = duration::format(elapsed);
-        let summary = format!("[{clock}] waiting for {} of {} claims", round.unfinished, round.judgements.len());
+        let summary = format!(
+            "[{clock}] waiting for {} of {} claims",
+            round.unfinished,
+            round.judgements.len()
+        );
         if let Some(live) = &self.live {
-            let mut open: Vec<_> =
-                round.judgements.iter().filter(|(_, judgement)| judgement.state() != State::Ready).collect();
+            let mut open: Vec<_> = round
+                .judgements
+                .iter()
+                .filter(|(_, judgement)| judgement.state() != State::Ready)
+                .collect();
             open.sort_by_key(|(_, judgement)| Reverse(judgement.state()));
             let lines = open.iter().take(MOST_LIVE_LINES).map(|(key, judgement)| {
-                format!("\n  {}", terminal::safe(&format!("{key}: {:?}: {}", judgement.state(), judgement.message)))
+                format!(
+                    "\n  {}",
+                    terminal::safe(&format!(
+                        "{key}: {:?}: {}",
+                        judgement.state(),
+                        judgement.message
+                    ))
+                )
             });
             return live.set_message(summary + &lines.collect::<String>());
         }
@@ -69,7 +95,10 @@ impl Progress {
                 self.last_line = Some(elapsed);
             }
         }
-        if self.last_line.is_none_or(|last| elapsed.saturating_sub(last) >= LONGEST_SILENCE) {
+        if self
+            .last_line
+            .is_none_or(|last| elapsed.saturating_sub(last) >= LONGEST_SILENCE)
+        {
             terminal::note(&summary);
             self.last_line = Some(elapsed);
         }

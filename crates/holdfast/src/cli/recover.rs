@@ -43,13 +43,20 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let client = options.connection.connect().await?;
     let everywhere = options.node.is_some() && options.connection.namespace.is_none();
-    let namespace = if everywhere { "" } else { client.default_namespace() }.to_string();
+    let namespace = if everywhere {
+        ""
+    } else {
+        client.default_namespace()
+    }
+    .to_string();
     let cluster = Cluster::from(client);
     let world = observe(&cluster, &KINDS, &namespace).await?.world;
-    let (items, step) =
-        request::plan(&world, &chosen(&world, &options, &namespace)?).map_err(|cause| Exit::Failed.because(cause))?;
+    let (items, step) = request::plan(&world, &chosen(&world, &options, &namespace)?)
+        .map_err(|cause| Exit::Failed.because(cause))?;
     let data = json!({"items": items.iter().map(as_data).collect::<Vec<_>>()});
-    options.output.print(&data, |palette| table(&items).render(palette))?;
+    options
+        .output
+        .print(&data, |palette| table(&items).render(palette))?;
     if items.is_empty() {
         terminal::note("These claims are already being recovered or moved.");
         return Ok(Exit::Fine);
@@ -58,31 +65,45 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
         "Each claim is deleted with its pods and starts again EMPTY. Data that returns is kept, not erased.",
     );
     terminal::note("If a node is only unreachable, make sure first that it is off.");
-    if options.confirmation.ask(&format!("Give up {} volume(s)?", items.len()))? {
+    if options
+        .confirmation
+        .ask(&format!("Give up {} volume(s)?", items.len()))?
+    {
         carry_out(&cluster, &step).await?;
         terminal::note("Recovery was requested; `kubectl holdfast wait` follows it.");
     }
     Ok(Exit::Fine)
 }
 
-fn chosen<'a>(world: &'a World, options: &Options, namespace: &str) -> anyhow::Result<Vec<&'a Claim>> {
+fn chosen<'a>(
+    world: &'a World,
+    options: &Options,
+    namespace: &str,
+) -> anyhow::Result<Vec<&'a Claim>> {
     let Some(node) = &options.node else {
         let find = |name: &String| {
             let key = Key::new(namespace, name);
-            world.claims.get(&key).ok_or_else(|| Exit::BadInput.because(format!("there is no claim {key}; check -n")))
+            world
+                .claims
+                .get(&key)
+                .ok_or_else(|| Exit::BadInput.because(format!("there is no claim {key}; check -n")))
         };
         return options.claims.iter().map(find).collect();
     };
     match request::troubled_on(world, node) {
-        claims if claims.is_empty() => {
-            Err(Exit::Failed.because(format!("no claim has a volume on {node} that is lost or out of reach")))
-        }
+        claims if claims.is_empty() => Err(Exit::Failed.because(format!(
+            "no claim has a volume on {node} that is lost or out of reach"
+        ))),
         claims => Ok(claims),
     }
 }
 
 fn maker(item: &Item) -> &'static str {
-    if item.left_to_owner { "owner" } else { "holdfast" }
+    if item.left_to_owner {
+        "owner"
+    } else {
+        "holdfast"
+    }
 }
 
 fn as_data(item: &Item) -> serde_json::Value {

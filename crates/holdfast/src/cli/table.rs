@@ -16,20 +16,37 @@ pub struct Table {
 
 impl Table {
     pub fn new(headings: &[&str]) -> Self {
-        Self { rows: vec![headings.iter().map(|heading| Cell::from(*heading)).collect()] }
+        Self {
+            rows: vec![
+                headings
+                    .iter()
+                    .map(|heading| Cell::from(*heading))
+                    .collect(),
+            ],
+        }
     }
 
     /// Cells beyond the last heading are dropped, so a row can always carry those of `-o wide`.
     pub fn row(&mut self, mut cells: Vec<Cell>) {
         cells.truncate(self.rows[0].len());
         // A blank would shift the fields for `awk`.
-        cells.iter_mut().filter(|cell| cell.1.is_empty()).for_each(|cell| cell.1.push('-'));
+        cells
+            .iter_mut()
+            .filter(|cell| cell.1.is_empty())
+            .for_each(|cell| cell.1.push('-'));
         self.rows.push(cells);
     }
 
     pub fn render(&self, palette: Palette) -> String {
         let width = |cell: &Cell| safe(&cell.1).chars().count();
-        let widest = |column| self.rows.iter().filter_map(|row| row.get(column)).map(width).max().unwrap_or(0);
+        let widest = |column| {
+            self.rows
+                .iter()
+                .filter_map(|row| row.get(column))
+                .map(width)
+                .max()
+                .unwrap_or(0)
+        };
         let widths: Vec<usize> = (0..self.rows[0].len()).map(widest).collect();
         let mut text = String::new();
         for row in &self.rows {
@@ -51,8 +68,15 @@ mod tests {
     #[test]
     fn colour_and_escapes_keep_columns_aligned() {
         let mut table = Table::new(&["A", "B"]);
-        table.row(vec![Cell(Tone::Good, "ok".into()), "".into(), "wide".into()]);
+        table.row(vec![
+            Cell(Tone::Good, "ok".into()),
+            "".into(),
+            "wide".into(),
+        ]);
         table.row(vec!["a\r".into(), "b".into()]);
-        assert_eq!(table.render(Palette { colour: true }), "A     B\n\x1b[32mok\x1b[0m    -\na\\r   b\n");
+        assert_eq!(
+            table.render(Palette { colour: true }),
+            "A     B\n\x1b[32mok\x1b[0m    -\na\\r   b\n"
+        );
     }
 }

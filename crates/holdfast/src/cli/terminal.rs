@@ -24,7 +24,10 @@ pub fn safe(text: &str) -> String {
 /// Writes text that is already safe to standard output. A reader that has left, as `head` does, is no error.
 pub fn print(text: &str) -> io::Result<()> {
     let mut output = io::stdout().lock();
-    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+    match output
+        .write_all(text.as_bytes())
+        .and_then(|()| output.flush())
+    {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
@@ -59,7 +62,10 @@ pub struct Palette {
 
 impl Palette {
     pub fn for_stdout() -> Self {
-        Self { colour: is_live(&io::stdout()) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) }
+        Self {
+            colour: is_live(&io::stdout())
+                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+        }
     }
 
     /// Makes any text safe, then colours it.
@@ -81,7 +87,13 @@ mod tests {
 
     #[test]
     fn escapes_are_shown_and_not_obeyed() {
-        assert_eq!(safe("é\x1b[2J\r\n\u{9b}\u{202e}"), r"é\u{1b}[2J\r \u{9b}\u{202e}");
-        assert_eq!(Palette { colour: true }.paint(Tone::Bad, "\x07"), "\x1b[31m\\u{7}\x1b[0m");
+        assert_eq!(
+            safe("é\x1b[2J\r\n\u{9b}\u{202e}"),
+            r"é\u{1b}[2J\r \u{9b}\u{202e}"
+        );
+        assert_eq!(
+            Palette { colour: true }.paint(Tone::Bad, "\x07"),
+            "\x1b[31m\\u{7}\x1b[0m"
+        );
     }
 }

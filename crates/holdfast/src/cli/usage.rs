@@ -27,35 +27,66 @@ pub struct Options {
 
 pub async fn volumes(options: Options) -> anyhow::Result<Exit> {
     let client = options.connection.connect().await?;
-    let (namespace, selector) = (options.selection.namespace(&client), options.selection.selector.as_deref());
-    let facts =
-        Observer::read(client.clone().into(), &Subject::claims(namespace, selector), FOR_CLAIMS).await?.into_facts();
+    let (namespace, selector) = (
+        options.selection.namespace(&client),
+        options.selection.selector.as_deref(),
+    );
+    let facts = Observer::read(
+        client.clone().into(),
+        &Subject::claims(namespace, selector),
+        FOR_CLAIMS,
+    )
+    .await?
+    .into_facts();
     let mut rows = usage::claimed_volumes(&Judge::new(&facts, jiff::Timestamp::now()));
-    let selected = |row: &VolumeRow| selector.is_none() && namespace.is_none_or(|namespace| namespace == row.namespace);
+    let selected = |row: &VolumeRow| {
+        selector.is_none() && namespace.is_none_or(|namespace| namespace == row.namespace)
+    };
     rows.extend(usage::released_volumes(&facts).into_iter().filter(selected));
     let table = volume_table(&rows, namespace.is_none(), options.output.is_wide());
-    let nothing =
-        namespace.map_or("No volumes found.".into(), |namespace| format!("No volumes found in namespace {namespace}."));
+    let nothing = namespace.map_or("No volumes found.".into(), |namespace| {
+        format!("No volumes found in namespace {namespace}.")
+    });
     show(options.output, &facts, json!(rows), &table, &nothing)
 }
 
 pub async fn nodes(options: Options) -> anyhow::Result<Exit> {
     let client = options.connection.connect().await?;
     let selector = options.selection.selector.as_deref();
-    let subject = Subject { kind: Kind::Node, ..Subject::claims(None, selector) };
+    let subject = Subject {
+        kind: Kind::Node,
+        ..Subject::claims(None, selector)
+    };
     let kinds = [Kind::NodeInventory, Kind::NodeVolume, Kind::CsiNode];
-    let facts = Observer::read(client.into(), &subject, &kinds).await?.into_facts();
+    let facts = Observer::read(client.into(), &subject, &kinds)
+        .await?
+        .into_facts();
     if !facts.sees(Kind::NodeInventory) {
-        return Err(
-            Exit::NoAccess.because("you may not list nodeinventories.holdfast.storage, which hold the nodes' pools")
-        );
+        return Err(Exit::NoAccess.because(
+            "you may not list nodeinventories.holdfast.storage, which hold the nodes' pools",
+        ));
     }
     let rows = usage::nodes(&facts, selector.is_none());
-    show(options.output, &facts, json!(rows), &node_table(&rows, options.output.is_wide()), "No nodes found.")
+    show(
+        options.output,
+        &facts,
+        json!(rows),
+        &node_table(&rows, options.output.is_wide()),
+        "No nodes found.",
+    )
 }
 
-fn show(output: Output, facts: &Facts, rows: Value, table: &Table, nothing: &str) -> anyhow::Result<Exit> {
-    facts.unchecked().iter().for_each(|unchecked| terminal::note(&format!("warning: {unchecked}")));
+fn show(
+    output: Output,
+    facts: &Facts,
+    rows: Value,
+    table: &Table,
+    nothing: &str,
+) -> anyhow::Result<Exit> {
+    facts
+        .unchecked()
+        .iter()
+        .for_each(|unchecked| terminal::note(&format!("warning: {unchecked}")));
     if rows[0].is_null() && !output.is_data() {
         terminal::note(nothing);
     } else {
@@ -65,8 +96,20 @@ fn show(output: Output, facts: &Facts, rows: Value, table: &Table, nothing: &str
 }
 
 pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Table {
-    let headings =
-        ["NAMESPACE", "CLAIM", "NODE", "KIND", "SIZE", "USED", "USE", "ENFORCED", "HEALTH", "CLASS", "VOLUME", "PATH"];
+    let headings = [
+        "NAMESPACE",
+        "CLAIM",
+        "NODE",
+        "KIND",
+        "SIZE",
+        "USED",
+        "USE",
+        "ENFORCED",
+        "HEALTH",
+        "CLASS",
+        "VOLUME",
+        "PATH",
+    ];
     let first = usize::from(!with_namespace);
     let mut table = Table::new(&headings[first..if wide { 12 } else { 9 }]);
     for row in rows {
@@ -78,7 +121,8 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
             row.kind.unwrap_or_default().into(),
             human(row.size_bytes).into(),
             known(&row.used_bytes.map(human)),
-            row.used_bytes.map_or("".into(), |used| bar(used, row.size_bytes)),
+            row.used_bytes
+                .map_or("".into(), |used| bar(used, row.size_bytes)),
             row.enforced.map_or("", yes_or_no).into(),
             health(&row.health),
             known(&row.class),
@@ -120,7 +164,13 @@ pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
                 human(pool.used_bytes).into(),
                 bar(pool.used_bytes, pool.size_bytes),
                 yes_or_no(pool.enforced).into(),
-                health(if node.health == "Ready" && pool.state != PoolState::Ready { &state } else { node.health }),
+                health(
+                    if node.health == "Ready" && pool.state != PoolState::Ready {
+                        &state
+                    } else {
+                        node.health
+                    },
+                ),
                 version.into(),
                 (&pool.path).into(),
                 (&pool.device).into(),
@@ -128,7 +178,9 @@ pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
             ]);
         }
         // Whole disks, and volumes whose pool is no longer listed.
-        let elsewhere = node.volumes.saturating_sub(node.pools.iter().map(|pool| pool.volumes).sum());
+        let elsewhere = node
+            .volumes
+            .saturating_sub(node.pools.iter().map(|pool| pool.volumes).sum());
         if node.pools.is_empty() || elsewhere > 0 {
             let blank = || Cell::from("");
             let known = [(&node.name).into(), blank(), elsewhere.to_string().into()];
@@ -157,7 +209,9 @@ fn yes_or_no(fact: bool) -> &'static str {
 fn health(word: &str) -> Cell {
     let tone = match word {
         "Ready" | "Healthy" | "Bound" => Tone::Good,
-        "OverSize" | "Released" | "Moving" | "Resizing" | "ResizeAwaitingPod" | "Deleting" => Tone::Warning,
+        "OverSize" | "Released" | "Moving" | "Resizing" | "ResizeAwaitingPod" | "Deleting" => {
+            Tone::Warning
+        }
         _ => Tone::Bad,
     };
     Cell(tone, word.into())
@@ -165,12 +219,21 @@ fn health(word: &str) -> Cell {
 
 /// One word, so that the columns after it keep their numbers.
 fn bar(used: u64, size: u64) -> Cell {
-    let Some(percent) = (u128::from(used) * 100).checked_div(size.into()) else { return "".into() };
+    let Some(percent) = (u128::from(used) * 100).checked_div(size.into()) else {
+        return "".into();
+    };
     let filled = (percent * BAR_CELLS).div_ceil(100).min(BAR_CELLS) as usize;
     let tone = match percent {
         ..85 => Tone::Plain,
         85..100 => Tone::Warning,
         _ => Tone::Bad,
     };
-    Cell(tone, format!("[{}{}] {percent}%", "#".repeat(filled), ".".repeat(BAR_CELLS as usize - filled)))
+    Cell(
+        tone,
+        format!(
+            "[{}{}] {percent}%",
+            "#".repeat(filled),
+            ".".repeat(BAR_CELLS as usize - filled)
+        ),
+    )
 }

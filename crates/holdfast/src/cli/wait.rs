@@ -63,7 +63,10 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let named = options.named_claims()?;
     if named.as_ref().is_some_and(Claims::is_empty) {
         terminal::note("The manifests hold no claims.");
-        return options.output.print(&data(&Round::default()), |_| String::new()).map(|()| Exit::Fine);
+        return options
+            .output
+            .print(&data(&Round::default()), |_| String::new())
+            .map(|()| Exit::Fine);
     }
     let client = options.connection.connect().await?;
     let in_context = |(key, expected): (Key, Expected)| match key.namespace.as_str() {
@@ -87,13 +90,19 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     if outcome != Outcome::Done {
         observer.check_contact().await?;
     }
-    options.output.print(&data(&round), |palette| text(&round, palette))?;
+    options
+        .output
+        .print(&data(&round), |palette| text(&round, palette))?;
     conclude(&round, outcome)
 }
 
 impl Options {
     fn named_claims(&self) -> anyhow::Result<Option<Claims>> {
-        let mut claims: Claims = self.claims.iter().map(|name| (Key::new("", name), Expected::default())).collect();
+        let mut claims: Claims = self
+            .claims
+            .iter()
+            .map(|name| (Key::new("", name), Expected::default()))
+            .collect();
         let mut any_manifest = false;
         for file in &self.files {
             let documents = manifest::read(file)?;
@@ -102,19 +111,33 @@ impl Options {
         }
         // Silence from a command that failed upstream in a pipe must not pass for success.
         if !self.files.is_empty() && !any_manifest {
-            return Err(Exit::BadInput.because("the input is empty; check the file, or the command that made it"));
+            return Err(Exit::BadInput
+                .because("the input is empty; check the file, or the command that made it"));
         }
         Ok((any_manifest || !claims.is_empty()).then_some(claims))
     }
 }
 
-async fn observe(client: &kube::Client, selection: &Selection, named: Option<&Claims>) -> anyhow::Result<Observer> {
+async fn observe(
+    client: &kube::Client,
+    selection: &Selection,
+    named: Option<&Claims>,
+) -> anyhow::Result<Observer> {
     let mut subject = Subject::claims(selection.namespace(client), selection.selector.as_deref());
     let mut kinds = FOR_CLAIMS.to_vec();
     if let Some(claims) = named {
-        subject.namespaces =
-            claims.keys().map(|key| key.namespace.clone()).collect::<BTreeSet<_>>().into_iter().collect();
-        kinds.extend(claims.values().any(|claim| claim.set.is_some()).then_some(Kind::StatefulSet));
+        subject.namespaces = claims
+            .keys()
+            .map(|key| key.namespace.clone())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
+        kinds.extend(
+            claims
+                .values()
+                .any(|claim| claim.set.is_some())
+                .then_some(Kind::StatefulSet),
+        );
     }
     match subject.namespaces.len() {
         1 => Observer::read(client.clone().into(), &subject, &kinds).await,
@@ -124,14 +147,25 @@ async fn observe(client: &kube::Client, selection: &Selection, named: Option<&Cl
 
 async fn judge_until_over(observer: &Observer, mut wait: Wait) -> anyhow::Result<(Round, Outcome)> {
     let mut progress = Progress::start();
-    observer.observed().facts.unchecked().iter().for_each(|unchecked| progress.warn(unchecked));
+    observer
+        .observed()
+        .facts
+        .unchecked()
+        .iter()
+        .for_each(|unchecked| progress.warn(unchecked));
     let (started, mut judged) = (Instant::now(), None::<Instant>);
     loop {
         let round = {
             let mut observed = observer.observed();
             observed.failure.take().map_or(Ok(()), Err)?;
-            let due = std::mem::take(&mut observed.changed) || judged.is_none_or(|at| at.elapsed() >= CLOCK);
-            due.then(|| wait.assess(&Judge::new(&observed.facts, jiff::Timestamp::now()), started.elapsed()))
+            let due = std::mem::take(&mut observed.changed)
+                || judged.is_none_or(|at| at.elapsed() >= CLOCK);
+            due.then(|| {
+                wait.assess(
+                    &Judge::new(&observed.facts, jiff::Timestamp::now()),
+                    started.elapsed(),
+                )
+            })
         };
         if let Some(round) = round {
             judged = Some(Instant::now());
@@ -147,14 +181,25 @@ async fn judge_until_over(observer: &Observer, mut wait: Wait) -> anyhow::Result
 
 fn conclude(round: &Round, outcome: Outcome) -> anyhow::Result<Exit> {
     let total = round.judgements.len();
-    let blocked = round.judgements.values().filter(|judgement| judgement.state() == State::Blocked).count();
+    let blocked = round
+        .judgements
+        .values()
+        .filter(|judgement| judgement.state() == State::Blocked)
+        .count();
     match outcome {
         Outcome::Done if total == 0 => terminal::note("There are no claims."),
         Outcome::Done => {}
-        Outcome::NothingMatched => return Err(Exit::Failed.because("no claim matches the selector; check -l and -n")),
-        Outcome::Blocked => return Err(Exit::Failed.because(format!("{blocked} of {total} claims blocked"))),
+        Outcome::NothingMatched => {
+            return Err(Exit::Failed.because("no claim matches the selector; check -l and -n"));
+        }
+        Outcome::Blocked => {
+            return Err(Exit::Failed.because(format!("{blocked} of {total} claims blocked")));
+        }
         Outcome::TimedOut => {
-            return Err(Exit::TimedOut.because(format!("timed out waiting for {} of {total} claims", round.unfinished)));
+            return Err(Exit::TimedOut.because(format!(
+                "timed out waiting for {} of {total} claims",
+                round.unfinished
+            )));
         }
     }
     Ok(Exit::Fine)
@@ -193,5 +238,9 @@ pub fn text(round: &Round, palette: Palette) -> String {
             judgement.advice().into(),
         ]);
     }
-    if claims.is_empty() { String::new() } else { table.render(palette) }
+    if claims.is_empty() {
+        String::new()
+    } else {
+        table.render(palette)
+    }
 }

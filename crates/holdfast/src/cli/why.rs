@@ -41,34 +41,69 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let client = options.connection.connect().await?;
     let namespace = client.default_namespace().to_string();
-    let facts = Observer::read(client.into(), &Subject::claims(Some(&namespace), None), FOR_CLAIMS).await?.into_facts();
+    let facts = Observer::read(
+        client.into(),
+        &Subject::claims(Some(&namespace), None),
+        FOR_CLAIMS,
+    )
+    .await?
+    .into_facts();
     let judge = Judge::new(&facts, jiff::Timestamp::now());
     let chains = match &options.target {
         Target::Claim(name) => vec![judge.chain(&Key::new(&namespace, name), None)],
         Target::Pod(_) if !facts.sees(Kind::Pod) => {
-            return Err(
-                Exit::NoAccess.because(format!("you may not list pods in namespace {namespace}; name a claim instead"))
-            );
+            return Err(Exit::NoAccess.because(format!(
+                "you may not list pods in namespace {namespace}; name a claim instead"
+            )));
         }
         Target::Pod(name) => {
-            let missing = || Exit::Failed.because(format!("there is no pod {name} in namespace {namespace}"));
-            let pod = facts.pods.get(&Key::new(&namespace, name)).ok_or_else(missing)?;
-            let claims: BTreeSet<Key> = pod.uses.iter().map(|used| Key::new(&namespace, &used.claim)).collect();
+            let missing =
+                || Exit::Failed.because(format!("there is no pod {name} in namespace {namespace}"));
+            let pod = facts
+                .pods
+                .get(&Key::new(&namespace, name))
+                .ok_or_else(missing)?;
+            let claims: BTreeSet<Key> = pod
+                .uses
+                .iter()
+                .map(|used| Key::new(&namespace, &used.claim))
+                .collect();
             if claims.is_empty() {
                 terminal::note(&format!("Pod {name} uses no claims."));
             }
-            claims.iter().map(|claim| judge.chain(claim, Some(pod))).collect()
+            claims
+                .iter()
+                .map(|claim| judge.chain(claim, Some(pod)))
+                .collect()
         }
     };
-    let warnings = chains.iter().flat_map(|chain| &chain.judgement.warnings).map(|warning| warning.advice());
+    let warnings = chains
+        .iter()
+        .flat_map(|chain| &chain.judgement.warnings)
+        .map(|warning| warning.advice());
     for warning in warnings.chain(facts.unchecked()).collect::<BTreeSet<_>>() {
         terminal::note(&format!("warning: {warning}"));
     }
-    let texts = |palette| chains.iter().map(|chain| text(chain, palette, options.output.is_wide())).collect::<Vec<_>>();
-    options
-        .output
-        .print(&json!({"items": chains.iter().map(item).collect::<Value>()}), |palette| texts(palette).join("\n"))?;
-    Ok(if chains.iter().any(|chain| chain.judgement.state() == State::Blocked) { Exit::Failed } else { Exit::Fine })
+    let texts = |palette| {
+        chains
+            .iter()
+            .map(|chain| text(chain, palette, options.output.is_wide()))
+            .collect::<Vec<_>>()
+    };
+    options.output.print(
+        &json!({"items": chains.iter().map(item).collect::<Value>()}),
+        |palette| texts(palette).join("\n"),
+    )?;
+    Ok(
+        if chains
+            .iter()
+            .any(|chain| chain.judgement.state() == State::Blocked)
+        {
+            Exit::Failed
+        } else {
+            Exit::Fine
+        },
+    )
 }
 
 fn item(chain: &Chain) -> Value {
@@ -80,8 +115,15 @@ fn item(chain: &Chain) -> Value {
 
 pub fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
     let (judgement, state) = (&chain.judgement, chain.judgement.state());
-    let verdict = palette.paint(wait::tone(state), &format!("{state:?} ({:?})", judgement.reason));
-    let mut text = format!("{} is {verdict}\n{}\n\n", safe(&chain.claim.to_string()), safe(&judgement.message));
+    let verdict = palette.paint(
+        wait::tone(state),
+        &format!("{state:?} ({:?})", judgement.reason),
+    );
+    let mut text = format!(
+        "{} is {verdict}\n{}\n\n",
+        safe(&chain.claim.to_string()),
+        safe(&judgement.message)
+    );
     let mut links = Table::new(&["LINK", "NAME", "STATUS", "DETAIL"]);
     for link in &chain.links {
         let status = match link.status {
@@ -101,17 +143,27 @@ pub fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
     let mut groups: BTreeMap<(&str, Option<&str>), Vec<&str>> = BTreeMap::new();
     for node in &chain.nodes {
         groups
-            .entry((if every_node { &node.name } else { "" }, node.obstacle.as_deref()))
+            .entry((
+                if every_node { &node.name } else { "" },
+                node.obstacle.as_deref(),
+            ))
             .or_default()
             .push(&node.name);
     }
-    let mut groups: Vec<_> = groups.into_iter().map(|((_, obstacle), names)| (names, obstacle)).collect();
+    let mut groups: Vec<_> = groups
+        .into_iter()
+        .map(|((_, obstacle), names)| (names, obstacle))
+        .collect();
     groups.sort();
     if !groups.is_empty() {
         let mut nodes = Table::new(&["NODE", "OBSTACLE"]);
         for (names, obstacle) in groups {
-            nodes
-                .row(vec![some_of(&names).into(), obstacle.unwrap_or("none from storage, selectors or taints").into()]);
+            nodes.row(vec![
+                some_of(&names).into(),
+                obstacle
+                    .unwrap_or("none from storage, selectors or taints")
+                    .into(),
+            ]);
         }
         text = format!("{text}\n{}", nodes.render(palette));
     }

@@ -52,7 +52,11 @@ impl Events {
 }
 
 /// The next order and, for as long as the last is routine, those that follow it closely. Empty once no more can come.
-async fn gather(orders: &mut mpsc::Receiver<Order>, lull: Duration, longest: Duration) -> VecDeque<Order> {
+async fn gather(
+    orders: &mut mpsc::Receiver<Order>,
+    lull: Duration,
+    longest: Duration,
+) -> VecDeque<Order> {
     let mut gathered = VecDeque::from_iter(orders.recv().await);
     let began = Instant::now();
     while matches!(gathered.back(), Some(Order::Post(notice)) if notice.routine)
@@ -71,7 +75,9 @@ async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc:
         if gathered.is_empty() {
             gathered = gather(&mut orders, LULL, LONGEST_HOLD).await;
         }
-        let Some(order) = gathered.pop_front() else { return };
+        let Some(order) = gathered.pop_front() else {
+            return;
+        };
         let notice = match order {
             Order::Post(notice) => notice,
             Order::Flush(done) => {
@@ -89,13 +95,20 @@ async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc:
             continue;
         }
         match notice.warning {
-            true => tracing::warn!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message),
-            false => tracing::info!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message),
+            true => {
+                tracing::warn!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message)
+            }
+            false => {
+                tracing::info!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message)
+            }
         }
         for attempt in 1..=ATTEMPTS {
             match post(&cluster, &source, &notice, &id).await {
                 Ok(()) => drop(posted.insert(id.clone(), Instant::now())),
-                Err(error) if attempt < ATTEMPTS && error.code().is_none_or(|code| code == 429 || code >= 500) => {
+                Err(error)
+                    if attempt < ATTEMPTS
+                        && error.code().is_none_or(|code| code == 429 || code >= 500) =>
+                {
                     tokio::time::sleep(Duration::from_secs(attempt.into())).await;
                     continue;
                 }
@@ -106,10 +119,22 @@ async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc:
     }
 }
 
-async fn post(cluster: &Cluster, source: &serde_json::Value, notice: &Notice, id: &str) -> Result<(), ApiError> {
+async fn post(
+    cluster: &Cluster,
+    source: &serde_json::Value,
+    notice: &Notice,
+    id: &str,
+) -> Result<(), ApiError> {
     let about = &notice.about;
-    let namespace = if about.key.namespace.is_empty() { "default" } else { &about.key.namespace };
-    let (path, name) = (format!("/api/v1/namespaces/{namespace}/events"), format!("holdfast.{id}"));
+    let namespace = if about.key.namespace.is_empty() {
+        "default"
+    } else {
+        &about.key.namespace
+    };
+    let (path, name) = (
+        format!("/api/v1/namespaces/{namespace}/events"),
+        format!("holdfast.{id}"),
+    );
     let now = format!("{:.0}", jiff::Timestamp::now());
     let event = json!({
         "metadata": {"name": name},
@@ -124,7 +149,13 @@ async fn post(cluster: &Cluster, source: &serde_json::Value, notice: &Notice, id
     });
     match cluster.request(Method::POST, &path, Some(&event)).await {
         Err(error) if error.code() == Some(409) => {
-            cluster.request(Method::PATCH, &format!("{path}/{name}"), Some(&json!({"lastTimestamp": now}))).await
+            cluster
+                .request(
+                    Method::PATCH,
+                    &format!("{path}/{name}"),
+                    Some(&json!({"lastTimestamp": now})),
+                )
+                .await
         }
         answer => answer,
     }
@@ -141,12 +172,18 @@ mod tests {
         let (sender, mut orders) = mpsc::channel(8);
         let events = Events(sender);
         for routine in [false, true, true, false, true, true, true] {
-            let mut notice = Notice::normal(ObjectRef::new(Kind::Pv, "", "pv", "uid"), "Reason", "");
+            let mut notice =
+                Notice::normal(ObjectRef::new(Kind::Pv, "", "pv", "uid"), "Reason", "");
             notice.routine = routine;
             events.post(notice);
         }
         let (never, at_once) = (Duration::MAX, Duration::ZERO);
-        for (lull, longest, count) in [(never, never, 1), (never, never, 3), (never, at_once, 1), (at_once, never, 2)] {
+        for (lull, longest, count) in [
+            (never, never, 1),
+            (never, never, 3),
+            (never, at_once, 1),
+            (at_once, never, 2),
+        ] {
             assert_eq!(gather(&mut orders, lull, longest).await.len(), count);
         }
     }

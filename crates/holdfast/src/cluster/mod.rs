@@ -44,7 +44,10 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            kube::Error::Api(status) => Self::Refused {
+                code: status.code,
+                message: status.message,
+            },
             other => Self::unanswered(other),
         }
     }
@@ -62,8 +65,9 @@ impl From<kube::Client> for Cluster {
 impl Cluster {
     /// Uses KUBECONFIG or else the pod's service account, whose token is read again as it rotates.
     pub async fn connect() -> anyhow::Result<Self> {
-        let mut config =
-            kube::Config::infer().await.context("cannot find a cluster; run in a pod or set KUBECONFIG")?;
+        let mut config = kube::Config::infer()
+            .await
+            .context("cannot find a cluster; run in a pod or set KUBECONFIG")?;
         config.connect_timeout = Some(Duration::from_secs(5));
         // Callers plan again before they retry; a blind repeat could land long after its reason has passed.
         config.default_retry = false;
@@ -74,43 +78,93 @@ impl Cluster {
     }
 
     /// Any request. A PATCH body is a JSON merge patch or, if it is an array, a JSON patch.
-    pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String, ApiError> {
+    pub async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<String, ApiError> {
         let format = match body {
             Some(Value::Array(_)) if method == Method::PATCH => "application/json-patch+json",
             _ if method == Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
-        let request = http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, format);
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let answer = self.0.request_text(request.body(body).map_err(ApiError::unanswered)?);
-        Ok(tokio::time::timeout(REQUEST_TIMEOUT, answer).await.map_err(ApiError::unanswered)??)
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(http::header::CONTENT_TYPE, format);
+        let body = body
+            .map(|body| body.to_string().into_bytes())
+            .unwrap_or_default();
+        let answer = self
+            .0
+            .request_text(request.body(body).map_err(ApiError::unanswered)?);
+        Ok(tokio::time::timeout(REQUEST_TIMEOUT, answer)
+            .await
+            .map_err(ApiError::unanswered)??)
     }
 
     /// The live object, or nothing if there is none.
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<String>, ApiError> {
-        match self.request(Method::GET, &object_path(kind, key, ""), None).await {
+        match self
+            .request(Method::GET, &object_path(kind, key, ""), None)
+            .await
+        {
             Err(error) if error.code() == Some(404) => Ok(None),
             answer => answer.map(Some),
         }
     }
 
-    pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<String, ApiError> {
-        self.request(Method::POST, &(kind.path(namespace) + NO_WARNINGS), Some(object)).await
+    pub async fn create(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        object: &Value,
+    ) -> Result<String, ApiError> {
+        self.request(
+            Method::POST,
+            &(kind.path(namespace) + NO_WARNINGS),
+            Some(object),
+        )
+        .await
     }
 
     /// Merges `patch` into the object, or into a subresource such as `status`. A `metadata.uid` or
     /// `metadata.resourceVersion` in the patch is a precondition.
-    pub async fn patch(&self, kind: Kind, key: &Key, subresource: &str, patch: &Value) -> Result<String, ApiError> {
-        self.request(Method::PATCH, &(object_path(kind, key, subresource) + NO_WARNINGS), Some(patch)).await
+    pub async fn patch(
+        &self,
+        kind: Kind,
+        key: &Key,
+        subresource: &str,
+        patch: &Value,
+    ) -> Result<String, ApiError> {
+        self.request(
+            Method::PATCH,
+            &(object_path(kind, key, subresource) + NO_WARNINGS),
+            Some(patch),
+        )
+        .await
     }
 }
 
 pub fn object_path(kind: Kind, key: &Key, subresource: &str) -> String {
     let object = format!("{}/{}", kind.path(&key.namespace), escape(&key.name));
-    if subresource.is_empty() { object } else { format!("{object}/{subresource}") }
+    if subresource.is_empty() {
+        object
+    } else {
+        format!("{object}/{subresource}")
+    }
 }
 
 fn escape(text: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-    text.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+    text.bytes()
+        .map(|byte| {
+            if plain(byte) {
+                char::from(byte).to_string()
+            } else {
+                format!("%{byte:02X}")
+            }
+        })
+        .collect()
 }

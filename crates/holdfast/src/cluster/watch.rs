@@ -48,7 +48,10 @@ impl Collection {
 
     fn url(&self, query: &str) -> String {
         let (fields, labels) = (escape(&self.field_selector), escape(&self.label_selector));
-        format!("{}?fieldSelector={fields}&labelSelector={labels}&{query}", self.kind.path(&self.namespace))
+        format!(
+            "{}?fieldSelector={fields}&labelSelector={labels}&{query}",
+            self.kind.path(&self.namespace)
+        )
     }
 }
 
@@ -92,7 +95,10 @@ impl Cluster {
             let began = Instant::now();
             let followed = version.is_some();
             let outcome = match &mut version {
-                None => self.list(collection, report).await.map(|listed| version = Some(listed)),
+                None => self
+                    .list(collection, report)
+                    .await
+                    .map(|listed| version = Some(listed)),
                 Some(version) => self.follow(collection, version, report).await,
             };
             let Err(error) = outcome else {
@@ -132,7 +138,10 @@ impl Cluster {
             let url = collection.url(&format!("limit={PAGE_SIZE}&continue={}", escape(&token)));
             let text = self.request(Method::GET, &url, None).await?;
             let page: Page = serde_json::from_str(&text).map_err(ApiError::unanswered)?;
-            page.items.iter().flatten().for_each(|item| report(Seen::Present(item.get())));
+            page.items
+                .iter()
+                .flatten()
+                .for_each(|item| report(Seen::Present(item.get())));
             token = page.metadata.r#continue;
             if token.is_empty() {
                 report(Seen::ListEnded);
@@ -148,22 +157,38 @@ impl Cluster {
         version: &mut String,
         report: &mut (dyn FnMut(Seen) + Send),
     ) -> Result<(), ApiError> {
-        let query = format!("watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}");
-        let request = http::Request::get(collection.url(&query)).body(Vec::new()).map_err(ApiError::unanswered)?;
-        let lines = timeout(SILENCE, self.0.request_stream(request)).await.map_err(ApiError::unanswered)??;
+        let query = format!(
+            "watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}"
+        );
+        let request = http::Request::get(collection.url(&query))
+            .body(Vec::new())
+            .map_err(ApiError::unanswered)?;
+        let lines = timeout(SILENCE, self.0.request_stream(request))
+            .await
+            .map_err(ApiError::unanswered)??;
         let mut lines = std::pin::pin!(lines);
         loop {
             let mut line = String::new();
-            let read = timeout(SILENCE, lines.read_line(&mut line)).await.map_err(ApiError::unanswered)?;
+            let read = timeout(SILENCE, lines.read_line(&mut line))
+                .await
+                .map_err(ApiError::unanswered)?;
             if read.map_err(ApiError::unanswered)? == 0 {
                 return Ok(());
             }
             let change: Change = serde_json::from_str(&line).map_err(ApiError::unanswered)?;
-            let header: Header = serde_json::from_str(change.object.get()).map_err(ApiError::unanswered)?;
+            let header: Header =
+                serde_json::from_str(change.object.get()).map_err(ApiError::unanswered)?;
             match change.r#type {
                 "ERROR" => {
-                    let code = header.code.as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
-                    return Err(ApiError::Refused { code, message: header.message.to_string() });
+                    let code = header
+                        .code
+                        .as_u64()
+                        .and_then(|code| code.try_into().ok())
+                        .unwrap_or(500);
+                    return Err(ApiError::Refused {
+                        code,
+                        message: header.message.to_string(),
+                    });
                 }
                 "DELETED" => report(Seen::Deleted(change.object.get())),
                 "BOOKMARK" => {}
@@ -181,27 +206,41 @@ mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
     /// A server that gives each query the status and the body that `answer` does.
-    async fn serve(answer: impl Fn(&str) -> (u16, &'static str) + Clone + Send + 'static) -> Cluster {
+    async fn serve(
+        answer: impl Fn(&str) -> (u16, &'static str) + Clone + Send + 'static,
+    ) -> Cluster {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-            let (code, body) = answer(request.uri().query().unwrap());
-            std::future::ready(http::Response::builder().status(code).body(body.to_string()))
-        });
+        let service =
+            hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+                let (code, body) = answer(request.uri().query().unwrap());
+                std::future::ready(
+                    http::Response::builder()
+                        .status(code)
+                        .body(body.to_string()),
+                )
+            });
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let io = hyper_util::rt::TokioIo::new(stream);
-                tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(io, service.clone()));
+                tokio::spawn(
+                    hyper::server::conn::http1::Builder::new()
+                        .serve_connection(io, service.clone()),
+                );
             }
         });
-        kube::Client::try_from(kube::Config::new(url.parse().unwrap())).unwrap().into()
+        kube::Client::try_from(kube::Config::new(url.parse().unwrap()))
+            .unwrap()
+            .into()
     }
 
     #[tokio::test]
     async fn a_watch_that_ends_at_once_is_not_repeated_at_once() {
         let (sender, mut watches) = tokio::sync::mpsc::unbounded_channel();
         let cluster = serve(move |query| match query.contains("watch=1") {
-            true => sender.send(Instant::now()).map_or((500, ""), |()| (200, "")),
+            true => sender
+                .send(Instant::now())
+                .map_or((500, ""), |()| (200, "")),
             false => (200, r#"{"metadata": {"resourceVersion": "7"}}"#),
         });
         let (cluster, start) = (cluster.await, Instant::now());
@@ -215,17 +254,31 @@ mod tests {
         let expired = Arc::new(AtomicBool::new(true));
         let cluster = serve(move |query| match query.ends_with("continue=a%2Bb") {
             false => (200, r#"{"metadata": {"continue": "a+b"}, "items": [1]}"#),
-            true if expired.swap(false, Ordering::SeqCst) => (410, r#"{"status": "Failure", "code": 410}"#),
-            true => (200, r#"{"metadata": {"resourceVersion": "7"}, "items": [2]}"#),
+            true if expired.swap(false, Ordering::SeqCst) => {
+                (410, r#"{"status": "Failure", "code": 410}"#)
+            }
+            true => (
+                200,
+                r#"{"metadata": {"resourceVersion": "7"}, "items": [2]}"#,
+            ),
         });
         let cluster = cluster.await;
         let (sender, mut seen) = tokio::sync::mpsc::unbounded_channel();
         tokio::spawn(async move {
-            cluster.watch(&Collection::all(Kind::Pv), &mut |event| drop(sender.send(format!("{event:?}")))).await
+            cluster
+                .watch(&Collection::all(Kind::Pv), &mut |event| {
+                    drop(sender.send(format!("{event:?}")))
+                })
+                .await
         });
-        for expected in
-            ["ListStarted", "Present(\"1\")", "ListStarted", "Present(\"1\")", "Present(\"2\")", "ListEnded"]
-        {
+        for expected in [
+            "ListStarted",
+            "Present(\"1\")",
+            "ListStarted",
+            "Present(\"1\")",
+            "Present(\"2\")",
+            "ListEnded",
+        ] {
             assert_eq!(seen.recv().await.unwrap(), expected);
         }
     }

@@ -26,7 +26,13 @@ pub struct Lease {
 
 impl Lease {
     pub fn new(cluster: Cluster, namespace: &str, identity: String) -> Self {
-        Self { cluster, key: Key::new(namespace, "holdfast-controller"), identity, seen: None, renewed: Instant::now() }
+        Self {
+            cluster,
+            key: Key::new(namespace, "holdfast-controller"),
+            identity,
+            seen: None,
+            renewed: Instant::now(),
+        }
     }
 
     /// A replica is ready when it can read the lease, whoever holds it.
@@ -65,22 +71,33 @@ impl Lease {
         let release = async {
             let lease = self.read().await.ok()??;
             let version = &lease["metadata"]["resourceVersion"];
-            let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}});
+            let patch =
+                json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}});
             (lease["spec"]["holderIdentity"] == self.identity).then_some(())?;
-            self.cluster.patch(Kind::Lease, &self.key, "", &patch).await.ok()
+            self.cluster
+                .patch(Kind::Lease, &self.key, "", &patch)
+                .await
+                .ok()
         };
         // If this fails, the lease runs out by itself.
         let _ = timeout(ANSWER, release).await;
     }
 
     async fn read(&self) -> Result<Option<Value>, ApiError> {
-        Ok(self.cluster.get(Kind::Lease, &self.key).await?.and_then(|text| serde_json::from_str(&text).ok()))
+        Ok(self
+            .cluster
+            .get(Kind::Lease, &self.key)
+            .await?
+            .and_then(|text| serde_json::from_str(&text).ok()))
     }
 
     /// Takes or renews the lease. False if another replica holds it.
     async fn claim(&mut self) -> Result<bool, ApiError> {
         let began = Instant::now();
-        match timeout(ANSWER, self.write_if_free()).await.map_err(|late| ApiError::Unanswered(late.to_string()))? {
+        match timeout(ANSWER, self.write_if_free())
+            .await
+            .map_err(|late| ApiError::Unanswered(late.to_string()))?
+        {
             Ok(true) => self.renewed = began,
             Err(error) if error.code() == Some(409) => return Ok(false),
             other => return other,
@@ -95,7 +112,10 @@ impl Lease {
             "renewTime": format!("{:.6}", jiff::Timestamp::now()),
         });
         let live = self.read().await?;
-        let version = live.as_ref().map(|lease| lease["metadata"]["resourceVersion"].clone()).unwrap_or_default();
+        let version = live
+            .as_ref()
+            .map(|lease| lease["metadata"]["resourceVersion"].clone())
+            .unwrap_or_default();
         let ever_seen = self.seen.as_ref().is_some_and(|(seen, _)| !seen.is_null());
         let since = match &self.seen {
             Some((seen, since)) if *seen == version => *since,
@@ -108,13 +128,20 @@ impl Lease {
                 return Ok(false);
             }
             let lease = json!({"metadata": {"name": self.key.name}, "spec": spec});
-            return self.cluster.create(Kind::Lease, &self.key.namespace, &lease).await.map(|_| true);
+            return self
+                .cluster
+                .create(Kind::Lease, &self.key.namespace, &lease)
+                .await
+                .map(|_| true);
         };
         let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
         if !holder.is_empty() && holder != self.identity && since.elapsed() < DURATION {
             return Ok(false);
         }
         let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec});
-        self.cluster.patch(Kind::Lease, &self.key, "", &patch).await.map(|_| true)
+        self.cluster
+            .patch(Kind::Lease, &self.key, "", &patch)
+            .await
+            .map(|_| true)
     }
 }

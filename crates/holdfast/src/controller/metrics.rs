@@ -21,7 +21,11 @@ pub struct Metrics {
 impl Metrics {
     pub fn new() -> (Self, Registry) {
         let (metrics, mut registry) = (Self::default(), Registry::default());
-        registry.register("holdfast_controller_steps", "Steps that write to the API server", metrics.steps.clone());
+        registry.register(
+            "holdfast_controller_steps",
+            "Steps that write to the API server",
+            metrics.steps.clone(),
+        );
         registry.register(
             "holdfast_controller_actions",
             "What those steps did, by Event reason",
@@ -37,10 +41,22 @@ impl Metrics {
     }
 
     fn gauges(&self) -> Vec<Gauge> {
-        let term = self.term.lock().unwrap_or_else(PoisonError::into_inner).upgrade().filter(|term| term.is_synced());
+        let term = self
+            .term
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .upgrade()
+            .filter(|term| term.is_synced());
         let leader = "1 on the replica that leads and has listed the cluster";
-        let mut all = vec![Gauge::single("holdfast_controller_leader", leader, term.is_some().into())];
-        all.extend(term.into_iter().flat_map(|term| gauges::of(&term.engine().world, jiff::Timestamp::now())));
+        let mut all = vec![Gauge::single(
+            "holdfast_controller_leader",
+            leader,
+            term.is_some().into(),
+        )];
+        all.extend(
+            term.into_iter()
+                .flat_map(|term| gauges::of(&term.engine().world, jiff::Timestamp::now())),
+        );
         all
     }
 
@@ -50,9 +66,13 @@ impl Metrics {
             Err(StepError::Stale(_)) => "stale",
             Err(StepError::Failed { .. }) => "failed",
         };
-        self.steps.get_or_create(&[("planner", job.planner), ("outcome", result)]).inc();
+        self.steps
+            .get_or_create(&[("planner", job.planner), ("outcome", result)])
+            .inc();
         for notice in job.step.notices_after(writes_done) {
-            self.actions.get_or_create(&[("reason", notice.reason)]).inc();
+            self.actions
+                .get_or_create(&[("reason", notice.reason)])
+                .inc();
         }
     }
 }

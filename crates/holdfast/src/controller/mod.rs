@@ -30,9 +30,12 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut shutdown = std::pin::pin!(service::shutdown()?);
     let path = options.settings.display();
-    let text = std::fs::read_to_string(&options.settings).with_context(|| format!("cannot read {path}"))?;
+    let text = std::fs::read_to_string(&options.settings)
+        .with_context(|| format!("cannot read {path}"))?;
     let settings = Settings::parse(&text, &options.namespace).with_context(|| path.to_string())?;
-    let identity = options.identity.unwrap_or_else(|| format!("{}-{}", jiff::Timestamp::now(), std::process::id()));
+    let identity = options
+        .identity
+        .unwrap_or_else(|| format!("{}-{}", jiff::Timestamp::now(), std::process::id()));
     let (metrics, registry) = Metrics::new();
     let readiness = service::start(&options.service, registry).await?;
     let cluster = Cluster::connect().await?;

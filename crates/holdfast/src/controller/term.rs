@@ -44,7 +44,11 @@ impl Term {
 pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settings: Settings) {
     let collections = collections(&settings);
     let engine = Mutex::new(Engine::new(settings, planners::ALL, Timestamp::now()));
-    let term = Arc::new(Term { engine, changed: Notify::new(), unlisted: collections.len().into() });
+    let term = Arc::new(Term {
+        engine,
+        changed: Notify::new(),
+        unlisted: collections.len().into(),
+    });
     metrics.follow(&term);
     let mut watches = tokio::task::JoinSet::new();
     for (collection, scope) in collections {
@@ -58,23 +62,40 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
     loop {
         for _ in 0..PLANS_PER_TURN {
             let mut engine = term.engine();
-            let Some(job) = (running.len() < CONCURRENT_STEPS).then(|| engine.next(Timestamp::now())).flatten() else {
+            let Some(job) = (running.len() < CONCURRENT_STEPS)
+                .then(|| engine.next(Timestamp::now()))
+                .flatten()
+            else {
                 break;
             };
             if job.step.writes.is_empty() {
                 engine.finish(&job, true, Timestamp::now());
-                job.step.notices.into_iter().for_each(|notice| events.post(notice));
+                job.step
+                    .notices
+                    .into_iter()
+                    .for_each(|notice| events.post(notice));
             } else {
                 running.push(execute(cluster, events, metrics, &term, job));
             }
         }
-        let due = term.engine().next_due().filter(|_| running.len() < CONCURRENT_STEPS);
-        let wait = due.map(|due| Timestamp::now().duration_until(due).try_into().unwrap_or(Duration::ZERO));
+        let due = term
+            .engine()
+            .next_due()
+            .filter(|_| running.len() < CONCURRENT_STEPS);
+        let wait = due.map(|due| {
+            Timestamp::now()
+                .duration_until(due)
+                .try_into()
+                .unwrap_or(Duration::ZERO)
+        });
         let timer = async {
             match wait {
                 Some(Duration::ZERO) => tokio::task::yield_now().await,
                 // The cap bounds the harm of a wall clock that jumps.
-                wait => tokio::time::sleep(wait.unwrap_or(Duration::MAX).min(Duration::from_secs(60))).await,
+                wait => {
+                    tokio::time::sleep(wait.unwrap_or(Duration::MAX).min(Duration::from_secs(60)))
+                        .await
+                }
             }
         };
         tokio::select! {
@@ -91,7 +112,10 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
 fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
     let whole = |kind: &Kind| {
         let mut collection = Collection::all(*kind);
-        collection.optional = matches!(kind, Kind::Snapshot | Kind::SnapshotContent | Kind::SnapshotClass);
+        collection.optional = matches!(
+            kind,
+            Kind::Snapshot | Kind::SnapshotContent | Kind::SnapshotClass
+        );
         if *kind == Kind::Capacity {
             collection.namespace.clone_from(&settings.namespace);
             collection.label_selector = format!("{}={}", capacity::MANAGED_BY, capacity::MANAGER);
@@ -99,11 +123,21 @@ fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
         (collection, None)
     };
     let one_map = |key: Key| {
-        let named = Collection::with_fields(Kind::ConfigMap, &format!("metadata.name={}", key.name));
-        (Collection { namespace: key.namespace.clone(), ..named }, Some(key))
+        let named =
+            Collection::with_fields(Kind::ConfigMap, &format!("metadata.name={}", key.name));
+        (
+            Collection {
+                namespace: key.namespace.clone(),
+                ..named
+            },
+            Some(key),
+        )
     };
     let kinds = World::KINDS.iter().filter(|kind| **kind != Kind::ConfigMap);
-    kinds.map(whole).chain(settings.config_maps().into_iter().map(one_map)).collect()
+    kinds
+        .map(whole)
+        .chain(settings.config_maps().into_iter().map(one_map))
+        .collect()
 }
 
 async fn feed(cluster: Cluster, term: Arc<Term>, collection: Collection, scope: Option<Key>) {
@@ -112,7 +146,10 @@ async fn feed(cluster: Cluster, term: Arc<Term>, collection: Collection, scope: 
         if seen == Seen::ListEnded && !std::mem::replace(&mut listed, true) {
             term.unlisted.fetch_sub(1, Ordering::Relaxed);
         }
-        if let Err(error) = term.engine().observe(kind, scope.as_ref(), seen, Timestamp::now()) {
+        if let Err(error) = term
+            .engine()
+            .observe(kind, scope.as_ref(), seen, Timestamp::now())
+        {
             tracing::warn!(kind = kind.as_str(), %error, "skipping an object that cannot be read");
         }
         term.changed.notify_one();
@@ -129,18 +166,25 @@ async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, term: &T
     };
     let outcome = cluster.apply(&job.step, &mut written).await;
     metrics.count(&job, done, &outcome);
-    job.step.notices_after(done).for_each(|notice| events.post(notice.clone()));
+    job.step
+        .notices_after(done)
+        .for_each(|notice| events.post(notice.clone()));
     match &outcome {
         Ok(()) => {}
         Err(stale @ StepError::Stale(_)) => tracing::debug!(planner = job.planner, "{stale}"),
         Err(StepError::Failed { action, source }) => {
             let message = format!("Holdfast cannot {action}, and will keep trying: {source}");
-            match job.subject.clone().filter(|_| source.code().is_some_and(|code| code < 500 && code != 429)) {
+            match job
+                .subject
+                .clone()
+                .filter(|_| source.code().is_some_and(|code| code < 500 && code != 429))
+            {
                 Some(subject) => events.post(Notice::warning(subject, "RequestRefused", message)),
                 None => tracing::warn!(planner = job.planner, "{message}"),
             }
             tokio::time::sleep(REFUSAL_PAUSE).await;
         }
     }
-    term.engine().finish(&job, outcome.is_ok(), Timestamp::now());
+    term.engine()
+        .finish(&job, outcome.is_ok(), Timestamp::now());
 }

@@ -9,7 +9,10 @@ use std::fmt;
 
 struct Gauges<Read>(Read);
 
-pub fn register_gauges(registry: &mut Registry, read: impl Fn() -> Vec<Gauge> + Send + Sync + 'static) {
+pub fn register_gauges(
+    registry: &mut Registry,
+    read: impl Fn() -> Vec<Gauge> + Send + Sync + 'static,
+) {
     registry.register_collector(Box::new(Gauges(read)));
 }
 
@@ -50,6 +53,9 @@ mod tests {
         let mut page = String::new();
         prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
         let samples: Vec<_> = page.lines().filter(|line| !line.starts_with('#')).collect();
-        assert_eq!(samples, [r#"pools{path="/a\"b\\\n"} 9223372036854775807"#, "leader 1"]);
+        assert_eq!(
+            samples,
+            [r#"pools{path="/a\"b\\\n"} 9223372036854775807"#, "leader 1"]
+        );
     }
 }

@@ -47,22 +47,36 @@ impl Readiness {
 
 /// Starts logging, and serves the routes in the background. Metrics are registered under their full names.
 pub async fn start(options: &Options, metrics: Registry) -> anyhow::Result<Readiness> {
-    let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(options.log_level);
+    let logs = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(options.log_level);
     match options.log_format {
         LogFormat::Text => logs.with_target(false).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
     let listener = tokio::net::TcpListener::bind(options.listen)
         .await
-        .with_context(|| format!("cannot listen on {}; choose another address with --listen", options.listen))?;
+        .with_context(|| {
+            format!(
+                "cannot listen on {}; choose another address with --listen",
+                options.listen
+            )
+        })?;
     let readiness = Readiness::default();
-    tokio::spawn(routes::serve(listener, Arc::new(metrics), readiness.clone()));
+    tokio::spawn(routes::serve(
+        listener,
+        Arc::new(metrics),
+        readiness.clone(),
+    ));
     Ok(readiness)
 }
 
 /// A future that ends on SIGTERM or SIGINT. Signals are caught from this call on, not from the first poll.
 pub fn shutdown() -> anyhow::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -18,11 +18,19 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Registry>, readiness: Rea
         };
         let (metrics, readiness) = (metrics.clone(), readiness.clone());
         let service = hyper::service::service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &metrics, &readiness)))
+            std::future::ready(Ok::<_, Infallible>(answer(
+                request.uri().path(),
+                &metrics,
+                &readiness,
+            )))
         });
         // The timer drops clients that never finish a request.
         let mut server = hyper::server::conn::http1::Builder::new();
-        tokio::spawn(server.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+        tokio::spawn(
+            server
+                .timer(TokioTimer::new())
+                .serve_connection(TokioIo::new(stream), service),
+        );
     }
 }
 
@@ -32,15 +40,25 @@ fn answer(path: &str, metrics: &Registry, readiness: &Readiness) -> Response<Str
         "/healthz" => (StatusCode::OK, "ok\n"),
         "/readyz" if readiness.get() => (StatusCode::OK, "ok\n"),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
-        "/metrics" => match prometheus_client::encoding::text::encode(response.body_mut(), metrics) {
+        "/metrics" => match prometheus_client::encoding::text::encode(response.body_mut(), metrics)
+        {
             Ok(()) => {
                 let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-                response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(format));
+                response.headers_mut().insert(
+                    header::CONTENT_TYPE,
+                    header::HeaderValue::from_static(format),
+                );
                 (StatusCode::OK, "")
             }
-            Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics\n"),
+            Err(_) => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "cannot encode the metrics\n",
+            ),
         },
-        _ => (StatusCode::NOT_FOUND, "the routes are /healthz, /readyz and /metrics\n"),
+        _ => (
+            StatusCode::NOT_FOUND,
+            "the routes are /healthz, /readyz and /metrics\n",
+        ),
     };
     *response.status_mut() = status;
     response.body_mut().push_str(text);

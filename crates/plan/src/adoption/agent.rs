@@ -31,10 +31,19 @@ pub enum Action {
 
 pub fn decide(volume: &NodeVolume, sight: Sight) -> Action {
     let spec = &volume.spec;
-    let Some(folder) = spec.folder.as_ref().filter(|_| !is_settled(volume)) else { return Action::Proceed };
-    let order = spec.erase.as_ref().filter(|order| Some(&order.volume) == volume.metadata.name.as_ref());
+    let Some(folder) = spec.folder.as_ref().filter(|_| !is_settled(volume)) else {
+        return Action::Proceed;
+    };
+    let order = spec
+        .erase
+        .as_ref()
+        .filter(|order| Some(&order.volume) == volume.metadata.name.as_ref());
     let if_unused = order.is_some_and(|order| order.only_if_unused);
-    let handed_out = sight.handed_out || volume.status.as_ref().is_some_and(|status| status.handed_out);
+    let handed_out = sight.handed_out
+        || volume
+            .status
+            .as_ref()
+            .is_some_and(|status| status.handed_out);
     // Anyone on the node can fill the folder, and the kubelet mounts a direct one without a word.
     let used = sight.has_data && spec.receive().is_none() || folder.direct && spec.existing;
     match (order, folder.disposal) {
@@ -56,14 +65,39 @@ mod tests {
     use crate::api::adoption::FolderSpec;
     use crate::api::{EraseOrder, NodeVolumeSpec};
 
-    const THEIRS: Sight = Sight { recorded: false, handed_out: false, exists: true, has_data: true };
-    const OURS: Sight = Sight { recorded: true, handed_out: true, ..THEIRS };
+    const THEIRS: Sight = Sight {
+        recorded: false,
+        handed_out: false,
+        exists: true,
+        has_data: true,
+    };
+    const OURS: Sight = Sight {
+        recorded: true,
+        handed_out: true,
+        ..THEIRS
+    };
 
-    fn decide_for(adopted: bool, erase: Option<bool>, disposal: Option<Disposal>, sight: Sight) -> Action {
+    fn decide_for(
+        adopted: bool,
+        erase: Option<bool>,
+        disposal: Option<Disposal>,
+        sight: Sight,
+    ) -> Action {
         let spec = NodeVolumeSpec {
             existing: adopted,
-            erase: erase.map(|only_if_unused| EraseOrder { volume: "v".into(), only_if_unused }),
-            folder: Some(FolderSpec { take_over: adopted, direct: adopted, disposal, ..FolderSpec::default() }.into()),
+            erase: erase.map(|only_if_unused| EraseOrder {
+                volume: "v".into(),
+                only_if_unused,
+            }),
+            folder: Some(
+                FolderSpec {
+                    take_over: adopted,
+                    direct: adopted,
+                    disposal,
+                    ..FolderSpec::default()
+                }
+                .into(),
+            ),
             ..NodeVolumeSpec::default()
         };
         decide(&NodeVolume::new("v", spec), sight)
@@ -85,16 +119,34 @@ mod tests {
     fn a_new_volume_neither_takes_nor_erases_data_that_it_finds() {
         assert_eq!(decide_for(false, None, None, THEIRS), Action::Proceed);
         for only_if_unused in [true, false] {
-            assert_eq!(decide_for(false, Some(only_if_unused), Some(Disposal::Erase), THEIRS), Action::Discard);
+            assert_eq!(
+                decide_for(false, Some(only_if_unused), Some(Disposal::Erase), THEIRS),
+                Action::Discard
+            );
         }
-        let filled_unseen = Sight { handed_out: false, ..OURS };
-        assert_eq!(decide_for(false, Some(true), Some(Disposal::Erase), filled_unseen), Action::MarkHandedOut);
+        let filled_unseen = Sight {
+            handed_out: false,
+            ..OURS
+        };
+        assert_eq!(
+            decide_for(false, Some(true), Some(Disposal::Erase), filled_unseen),
+            Action::MarkHandedOut
+        );
     }
 
     #[test]
     fn an_adopted_folder_counts_as_handed_out_even_if_empty_and_is_never_made() {
-        let empty = Sight { has_data: false, ..THEIRS };
-        assert_eq!(decide_for(true, None, None, empty), Action::TakeOver { handed_out: true });
-        assert_eq!(decide_for(true, None, None, Sight::default()), Action::Proceed);
+        let empty = Sight {
+            has_data: false,
+            ..THEIRS
+        };
+        assert_eq!(
+            decide_for(true, None, None, empty),
+            Action::TakeOver { handed_out: true }
+        );
+        assert_eq!(
+            decide_for(true, None, None, Sight::default()),
+            Action::Proceed
+        );
     }
 }

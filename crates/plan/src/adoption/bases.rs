@@ -24,7 +24,11 @@ pub fn folders_on(node: &str) -> String {
 }
 
 /// The node's local-path bases: those in the ConfigMap, or while that is faulty the last good ones.
-pub(super) fn configured(world: &World, config: Option<&Result<Config, Fault>>, node: &str) -> Bases {
+pub(super) fn configured(
+    world: &World,
+    config: Option<&Result<Config, Fault>>,
+    node: &str,
+) -> Bases {
     let mut bases = Bases::new();
     match config {
         None => {}
@@ -39,16 +43,29 @@ pub(super) fn configured(world: &World, config: Option<&Result<Config, Fault>>, 
         }
         Some(Err(_)) => {
             let last = adopted_pools(world, node).filter(|(_, base)| !base.classes.is_empty());
-            bases.extend(
-                last.map(|(path, base)| (path.clone(), AdoptedBase { sought_folders: vec![], ..base.clone() })),
-            );
+            bases.extend(last.map(|(path, base)| {
+                (
+                    path.clone(),
+                    AdoptedBase {
+                        sought_folders: vec![],
+                        ..base.clone()
+                    },
+                )
+            }));
         }
     }
     bases
 }
 
-fn adopted_pools<'a>(world: &'a World, node: &str) -> impl Iterator<Item = (&'a String, &'a AdoptedBase)> + use<'a> {
-    let pools = world.inventories.named(node).into_iter().flat_map(|inventory| &inventory.spec.pools);
+fn adopted_pools<'a>(
+    world: &'a World,
+    node: &str,
+) -> impl Iterator<Item = (&'a String, &'a AdoptedBase)> + use<'a> {
+    let pools = world
+        .inventories
+        .named(node)
+        .into_iter()
+        .flat_map(|inventory| &inventory.spec.pools);
     pools.filter_map(|pool| Some((&pool.path, pool.adopted.as_ref()?)))
 }
 
@@ -65,12 +82,21 @@ pub(super) fn place(configured: &Bases, pv: &Pv) -> Option<(String, String)> {
 pub fn add_to(pools: &mut Vec<PoolSpec>, world: &World, node: &Node) {
     let configured = configured(world, Config::current(world).as_ref(), node.name());
     let mut bases = configured.clone();
-    let waiting = node.hostname().into_iter().chain([""]).flat_map(|host| world.pvs.find(By::Mark, &awaiting(host)));
-    for (base, folder) in waiting.filter(|pv| paths::reaches_node(pv, node)).filter_map(|pv| place(&configured, pv)) {
+    let waiting = node
+        .hostname()
+        .into_iter()
+        .chain([""])
+        .flat_map(|host| world.pvs.find(By::Mark, &awaiting(host)));
+    for (base, folder) in waiting
+        .filter(|pv| paths::reaches_node(pv, node))
+        .filter_map(|pv| place(&configured, pv))
+    {
         bases.entry(base).or_default().sought_folders.push(folder);
     }
-    for folder in
-        world.volumes.find(By::Mark, &folders_on(node.name())).filter_map(|volume| volume.spec.folder.as_ref())
+    for folder in world
+        .volumes
+        .find(By::Mark, &folders_on(node.name()))
+        .filter_map(|volume| volume.spec.folder.as_ref())
     {
         bases.entry(folder.base.clone()).or_default();
     }

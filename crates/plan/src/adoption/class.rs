@@ -20,14 +20,25 @@ const TYPE: &str = "volumeType";
 pub const PLANNER: Planner = Planner {
     name: "adopted-class",
     subjects: &[Kind::Class],
-    applies: |world, key| world.classes.get(key).is_some_and(|class| world.settings.adopt.covers(&class.provisioner)),
+    applies: |world, key| {
+        world
+            .classes
+            .get(key)
+            .is_some_and(|class| world.settings.adopt.covers(&class.provisioner))
+    },
     plan,
     delay: Duration::from_secs(1),
 };
 
 fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
-    let Some(class) = world.classes.get(key) else { return Step::idle() };
-    let step = ignored(class).into_iter().fold(Step::idle(), |step, notice| step.inform(class, "NoEffect", notice));
+    let Some(class) = world.classes.get(key) else {
+        return Step::idle();
+    };
+    let step = ignored(class)
+        .into_iter()
+        .fold(Step::idle(), |step, notice| {
+            step.inform(class, "NoEffect", notice)
+        });
     let need = super::new_claims::class_need(world, class);
     match need.and_then(|need| need.local_path.map_or(Ok(()), |class| class.rehearse())) {
         Ok(()) => step,
@@ -37,14 +48,24 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
 
 /// What the class has that did nothing under its own provisioner either. A class cannot be edited, so it is no error.
 pub fn ignored(class: &Class) -> Vec<String> {
-    let known: &[&str] =
-        if is_host_path(&class.provisioner) { &[] } else { &[NODE_PATH, PATTERN, UNSAFE, AFFINITY_KEY] };
+    let known: &[&str] = if is_host_path(&class.provisioner) {
+        &[]
+    } else {
+        &[NODE_PATH, PATTERN, UNSAFE, AFFINITY_KEY]
+    };
     let unknown = class
         .parameters
         .keys()
         .filter(|key| !known.contains(&key.as_str()))
-        .map(|key| format!("parameter {key} has no effect{}", crate::names::hint(key, known)));
-    unknown.chain((!class.mount_options.is_empty()).then(|| "mountOptions have no effect".into())).collect()
+        .map(|key| {
+            format!(
+                "parameter {key} has no effect{}",
+                crate::names::hint(key, known)
+            )
+        });
+    unknown
+        .chain((!class.mount_options.is_empty()).then(|| "mountOptions have no effect".into()))
+        .collect()
 }
 
 /// The PV sources that local-path offers. With neither asked for, a volume is a CSI one.
@@ -59,7 +80,9 @@ impl VolumeType {
         let read = |text: &str| match text.to_lowercase().as_str() {
             "hostpath" => Ok(Self::HostPath),
             "local" => Ok(Self::Local),
-            _ => Err(format!("annotation {key} is {text:?}; write hostPath or local, or remove it")),
+            _ => Err(format!(
+                "annotation {key} is {text:?}; write hostPath or local, or remove it"
+            )),
         };
         meta.annotations.get(key).map(read).transpose()
     }
@@ -78,9 +101,20 @@ pub struct LocalPathClass {
 
 impl LocalPathClass {
     pub fn read(class: &Class) -> Result<Self, String> {
-        let parameter = |key: &str| class.parameters.get(key).map(String::as_str).filter(|value| !value.is_empty());
-        let pattern = parameter(PATTERN).map(Template::parse).transpose().map_err(|why| format!("{PATTERN} {why}"))?;
-        let allowed = parameter(UNSAFE).or(class.annotation(UNSAFE)).is_some_and(super::is_true);
+        let parameter = |key: &str| {
+            class
+                .parameters
+                .get(key)
+                .map(String::as_str)
+                .filter(|value| !value.is_empty())
+        };
+        let pattern = parameter(PATTERN)
+            .map(Template::parse)
+            .transpose()
+            .map_err(|why| format!("{PATTERN} {why}"))?;
+        let allowed = parameter(UNSAFE)
+            .or(class.annotation(UNSAFE))
+            .is_some_and(super::is_true);
         Ok(Self {
             name: class.name().into(),
             node_path: parameter(NODE_PATH).map(paths::clean),
@@ -93,21 +127,34 @@ impl LocalPathClass {
 
     /// Fails unless the configuration has a base for the class on some node.
     pub fn check_against(&self, config: &Config) -> Result<(), String> {
-        let paths = config.for_class(&self.name).ok_or("storageClassConfigs does not list the class; add it there")?;
-        let mut bases = paths.as_ref().map_err(ToString::to_string)?.0.values().flatten();
+        let paths = config
+            .for_class(&self.name)
+            .ok_or("storageClassConfigs does not list the class; add it there")?;
+        let mut bases = paths
+            .as_ref()
+            .map_err(ToString::to_string)?
+            .0
+            .values()
+            .flatten();
         match &self.node_path {
-            Some(path) if !bases.any(|base| base == path) => {
-                Err(format!("{NODE_PATH} {path} is among no node's paths; add it to the nodePathMap"))
-            }
+            Some(path) if !bases.any(|base| base == path) => Err(format!(
+                "{NODE_PATH} {path} is among no node's paths; add it to the nodePathMap"
+            )),
             _ => Ok(()),
         }
     }
 
     /// Tries the pattern on a made-up claim, for the faults that no claim could avoid.
     pub fn rehearse(&self) -> Result<(), String> {
-        let claim = Meta { key: Key::new("NAMESPACE", "CLAIM"), uid: "UID".into(), ..Meta::default() };
+        let claim = Meta {
+            key: Key::new("NAMESPACE", "CLAIM"),
+            uid: "UID".into(),
+            ..Meta::default()
+        };
         match &self.pattern {
-            Some(pattern) if !pattern.reads_labels_or_annotations => self.folder("PV", &claim).map(drop),
+            Some(pattern) if !pattern.reads_labels_or_annotations => {
+                self.folder("PV", &claim).map(drop)
+            }
             _ => Ok(()),
         }
     }
@@ -121,16 +168,32 @@ impl LocalPathClass {
         let Key { namespace, name } = &claim.key;
         let Some(pattern) = &self.pattern else {
             // The PV's name comes first, so the name stays unique when it is cut.
-            return Ok(format!("{pv_name}_{namespace}_{name}").chars().take(paths::LONGEST_NAME).collect());
+            return Ok(format!("{pv_name}_{namespace}_{name}")
+                .chars()
+                .take(paths::LONGEST_NAME)
+                .collect());
         };
-        let text = pattern.expand(pv_name, claim).map_err(|why| format!("{PATTERN} {why}"))?;
-        let refusal =
-            |why: &str| format!("{PATTERN} gives {:?}, which {why}", text.chars().take(200).collect::<String>());
-        let folder = paths::folder(&text)
-            .map_err(|why| refusal(&format!("{why}; correct the pattern, or what it reads from the claim")))?;
-        if !self.reuses_folders && (text.starts_with('/') || !paths::contains(&claim.key.to_string(), &folder)) {
+        let text = pattern
+            .expand(pv_name, claim)
+            .map_err(|why| format!("{PATTERN} {why}"))?;
+        let refusal = |why: &str| {
+            format!(
+                "{PATTERN} gives {:?}, which {why}",
+                text.chars().take(200).collect::<String>()
+            )
+        };
+        let folder = paths::folder(&text).map_err(|why| {
+            refusal(&format!(
+                "{why}; correct the pattern, or what it reads from the claim"
+            ))
+        })?;
+        if !self.reuses_folders
+            && (text.starts_with('/') || !paths::contains(&claim.key.to_string(), &folder))
+        {
             let remedy = format!("correct the pattern, or annotate the class with {UNSAFE}=true");
-            return Err(refusal(&format!("does not start with {namespace}/{name}/; {remedy}")));
+            return Err(refusal(&format!(
+                "does not start with {namespace}/{name}/; {remedy}"
+            )));
         }
         Ok(folder)
     }
@@ -145,8 +208,11 @@ mod tests {
     const FROM_CLAIM: &str = "{{ index .PVC.Annotations \"dir\" }}";
 
     fn folder(parameters: Value, name: &str, dir: &str) -> Result<String, String> {
-        let class = Class::parse(&json!({"metadata": {"name": "c"}, "parameters": parameters}).to_string()).unwrap();
-        let claim = json!({"metadata": {"namespace": "db", "name": name, "annotations": {"dir": dir}}});
+        let class =
+            Class::parse(&json!({"metadata": {"name": "c"}, "parameters": parameters}).to_string())
+                .unwrap();
+        let claim =
+            json!({"metadata": {"namespace": "db", "name": name, "annotations": {"dir": dir}}});
         LocalPathClass::read(&class)?.folder("pvc-1", &Meta::of_json(&claim.to_string()).unwrap())
     }
 
@@ -155,19 +221,44 @@ mod tests {
         assert_eq!(folder(json!({}), "data", "").unwrap(), "pvc-1_db_data");
         assert_eq!(folder(json!({}), &"a".repeat(253), "").unwrap().len(), 255);
         for dir in ["db/data", "db/data/", "db//data/."] {
-            assert_eq!(folder(json!({PATTERN: FROM_CLAIM}), "data", dir).unwrap(), "db/data");
+            assert_eq!(
+                folder(json!({PATTERN: FROM_CLAIM}), "data", dir).unwrap(),
+                "db/data"
+            );
         }
     }
 
     #[test]
     fn only_an_unsafe_class_leaves_its_claims_folder_and_none_leaves_the_base() {
-        let (safe, lax) = (json!({PATTERN: FROM_CLAIM, UNSAFE: "yes"}), json!({PATTERN: FROM_CLAIM, UNSAFE: "True"}));
+        let (safe, lax) = (
+            json!({PATTERN: FROM_CLAIM, UNSAFE: "yes"}),
+            json!({PATTERN: FROM_CLAIM, UNSAFE: "True"}),
+        );
         for dir in ["db/data2", "db", "/db/data"] {
-            assert!(folder(safe.clone(), "data", dir).unwrap_err().contains("does not start with db/data/"), "{dir}");
-            assert_eq!(folder(lax.clone(), "data", dir).unwrap(), dir.trim_start_matches('/'));
+            assert!(
+                folder(safe.clone(), "data", dir)
+                    .unwrap_err()
+                    .contains("does not start with db/data/"),
+                "{dir}"
+            );
+            assert_eq!(
+                folder(lax.clone(), "data", dir).unwrap(),
+                dir.trim_start_matches('/')
+            );
         }
-        for dir in ["", "/", "../etc", "db/data/../../..", ".holdfast/volumes", "db/data/\n"] {
-            assert!(folder(safe.clone(), "data", dir).is_err() && folder(lax.clone(), "data", dir).is_err(), "{dir}");
+        for dir in [
+            "",
+            "/",
+            "../etc",
+            "db/data/../../..",
+            ".holdfast/volumes",
+            "db/data/\n",
+        ] {
+            assert!(
+                folder(safe.clone(), "data", dir).is_err()
+                    && folder(lax.clone(), "data", dir).is_err(),
+                "{dir}"
+            );
         }
     }
 

@@ -20,10 +20,14 @@ pub fn plan(world: &World, pv: &Pv, provisioner: &str) -> Step {
         _ if pv.annotation(names::RECOVERY).is_some() => return Step::idle(),
         Some(volume) => {
             let leaving = volume.spec.erase.is_some() || volume.spec.trash.is_some();
-            let moving = is_in_transit(world, volume) || world.claim_of(pv).is_some_and(|it| is_being_moved(world, it));
+            let moving = is_in_transit(world, volume)
+                || world
+                    .claim_of(pv)
+                    .is_some_and(|it| is_being_moved(world, it));
             return match leaving || moving {
                 true => Step::idle(),
-                false => Step::from(set_disposal(volume, Some(Disposal::Disown))).guard(Guard::unchanged(pv)),
+                false => Step::from(set_disposal(volume, Some(Disposal::Disown)))
+                    .guard(Guard::unchanged(pv)),
             };
         }
         // Its NodeVolume is about to be rebuilt, and the agent's record can only be removed through that.
@@ -35,7 +39,14 @@ pub fn plan(world: &World, pv: &Pv, provisioner: &str) -> Step {
         names::ADOPTED_FROM: null, names::VOLUME: null, names::VOLUME_SPEC: null, names::KEEP_DELETED: null,
     });
     let finalizers = pv.meta.finalizers_without(names::DATA_FINALIZER);
-    Step::from(Write::patch(pv, json!({"metadata": {"annotations": annotations, "finalizers": finalizers}})))
-        .guards(volume.map(Guard::unchanged))
-        .inform(pv, "HandedBack", format!("it belongs to {provisioner} again; its data was not touched"))
+    Step::from(Write::patch(
+        pv,
+        json!({"metadata": {"annotations": annotations, "finalizers": finalizers}}),
+    ))
+    .guards(volume.map(Guard::unchanged))
+    .inform(
+        pv,
+        "HandedBack",
+        format!("it belongs to {provisioner} again; its data was not touched"),
+    )
 }

@@ -44,14 +44,34 @@ fn is_true(word: &str) -> bool {
 }
 
 /// What `doctor` needs to know of the settings. `before` is what the node's inventory says now.
-pub fn spec_for(world: &World, before: Option<&AdoptionSpec>, now: Timestamp) -> Option<AdoptionSpec> {
+pub fn spec_for(
+    world: &World,
+    before: Option<&AdoptionSpec>,
+    now: Timestamp,
+) -> Option<AdoptionSpec> {
     world.settings.adopt.provisioners().next()?;
     let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-    let since = |name: &str| before.and_then(|before| before.provisioners.get(name)).unwrap_or(&now).clone();
-    let provisioners = world.settings.adopt.provisioners().map(|name| (name.into(), since(name))).collect();
+    let since = |name: &str| {
+        before
+            .and_then(|before| before.provisioners.get(name))
+            .unwrap_or(&now)
+            .clone()
+    };
+    let provisioners = world
+        .settings
+        .adopt
+        .provisioners()
+        .map(|name| (name.into(), since(name)))
+        .collect();
     let config = Config::current(world);
-    let problem = config.as_ref().and_then(config::first_fault).map(|fault| fault.describe(world));
-    Some(AdoptionSpec { provisioners, problem })
+    let problem = config
+        .as_ref()
+        .and_then(config::first_fault)
+        .map(|fault| fault.describe(world));
+    Some(AdoptionSpec {
+        provisioners,
+        problem,
+    })
 }
 
 /// The chart's `adopt`.
@@ -95,8 +115,12 @@ impl Default for LocalPathSettings {
 fn namespaced<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Key, D::Error> {
     let text = String::deserialize(deserializer)?;
     match text.split('/').collect::<Vec<_>>()[..] {
-        [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Key::new(namespace, name)),
-        _ => Err(serde::de::Error::custom(format!("adopt.localPath.configMap {text:?} must be namespace/name"))),
+        [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
+            Ok(Key::new(namespace, name))
+        }
+        _ => Err(serde::de::Error::custom(format!(
+            "adopt.localPath.configMap {text:?} must be namespace/name"
+        ))),
     }
 }
 
@@ -118,12 +142,23 @@ fn local_path_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<St
 impl AdoptSettings {
     /// local-path's ConfigMap, while it is followed.
     pub fn config_map(&self) -> Option<&Key> {
-        self.local_path.enabled.then_some(&self.local_path.config_map)
+        self.local_path
+            .enabled
+            .then_some(&self.local_path.config_map)
     }
 
     pub fn provisioners(&self) -> impl Iterator<Item = &str> {
-        let local = self.local_path.provisioners.iter().map(String::as_str).filter(|_| self.local_path.enabled);
-        local.chain([IN_TREE, MINIKUBE].into_iter().filter(|_| self.host_path.enabled))
+        let local = self
+            .local_path
+            .provisioners
+            .iter()
+            .map(String::as_str)
+            .filter(|_| self.local_path.enabled);
+        local.chain(
+            [IN_TREE, MINIKUBE]
+                .into_iter()
+                .filter(|_| self.host_path.enabled),
+        )
     }
 
     pub fn covers(&self, provisioner: &str) -> bool {
@@ -138,12 +173,23 @@ mod tests {
     #[test]
     fn bad_values_are_named() {
         for (values, fault) in [
-            (r#"{"configMap": "local-path-config"}"#, "must be namespace/name"),
-            (r#"{"provisioners": ["holdfast.storage"]}"#, "not a name of local-path"),
-            (r#"{"provisioners": ["kubernetes.io/host-path"]}"#, "not a name of local-path"),
+            (
+                r#"{"configMap": "local-path-config"}"#,
+                "must be namespace/name",
+            ),
+            (
+                r#"{"provisioners": ["holdfast.storage"]}"#,
+                "not a name of local-path",
+            ),
+            (
+                r#"{"provisioners": ["kubernetes.io/host-path"]}"#,
+                "not a name of local-path",
+            ),
             (r#"{"enable": true}"#, "unknown field `enable`"),
         ] {
-            let error = Settings::parse(&format!(r#"{{"adopt": {{"localPath": {values}}}}}"#), "ns").unwrap_err();
+            let error =
+                Settings::parse(&format!(r#"{{"adopt": {{"localPath": {values}}}}}"#), "ns")
+                    .unwrap_err();
             assert!(error.to_string().contains(fault), "{error}");
         }
     }

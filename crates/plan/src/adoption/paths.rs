@@ -30,7 +30,9 @@ pub fn folder(text: &str) -> Result<String, &'static str> {
         () if parts.contains(&"..") => Err("has a \"..\", which could leave the base"),
         () if parts.contains(&".holdfast") => Err("names Holdfast's own folder"),
         () if text.contains(char::is_control) => Err("has a control character"),
-        () if text.len() > LONGEST_FOLDER || parts.iter().any(|part| part.len() > LONGEST_NAME) => Err("is too long"),
+        () if text.len() > LONGEST_FOLDER || parts.iter().any(|part| part.len() > LONGEST_NAME) => {
+            Err("is too long")
+        }
         () => Ok(parts.join("/")),
     }
 }
@@ -47,7 +49,8 @@ pub fn contains(outer: &str, inner: &str) -> bool {
 }
 
 pub fn reaches_node(pv: &Pv, node: &Node) -> bool {
-    pv.affinity().is_none_or(|affinity| crate::selector::node_matches(&affinity, node.name(), &node.labels))
+    pv.affinity()
+        .is_none_or(|affinity| crate::selector::node_matches(&affinity, node.name(), &node.labels))
 }
 
 /// Something that reaches all or part of a folder.
@@ -62,28 +65,55 @@ pub struct Neighbour<'a> {
 /// The pools within `path`, and the volumes and PVs that overlap it on the node.
 pub fn neighbours<'a>(world: &'a World, node: &str, path: &str) -> Vec<Neighbour<'a>> {
     let (inventory, live) = (world.inventories.named(node), world.nodes.named(node));
-    let pools = inventory.iter().flat_map(|inventory| &inventory.spec.pools).filter(|pool| contains(path, &pool.path));
+    let pools = inventory
+        .iter()
+        .flat_map(|inventory| &inventory.spec.pools)
+        .filter(|pool| contains(path, &pool.path));
     let pools = pools.map(|pool| Neighbour {
         what: format!("pool {}", pool.name),
         path: pool.path.clone(),
         pv: None,
         volume: None,
     });
-    let volumes = world.volumes.find(By::Mark, &super::bases::folders_on(node)).filter(|volume| !volume.is_erased());
-    let volumes = volumes.filter(|volume| volume.phase() != VolumePhase::Refused).filter_map(|volume| {
-        let path = volume.spec.folder.as_ref()?.path_on_node();
-        Some(Neighbour { what: format!("volume {}", volume.name()), path, pv: None, volume: Some(volume) })
-    });
+    let volumes = world
+        .volumes
+        .find(By::Mark, &super::bases::folders_on(node))
+        .filter(|volume| !volume.is_erased());
+    let volumes = volumes
+        .filter(|volume| volume.phase() != VolumePhase::Refused)
+        .filter_map(|volume| {
+            let path = volume.spec.folder.as_ref()?.path_on_node();
+            Some(Neighbour {
+                what: format!("volume {}", volume.name()),
+                path,
+                pv: None,
+                volume: Some(volume),
+            })
+        });
     let host = inventory.map(|inventory| inventory.spec.hostname.as_str());
-    let pinned = host.into_iter().chain([node]).flat_map(|host| world.pvs.find(By::Host, host));
-    let roaming = world.pvs.find(By::Host, "").filter(|pv| live.is_none_or(|node| reaches_node(pv, node)));
+    let pinned = host
+        .into_iter()
+        .chain([node])
+        .flat_map(|host| world.pvs.find(By::Host, host));
+    let roaming = world
+        .pvs
+        .find(By::Host, "")
+        .filter(|pv| live.is_none_or(|node| reaches_node(pv, node)));
     let pvs = pinned.chain(roaming).filter_map(|pv| {
-        Some(Neighbour { what: format!("PV {}", pv.name()), path: clean(pv.path()?), pv: Some(pv), volume: None })
+        Some(Neighbour {
+            what: format!("PV {}", pv.name()),
+            path: clean(pv.path()?),
+            pv: Some(pv),
+            volume: None,
+        })
     });
     let overlapping = pools.chain(pvs).chain(volumes);
-    let overlapping = overlapping.filter(|other| contains(path, &other.path) || contains(&other.path, path));
-    let with_volume =
-        |other: Neighbour<'a>| Neighbour { volume: other.volume.or_else(|| world.volume_of(other.pv?)), ..other };
+    let overlapping =
+        overlapping.filter(|other| contains(path, &other.path) || contains(&other.path, path));
+    let with_volume = |other: Neighbour<'a>| Neighbour {
+        volume: other.volume.or_else(|| world.volume_of(other.pv?)),
+        ..other
+    };
     overlapping.map(with_volume).collect()
 }
 
@@ -95,7 +125,15 @@ mod tests {
     #[test]
     fn only_a_plain_path_inside_the_base_is_beneath_it() {
         assert_eq!(beneath("/opt/a", "/opt//a/./b/c/").as_deref(), Some("b/c"));
-        for path in ["/opt/a", "/opt/a/", "/opt/ab/c", "/opt/a/../a/b", "/opt/a/.holdfast/volumes/x", "opt/a/b", "/"] {
+        for path in [
+            "/opt/a",
+            "/opt/a/",
+            "/opt/ab/c",
+            "/opt/a/../a/b",
+            "/opt/a/.holdfast/volumes/x",
+            "opt/a/b",
+            "/",
+        ] {
             assert_eq!(beneath("/opt/a", path), None, "{path}");
         }
         assert!(contains("/", "/a") && contains("/a", "/a") && !contains("/a", "/ab"));

@@ -36,16 +36,26 @@ pub enum Reading {
 }
 
 pub fn reading(source: Source) -> Reading {
-    let may_freeze = source.freezable && source.since_overlong_freeze.is_none_or(|since| since > RESPITE);
+    let may_freeze = source.freezable
+        && source
+            .since_overlong_freeze
+            .is_none_or(|since| since > RESPITE);
     match source {
         Source { in_use: false, .. } => Reading::Idle,
         Source { drafted: true, .. } if may_freeze => Reading::Frozen,
         _ if may_freeze => Reading::Draft,
-        Source { allows_live_copy: true, .. } => Reading::Live,
+        Source {
+            allows_live_copy: true,
+            ..
+        } => Reading::Live,
         _ => Reading::NotNow(format!(
             "the source is in use, and {}; stop its pod, or accept a copy that is not crash-consistent with the \
              class parameter allowLiveCopy: \"true\"",
-            if source.freezable { "too large to copy while frozen" } else { "its pool cannot snapshot it" }
+            if source.freezable {
+                "too large to copy while frozen"
+            } else {
+                "its pool cannot snapshot it"
+            }
         )),
     }
 }
@@ -53,7 +63,8 @@ pub fn reading(source: Source) -> Reading {
 /// Whether the order needs no further pass.
 pub fn is_met(order: &Receive, status: &ReceiveStatus) -> bool {
     status.state == ReceiveState::Complete
-        || (order.goal, status.state, status.round) == (Goal::Draft, ReceiveState::Drafted, order.round)
+        || (order.goal, status.state, status.round)
+            == (Goal::Draft, ReceiveState::Drafted, order.round)
 }
 
 /// The state after the `passes`th pass in a row has ended well. `whole` says that it completed the volume.
@@ -71,24 +82,68 @@ mod tests {
 
     #[test]
     fn a_source_in_use_is_frozen_after_a_draft_and_read_live_only_with_leave() {
-        let folder = Source { in_use: true, ..Source::default() };
-        let image = Source { freezable: true, allows_live_copy: true, ..folder };
-        let rested = |since| Source { since_overlong_freeze: Some(since), drafted: true, ..image };
+        let folder = Source {
+            in_use: true,
+            ..Source::default()
+        };
+        let image = Source {
+            freezable: true,
+            allows_live_copy: true,
+            ..folder
+        };
+        let rested = |since| Source {
+            since_overlong_freeze: Some(since),
+            drafted: true,
+            ..image
+        };
         for (source, expected) in [
-            (Source { in_use: false, ..image }, Reading::Idle),
+            (
+                Source {
+                    in_use: false,
+                    ..image
+                },
+                Reading::Idle,
+            ),
             (image, Reading::Draft),
-            (Source { drafted: true, ..image }, Reading::Frozen),
+            (
+                Source {
+                    drafted: true,
+                    ..image
+                },
+                Reading::Frozen,
+            ),
             (rested(RESPITE / 2), Reading::Live),
             (rested(RESPITE * 2), Reading::Frozen),
-            (Source { allows_live_copy: true, ..folder }, Reading::Live),
+            (
+                Source {
+                    allows_live_copy: true,
+                    ..folder
+                },
+                Reading::Live,
+            ),
         ] {
             assert_eq!(reading(source), expected, "{source:?}");
         }
         for (source, cause) in [
-            (Source { drafted: true, ..folder }, "cannot snapshot"),
-            (Source { allows_live_copy: false, ..rested(Duration::ZERO) }, "too large"),
+            (
+                Source {
+                    drafted: true,
+                    ..folder
+                },
+                "cannot snapshot",
+            ),
+            (
+                Source {
+                    allows_live_copy: false,
+                    ..rested(Duration::ZERO)
+                },
+                "too large",
+            ),
         ] {
-            assert!(matches!(reading(source), Reading::NotNow(why) if why.contains(cause)), "{source:?}");
+            assert!(
+                matches!(reading(source), Reading::NotNow(why) if why.contains(cause)),
+                "{source:?}"
+            );
         }
     }
 
@@ -100,10 +155,32 @@ mod tests {
             [1, MOST_DRAFTS].map(|passes| draft(LONG_DRAFT, passes)),
             [ReceiveState::Copying, ReceiveState::Drafted]
         );
-        assert_eq!(after_pass(Goal::Consistent, false, Duration::ZERO, MOST_DRAFTS), ReceiveState::Copying);
+        assert_eq!(
+            after_pass(Goal::Consistent, false, Duration::ZERO, MOST_DRAFTS),
+            ReceiveState::Copying
+        );
 
-        let drafted = ReceiveStatus { state: ReceiveState::Drafted, ..ReceiveStatus::default() };
-        let meets = |goal, round| is_met(&Receive { goal, round, ..Receive::default() }, &drafted);
-        assert_eq!([meets(Goal::Draft, 0), meets(Goal::Draft, 1), meets(Goal::Final, 0)], [true, false, false]);
+        let drafted = ReceiveStatus {
+            state: ReceiveState::Drafted,
+            ..ReceiveStatus::default()
+        };
+        let meets = |goal, round| {
+            is_met(
+                &Receive {
+                    goal,
+                    round,
+                    ..Receive::default()
+                },
+                &drafted,
+            )
+        };
+        assert_eq!(
+            [
+                meets(Goal::Draft, 0),
+                meets(Goal::Draft, 1),
+                meets(Goal::Final, 0)
+            ],
+            [true, false, false]
+        );
     }
 }

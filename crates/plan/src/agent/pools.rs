@@ -39,43 +39,77 @@ impl Survey {
     /// All that is known from a NodeInventory's status and, for pools that it lacks, the node's own copy.
     pub fn remembered(mut status: Vec<PoolStatus>, mut copy: Vec<PoolStatus>) -> Self {
         copy.retain(|pool| {
-            !status.iter().any(|known| known.id == pool.id && (known.path == pool.path || !pool.id.is_empty()))
+            !status.iter().any(|known| {
+                known.id == pool.id && (known.path == pool.path || !pool.id.is_empty())
+            })
         });
         status.append(&mut copy);
-        Self { configured: status, ..Self::default() }
+        Self {
+            configured: status,
+            ..Self::default()
+        }
     }
 
     /// What the NodeInventory lists. `named` are the pool ids that volumes name.
-    pub fn listed<'a>(&'a self, named: &'a BTreeSet<String>) -> impl Iterator<Item = &'a PoolStatus> {
-        self.configured.iter().chain(self.earlier.iter().filter(|pool| named.contains(&pool.id)))
+    pub fn listed<'a>(
+        &'a self,
+        named: &'a BTreeSet<String>,
+    ) -> impl Iterator<Item = &'a PoolStatus> {
+        self.configured
+            .iter()
+            .chain(self.earlier.iter().filter(|pool| named.contains(&pool.id)))
     }
 
     /// The next survey after this one.
     pub fn next(&self, specs: &[PoolSpec], named: &BTreeSet<String>, disks: &dyn Disks) -> Self {
         let mut next = Self::default();
         let sights: Vec<_> = specs.iter().map(|spec| disks.look(&spec.path)).collect();
-        let seen_at = |id: &str| sights.iter().find(|sight| sight.found.id == id).map(|sight| &*sight.found.path);
+        let seen_at = |id: &str| {
+            sights
+                .iter()
+                .find(|sight| sight.found.id == id)
+                .map(|sight| &*sight.found.path)
+        };
         for (spec, sight) in specs.iter().zip(&sights) {
-            let mut held =
-                self.listed(named).filter(|pool| pool.path == spec.path && pool.state != PoolState::Replaced);
+            let mut held = self
+                .listed(named)
+                .filter(|pool| pool.path == spec.path && pool.state != PoolState::Replaced);
             let last = held.next().filter(|pool| !pool.mount_point.is_empty());
             let pool = match judge_path(spec, sight, last, &next.configured, disks) {
                 Ok(pool) => pool,
-                Err(Unserved { state, message, blank }) => {
+                Err(Unserved {
+                    state,
+                    message,
+                    blank,
+                }) => {
                     next.blank.extend(blank.then(|| spec.path.clone()));
                     let mut pool = last.map(without_figures).unwrap_or_default();
                     // A pool that has turned up at another path is listed there.
-                    if seen_at(&pool.id).is_some_and(|path| path != spec.path) || next.has(&pool.id) {
+                    if seen_at(&pool.id).is_some_and(|path| path != spec.path) || next.has(&pool.id)
+                    {
                         pool.id.clear();
                     }
-                    PoolStatus { state, message: Some(message), ..pool }
+                    PoolStatus {
+                        state,
+                        message: Some(message),
+                        ..pool
+                    }
                 }
             };
-            next.configured.push(PoolStatus { name: spec.name.clone(), path: spec.path.clone(), ..pool });
+            next.configured.push(PoolStatus {
+                name: spec.name.clone(),
+                path: spec.path.clone(),
+                ..pool
+            });
         }
         let all_readable = sights.iter().all(|sight| sight.error.is_none());
         let mut spare = 0;
-        for old in self.configured.iter().chain(&self.earlier).filter(|old| !old.id.is_empty()) {
+        for old in self
+            .configured
+            .iter()
+            .chain(&self.earlier)
+            .filter(|old| !old.id.is_empty())
+        {
             let wanted = named.contains(&old.id);
             if !next.has(&old.id) && (wanted || spare < SPARE_MEMORY) {
                 spare += usize::from(!wanted);
@@ -87,7 +121,10 @@ impl Survey {
     }
 
     fn has(&self, id: &str) -> bool {
-        self.configured.iter().chain(&self.earlier).any(|pool| pool.id == id)
+        self.configured
+            .iter()
+            .chain(&self.earlier)
+            .any(|pool| pool.id == id)
     }
 }
 
@@ -98,9 +135,20 @@ pub fn is_served(pool: &PoolStatus) -> bool {
 /// The pools' states in a few words.
 pub fn summary(pools: &[PoolStatus]) -> String {
     use PoolState::*;
-    let count = |state| (pools.iter().filter(|pool| pool.state == state).count(), state);
-    let present = [Ready, ReadOnly, Offline, Replaced, Refused].map(count).into_iter().filter(|(count, _)| *count > 0);
-    present.map(|(count, state)| format!("{count} {state:?}")).collect::<Vec<_>>().join(", ")
+    let count = |state| {
+        (
+            pools.iter().filter(|pool| pool.state == state).count(),
+            state,
+        )
+    };
+    let present = [Ready, ReadOnly, Offline, Replaced, Refused]
+        .map(count)
+        .into_iter()
+        .filter(|(count, _)| *count > 0);
+    present
+        .map(|(count, state)| format!("{count} {state:?}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 struct Unserved {
@@ -117,16 +165,32 @@ fn judge_path(
     disks: &dyn Disks,
 ) -> Result<PoolStatus, Unserved> {
     let (path, found) = (&spec.path, &sight.found);
-    let offline = |message| Err(Unserved { state: PoolState::Offline, message, blank: false });
-    let refused = |message| Err(Unserved { state: PoolState::Refused, message, blank: false });
+    let offline = |message| {
+        Err(Unserved {
+            state: PoolState::Offline,
+            message,
+            blank: false,
+        })
+    };
+    let refused = |message| {
+        Err(Unserved {
+            state: PoolState::Refused,
+            message,
+            blank: false,
+        })
+    };
     if let Some(error) = &sight.error {
         return offline(error.clone());
     }
-    if let Some(last) = last.filter(|last| found.id.is_empty() && !disks.is_mounted(&last.mount_point)) {
+    if let Some(last) =
+        last.filter(|last| found.id.is_empty() && !disks.is_mounted(&last.mount_point))
+    {
         return offline(not_mounted(last));
     }
     if spec.require_mount && !sight.is_mount_point {
-        return offline(format!("{path} is not a mount point, and the pool has requireMount; mount its disk there"));
+        return offline(format!(
+            "{path} is not a mount point, and the pool has requireMount; mount its disk there"
+        ));
     }
     if ["tmpfs", "ramfs", "overlay", "rootfs"].contains(&&*found.fs_type) && !spec.allow_ephemeral {
         let kind = &found.fs_type;
@@ -135,18 +199,29 @@ fn judge_path(
         ));
     }
     if spec.reserve_bytes(0).is_none() {
-        return refused(format!("the reserve of {path} is {:?}; write a percentage or a quantity", spec.reserve));
+        return refused(format!(
+            "the reserve of {path} is {:?}; write a percentage or a quantity",
+            spec.reserve
+        ));
     }
-    if let Some(first) = before.iter().find(|pool| pool.path == *path || is_served(pool) && pool.id == found.id) {
-        return refused(format!("{path} is the same pool as {}, or a copy of it; configure only one", first.path));
+    if let Some(first) = before
+        .iter()
+        .find(|pool| pool.path == *path || is_served(pool) && pool.id == found.id)
+    {
+        return refused(format!(
+            "{path} is the same pool as {}, or a copy of it; configure only one",
+            first.path
+        ));
     }
     match (found.id.is_empty(), sight.read_only) {
-        (true, true) => {
-            offline(format!("{path} is on a read-only filesystem; make it writable, or choose another path"))
-        }
-        (true, false) => {
-            Err(Unserved { state: PoolState::Offline, message: format!("{path} is being set up"), blank: true })
-        }
+        (true, true) => offline(format!(
+            "{path} is on a read-only filesystem; make it writable, or choose another path"
+        )),
+        (true, false) => Err(Unserved {
+            state: PoolState::Offline,
+            message: format!("{path} is being set up"),
+            blank: true,
+        }),
         _ => Ok(served(sight)),
     }
 }
@@ -158,21 +233,37 @@ fn judge_earlier(
     all_readable: bool,
     disks: &dyn Disks,
 ) -> PoolStatus {
-    let with = |state, message| PoolStatus { state, message: Some(message), ..without_figures(old) };
+    let with = |state, message| PoolStatus {
+        state,
+        message: Some(message),
+        ..without_figures(old)
+    };
     let path = &old.path;
     let successor = configured.iter().find(|pool| pool.path == *path);
     if successor.is_none() && wanted {
         let sight = disks.look(path);
         if sight.found.id == old.id {
             // Without a name, no class can choose it.
-            let message = format!("{path} is no longer configured; its volumes are served, and no new one is made");
-            return PoolStatus { name: String::new(), message: Some(message), ..served(&sight) };
+            let message = format!(
+                "{path} is no longer configured; its volumes are served, and no new one is made"
+            );
+            return PoolStatus {
+                name: String::new(),
+                message: Some(message),
+                ..served(&sight)
+            };
         }
     }
-    if let Some(place) = Some(old).filter(|_| wanted).and_then(|old| disks.search(old)) {
+    if let Some(place) = Some(old)
+        .filter(|_| wanted)
+        .and_then(|old| disks.search(old))
+    {
         return with(
             PoolState::Offline,
-            format!("the pool of {path} is at {place}; mount its disk at {}", old.mount_point),
+            format!(
+                "the pool of {path} is at {place}; mount its disk at {}",
+                old.mount_point
+            ),
         );
     }
     if old.state == PoolState::Replaced {
@@ -192,27 +283,48 @@ fn judge_earlier(
     let disk = &old.mount_point;
     with(
         PoolState::Replaced,
-        format!("the disk at {disk} no longer holds the pool that was at {path}, so its volumes are gone; {remedy}"),
+        format!(
+            "the disk at {disk} no longer holds the pool that was at {path}, so its volumes are gone; {remedy}"
+        ),
     )
 }
 
 fn served(sight: &Sight) -> PoolStatus {
-    let mut pool = PoolStatus { state: PoolState::Ready, ..sight.found.clone() };
+    let mut pool = PoolStatus {
+        state: PoolState::Ready,
+        ..sight.found.clone()
+    };
     if sight.read_only {
         pool.state = PoolState::ReadOnly;
-        pool.message =
-            Some(format!("{} at {} is read-only; check the disk and remount it", pool.device, pool.mount_point));
+        pool.message = Some(format!(
+            "{} at {} is read-only; check the disk and remount it",
+            pool.device, pool.mount_point
+        ));
     }
     pool
 }
 
 fn not_mounted(pool: &PoolStatus) -> String {
-    let PoolStatus { path, mount_point, device, .. } = pool;
-    format!("the disk of the pool at {path} (last seen as {device}) is not mounted at {mount_point}; mount it there")
+    let PoolStatus {
+        path,
+        mount_point,
+        device,
+        ..
+    } = pool;
+    format!(
+        "the disk of the pool at {path} (last seen as {device}) is not mounted at {mount_point}; mount it there"
+    )
 }
 
 /// What stays true of a pool while it is away.
 pub fn without_figures(pool: &PoolStatus) -> PoolStatus {
     let (filesystem, found_folders) = Default::default();
-    PoolStatus { filesystem, found_folders, total_bytes: 0, available_bytes: 0, foreign_bytes: 0, ..pool.clone() }
+    PoolStatus {
+        filesystem,
+        found_folders,
+        total_bytes: 0,
+        available_bytes: 0,
+        foreign_bytes: 0,
+        ..pool.clone()
+    }
 }

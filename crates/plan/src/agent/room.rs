@@ -22,11 +22,14 @@ impl Room {
     }
 
     pub fn foreign(&self) -> u64 {
-        self.total.saturating_sub(self.available).saturating_sub(self.kept)
+        self.total
+            .saturating_sub(self.available)
+            .saturating_sub(self.kept)
     }
 
     pub fn left(&self, pool: &PoolSpec) -> u64 {
-        pool.promisable_bytes(self.total, self.foreign()).saturating_sub(self.promised)
+        pool.promisable_bytes(self.total, self.foreign())
+            .saturating_sub(self.promised)
     }
 
     /// The cause and the remedy, if `bytes` more cannot be promised.
@@ -34,7 +37,8 @@ impl Room {
         if bytes <= self.left(pool) {
             return Ok(());
         }
-        let (name, path, needed, left) = (&pool.name, &pool.path, human(bytes), human(self.left(pool)));
+        let (name, path, needed, left) =
+            (&pool.name, &pool.path, human(bytes), human(self.left(pool)));
         Err(format!(
             "pool {name} at {path} has {left} left to promise and this needs {needed}; ask for less, or free room"
         ))
@@ -81,10 +85,17 @@ mod tests {
 
     #[test]
     fn data_inside_a_promise_is_not_counted_twice() {
-        let mut room = Room { total: 10 * GIB, available: 4 * GIB, ..Room::default() };
+        let mut room = Room {
+            total: 10 * GIB,
+            available: 4 * GIB,
+            ..Room::default()
+        };
         room.count(3 * GIB, 2 * GIB);
         room.count(GIB, 3 * GIB);
-        assert_eq!((room.foreign(), room.left(&PoolSpec::default())), (3 * GIB, 2 * GIB));
+        assert_eq!(
+            (room.foreign(), room.left(&PoolSpec::default())),
+            (3 * GIB, 2 * GIB)
+        );
         assert!(room.admit(&PoolSpec::default(), 2 * GIB).is_ok());
         assert!(room.admit(&PoolSpec::default(), 2 * GIB + 1).is_err());
     }
@@ -92,7 +103,11 @@ mod tests {
     #[test]
     fn small_moves_are_not_written() {
         let with = |available_bytes| NodeInventoryStatus {
-            pools: vec![PoolStatus { total_bytes: 100 * GIB, available_bytes, ..PoolStatus::default() }],
+            pools: vec![PoolStatus {
+                total_bytes: 100 * GIB,
+                available_bytes,
+                ..PoolStatus::default()
+            }],
             ..NodeInventoryStatus::default()
         };
         assert!(!worth_writing(&with(50 * GIB), &with(50 * GIB + 900 * MIB)));

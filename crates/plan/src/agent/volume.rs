@@ -63,9 +63,23 @@ pub enum Outcome {
 /// The part of a spec that is kept on disk, to rebuild the NodeVolume from. Orders are left out.
 pub fn description(spec: &NodeVolumeSpec) -> NodeVolumeSpec {
     let snapshot = spec.snapshot().cloned();
-    let transfer = snapshot.is_some().then(|| TransferSpec { snapshot, ..TransferSpec::default() }.into());
+    let transfer = snapshot.is_some().then(|| {
+        TransferSpec {
+            snapshot,
+            ..TransferSpec::default()
+        }
+        .into()
+    });
     let folder = spec.lasting_folder();
-    NodeVolumeSpec { existing: false, replaces: None, trash: None, erase: None, folder, transfer, ..spec.clone() }
+    NodeVolumeSpec {
+        existing: false,
+        replaces: None,
+        trash: None,
+        erase: None,
+        folder,
+        transfer,
+        ..spec.clone()
+    }
 }
 
 fn last(volume: &NodeVolume) -> NodeVolumeStatus {
@@ -74,25 +88,43 @@ fn last(volume: &NodeVolume) -> NodeVolumeStatus {
 
 pub(crate) fn was_made(volume: &NodeVolume) -> bool {
     let last = last(volume);
-    volume.spec.existing || last.handed_out || !matches!(last.phase, VolumePhase::Pending | VolumePhase::Refused)
+    volume.spec.existing
+        || last.handed_out
+        || !matches!(last.phase, VolumePhase::Pending | VolumePhase::Refused)
 }
 
 /// The controller may delete such an object at any moment, so nothing more may be made for it.
 pub(crate) fn is_settled(volume: &NodeVolume) -> bool {
     let last = last(volume);
     last.phase == VolumePhase::Erased
-        || last.phase == VolumePhase::Refused && Some(last.observed_generation) == volume.metadata.generation
+        || last.phase == VolumePhase::Refused
+            && Some(last.observed_generation) == volume.metadata.generation
 }
 
 fn was_handed_out(volume: &NodeVolume, found: &Found) -> bool {
     last(volume).handed_out
-        || matches!(found, Found::Recorded(Facts { handed_out: true, .. }) | Found::Unrecorded { has_data: true })
+        || matches!(
+            found,
+            Found::Recorded(Facts {
+                handed_out: true,
+                ..
+            }) | Found::Unrecorded { has_data: true }
+        )
 }
 
 fn must_erase(volume: &NodeVolume, found: &Found) -> bool {
-    let order = volume.spec.erase.as_ref().filter(|order| Some(&order.volume) == volume.metadata.name.as_ref());
-    matches!(found, Found::Recorded(Facts { stage: Stage::Erasing, .. }))
-        || order.is_some_and(|order| !(order.only_if_unused && was_handed_out(volume, found)))
+    let order = volume
+        .spec
+        .erase
+        .as_ref()
+        .filter(|order| Some(&order.volume) == volume.metadata.name.as_ref());
+    matches!(
+        found,
+        Found::Recorded(Facts {
+            stage: Stage::Erasing,
+            ..
+        })
+    ) || order.is_some_and(|order| !(order.only_if_unused && was_handed_out(volume, found)))
 }
 
 pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
@@ -100,7 +132,9 @@ pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
         _ if is_settled(volume) => Action::Nothing,
         Found::Unreachable(..) => Action::Nothing,
         _ if must_erase(volume, found) => Action::Erase,
-        Found::Recorded(Facts { stage: Stage::Made, .. }) => Action::Align,
+        Found::Recorded(Facts {
+            stage: Stage::Made, ..
+        }) => Action::Align,
         _ if was_made(volume) || volume.spec.trash.is_some() => Action::Nothing,
         _ => Action::Create,
     }
@@ -110,19 +144,32 @@ pub const FENCE: &str = "it is being moved to another node";
 
 /// Why the spec forbids a mount, even if the record does not say so yet.
 pub fn forbids_mount(spec: &NodeVolumeSpec) -> Option<&'static str> {
-    if spec.erase.as_ref().is_some_and(|order| !order.only_if_unused) {
+    if spec
+        .erase
+        .as_ref()
+        .is_some_and(|order| !order.only_if_unused)
+    {
         return Some("it is being erased");
     }
     if spec.is_fenced() {
         return Some(FENCE);
     }
-    spec.trash.as_ref().map(|_| "it is in the trash; see `kubectl holdfast trash restore`")
+    spec.trash
+        .as_ref()
+        .map(|_| "it is in the trash; see `kubectl holdfast trash restore`")
 }
 
 /// The status after an action had `outcome` and left things as `found`.
 pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolumeStatus {
-    let (spec, last, generation) = (&volume.spec, last(volume), volume.metadata.generation.unwrap_or(0));
-    let mut status = NodeVolumeStatus { observed_generation: generation, ..last.clone() };
+    let (spec, last, generation) = (
+        &volume.spec,
+        last(volume),
+        volume.metadata.generation.unwrap_or(0),
+    );
+    let mut status = NodeVolumeStatus {
+        observed_generation: generation,
+        ..last.clone()
+    };
     if is_settled(volume) {
         return status;
     }
@@ -138,20 +185,38 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
             ..Default::default()
         };
     }
-    let kept_phase = if spec.trash.is_some() { VolumePhase::Trashed } else { VolumePhase::Ready };
-    status.phase = if made { kept_phase } else { VolumePhase::Pending };
+    let kept_phase = if spec.trash.is_some() {
+        VolumePhase::Trashed
+    } else {
+        VolumePhase::Ready
+    };
+    status.phase = if made {
+        kept_phase
+    } else {
+        VolumePhase::Pending
+    };
     let trouble = match found {
         Found::Unreachable(health, message) => Some((*health, message.clone())),
-        Found::Unrecorded { has_data: false } if made => {
-            Some((Health::Missing, "the volume is gone from its pool; restore it there, or delete the claim".into()))
-        }
-        Found::Unrecorded { has_data: true } if made => {
-            Some((Health::Damaged, "the volume's data is there but its record is not; restore the record".into()))
-        }
-        Found::Recorded(Facts { stage: Stage::Creating, .. }) if made => {
-            Some((Health::Damaged, "the volume was never finished, and holds no data; purge it".into()))
-        }
-        Found::Unrecorded { .. } | Found::Recorded(Facts { stage: Stage::Creating, .. }) => None,
+        Found::Unrecorded { has_data: false } if made => Some((
+            Health::Missing,
+            "the volume is gone from its pool; restore it there, or delete the claim".into(),
+        )),
+        Found::Unrecorded { has_data: true } if made => Some((
+            Health::Damaged,
+            "the volume's data is there but its record is not; restore the record".into(),
+        )),
+        Found::Recorded(Facts {
+            stage: Stage::Creating,
+            ..
+        }) if made => Some((
+            Health::Damaged,
+            "the volume was never finished, and holds no data; purge it".into(),
+        )),
+        Found::Unrecorded { .. }
+        | Found::Recorded(Facts {
+            stage: Stage::Creating,
+            ..
+        }) => None,
         Found::Recorded(facts) => {
             status.phase = match facts.stage {
                 Stage::Erasing => VolumePhase::Erasing,
@@ -164,21 +229,33 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
             facts.trouble.clone().or_else(|| over_size(spec, &status))
         }
     };
-    status.handed_out = was_handed_out(volume, found) && status.phase != VolumePhase::Pending || last.handed_out;
-    (status.health, status.message) =
-        trouble.map_or((Health::Healthy, None), |(health, message)| (health, Some(message)));
+    status.handed_out =
+        was_handed_out(volume, found) && status.phase != VolumePhase::Pending || last.handed_out;
+    (status.health, status.message) = trouble
+        .map_or((Health::Healthy, None), |(health, message)| {
+            (health, Some(message))
+        });
     // An order that may yet be withdrawn or declined leaves the phase alone.
-    if erasing && spec.erase.as_ref().is_some_and(|order| !order.only_if_unused) {
+    if erasing
+        && spec
+            .erase
+            .as_ref()
+            .is_some_and(|order| !order.only_if_unused)
+    {
         status.phase = VolumePhase::Erasing;
     }
     status.growth_error = None;
     match outcome {
-        Outcome::Refused(why) => (status.phase, status.message) = (VolumePhase::Refused, Some(why.clone())),
+        Outcome::Refused(why) => {
+            (status.phase, status.message) = (VolumePhase::Refused, Some(why.clone()))
+        }
         Outcome::Failed(why) => status.message = Some(why.clone()),
         // The first answer stands, or each retry would write new figures.
         Outcome::NotGrown(why) => {
-            status.growth_error =
-                last.growth_error.filter(|_| last.observed_generation == generation).or(Some(why.clone()));
+            status.growth_error = last
+                .growth_error
+                .filter(|_| last.observed_generation == generation)
+                .or(Some(why.clone()));
         }
         Outcome::Done | Outcome::Erased => {}
     }
@@ -189,26 +266,48 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
 }
 
 fn over_size(spec: &NodeVolumeSpec, status: &NodeVolumeStatus) -> Option<(Health, String)> {
-    let over = spec.kind == VolumeKind::Directory && !status.enforced && status.used_bytes? > status.size_bytes;
+    let over = spec.kind == VolumeKind::Directory
+        && !status.enforced
+        && status.used_bytes? > status.size_bytes;
     let remedy = "grow the claim, delete some data, or use a class with enforceSize";
     over.then(|| {
         (
             Health::OverSize,
-            format!("it holds more than its {}, which its pool does not enforce; {remedy}", human(status.size_bytes)),
+            format!(
+                "it holds more than its {}, which its pool does not enforce; {remedy}",
+                human(status.size_bytes)
+            ),
         )
     })
 }
 
 /// What the claim's owner should hear, now that the volume has `status`.
 pub fn notice(volume: &NodeVolume, status: &NodeVolumeStatus) -> Option<Notice> {
-    let claim = volume.spec.claim.as_ref().filter(|_| status.phase == VolumePhase::Ready)?;
+    let claim = volume
+        .spec
+        .claim
+        .as_ref()
+        .filter(|_| status.phase == VolumePhase::Ready)?;
     let about = ObjectRef::new(Kind::Claim, &claim.namespace, &claim.name, &claim.uid);
-    let subject = format!("volume {} on {}", volume.metadata.name.as_deref()?, volume.spec.node);
+    let subject = format!(
+        "volume {} on {}",
+        volume.metadata.name.as_deref()?,
+        volume.spec.node
+    );
     let reason = match status.health {
-        Health::Healthy if last(volume).health == Health::Healthy || last(volume).phase == VolumePhase::Pending => {
+        Health::Healthy
+            if last(volume).health == Health::Healthy
+                || last(volume).phase == VolumePhase::Pending =>
+        {
             return None;
         }
-        Health::Healthy => return Some(Notice::normal(about, "VolumeHealthy", format!("{subject} is healthy again"))),
+        Health::Healthy => {
+            return Some(Notice::normal(
+                about,
+                "VolumeHealthy",
+                format!("{subject} is healthy again"),
+            ));
+        }
         Health::OverSize => "VolumeOverSize",
         Health::ReadOnly => "VolumeReadOnly",
         Health::Damaged => "VolumeDamaged",
@@ -216,5 +315,9 @@ pub fn notice(volume: &NodeVolume, status: &NodeVolumeStatus) -> Option<Notice> 
         Health::Replaced => "PoolReplaced",
         Health::Missing => "VolumeMissing",
     };
-    Some(Notice::warning(about, reason, format!("{subject}: {}", status.message.as_deref()?)))
+    Some(Notice::warning(
+        about,
+        reason,
+        format!("{subject}: {}", status.message.as_deref()?),
+    ))
 }

@@ -49,7 +49,13 @@ impl NodeVolumeSpec {
 
     /// The folder without its disposal, which is part of an order and so is never saved.
     pub fn lasting_folder(&self) -> Option<Box<FolderSpec>> {
-        self.folder.as_deref().map(|folder| FolderSpec { disposal: None, ..folder.clone() }.into())
+        self.folder.as_deref().map(|folder| {
+            FolderSpec {
+                disposal: None,
+                ..folder.clone()
+            }
+            .into()
+        })
     }
 }
 

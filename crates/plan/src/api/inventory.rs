@@ -9,10 +9,21 @@ use serde::{Deserialize, Serialize};
 
 /// The settings that apply to this node. Written by the controller.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "holdfast.storage", version = "v1", kind = "NodeInventory", status = "NodeInventoryStatus")]
-#[kube(doc = "One node's pools and discovered disks.", category = "holdfast", derive = "PartialEq")]
+#[kube(
+    group = "holdfast.storage",
+    version = "v1",
+    kind = "NodeInventory",
+    status = "NodeInventoryStatus"
+)]
+#[kube(
+    doc = "One node's pools and discovered disks.",
+    category = "holdfast",
+    derive = "PartialEq"
+)]
 #[kube(printcolumn = r#"{"name":"Agent","type":"string","jsonPath":".status.agent.version"}"#)]
-#[kube(printcolumn = r#"{"name":"Registered","type":"boolean","jsonPath":".status.agent.registered"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Registered","type":"boolean","jsonPath":".status.agent.registered"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Pools","type":"string","jsonPath":".status.summary"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase", default)]
@@ -62,7 +73,11 @@ impl PoolSpec {
     pub fn reserve_bytes(&self, total: u64) -> Option<u64> {
         match self.reserve.trim().strip_suffix('%') {
             Some(percent) => {
-                let percent = percent.trim().parse::<f64>().ok().filter(|percent| (0.0..=100.0).contains(percent))?;
+                let percent = percent
+                    .trim()
+                    .parse::<f64>()
+                    .ok()
+                    .filter(|percent| (0.0..=100.0).contains(percent))?;
                 Some((total as f64 * percent / 100.0) as u64)
             }
             None => quantity::parse(&self.reserve).ok(),
@@ -71,7 +86,9 @@ impl PoolSpec {
 
     /// All that may be promised on the pool's filesystem. The controller and the agent both use this sum.
     pub fn promisable_bytes(&self, total: u64, foreign: u64) -> u64 {
-        let room = total.saturating_sub(foreign).saturating_sub(self.reserve_bytes(total).unwrap_or(total));
+        let room = total
+            .saturating_sub(foreign)
+            .saturating_sub(self.reserve_bytes(total).unwrap_or(total));
         (room as f64 * self.overcommit) as u64
     }
 }

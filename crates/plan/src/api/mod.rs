@@ -15,7 +15,11 @@ use serde_json::Value;
 
 /// The definitions that the chart installs.
 pub fn definitions() -> Vec<Value> {
-    let all = [NodeVolume::crd(), NodeInventory::crd(), transfer::VolumeMove::crd()];
+    let all = [
+        NodeVolume::crd(),
+        NodeInventory::crd(),
+        transfer::VolumeMove::crd(),
+    ];
     let portable = |definition| {
         let mut json = serde_json::json!(definition);
         tidy(&mut json);
@@ -32,7 +36,11 @@ fn tidy(schema: &mut Value) {
                 fields.remove("description");
             }
             // The API server warns about the unsigned formats that Rust's integers give.
-            if fields.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
+            if fields
+                .get("format")
+                .and_then(Value::as_str)
+                .is_some_and(|format| format.starts_with("uint"))
+            {
                 fields.insert("format".into(), "int64".into());
             }
             fields.values_mut().for_each(tidy);

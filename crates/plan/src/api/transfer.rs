@@ -143,16 +143,30 @@ pub struct Progress {
 
 /// Moves a claim's volume, and the other local volumes of its pods, to another node.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "holdfast.storage", version = "v1", kind = "VolumeMove", namespaced, status = "VolumeMoveStatus")]
-#[kube(doc = "Moves a claim's volume to another node.", category = "holdfast", derive = "PartialEq")]
+#[kube(
+    group = "holdfast.storage",
+    version = "v1",
+    kind = "VolumeMove",
+    namespaced,
+    status = "VolumeMoveStatus"
+)]
+#[kube(
+    doc = "Moves a claim's volume to another node.",
+    category = "holdfast",
+    derive = "PartialEq"
+)]
 #[kube(printcolumn = r#"{"name":"Claim","type":"string","jsonPath":".spec.claim"}"#)]
 #[kube(printcolumn = r#"{"name":"From","type":"string","jsonPath":".status.from"}"#)]
 #[kube(printcolumn = r#"{"name":"To","type":"string","jsonPath":".status.to"}"#)]
 #[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
 #[kube(printcolumn = r#"{"name":"Done","type":"integer","jsonPath":".status.progress.doneBytes"}"#)]
-#[kube(printcolumn = r#"{"name":"Total","type":"integer","jsonPath":".status.progress.totalBytes"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Total","type":"integer","jsonPath":".status.progress.totalBytes"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
-#[kube(printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message","priority":1}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message","priority":1}"#
+)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.claim == oldSelf.claim && has(self.to) == has(oldSelf.to) && (!has(self.to) || self.to == oldSelf.to)",
      "message": "a move's claim and target cannot change; cancel it and start another"},
@@ -174,7 +188,10 @@ pub struct VolumeMoveSpec {
     pub pool: Option<String>,
     /// Bytes a second for each volume, as a quantity such as `50Mi`. It can be changed during the move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), regex(pattern = r"^[0-9.]*[1-9][0-9.]*([KMGT]i|[kMGT])?$"))]
+    #[schemars(
+        length(max = 32),
+        regex(pattern = r"^[0-9.]*[1-9][0-9.]*([KMGT]i|[kMGT])?$")
+    )]
     pub bandwidth: Option<String>,
     /// How long the old copy stays in the trash. The default is `24h`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -272,7 +289,10 @@ impl MovePhase {
 
 impl VolumeMove {
     pub fn phase(&self) -> MovePhase {
-        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+        self.status
+            .as_ref()
+            .map(|status| status.phase)
+            .unwrap_or_default()
     }
 
     pub fn volumes(&self) -> &[MovedVolume] {
@@ -297,14 +317,19 @@ impl super::NodeVolumeSpec {
 
     /// The order to fill the volume, unless the volume has been made or given up since.
     pub fn filling(&self) -> Option<&Receive> {
-        self.receive().filter(|_| !self.existing && self.trash.is_none() && self.erase.is_none())
+        self.receive()
+            .filter(|_| !self.existing && self.trash.is_none() && self.erase.is_none())
     }
 
     pub fn grants(&self) -> &[Grant] {
-        self.transfer.as_ref().map_or(&[], |transfer| &transfer.send)
+        self.transfer
+            .as_ref()
+            .map_or(&[], |transfer| &transfer.send)
     }
 
     pub fn is_fenced(&self) -> bool {
-        self.transfer.as_ref().is_some_and(|transfer| transfer.fenced)
+        self.transfer
+            .as_ref()
+            .is_some_and(|transfer| transfer.fenced)
     }
 }

@@ -12,8 +12,17 @@ use serde::{Deserialize, Serialize};
 
 /// What should exist on the node. Written by the controller.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "holdfast.storage", version = "v1", kind = "NodeVolume", status = "NodeVolumeStatus")]
-#[kube(doc = "One copy of a volume or snapshot on one node.", category = "holdfast", derive = "PartialEq")]
+#[kube(
+    group = "holdfast.storage",
+    version = "v1",
+    kind = "NodeVolume",
+    status = "NodeVolumeStatus"
+)]
+#[kube(
+    doc = "One copy of a volume or snapshot on one node.",
+    category = "holdfast",
+    derive = "PartialEq"
+)]
 #[kube(selectable = ".spec.node")]
 #[kube(printcolumn = r#"{"name":"Node","type":"string","jsonPath":".spec.node"}"#)]
 #[kube(printcolumn = r#"{"name":"Namespace","type":"string","jsonPath":".spec.claim.namespace"}"#)]
@@ -82,8 +91,18 @@ impl NodeVolumeSpec {
     /// The bytes that the volume holds, or has been promised, in its pool.
     pub fn promised_bytes(&self, status: Option<&NodeVolumeStatus>) -> u64 {
         match status {
-            Some(it) if matches!(it.phase, VolumePhase::Refused | VolumePhase::Erased) || it.health.is_gone() => 0,
-            _ => footprint(self.kind, self.fs_type, self.size_bytes.max(status.map_or(0, |status| status.size_bytes))),
+            Some(it)
+                if matches!(it.phase, VolumePhase::Refused | VolumePhase::Erased)
+                    || it.health.is_gone() =>
+            {
+                0
+            }
+            _ => footprint(
+                self.kind,
+                self.fs_type,
+                self.size_bytes
+                    .max(status.map_or(0, |status| status.size_bytes)),
+            ),
         }
     }
 }
@@ -143,7 +162,11 @@ pub struct RootFolder {
 
 impl Default for RootFolder {
     fn default() -> Self {
-        Self { uid: 0, gid: 0, mode: 0o777 }
+        Self {
+            uid: 0,
+            gid: 0,
+            mode: 0o777,
+        }
     }
 }
 

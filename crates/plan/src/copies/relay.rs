@@ -13,16 +13,23 @@ pub const RELAY: Planner = Planner {
     name: "relay",
     subjects: &[Kind::NodeVolume],
     applies: |world, key| {
-        world.volumes.get(key).is_some_and(|volume| volume.spec.filling().is_some() || !volume.spec.grants().is_empty())
+        world.volumes.get(key).is_some_and(|volume| {
+            volume.spec.filling().is_some() || !volume.spec.grants().is_empty()
+        })
     },
     plan,
     delay: Duration::ZERO,
 };
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
-    let Some(volume) = world.volumes.get(key) else { return Step::idle() };
+    let Some(volume) = world.volumes.get(key) else {
+        return Step::idle();
+    };
     let is_wanted = |grant: &Grant| {
-        let order = world.volumes.named(&grant.target).and_then(|target| target.spec.filling());
+        let order = world
+            .volumes
+            .named(&grant.target)
+            .and_then(|target| target.spec.filling());
         order.is_some_and(|order| order.source == volume.name())
     };
     if volume.spec.grants().iter().all(is_wanted) {
@@ -33,14 +40,18 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
 }
 
 fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
-    let Some(order) = target.spec.filling() else { return Step::idle() };
+    let Some(order) = target.spec.filling() else {
+        return Step::idle();
+    };
     if target.is_filled() {
         // A move ends its own order. A clone keeps it until it has a PV, so it can never be made again empty.
         let is_settled = target.spec.snapshot().is_some() || world.pv_naming(target).is_some();
         if !is_settled || !matches!(order.goal, Goal::Consistent | Goal::BestEffort) {
             return Step::idle();
         }
-        let finished_at = target.reception().and_then(|reception| reception.finished_at.clone());
+        let finished_at = target
+            .reception()
+            .and_then(|reception| reception.finished_at.clone());
         return edit(target, |spec, transfer| {
             (spec.existing, transfer.receive) = (true, None);
             if let Some(snapshot) = &mut transfer.snapshot {
@@ -48,14 +59,38 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
             }
         });
     }
-    let Some(source) = world.volumes.named(&order.source) else { return Step::idle() };
-    let fingerprint = target.reception().and_then(|reception| reception.fingerprint.clone());
-    let grant = Grant { target: target.name().into(), fingerprint };
-    let granting = edit(source, |_, transfer| match transfer.send.iter_mut().find(|old| old.target == grant.target) {
-        Some(old) => *old = grant,
-        None => transfer.send.push(grant),
+    let Some(source) = world.volumes.named(&order.source) else {
+        return Step::idle();
+    };
+    let fingerprint = target
+        .reception()
+        .and_then(|reception| reception.fingerprint.clone());
+    let grant = Grant {
+        target: target.name().into(),
+        fingerprint,
+    };
+    let granting = edit(source, |_, transfer| {
+        match transfer
+            .send
+            .iter_mut()
+            .find(|old| old.target == grant.target)
+        {
+            Some(old) => *old = grant,
+            None => transfer.send.push(grant),
+        }
     });
-    let offers = source.transfer_status().into_iter().flat_map(|status| &status.offers);
-    let offer = offers.into_iter().find(|offer| offer.target == target.name()).cloned();
-    granting.and(edit(target, |_, transfer| transfer.receive.iter_mut().for_each(|order| order.peer = offer.clone())))
+    let offers = source
+        .transfer_status()
+        .into_iter()
+        .flat_map(|status| &status.offers);
+    let offer = offers
+        .into_iter()
+        .find(|offer| offer.target == target.name())
+        .cloned();
+    granting.and(edit(target, |_, transfer| {
+        transfer
+            .receive
+            .iter_mut()
+            .for_each(|order| order.peer = offer.clone())
+    }))
 }

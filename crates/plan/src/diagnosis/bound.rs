@@ -10,58 +10,103 @@ use crate::{names, quantity};
 impl<'a> Judge<'a> {
     pub(super) fn bound(&self, claim: &'a Claim) -> Judgement {
         if self.is_between_pvs(claim) && self.is_moving(claim) {
-            return Reason::Moving.because("Its volume is changing node, and it will be Bound again.");
+            return Reason::Moving
+                .because("Its volume is changing node, and it will be Bound again.");
         }
         let pv = self.facts.pv(&claim.volume);
         if claim.phase == "Lost" || pv.is_none() && self.facts.sees(Kind::Pv) {
-            let taker = pv.and_then(|pv| pv.claim.as_ref()).filter(|(_, uid)| *uid != claim.meta.uid);
-            let fate =
-                taker.map_or("was deleted".into(), |(taker, _)| format!("now belongs to another claim, {taker}"));
+            let taker = pv
+                .and_then(|pv| pv.claim.as_ref())
+                .filter(|(_, uid)| *uid != claim.meta.uid);
+            let fate = taker.map_or("was deleted".into(), |(taker, _)| {
+                format!("now belongs to another claim, {taker}")
+            });
             return Reason::ClaimLost
                 .because(format!("It is Lost: volume {} {fate}.", claim.volume))
                 .remedy("Create that PersistentVolume again if its data remains, or else recreate the claim.");
         }
         let pods = self.consumers(claim);
         (pv.and_then(|pv| self.broken_volume(claim, pv)))
-            .or_else(|| self.hopeless_pod(claim, &pods).map(|hopeless| self.autoscaling(&pods).unwrap_or(hopeless)))
+            .or_else(|| {
+                self.hopeless_pod(claim, &pods)
+                    .map(|hopeless| self.autoscaling(&pods).unwrap_or(hopeless))
+            })
             .or_else(|| self.mount_failure(claim, &pods))
             .or_else(|| self.resize(claim, &pods))
             .unwrap_or_else(|| {
-                let place = pv.and_then(location).map(|place| format!(" on {place}")).unwrap_or_default();
+                let place = pv
+                    .and_then(location)
+                    .map(|place| format!(" on {place}"))
+                    .unwrap_or_default();
                 Reason::Bound.because(format!("It is bound to {}{place}.", claim.volume))
             })
     }
 
     fn broken_volume(&self, claim: &'a Claim, pv: &'a Pv) -> Option<Judgement> {
         let key = &claim.meta.key;
-        let start_again = match pv.node_volume.is_some() || pv.meta.annotation(names::LOST_SINCE).is_some() {
-            true => format!("run `kubectl holdfast recover {} -n {}` to start again empty", key.name, key.namespace),
-            false => "delete the claim and its pod to start again empty".into(),
-        };
+        let start_again =
+            match pv.node_volume.is_some() || pv.meta.annotation(names::LOST_SINCE).is_some() {
+                true => format!(
+                    "run `kubectl holdfast recover {} -n {}` to start again empty",
+                    key.name, key.namespace
+                ),
+                false => "delete the claim and its pod to start again empty".into(),
+            };
         let place = location(pv).unwrap_or_default();
         let homes = (self.facts.sees(Kind::Node) && is_node_local(pv)).then(|| self.nodes_of(pv));
         if homes.as_ref().is_some_and(Vec::is_empty) {
-            let gone =
-                Reason::NodeGone.because(format!("Its volume {} is on node {place}, which is gone.", claim.volume));
+            let gone = Reason::NodeGone.because(format!(
+                "Its volume {} is on node {place}, which is gone.",
+                claim.volume
+            ));
             return Some(gone.remedy(format!("Bring the node back, or {start_again}.")));
         }
-        let status = self.facts.node_volume(pv).and_then(|volume| volume.status.as_ref());
-        let detail =
-            status.map(|status| status.message.clone().unwrap_or_else(|| format!("it is {:?}", status.health)));
-        let marked = pv.meta.annotation(names::LOST_SINCE).map(|since| {
-            format!("{}, since {since}", pv.meta.annotation(names::LOST_REASON).unwrap_or("its data is gone"))
+        let status = self
+            .facts
+            .node_volume(pv)
+            .and_then(|volume| volume.status.as_ref());
+        let detail = status.map(|status| {
+            status
+                .message
+                .clone()
+                .unwrap_or_else(|| format!("it is {:?}", status.health))
         });
-        if let Some(cause) = detail.clone().filter(|_| status.is_some_and(|status| status.health.is_gone())).or(marked)
+        let marked = pv.meta.annotation(names::LOST_SINCE).map(|since| {
+            format!(
+                "{}, since {since}",
+                pv.meta
+                    .annotation(names::LOST_REASON)
+                    .unwrap_or("its data is gone")
+            )
+        });
+        if let Some(cause) = detail
+            .clone()
+            .filter(|_| status.is_some_and(|status| status.health.is_gone()))
+            .or(marked)
         {
-            let lost = Reason::VolumeLost.because(format!("Its volume {} is lost: {}.", claim.volume, quoted(&cause)));
+            let lost = Reason::VolumeLost.because(format!(
+                "Its volume {} is lost: {}.",
+                claim.volume,
+                quoted(&cause)
+            ));
             return Some(lost.remedy(format!("Put the disk back, or {start_again}.")));
         }
         if homes.is_some_and(|homes| homes.iter().all(|node| node.down)) {
-            let down = Reason::NodeNotReady.because(format!("Its volume is on node {place}, which is not ready."));
+            let down = Reason::NodeNotReady.because(format!(
+                "Its volume is on node {place}, which is not ready."
+            ));
             return Some(down.remedy("Bring the node back; the data waits there."));
         }
-        if status.is_some_and(|status| matches!(status.health, Health::Offline | Health::ReadOnly | Health::Damaged)) {
-            let message = format!("Its volume on {place} is unhealthy: {}.", quoted(&detail.unwrap_or_default()));
+        if status.is_some_and(|status| {
+            matches!(
+                status.health,
+                Health::Offline | Health::ReadOnly | Health::Damaged
+            )
+        }) {
+            let message = format!(
+                "Its volume on {place} is unhealthy: {}.",
+                quoted(&detail.unwrap_or_default())
+            );
             return Some(
                 Reason::VolumeUnhealthy
                     .because(message)
@@ -74,15 +119,21 @@ impl<'a> Judge<'a> {
     fn mount_failure(&self, claim: &Claim, pods: &[&Pod]) -> Option<Judgement> {
         let volume = format!("{:?}", claim.volume);
         pods.iter().filter(|pod| !pod.mounted).find_map(|pod| {
-            let failures =
-                self.events(&pod.meta.uid).filter(|event| matches!(&*event.reason, "FailedMount" | "FailedMapVolume"));
-            let event = failures.filter(|event| event.message.contains(&volume)).max_by_key(|event| event.last_seen)?;
-            let message = format!("Pod {} cannot mount it: {}.", pod.meta.name(), quoted(&event.message));
-            Some(
-                Reason::MountFailed
-                    .because(message)
-                    .remedy(format!("Fix that cause on {}; the kubelet tries again by itself.", pod.node)),
-            )
+            let failures = self
+                .events(&pod.meta.uid)
+                .filter(|event| matches!(&*event.reason, "FailedMount" | "FailedMapVolume"));
+            let event = failures
+                .filter(|event| event.message.contains(&volume))
+                .max_by_key(|event| event.last_seen)?;
+            let message = format!(
+                "Pod {} cannot mount it: {}.",
+                pod.meta.name(),
+                quoted(&event.message)
+            );
+            Some(Reason::MountFailed.because(message).remedy(format!(
+                "Fix that cause on {}; the kubelet tries again by itself.",
+                pod.node
+            )))
         })
     }
 
@@ -90,7 +141,11 @@ impl<'a> Judge<'a> {
         if claim.request <= claim.capacity || claim.capacity == 0 {
             return None;
         }
-        let change = format!("from {} to {}", quantity::human(claim.capacity), quantity::human(claim.request));
+        let change = format!(
+            "from {} to {}",
+            quantity::human(claim.capacity),
+            quantity::human(claim.request)
+        );
         const OUTCOMES: [&str; 5] = [
             "VolumeResizeFailed",
             "FileSystemResizeFailed",
@@ -98,17 +153,26 @@ impl<'a> Judge<'a> {
             "VolumeResizeSuccessful",
             "FileSystemResizeSuccessful",
         ];
-        let event = self.latest(&claim.meta.uid, &OUTCOMES).filter(|event| event.reason.ends_with("Failed"));
-        let volume = self.facts.pv(&claim.volume).and_then(|pv| self.facts.node_volume(pv));
+        let event = self
+            .latest(&claim.meta.uid, &OUTCOMES)
+            .filter(|event| event.reason.ends_with("Failed"));
+        let volume = self
+            .facts
+            .pv(&claim.volume)
+            .and_then(|pv| self.facts.node_volume(pv));
         let error = (claim.resize_error.as_ref())
             .or(volume.and_then(|volume| volume.status.as_ref()?.growth_error.as_ref()))
-            .or(event.filter(|_| !claim.resize_needs_mount).map(|event| &event.message));
+            .or(event
+                .filter(|_| !claim.resize_needs_mount)
+                .map(|event| &event.message));
         Some(match error {
             Some(error) => Reason::ResizeFailed
                 .because(format!("Growing it {change} fails: {}.", quoted(error)))
                 .remedy("Fix that cause, or lower the request to a size that fits."),
             None if claim.resize_needs_mount && pods.is_empty() => Reason::ResizeAwaitingPod
-                .because(format!("It is bound, and will finish growing {change} when a pod mounts it.")),
+                .because(format!(
+                    "It is bound, and will finish growing {change} when a pod mounts it."
+                )),
             None => Reason::Resizing
                 .because(format!("It is growing {change}."))
                 .remedy("If this lasts, check that its driver can resize volumes."),
@@ -118,12 +182,27 @@ impl<'a> Judge<'a> {
 
 /// A volume that any node of a zone can attach is not lost when the zone has no node.
 fn is_node_local(pv: &Pv) -> bool {
-    let mut terms = pv.affinity.iter().flat_map(|affinity| &affinity.node_selector_terms);
+    let mut terms = pv
+        .affinity
+        .iter()
+        .flat_map(|affinity| &affinity.node_selector_terms);
     terms.any(|term| {
-        let mut rules = term.match_expressions.iter().flatten().chain(term.match_fields.iter().flatten());
+        let mut rules = term
+            .match_expressions
+            .iter()
+            .flatten()
+            .chain(term.match_fields.iter().flatten());
         rules.any(|rule| {
-            let key = rule.key.rsplit('/').next().unwrap_or_default().to_lowercase();
-            !pv.path.is_empty() || ["host", "node", "metadata.name"].iter().any(|word| key.contains(word))
+            let key = rule
+                .key
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .to_lowercase();
+            !pv.path.is_empty()
+                || ["host", "node", "metadata.name"]
+                    .iter()
+                    .any(|word| key.contains(word))
         })
     })
 }

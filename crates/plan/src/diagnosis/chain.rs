@@ -42,7 +42,12 @@ pub struct Chain {
 }
 
 fn link(part: Part, name: &str, status: Mark, detail: impl Into<String>) -> Link {
-    Link { part, name: name.into(), status, detail: detail.into() }
+    Link {
+        part,
+        name: name.into(),
+        status,
+        detail: detail.into(),
+    }
 }
 
 impl<'a> Judge<'a> {
@@ -50,8 +55,15 @@ impl<'a> Judge<'a> {
     pub fn chain(&self, key: &Key, pod: Option<&'a Pod>) -> Chain {
         let judgement = self.claim(key);
         let claim = self.facts.claims.get(key);
-        let users = claim.map_or(&[][..], |claim| self.pods(claim)).iter().copied();
-        let blamed = |pod: &Pod| judgement.message.contains(&format!("od {} ", pod.meta.name()));
+        let users = claim
+            .map_or(&[][..], |claim| self.pods(claim))
+            .iter()
+            .copied();
+        let blamed = |pod: &Pod| {
+            judgement
+                .message
+                .contains(&format!("od {} ", pod.meta.name()))
+        };
         let pod = pod.or(users.min_by_key(|pod| (!blamed(pod), !pod.is_active(), pod.mounted)));
         let mut links = vec![self.pod_link(pod)];
         match claim {
@@ -71,16 +83,33 @@ impl<'a> Judge<'a> {
             }
         }
         use Reason::*;
-        let by_node =
-            [NoRoom, NoMatchingVolume, DriverNotRegistered, PodCannotUseClaim, PodUnschedulable, AwaitingAutoscaler];
-        let nodes = claim.filter(|_| by_node.contains(&judgement.reason)).map(|claim| self.node_by_node(claim, pod));
-        let nodes =
-            nodes.into_iter().flatten().map(|(node, obstacle)| NodeFit { name: node.meta.name().into(), obstacle });
-        Chain { claim: key.clone(), links, nodes: nodes.collect(), judgement }
+        let by_node = [
+            NoRoom,
+            NoMatchingVolume,
+            DriverNotRegistered,
+            PodCannotUseClaim,
+            PodUnschedulable,
+            AwaitingAutoscaler,
+        ];
+        let nodes = claim
+            .filter(|_| by_node.contains(&judgement.reason))
+            .map(|claim| self.node_by_node(claim, pod));
+        let nodes = nodes.into_iter().flatten().map(|(node, obstacle)| NodeFit {
+            name: node.meta.name().into(),
+            obstacle,
+        });
+        Chain {
+            claim: key.clone(),
+            links,
+            nodes: nodes.collect(),
+            judgement,
+        }
     }
 
     fn pod_link(&self, pod: Option<&Pod>) -> Link {
-        let Some(pod) = pod else { return self.absent(Part::Pod, Kind::Pod, "", Mark::Ok, "none uses it") };
+        let Some(pod) = pod else {
+            return self.absent(Part::Pod, Kind::Pod, "", Mark::Ok, "none uses it");
+        };
         let status = if pod.mounted { Mark::Ok } else { Mark::Waiting };
         let detail = match (&pod.unschedulable, pod.node.as_str()) {
             (Some(message), "") => format!("{}: {}", pod.phase, super::quoted(message)),
@@ -99,15 +128,39 @@ impl<'a> Judge<'a> {
     }
 
     fn storage_links(&self, claim: &'a Claim) -> Vec<Link> {
-        let phase = if claim.meta.deleted.is_some() { "Terminating" } else { &claim.phase };
-        let wants =
-            [phase, &quantity::human(claim.request), &claim.access_modes.join(", "), mode(claim.block)].join(", ");
+        let phase = if claim.meta.deleted.is_some() {
+            "Terminating"
+        } else {
+            &claim.phase
+        };
+        let wants = [
+            phase,
+            &quantity::human(claim.request),
+            &claim.access_modes.join(", "),
+            mode(claim.block),
+        ]
+        .join(", ");
         let class = match (self.class(claim), self.class_name(claim)) {
             (Some(class), _) => {
-                let binding = if class.waits_for_consumer { "WaitForFirstConsumer" } else { "Immediate" };
-                link(Part::Class, class.meta.name(), Mark::Ok, format!("{}, {binding}", class.provisioner))
+                let binding = if class.waits_for_consumer {
+                    "WaitForFirstConsumer"
+                } else {
+                    "Immediate"
+                };
+                link(
+                    Part::Class,
+                    class.meta.name(),
+                    Mark::Ok,
+                    format!("{}, {binding}", class.provisioner),
+                )
             }
-            (None, Some(name)) => self.absent(Part::Class, Kind::Class, name, Mark::Ok, "no such StorageClass"),
+            (None, Some(name)) => self.absent(
+                Part::Class,
+                Kind::Class,
+                name,
+                Mark::Ok,
+                "no such StorageClass",
+            ),
             (None, None) => link(Part::Class, "", Mark::Ok, "none"),
         };
         let mut links = vec![link(Part::Claim, claim.meta.name(), Mark::Ok, wants), class];
@@ -116,9 +169,17 @@ impl<'a> Judge<'a> {
             None if claim.volume.is_empty() => {
                 links.push(link(Part::Volume, "", Mark::Waiting, "none yet"));
                 let selected = claim.meta.annotation(names::SELECTED_NODE);
-                links.extend(selected.map(|node| link(Part::Node, node, Mark::Ok, "chosen for the volume")));
+                links.extend(
+                    selected.map(|node| link(Part::Node, node, Mark::Ok, "chosen for the volume")),
+                );
             }
-            None => links.push(self.absent(Part::Volume, Kind::Pv, &claim.volume, Mark::Waiting, "does not exist")),
+            None => links.push(self.absent(
+                Part::Volume,
+                Kind::Pv,
+                &claim.volume,
+                Mark::Waiting,
+                "does not exist",
+            )),
         }
         links
     }
@@ -128,19 +189,47 @@ impl<'a> Judge<'a> {
         let mut links = vec![link(Part::Volume, pv.meta.name(), Mark::Ok, detail)];
         links.push(match (location(pv), &self.nodes_of(pv)[..]) {
             (None, _) => link(Part::Node, "", Mark::Ok, "any node"),
-            (Some(place), []) => self.absent(Part::Node, Kind::Node, &place, Mark::Waiting, "no such node"),
-            (_, nodes) if nodes.iter().all(|node| node.down) => {
-                link(Part::Node, &names_of_nodes(nodes), Mark::Waiting, "not ready")
-            }
+            (Some(place), []) => self.absent(
+                Part::Node,
+                Kind::Node,
+                &place,
+                Mark::Waiting,
+                "no such node",
+            ),
+            (_, nodes) if nodes.iter().all(|node| node.down) => link(
+                Part::Node,
+                &names_of_nodes(nodes),
+                Mark::Waiting,
+                "not ready",
+            ),
             (_, nodes) => link(Part::Node, &names_of_nodes(nodes), Mark::Ok, "Ready"),
         });
-        match self.facts.node_volume(pv).and_then(|volume| Some((&volume.spec, volume.status.as_ref()?))) {
+        match self
+            .facts
+            .node_volume(pv)
+            .and_then(|volume| Some((&volume.spec, volume.status.as_ref()?)))
+        {
             Some((spec, status)) => {
-                let used =
-                    status.used_bytes.map(|used| format!(", {} used", quantity::human(used))).unwrap_or_default();
-                let limit = if status.enforced { "enforced" } else { "not enforced" };
-                let detail = format!("{:?} {}{used}, size {limit}", status.health, spec.kind.as_str());
-                links.push(link(Part::Disk, status.path.as_deref().unwrap_or(&spec.pool), Mark::Ok, detail));
+                let used = status
+                    .used_bytes
+                    .map(|used| format!(", {} used", quantity::human(used)))
+                    .unwrap_or_default();
+                let limit = if status.enforced {
+                    "enforced"
+                } else {
+                    "not enforced"
+                };
+                let detail = format!(
+                    "{:?} {}{used}, size {limit}",
+                    status.health,
+                    spec.kind.as_str()
+                );
+                links.push(link(
+                    Part::Disk,
+                    status.path.as_deref().unwrap_or(&spec.pool),
+                    Mark::Ok,
+                    detail,
+                ));
             }
             None if pv.node_volume.is_some() => {
                 links.push(self.absent(
@@ -152,12 +241,22 @@ impl<'a> Judge<'a> {
                 ));
             }
             None if pv.path.is_empty() => {}
-            None => links.push(link(Part::Disk, &pv.path, Mark::Unchecked, "not watched by Holdfast")),
+            None => links.push(link(
+                Part::Disk,
+                &pv.path,
+                Mark::Unchecked,
+                "not watched by Holdfast",
+            )),
         }
         links
     }
 }
 
 fn names_of_nodes(nodes: &[&Node]) -> String {
-    some_of(&nodes.iter().map(|node| node.meta.name()).collect::<Vec<_>>())
+    some_of(
+        &nodes
+            .iter()
+            .map(|node| node.meta.name())
+            .collect::<Vec<_>>(),
+    )
 }

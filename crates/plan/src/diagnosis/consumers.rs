@@ -16,14 +16,22 @@ const SCALING: [&str; 2] = ["TriggeredScaleUp", "Nominated"];
 impl<'a> Judge<'a> {
     /// The autoscaler's word that it is adding a node for one of these pods.
     pub(super) fn autoscaling(&self, pods: &[&Pod]) -> Option<Judgement> {
-        pods.iter().filter(|pod| pod.node.is_empty()).find_map(|pod| {
-            let event = self.latest(&pod.meta.uid, &[SCALING[0], SCALING[1], "NotTriggerScaleUp", "FailedScaleUp"])?;
-            let current = SCALING.contains(&&*event.reason) && self.now.duration_since(event.last_seen) < SCALE_UP_TIME;
-            current.then(|| {
-                Reason::AwaitingAutoscaler
-                    .because(format!("An autoscaler is adding a node for pod {}.", pod.meta.name()))
+        pods.iter()
+            .filter(|pod| pod.node.is_empty())
+            .find_map(|pod| {
+                let event = self.latest(
+                    &pod.meta.uid,
+                    &[SCALING[0], SCALING[1], "NotTriggerScaleUp", "FailedScaleUp"],
+                )?;
+                let current = SCALING.contains(&&*event.reason)
+                    && self.now.duration_since(event.last_seen) < SCALE_UP_TIME;
+                current.then(|| {
+                    Reason::AwaitingAutoscaler.because(format!(
+                        "An autoscaler is adding a node for pod {}.",
+                        pod.meta.name()
+                    ))
+                })
             })
-        })
     }
 
     pub(super) fn hopeless_pod(&self, claim: &'a Claim, pods: &[&'a Pod]) -> Option<Judgement> {
@@ -54,35 +62,59 @@ impl<'a> Judge<'a> {
         }
         let allowed = |node: &&Node| self.forbids(pod, node).is_none();
         let Some(pv) = self.facts.pv(&claim.volume) else {
-            let class = self.class(claim).filter(|class| class.waits_for_consumer && !class.topologies.is_empty())?;
+            let class = self
+                .class(claim)
+                .filter(|class| class.waits_for_consumer && !class.topologies.is_empty())?;
             let nodes: Vec<&Node> = self.facts.nodes.values().filter(allowed).collect();
             let outside = !nodes.is_empty()
-                && !nodes.iter().any(|node| selector::topology_allows(&class.topologies, &node.meta.labels))
+                && !nodes
+                    .iter()
+                    .any(|node| selector::topology_allows(&class.topologies, &node.meta.labels))
                 && self.fitting(claim).is_empty();
             return outside.then(|| {
-                let cause =
-                    format!("no node that it may run on is in the allowedTopologies of class {}", class.meta.name());
+                let cause = format!(
+                    "no node that it may run on is in the allowedTopologies of class {}",
+                    class.meta.name()
+                );
                 (cause, "Change where the pod may run, or use another class.")
             });
         };
         let (place, homes) = (location(pv)?, self.nodes_of(pv));
         // Taints come and go, so they count only once the scheduler has refused the pod.
         let refused = pod.unschedulable.is_some();
-        let obstacle = |node: &&Node| if refused { self.exclusion(pod, node) } else { self.forbids(pod, node) };
+        let obstacle = |node: &&Node| {
+            if refused {
+                self.exclusion(pod, node)
+            } else {
+                self.forbids(pod, node)
+            }
+        };
         if homes.iter().all(|home| obstacle(home).is_some()) {
-            let cause = homes.first().map_or(refused.then(|| "no node is there".into()), obstacle)?;
+            let cause = homes
+                .first()
+                .map_or(refused.then(|| "no node is there".into()), obstacle)?;
             return Some((
                 format!("the volume is on {place}, and {cause}"),
                 "Let the pod run where the volume is, or move the volume.",
             ));
         }
         pod.uses.iter().find_map(|used| {
-            let other = self.facts.claims.get(&Key::new(&pod.meta.key.namespace, &used.claim))?;
+            let other = self
+                .facts
+                .claims
+                .get(&Key::new(&pod.meta.key.namespace, &used.claim))?;
             let other_pv = self.facts.pv(&other.volume)?;
             let (other_place, other_homes) = (location(other_pv)?, self.nodes_of(other_pv));
-            let apart = !other_homes.is_empty() && !homes.iter().any(|home| reaches(home, other_pv));
-            let cause = format!("the volume is on {place}, and its claim {} is on {other_place}", used.claim);
-            apart.then_some((cause, "Move one of the volumes, so that both are on one node."))
+            let apart =
+                !other_homes.is_empty() && !homes.iter().any(|home| reaches(home, other_pv));
+            let cause = format!(
+                "the volume is on {place}, and its claim {} is on {other_place}",
+                used.claim
+            );
+            apart.then_some((
+                cause,
+                "Move one of the volumes, so that both are on one node.",
+            ))
         })
     }
 }
@@ -91,22 +123,51 @@ impl<'a> Judge<'a> {
 type Obstacle = (String, &'static str);
 
 fn misuse(claim: &Claim, pod: &Pod) -> Option<Obstacle> {
-    pod.uses.iter().filter(|used| used.claim == claim.meta.name()).find_map(|used| {
-        if used.ephemeral && claim.meta.controller != pod.meta.uid {
-            let cause = "its ephemeral volume needs this name, and the claim was not made for it";
-            return Some((cause.into(), "Rename the pod or its volume."));
-        }
-        let (wrong, list, remedy) = match claim.block {
-            true => (used.as_folder, "volumeMounts", "List it under volumeDevices, or use a Filesystem claim."),
-            false => (used.as_device, "volumeDevices", "List it under volumeMounts, or use a Block claim."),
-        };
-        wrong.then(|| (format!("it lists a {} claim under {list}", mode(claim.block)), remedy))
-    })
+    pod.uses
+        .iter()
+        .filter(|used| used.claim == claim.meta.name())
+        .find_map(|used| {
+            if used.ephemeral && claim.meta.controller != pod.meta.uid {
+                let cause =
+                    "its ephemeral volume needs this name, and the claim was not made for it";
+                return Some((cause.into(), "Rename the pod or its volume."));
+            }
+            let (wrong, list, remedy) = match claim.block {
+                true => (
+                    used.as_folder,
+                    "volumeMounts",
+                    "List it under volumeDevices, or use a Filesystem claim.",
+                ),
+                false => (
+                    used.as_device,
+                    "volumeDevices",
+                    "List it under volumeMounts, or use a Block claim.",
+                ),
+            };
+            wrong.then(|| {
+                (
+                    format!("it lists a {} claim under {list}", mode(claim.block)),
+                    remedy,
+                )
+            })
+        })
 }
 
 fn second_user(claim: &Claim, pod: &Pod, pods: &[&Pod]) -> Option<Obstacle> {
-    let exclusive = pod.node.is_empty() && claim.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
-    let holder = pods.iter().find(|other| exclusive && !other.node.is_empty())?;
-    let cause = format!("the claim is ReadWriteOncePod, and pod {} has it", holder.meta.name());
-    Some((cause, "Stop that pod first, as the Recreate strategy does, or give each pod its own claim."))
+    let exclusive = pod.node.is_empty()
+        && claim
+            .access_modes
+            .iter()
+            .any(|mode| mode == "ReadWriteOncePod");
+    let holder = pods
+        .iter()
+        .find(|other| exclusive && !other.node.is_empty())?;
+    let cause = format!(
+        "the claim is ReadWriteOncePod, and pod {} has it",
+        holder.meta.name()
+    );
+    Some((
+        cause,
+        "Stop that pod first, as the Recreate strategy does, or give each pod its own claim.",
+    ))
 }

@@ -1,6 +1,8 @@
 //! What has been read from the cluster, and what could not be.
 
-use super::views::{self, Capacity, Claim, Class, Driver, Event, Node, Pod, Pv, Registration, StatefulSet};
+use super::views::{
+    self, Capacity, Claim, Class, Driver, Event, Node, Pod, Pv, Registration, StatefulSet,
+};
 use crate::api::transfer::VolumeMove;
 use crate::api::{NodeInventory, NodeVolume};
 use crate::object::{Key, Kind};
@@ -100,7 +102,9 @@ impl Facts {
 
     pub fn put(&mut self, kind: Kind, json: &str) -> serde_json::Result<()> {
         let object: Value = serde_json::from_str(json)?;
-        self.shelf(kind).map_or(Ok(()), |shelf| shelf.put(views::key_of(&object["metadata"]), json, &object))
+        self.shelf(kind).map_or(Ok(()), |shelf| {
+            shelf.put(views::key_of(&object["metadata"]), json, &object)
+        })
     }
 
     pub fn remove(&mut self, kind: Kind, json: &str) -> serde_json::Result<()> {
@@ -136,13 +140,22 @@ impl Facts {
 
     /// Nothing if that cannot be seen.
     pub fn has_registered(&self, node: &str, driver: &str) -> Option<bool> {
-        let drivers = self.registrations.get(&Key::global(node)).map_or(&[][..], |node| &node.drivers);
-        self.sees(Kind::CsiNode).then(|| drivers.iter().any(|name| name == driver))
+        let drivers = self
+            .registrations
+            .get(&Key::global(node))
+            .map_or(&[][..], |node| &node.drivers);
+        self.sees(Kind::CsiNode)
+            .then(|| drivers.iter().any(|name| name == driver))
     }
 
     /// A sentence on what the user's rights hid, if they hid anything.
     pub fn unchecked(&self) -> Option<String> {
         let kinds: Vec<&str> = self.denied.iter().map(|kind| kind.as_str()).collect();
-        (!kinds.is_empty()).then(|| format!("Could not check {}: you may not list them.", kinds.join(", ")))
+        (!kinds.is_empty()).then(|| {
+            format!(
+                "Could not check {}: you may not list them.",
+                kinds.join(", ")
+            )
+        })
     }
 }

@@ -40,47 +40,93 @@ fn index<'a, K: Ord, T>(entries: impl Iterator<Item = (K, &'a T)>) -> Index<'a, 
 
 impl<'a> Judge<'a> {
     pub fn new(facts: &'a Facts, now: Timestamp) -> Self {
-        let mut defaults: Vec<&Class> = facts.classes.values().filter(|class| class.is_default).collect();
+        let mut defaults: Vec<&Class> = facts
+            .classes
+            .values()
+            .filter(|class| class.is_default)
+            .collect();
         defaults.sort_by_key(|class| Reverse(class.meta.created));
-        let uses = |pod: &'a Pod| pod.uses.iter().map(move |used| ((&*pod.meta.key.namespace, &*used.claim), pod));
-        let hostname = |node: &'a Node| Some((node.meta.labels.get(names::HOSTNAME_LABEL)?.as_str(), node));
+        let uses = |pod: &'a Pod| {
+            pod.uses
+                .iter()
+                .map(move |used| ((&*pod.meta.key.namespace, &*used.claim), pod))
+        };
+        let hostname =
+            |node: &'a Node| Some((node.meta.labels.get(names::HOSTNAME_LABEL)?.as_str(), node));
         let replacement = |volume: &'a NodeVolume| {
-            let live = volume.spec.replaces.is_some() && volume.spec.trash.is_none() && volume.spec.erase.is_none();
-            volume.spec.claim.as_ref().filter(|_| live).map(|claim| ((&*claim.namespace, &*claim.name), volume))
+            let live = volume.spec.replaces.is_some()
+                && volume.spec.trash.is_none()
+                && volume.spec.erase.is_none();
+            volume
+                .spec
+                .claim
+                .as_ref()
+                .filter(|_| live)
+                .map(|claim| ((&*claim.namespace, &*claim.name), volume))
         };
         Self {
             facts,
             now,
             defaults,
             pods_by_claim: index(facts.pods.values().flat_map(uses)),
-            events_by_uid: index(facts.events.values().map(|event| (event.about.as_str(), event))),
+            events_by_uid: index(
+                facts
+                    .events
+                    .values()
+                    .map(|event| (event.about.as_str(), event)),
+            ),
             nodes_by_hostname: index(facts.nodes.values().filter_map(hostname)),
-            pvs_by_claim: index(facts.pvs.values().filter_map(|pv| Some((&pv.claim.as_ref()?.0, pv)))),
-            spare_pvs: index(facts.pvs.values().filter(|pv| pv.phase != "Bound").map(|pv| (pv.class.as_str(), pv))),
+            pvs_by_claim: index(
+                facts
+                    .pvs
+                    .values()
+                    .filter_map(|pv| Some((&pv.claim.as_ref()?.0, pv))),
+            ),
+            spare_pvs: index(
+                facts
+                    .pvs
+                    .values()
+                    .filter(|pv| pv.phase != "Bound")
+                    .map(|pv| (pv.class.as_str(), pv)),
+            ),
             replacements: index(facts.volumes.values().filter_map(replacement)),
             room: OnceCell::new(),
         }
     }
 
     pub fn claim(&self, key: &Key) -> Judgement {
-        let Some(claim) = self.facts.claims.get(key) else { return self.not_found(key) };
+        let Some(claim) = self.facts.claims.get(key) else {
+            return self.not_found(key);
+        };
         let mut judgement = match claim.phase.as_str() {
             _ if claim.meta.deleted.is_some() => return self.terminating(claim),
             "Bound" | "Lost" => self.bound(claim),
             _ => self.pending(claim),
         };
         // Admission writes the default into the claim, so one that names a default may have been given it.
-        if claim.class.as_ref().is_none_or(|name| self.defaults.iter().any(|class| class.meta.name() == name)) {
+        if claim
+            .class
+            .as_ref()
+            .is_none_or(|name| self.defaults.iter().any(|class| class.meta.name() == name))
+        {
             judgement.warnings.splice(..0, self.several_defaults());
         }
         judgement
     }
 
     pub(super) fn several_defaults(&self) -> Option<Judgement> {
-        let names: Vec<&str> = self.defaults.iter().map(|class| class.meta.name()).collect();
-        let [newest, _, ..] = names[..] else { return None };
+        let names: Vec<&str> = self
+            .defaults
+            .iter()
+            .map(|class| class.meta.name())
+            .collect();
+        let [newest, _, ..] = names[..] else {
+            return None;
+        };
         let all = names.join(", ");
-        let message = format!("Several classes are the default ({all}); Kubernetes picks the newest, {newest}.");
+        let message = format!(
+            "Several classes are the default ({all}); Kubernetes picks the newest, {newest}."
+        );
         Some(
             Reason::SeveralDefaultClasses
                 .because(message)
@@ -90,11 +136,18 @@ impl<'a> Judge<'a> {
 
     fn not_found(&self, key: &Key) -> Judgement {
         // A slip of the keys seldom sorts far from what was meant.
-        let (before, after) = (self.facts.claims.range(..key).rev().take(4), self.facts.claims.range(key..).take(4));
-        let neighbours = before.chain(after).filter(|(other, _)| other.namespace == key.namespace);
+        let (before, after) = (
+            self.facts.claims.range(..key).rev().take(4),
+            self.facts.claims.range(key..).take(4),
+        );
+        let neighbours = before
+            .chain(after)
+            .filter(|(other, _)| other.namespace == key.namespace);
         let known: Vec<&str> = neighbours.map(|(other, _)| other.name.as_str()).collect();
-        let missing =
-            Reason::ClaimNotFound.because(format!("There is no claim {} in namespace {}.", key.name, key.namespace));
+        let missing = Reason::ClaimNotFound.because(format!(
+            "There is no claim {} in namespace {}.",
+            key.name, key.namespace
+        ));
         match names::nearest(&key.name, &known) {
             Some(meant) => missing.remedy(format!("Create it, or did you mean {meant}?")),
             None => missing.remedy("Create it, or check the name and the namespace."),
@@ -102,22 +155,29 @@ impl<'a> Judge<'a> {
     }
 
     fn terminating(&self, claim: &'a Claim) -> Judgement {
-        let overdue =
-            |deleted: Option<Timestamp>| deleted.is_some_and(|at| self.now.duration_since(at) > DELETION_SLACK);
+        let overdue = |deleted: Option<Timestamp>| {
+            deleted.is_some_and(|at| self.now.duration_since(at) > DELETION_SLACK)
+        };
         // A pod holds a claim from when it is given a node until it is gone, even if it has finished.
         let holders = self.pods(claim).iter().filter(|pod| !pod.node.is_empty());
         let (stuck, leaving): (Vec<&Pod>, Vec<&Pod>) =
             holders.partition(|pod| pod.meta.deleted.is_none() || overdue(pod.meta.deleted));
-        let held_by =
-            |holder: String| Reason::StuckTerminating.because(format!("It is being deleted, and is held by {holder}."));
+        let held_by = |holder: String| {
+            Reason::StuckTerminating
+                .because(format!("It is being deleted, and is held by {holder}."))
+        };
         if !stuck.is_empty() {
             let names: Vec<&str> = stuck.iter().map(|pod| pod.meta.name()).collect();
             return held_by(format!("pod {}", some_of(&names)))
                 .remedy("Copy off any data that you need, as the deletion cannot be undone, then delete the pod.");
         }
         let unexplained = leaving.is_empty() && overdue(claim.meta.deleted);
-        let finalizers: Vec<&String> =
-            claim.meta.finalizers.iter().filter(|name| *name != PROTECTION || unexplained).collect();
+        let finalizers: Vec<&String> = claim
+            .meta
+            .finalizers
+            .iter()
+            .filter(|name| *name != PROTECTION || unexplained)
+            .collect();
         if finalizers.is_empty() {
             return Reason::Deleting.because("It is being deleted.");
         }
@@ -128,33 +188,57 @@ impl<'a> Judge<'a> {
     /// Whether the claim's PV may be missing because it is changing node.
     pub(super) fn is_moving(&self, claim: &'a Claim) -> bool {
         let Key { namespace, name } = &claim.meta.key;
-        let replacements = self.replacements.get(&(namespace, name)).into_iter().flatten();
+        let replacements = self
+            .replacements
+            .get(&(namespace, name))
+            .into_iter()
+            .flatten();
         let mut ours = replacements.filter_map(|volume| volume.spec.claim.as_ref());
-        self.facts.moves.iter().any(|(key, order)| key.namespace == *namespace && order.holds_claim(name))
-            || ours.any(|owner| owner.uid.is_empty() || owner.uid == claim.meta.uid) && self.is_between_pvs(claim)
+        self.facts
+            .moves
+            .iter()
+            .any(|(key, order)| key.namespace == *namespace && order.holds_claim(name))
+            || ours.any(|owner| owner.uid.is_empty() || owner.uid == claim.meta.uid)
+                && self.is_between_pvs(claim)
     }
 
     /// The PV is absent, or is back and the controller-manager has yet to bind it.
     pub(super) fn is_between_pvs(&self, claim: &Claim) -> bool {
         claim.phase == "Lost"
-            || self.facts.sees(Kind::Pv) && self.facts.pv(&claim.volume).is_none_or(|pv| pv.meta.deleted.is_some())
+            || self.facts.sees(Kind::Pv)
+                && self
+                    .facts
+                    .pv(&claim.volume)
+                    .is_none_or(|pv| pv.meta.deleted.is_some())
     }
 
     /// The claim's class by name or by default: nothing if it has none.
     pub(super) fn class_name(&self, claim: &'a Claim) -> Option<&'a str> {
-        claim.class.as_deref().or(self.defaults.first().map(|class| class.meta.name())).filter(|name| !name.is_empty())
+        claim
+            .class
+            .as_deref()
+            .or(self.defaults.first().map(|class| class.meta.name()))
+            .filter(|name| !name.is_empty())
     }
 
     pub(super) fn class(&self, claim: &'a Claim) -> Option<&'a Class> {
-        self.facts.classes.get(&Key::global(self.class_name(claim)?))
+        self.facts
+            .classes
+            .get(&Key::global(self.class_name(claim)?))
     }
 
     pub(super) fn pods(&self, claim: &'a Claim) -> &[&'a Pod] {
-        self.pods_by_claim.get(&(&claim.meta.key.namespace, claim.meta.name())).map_or(&[], Vec::as_slice)
+        self.pods_by_claim
+            .get(&(&claim.meta.key.namespace, claim.meta.name()))
+            .map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn consumers(&self, claim: &'a Claim) -> Vec<&'a Pod> {
-        self.pods(claim).iter().copied().filter(|pod| pod.is_active()).collect()
+        self.pods(claim)
+            .iter()
+            .copied()
+            .filter(|pod| pod.is_active())
+            .collect()
     }
 
     pub(super) fn events(&self, uid: &str) -> impl Iterator<Item = &'a Event> {
@@ -164,7 +248,9 @@ impl<'a> Judge<'a> {
     /// The latest Event with one of these reasons. Times are whole seconds, so the later reason wins a tie.
     pub(super) fn latest(&self, uid: &str, reasons: &[&str]) -> Option<&'a Event> {
         let rank = |event: &Event| reasons.iter().position(|reason| *reason == event.reason);
-        self.events(uid).filter(|event| rank(event).is_some()).max_by_key(|event| (event.last_seen, rank(event)))
+        self.events(uid)
+            .filter(|event| rank(event).is_some())
+            .max_by_key(|event| (event.last_seen, rank(event)))
     }
 
     /// The nodes that can reach a PV.
@@ -172,8 +258,16 @@ impl<'a> Judge<'a> {
         let reaches = |node: &&Node| reaches(node, pv);
         match pv.affinity.as_ref().and_then(selector::pinned_host) {
             Some(host) => {
-                let by_label = self.nodes_by_hostname.get(host).into_iter().flatten().copied();
-                let mut nodes: Vec<&Node> = by_label.chain(self.facts.node(host)).filter(reaches).collect();
+                let by_label = self
+                    .nodes_by_hostname
+                    .get(host)
+                    .into_iter()
+                    .flatten()
+                    .copied();
+                let mut nodes: Vec<&Node> = by_label
+                    .chain(self.facts.node(host))
+                    .filter(reaches)
+                    .collect();
                 nodes.dedup_by_key(|node| &node.meta.key);
                 nodes
             }
@@ -183,13 +277,27 @@ impl<'a> Judge<'a> {
 }
 
 pub(super) fn reaches(node: &Node, pv: &Pv) -> bool {
-    pv.affinity.as_ref().is_none_or(|affinity| selector::node_matches(affinity, node.meta.name(), &node.meta.labels))
+    pv.affinity.as_ref().is_none_or(|affinity| {
+        selector::node_matches(affinity, node.meta.name(), &node.meta.labels)
+    })
 }
 
 /// Where a PV's affinity puts it, for people: a host, or the labels that it asks for.
 pub(super) fn location(pv: &Pv) -> Option<String> {
     let affinity = pv.affinity.as_ref()?;
-    let rules = affinity.node_selector_terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
-    let rules = rules.map(|rule| format!("{}={}", rule.key, rule.values.as_deref().unwrap_or_default().join("|")));
-    Some(selector::pinned_host(affinity).map_or_else(|| rules.collect::<Vec<_>>().join(","), String::from))
+    let rules = affinity
+        .node_selector_terms
+        .iter()
+        .flat_map(|term| term.match_expressions.iter().flatten());
+    let rules = rules.map(|rule| {
+        format!(
+            "{}={}",
+            rule.key,
+            rule.values.as_deref().unwrap_or_default().join("|")
+        )
+    });
+    Some(
+        selector::pinned_host(affinity)
+            .map_or_else(|| rules.collect::<Vec<_>>().join(","), String::from),
+    )
 }

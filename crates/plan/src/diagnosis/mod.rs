@@ -32,6 +32,11 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
 /// Another component's message, fit to end one of our sentences.
 fn quoted(message: &str) -> &str {
     // The scheduler ends with notes on devices and preemption that never help.
-    let cause = [" no new claims to deallocate", " preemption: "].iter().filter_map(|tail| message.find(tail)).min();
-    message[..cause.unwrap_or(message.len())].trim().trim_end_matches(['.', ','])
+    let cause = [" no new claims to deallocate", " preemption: "]
+        .iter()
+        .filter_map(|tail| message.find(tail))
+        .min();
+    message[..cause.unwrap_or(message.len())]
+        .trim()
+        .trim_end_matches(['.', ','])
 }

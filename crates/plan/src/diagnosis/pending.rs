@@ -11,12 +11,17 @@ impl<'a> Judge<'a> {
     pub(super) fn pending(&self, claim: &'a Claim) -> Judgement {
         let pods = self.consumers(claim);
         let judgement = self.unbound(claim, &pods);
-        if matches!(judgement.reason, Reason::ClassNotFound | Reason::NoDefaultClass | Reason::InvalidClass) {
+        if matches!(
+            judgement.reason,
+            Reason::ClassNotFound | Reason::NoDefaultClass | Reason::InvalidClass
+        ) {
             return judgement;
         }
         let judgement = self.hopeless_pod(claim, &pods).unwrap_or(judgement);
         // A new node brings room, disks and a driver of its own.
-        let scaling = (judgement.state() == State::Blocked).then(|| self.autoscaling(&pods)).flatten();
+        let scaling = (judgement.state() == State::Blocked)
+            .then(|| self.autoscaling(&pods))
+            .flatten();
         scaling.unwrap_or(judgement)
     }
 
@@ -25,11 +30,17 @@ impl<'a> Judge<'a> {
         let waits = claim.volume.is_empty() && self.waits_for_consumer(claim) == Some(true);
         let fitting = self.fitting(claim);
         let reserved = fitting.iter().find(|pv| is_reserved(claim, pv));
-        let usable = || fitting.iter().find(|pv| !waits || self.is_within_reach(pv, pods));
+        let usable = || {
+            fitting
+                .iter()
+                .find(|pv| !waits || self.is_within_reach(pv, pods))
+        };
         match reserved.or_else(usable) {
             Some(pv) if reserved.is_some() || !waits => {
-                return Reason::Binding
-                    .because(format!("Volume {} fits, and Kubernetes is binding it.", pv.meta.name()));
+                return Reason::Binding.because(format!(
+                    "Volume {} fits, and Kubernetes is binding it.",
+                    pv.meta.name()
+                ));
             }
             Some(_) => return self.awaiting(claim, pods),
             None if claim.volume.is_empty() => {}
@@ -37,11 +48,20 @@ impl<'a> Judge<'a> {
             None => return self.by_events(claim, pods),
         }
         match (self.class(claim), self.class_name(claim)) {
-            (Some(class), _) if class.provisioner != names::NO_PROVISIONER => self.dynamic(claim, class, pods),
+            (Some(class), _) if class.provisioner != names::NO_PROVISIONER => {
+                self.dynamic(claim, class, pods)
+            }
             (Some(_), _) if !sees_pvs => self.by_events(claim, pods),
             // Volumes can arrive with the node that a first pod calls for, so that there are none yet proves little.
-            (Some(_), _) if waits && pods.is_empty() && self.candidates(claim).iter().all(|pv| pv.claim.is_some()) => {
-                Judgement { warnings: vec![self.no_matching_volume(claim, pods)], ..self.awaiting(claim, pods) }
+            (Some(_), _)
+                if waits
+                    && pods.is_empty()
+                    && self.candidates(claim).iter().all(|pv| pv.claim.is_some()) =>
+            {
+                Judgement {
+                    warnings: vec![self.no_matching_volume(claim, pods)],
+                    ..self.awaiting(claim, pods)
+                }
             }
             (Some(_), _) => self.no_matching_volume(claim, pods),
             _ if !self.facts.sees(Kind::Class) => self.by_events(claim, pods),
@@ -55,9 +75,18 @@ impl<'a> Judge<'a> {
 
     /// Nothing if neither the class nor an Event says.
     pub(super) fn waits_for_consumer(&self, claim: &'a Claim) -> Option<bool> {
-        let told = || self.latest(&claim.meta.uid, &["WaitForFirstConsumer", "WaitForPodScheduled"]).map(|_| true);
+        let told = || {
+            self.latest(
+                &claim.meta.uid,
+                &["WaitForFirstConsumer", "WaitForPodScheduled"],
+            )
+            .map(|_| true)
+        };
         if self.facts.sees(Kind::Class) {
-            Some(self.class(claim).is_some_and(|class| class.waits_for_consumer))
+            Some(
+                self.class(claim)
+                    .is_some_and(|class| class.waits_for_consumer),
+            )
         } else {
             told()
         }
@@ -70,12 +99,22 @@ impl<'a> Judge<'a> {
         let selected = claim.meta.annotation(names::SELECTED_NODE);
         let unplaced = class.waits_for_consumer && selected.is_none();
         if unplaced && pods.is_empty() {
-            let warnings = invalid_class(class).into_iter().chain(self.no_room(claim, class, pods)).collect();
-            return Judgement { warnings, ..self.awaiting(claim, pods) };
+            let warnings = invalid_class(class)
+                .into_iter()
+                .chain(self.no_room(claim, class, pods))
+                .collect();
+            return Judgement {
+                warnings,
+                ..self.awaiting(claim, pods)
+            };
         }
-        if let Some(node) = selected.filter(|node| self.facts.sees(Kind::Node) && self.facts.node(node).is_none()) {
+        if let Some(node) =
+            selected.filter(|node| self.facts.sees(Kind::Node) && self.facts.node(node).is_none())
+        {
             return Reason::NodeGone
-                .because(format!("It was to be provisioned on node {node}, which is gone."))
+                .because(format!(
+                    "It was to be provisioned on node {node}, which is gone."
+                ))
                 .remedy(format!(
                     "Remove its {} annotation, so that the scheduler chooses again.",
                     names::SELECTED_NODE
@@ -88,8 +127,9 @@ impl<'a> Judge<'a> {
         let failure = self
             .provisioning_failure(claim)
             .filter(|event| event.last_seen >= class.meta.created && !is_missing_class(event));
-        let full =
-            (unplaced || failure.is_some() && selected.is_none()).then(|| self.no_room(claim, class, pods)).flatten();
+        let full = (unplaced || failure.is_some() && selected.is_none())
+            .then(|| self.no_room(claim, class, pods))
+            .flatten();
         match (full, failure) {
             (Some(full), _) => full,
             (None, Some(event)) => provisioning_failed(claim, event),
@@ -100,35 +140,54 @@ impl<'a> Judge<'a> {
 
     /// Provisioners announce every retry, so only a success ends a failure.
     fn provisioning_failure(&self, claim: &Claim) -> Option<&'a Event> {
-        let latest = self.latest(&claim.meta.uid, &["ProvisioningFailed", "ProvisioningSucceeded"]);
+        let latest = self.latest(
+            &claim.meta.uid,
+            &["ProvisioningFailed", "ProvisioningSucceeded"],
+        );
         latest.filter(|event| event.reason == "ProvisioningFailed")
     }
 
     /// Nothing is wrong with the storage: the claim waits for a pod, or for the scheduler to place one.
     fn awaiting(&self, claim: &Claim, pods: &[&Pod]) -> Judgement {
         // A pod that waits for another claim to be provisioned is not stuck.
-        let refusal = |pod: &&Pod| pod.unschedulable.clone().filter(|message| !message.contains("unbound immediate"));
+        let refusal = |pod: &&Pod| {
+            pod.unschedulable
+                .clone()
+                .filter(|message| !message.contains("unbound immediate"))
+        };
         let told_of_pod = || {
-            let latest = self.latest(&claim.meta.uid, &["WaitForFirstConsumer", "WaitForPodScheduled"]);
+            let latest = self.latest(
+                &claim.meta.uid,
+                &["WaitForFirstConsumer", "WaitForPodScheduled"],
+            );
             latest.is_some_and(|event| event.reason == "WaitForPodScheduled")
         };
         match pods.first() {
             None if !self.facts.sees(Kind::Pod) && told_of_pod() => {
                 Reason::AwaitingScheduler.because("It waits for its pod to be scheduled.")
             }
-            None => Reason::WaitForFirstConsumer.because("It will be bound when a pod first uses it."),
-            Some(pod) => match refusal(pod).filter(|_| pods.iter().all(|pod| refusal(pod).is_some())) {
-                Some(message) if message.contains("enough free storage") => placement::no_room(claim, quoted(&message)),
+            None => {
+                Reason::WaitForFirstConsumer.because("It will be bound when a pod first uses it.")
+            }
+            Some(pod) => match refusal(pod)
+                .filter(|_| pods.iter().all(|pod| refusal(pod).is_some()))
+            {
+                Some(message) if message.contains("enough free storage") => {
+                    placement::no_room(claim, quoted(&message))
+                }
                 Some(message) => Reason::PodUnschedulable
                     .because(format!(
                         "It waits for pod {}, which cannot be scheduled: {}.",
                         pod.meta.name(),
                         quoted(&message)
                     ))
-                    .remedy("Change the pod's requests or constraints, or add a node that meets them."),
-                None => {
-                    Reason::AwaitingScheduler.because(format!("It waits for pod {} to be scheduled.", pod.meta.name()))
-                }
+                    .remedy(
+                        "Change the pod's requests or constraints, or add a node that meets them.",
+                    ),
+                None => Reason::AwaitingScheduler.because(format!(
+                    "It waits for pod {} to be scheduled.",
+                    pod.meta.name()
+                )),
             },
         }
     }
@@ -147,7 +206,9 @@ impl<'a> Judge<'a> {
         let selected = claim.meta.annotation(names::SELECTED_NODE);
         let provisioner = claim.meta.annotation(names::STORAGE_PROVISIONER);
         let waits = claim.volume.is_empty() && self.waits_for_consumer(claim) == Some(true);
-        let failure = self.provisioning_failure(claim).filter(|event| !is_missing_class(event));
+        let failure = self
+            .provisioning_failure(claim)
+            .filter(|event| !is_missing_class(event));
         match (self.latest(&claim.meta.uid, &REASONS), failure) {
             (Some(event), _) if is_missing_class(event) && self.class(claim).is_none() => {
                 self.class_not_found(self.class_name(claim).unwrap_or_default())
@@ -156,7 +217,11 @@ impl<'a> Judge<'a> {
             (_, Some(event)) => provisioning_failed(claim, event),
             _ if waits && selected.is_none() => self.awaiting(claim, pods),
             _ if provisioner.is_some() => provisioning(provisioner.unwrap_or_default(), selected),
-            (Some(event), _) if event.reason == "FailedBinding" && claim.class.is_none() && claim.volume.is_empty() => {
+            (Some(event), _)
+                if event.reason == "FailedBinding"
+                    && claim.class.is_none()
+                    && claim.volume.is_empty() =>
+            {
                 self.no_default(claim)
             }
             (Some(event), _) if REASONS[..2].contains(&&*event.reason) => Reason::NoMatchingVolume
@@ -169,7 +234,12 @@ impl<'a> Judge<'a> {
     }
 
     fn class_choices(&self, wanted: &str) -> String {
-        let known: Vec<&str> = self.facts.classes.values().map(|class| class.meta.name()).collect();
+        let known: Vec<&str> = self
+            .facts
+            .classes
+            .values()
+            .map(|class| class.meta.name())
+            .collect();
         match names::nearest(wanted, &known) {
             Some(meant) => format!(" (did you mean {meant}?)"),
             None if known.is_empty() => String::new(),
@@ -178,8 +248,13 @@ impl<'a> Judge<'a> {
     }
 
     fn class_not_found(&self, name: &str) -> Judgement {
-        let remedy = format!("Create it, or recreate the claim with a class that exists{}.", self.class_choices(name));
-        Reason::ClassNotFound.because(format!("StorageClass {name} does not exist.")).remedy(remedy)
+        let remedy = format!(
+            "Create it, or recreate the claim with a class that exists{}.",
+            self.class_choices(name)
+        );
+        Reason::ClassNotFound
+            .because(format!("StorageClass {name} does not exist."))
+            .remedy(remedy)
     }
 
     fn no_default(&self, claim: &'a Claim) -> Judgement {
@@ -188,19 +263,23 @@ impl<'a> Judge<'a> {
             message = format!("{message} {}", self.no_matching_volume(claim, &[]).message);
         }
         let choices = self.class_choices("");
-        Reason::NoDefaultClass
-            .because(message)
-            .remedy(format!("Set storageClassName{choices}, or annotate a class with {}=true.", names::DEFAULT_CLASS))
+        Reason::NoDefaultClass.because(message).remedy(format!(
+            "Set storageClassName{choices}, or annotate a class with {}=true.",
+            names::DEFAULT_CLASS
+        ))
     }
 }
 
 /// The controller-manager's complaint, which outlives the creation of the class.
 fn is_missing_class(event: &Event) -> bool {
-    event.message.starts_with("storageclass.storage.k8s.io ") && event.message.ends_with(" not found")
+    event.message.starts_with("storageclass.storage.k8s.io ")
+        && event.message.ends_with(" not found")
 }
 
 pub(super) fn invalid_class(class: &Class) -> Option<Judgement> {
-    let error = Parameters::parse(&class.parameters).err().filter(|_| class.provisioner == names::DRIVER)?;
+    let error = Parameters::parse(&class.parameters)
+        .err()
+        .filter(|_| class.provisioner == names::DRIVER)?;
     let end = if error.0.ends_with('?') { "" } else { "." };
     let message = format!("In class {}, {error}{end}", class.meta.name());
     Some(
@@ -213,7 +292,9 @@ pub(super) fn invalid_class(class: &Class) -> Option<Judgement> {
 fn provisioning(provisioner: &str, node: Option<&str>) -> Judgement {
     let place = node.map(|node| format!(" on {node}")).unwrap_or_default();
     Reason::Provisioning
-        .because(format!("It waits for {provisioner} to make its volume{place}."))
+        .because(format!(
+            "It waits for {provisioner} to make its volume{place}."
+        ))
         .remedy("If this lasts, check that the provisioner is running.")
 }
 

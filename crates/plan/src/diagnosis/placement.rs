@@ -17,14 +17,18 @@ impl<'a> Judge<'a> {
         if !selector::has_labels(labels, &pod.node_selector) {
             return Some("the pod's nodeSelector does not match".into());
         }
-        let unwanted = pod.affinity.as_ref().is_some_and(|affinity| !selector::node_matches(affinity, name, labels));
+        let unwanted = pod
+            .affinity
+            .as_ref()
+            .is_some_and(|affinity| !selector::node_matches(affinity, name, labels));
         unwanted.then(|| "the pod's node affinity does not match".into())
     }
 
     /// Why the pod cannot be scheduled on the node now.
     pub(super) fn exclusion(&self, pod: &Pod, node: &Node) -> Option<String> {
         self.forbids(pod, node).or_else(|| {
-            let taint = selector::untolerated(&node.taints, &pod.tolerations).filter(|_| pod.node.is_empty())?;
+            let taint = selector::untolerated(&node.taints, &pod.tolerations)
+                .filter(|_| pod.node.is_empty())?;
             Some(match taint.key.as_str() {
                 "node.kubernetes.io/unschedulable" => "the node is cordoned".into(),
                 key => format!("the pod does not tolerate taint {key}"),
@@ -38,23 +42,37 @@ impl<'a> Judge<'a> {
         let ours = driver == names::DRIVER;
         let nowhere = facts.sees(Kind::CsiNode)
             && (ours || facts.drivers.contains_key(&Key::global(driver)))
-            && !facts.registrations.values().any(|node| node.drivers.iter().any(|name| name == driver));
+            && !facts
+                .registrations
+                .values()
+                .any(|node| node.drivers.iter().any(|name| name == driver));
         let remedy = match ours {
-            true => "Run `kubectl holdfast doctor` to see why the agents are not running or not registered.",
-            false => "Check that its node pods are running, and that they use the kubelet's real folder.",
+            true => {
+                "Run `kubectl holdfast doctor` to see why the agents are not running or not registered."
+            }
+            false => {
+                "Check that its node pods are running, and that they use the kubelet's real folder."
+            }
         };
         nowhere.then(|| {
-            Reason::DriverNotRegistered.because(format!("No node has registered CSI driver {driver}.")).remedy(remedy)
+            Reason::DriverNotRegistered
+                .because(format!("No node has registered CSI driver {driver}."))
+                .remedy(remedy)
         })
     }
 
     /// The largest volume of the class that the node has room for, if its driver publishes that.
     pub(super) fn room_on(&self, class: &Class, node: &Node) -> Option<u64> {
-        let tracked =
-            self.facts.drivers.get(&Key::global(&class.provisioner)).is_some_and(|driver| driver.tracks_capacity);
+        let tracked = self
+            .facts
+            .drivers
+            .get(&Key::global(&class.provisioner))
+            .is_some_and(|driver| driver.tracks_capacity);
         (tracked && self.facts.sees(Kind::Capacity)).then(|| {
             let room = self.room.get_or_init(|| self.published_room());
-            room.get(&(class.meta.name(), node.meta.name())).copied().unwrap_or(0)
+            room.get(&(class.meta.name(), node.meta.name()))
+                .copied()
+                .unwrap_or(0)
         })
     }
 
@@ -62,10 +80,15 @@ impl<'a> Judge<'a> {
         let mut room = BTreeMap::new();
         for capacity in self.facts.capacities.values() {
             let covers = |node: &&Node| {
-                capacity.nodes.as_ref().is_some_and(|nodes| selector::labels_match(nodes, &node.meta.labels))
+                capacity
+                    .nodes
+                    .as_ref()
+                    .is_some_and(|nodes| selector::labels_match(nodes, &node.meta.labels))
             };
             for node in self.facts.nodes.values().filter(covers) {
-                let largest = room.entry((capacity.class.as_str(), node.meta.name())).or_insert(0);
+                let largest = room
+                    .entry((capacity.class.as_str(), node.meta.name()))
+                    .or_insert(0);
                 *largest = capacity.largest_volume.max(*largest);
             }
         }
@@ -80,18 +103,30 @@ impl<'a> Judge<'a> {
         });
         let mut most: Option<(u64, &Node)> = None;
         for node in eligible {
-            let room = self.room_on(class, node).filter(|room| *room < claim.request)?;
-            most = most.filter(|(most, _)| *most >= room).or(Some((room, node)));
+            let room = self
+                .room_on(class, node)
+                .filter(|room| *room < claim.request)?;
+            most = most
+                .filter(|(most, _)| *most >= room)
+                .or(Some((room, node)));
         }
         let detail = match most? {
             (0, _) => format!("none offers any for class {}", class.meta.name()),
-            (room, node) => format!("the most is {}, on {}", quantity::human(room), node.meta.name()),
+            (room, node) => format!(
+                "the most is {}, on {}",
+                quantity::human(room),
+                node.meta.name()
+            ),
         };
         Some(no_room(claim, &detail))
     }
 
     /// Each node, with what stands in the way there, if anything that is known does.
-    pub(super) fn node_by_node(&self, claim: &'a Claim, pod: Option<&'a Pod>) -> Vec<(&'a Node, Option<String>)> {
+    pub(super) fn node_by_node(
+        &self,
+        claim: &'a Claim,
+        pod: Option<&'a Pod>,
+    ) -> Vec<(&'a Node, Option<String>)> {
         let (class, fitting) = (self.class(claim), self.fitting(claim));
         let obstacle = |node: &Node| {
             if node.down {
@@ -101,15 +136,23 @@ impl<'a> Judge<'a> {
                 return Some(excluded);
             }
             if let Some(pv) = self.facts.pv(&claim.volume) {
-                return (!reaches(node, pv)).then(|| format!("the volume is on {}", location(pv).unwrap_or_default()));
+                return (!reaches(node, pv))
+                    .then(|| format!("the volume is on {}", location(pv).unwrap_or_default()));
             }
             match class.filter(|class| class.provisioner != names::NO_PROVISIONER) {
                 _ if fitting.iter().any(|pv| reaches(node, pv)) => None,
                 Some(class) => self.cannot_provision(claim, class, node),
-                None => self.facts.sees(Kind::Pv).then(|| "no volume that fits is here".into()),
+                None => self
+                    .facts
+                    .sees(Kind::Pv)
+                    .then(|| "no volume that fits is here".into()),
             }
         };
-        self.facts.nodes.values().map(|node| (node, obstacle(node))).collect()
+        self.facts
+            .nodes
+            .values()
+            .map(|node| (node, obstacle(node)))
+            .collect()
     }
 
     fn cannot_provision(&self, claim: &Claim, class: &Class, node: &Node) -> Option<String> {
@@ -117,17 +160,27 @@ impl<'a> Judge<'a> {
         if !selector::topology_allows(&class.topologies, &node.meta.labels) {
             return Some("it is outside the class's allowedTopologies".into());
         }
-        let is_csi = driver == names::DRIVER || self.facts.drivers.contains_key(&Key::global(driver));
+        let is_csi =
+            driver == names::DRIVER || self.facts.drivers.contains_key(&Key::global(driver));
         if is_csi && self.facts.has_registered(node.meta.name(), driver) == Some(false) {
             return Some(format!("{driver} is not registered here"));
         }
-        let room = self.room_on(class, node).filter(|room| *room < claim.request)?;
-        Some(format!("it has room for {}, not {}", quantity::human(room), quantity::human(claim.request)))
+        let room = self
+            .room_on(class, node)
+            .filter(|room| *room < claim.request)?;
+        Some(format!(
+            "it has room for {}, not {}",
+            quantity::human(room),
+            quantity::human(claim.request)
+        ))
     }
 }
 
 pub(super) fn no_room(claim: &Claim, detail: &str) -> Judgement {
     Reason::NoRoom
-        .because(format!("No node that it may use has room for {}: {detail}.", quantity::human(claim.request)))
+        .because(format!(
+            "No node that it may use has room for {}: {detail}.",
+            quantity::human(claim.request)
+        ))
         .remedy("Ask for less, free some space, or add a disk or a node.")
 }

@@ -87,13 +87,21 @@ pub struct Judgement {
 
 impl Reason {
     pub(super) fn because(self, message: impl Into<String>) -> Judgement {
-        Judgement { reason: self, message: message.into(), remedy: String::new(), warnings: Vec::new() }
+        Judgement {
+            reason: self,
+            message: message.into(),
+            remedy: String::new(),
+            warnings: Vec::new(),
+        }
     }
 }
 
 impl Judgement {
     pub(super) fn remedy(self, remedy: impl Into<String>) -> Self {
-        Self { remedy: remedy.into(), ..self }
+        Self {
+            remedy: remedy.into(),
+            ..self
+        }
     }
 
     pub fn state(&self) -> State {
@@ -102,10 +110,16 @@ impl Judgement {
 
     /// The sentence, then the remedy.
     pub fn advice(&self) -> String {
-        format!("{} {}", self.message, self.remedy).trim_end().into()
+        format!("{} {}", self.message, self.remedy)
+            .trim_end()
+            .into()
     }
 
     pub fn strict(mut self) -> Self {
-        if self.state() == State::Blocked || self.warnings.is_empty() { self } else { self.warnings.remove(0) }
+        if self.state() == State::Blocked || self.warnings.is_empty() {
+            self
+        } else {
+            self.warnings.remove(0)
+        }
     }
 }

@@ -41,7 +41,11 @@ impl VolumeRow {
 
 /// One row for each claim that has a volume, whoever made it.
 pub fn claimed_volumes(judge: &Judge) -> Vec<VolumeRow> {
-    let claims = judge.facts.claims.values().filter(|claim| matches!(&*claim.phase, "Bound" | "Lost"));
+    let claims = judge
+        .facts
+        .claims
+        .values()
+        .filter(|claim| matches!(&*claim.phase, "Bound" | "Lost"));
     let rows = claims.map(|claim| {
         let (pv, judgement) = (judge.facts.pv(&claim.volume), judge.claim(&claim.meta.key));
         let volume = pv.and_then(|pv| judge.facts.node_volume(pv));
@@ -67,19 +71,23 @@ pub fn claimed_volumes(judge: &Judge) -> Vec<VolumeRow> {
 
 /// Our volumes that outlived their claims. They still take room.
 pub fn released_volumes(facts: &Facts) -> Vec<VolumeRow> {
-    let rows = facts.pvs.values().filter(|pv| pv.phase == "Released").filter_map(|pv| {
-        let (Key { namespace, name }, _) = pv.claim.clone()?;
-        let row = VolumeRow {
-            namespace,
-            claim: name,
-            volume: pv.meta.name().into(),
-            class: Some(pv.class.clone()),
-            size_bytes: pv.capacity,
-            health: "Released".into(),
-            ..VolumeRow::default()
-        };
-        Some(row.with(facts.node_volume(pv)?))
-    });
+    let rows = facts
+        .pvs
+        .values()
+        .filter(|pv| pv.phase == "Released")
+        .filter_map(|pv| {
+            let (Key { namespace, name }, _) = pv.claim.clone()?;
+            let row = VolumeRow {
+                namespace,
+                claim: name,
+                volume: pv.meta.name().into(),
+                class: Some(pv.class.clone()),
+                size_bytes: pv.capacity,
+                health: "Released".into(),
+                ..VolumeRow::default()
+            };
+            Some(row.with(facts.node_volume(pv)?))
+        });
     rows.collect()
 }
 
@@ -113,17 +121,35 @@ pub struct PoolRow {
 /// Each Node, and with `departed` each inventory that has outlived its Node.
 pub fn nodes(facts: &Facts, departed: bool) -> Vec<NodeRow> {
     let mut volumes: BTreeMap<&str, Vec<&NodeVolume>> = BTreeMap::new();
-    facts.volumes.values().for_each(|volume| volumes.entry(&volume.spec.node).or_default().push(volume));
-    let keys: BTreeSet<&Key> = facts.nodes.keys().chain(facts.inventories.keys().filter(|_| departed)).collect();
+    facts
+        .volumes
+        .values()
+        .for_each(|volume| volumes.entry(&volume.spec.node).or_default().push(volume));
+    let keys: BTreeSet<&Key> = facts
+        .nodes
+        .keys()
+        .chain(facts.inventories.keys().filter(|_| departed))
+        .collect();
     let row = |key: &Key| {
-        let status = facts.inventories.get(key).and_then(|inventory| inventory.status.as_ref());
-        let agent = status.map(|status| &status.agent).filter(|agent| !agent.version.is_empty());
-        let here = volumes.get(key.name.as_str()).map_or(&[][..], Vec::as_slice);
+        let status = facts
+            .inventories
+            .get(key)
+            .and_then(|inventory| inventory.status.as_ref());
+        let agent = status
+            .map(|status| &status.agent)
+            .filter(|agent| !agent.version.is_empty());
+        let here = volumes
+            .get(key.name.as_str())
+            .map_or(&[][..], Vec::as_slice);
         let health = match (facts.nodes.get(key), agent) {
             (None, _) if facts.sees(Kind::Node) => "NodeGone",
             (Some(node), _) if node.down => "NodeNotReady",
             (_, None) => "NoAgent",
-            (_, Some(agent)) if !facts.has_registered(&key.name, names::DRIVER).unwrap_or(agent.registered) => {
+            (_, Some(agent))
+                if !facts
+                    .has_registered(&key.name, names::DRIVER)
+                    .unwrap_or(agent.registered) =>
+            {
                 "Unregistered"
             }
             _ => "Ready",
@@ -133,7 +159,11 @@ pub fn nodes(facts: &Facts, departed: bool) -> Vec<NodeRow> {
             health,
             agent_version: agent.map(|agent| agent.version.clone()),
             volumes: here.len(),
-            pools: status.iter().flat_map(|status| &status.pools).map(|pool| pool_row(pool, here)).collect(),
+            pools: status
+                .iter()
+                .flat_map(|status| &status.pools)
+                .map(|pool| pool_row(pool, here))
+                .collect(),
         }
     };
     keys.into_iter().map(row).collect()

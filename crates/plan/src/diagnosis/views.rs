@@ -23,11 +23,19 @@ fn texts(value: &Value) -> Vec<String> {
 }
 
 fn pairs(value: &Value) -> Labels {
-    value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
+    value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.clone(), text(value)))
+        .collect()
 }
 
 fn bytes(value: &Value) -> u64 {
-    value.as_str().and_then(|size| quantity::parse(size).ok()).unwrap_or(0)
+    value
+        .as_str()
+        .and_then(|size| quantity::parse(size).ok())
+        .unwrap_or(0)
 }
 
 fn time(value: &Value) -> Option<Timestamp> {
@@ -39,16 +47,23 @@ fn typed<'a, T: Deserialize<'a>>(value: &'a Value) -> Option<T> {
 }
 
 fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"])
+        .find(|condition| condition["type"] == name)
+        .unwrap_or(&Value::Null)
 }
 
 pub(super) fn key_of(reference: &Value) -> Key {
-    Key { namespace: text(&reference["namespace"]), name: text(&reference["name"]) }
+    Key {
+        namespace: text(&reference["namespace"]),
+        name: text(&reference["name"]),
+    }
 }
 
 /// The class that a claim or PV asks for. The old annotation wins, as it does in Kubernetes.
 pub fn class_of(object: &Value) -> Option<&str> {
-    object["metadata"]["annotations"][names::BETA_CLASS].as_str().or(object["spec"]["storageClassName"].as_str())
+    object["metadata"]["annotations"][names::BETA_CLASS]
+        .as_str()
+        .or(object["spec"]["storageClassName"].as_str())
 }
 
 /// The ordinals of a StatefulSet's pods.
@@ -84,7 +99,9 @@ impl Meta {
             created: time(&meta["creationTimestamp"]).unwrap_or_default(),
             deleted: time(&meta["deletionTimestamp"]),
             finalizers: texts(&meta["finalizers"]),
-            controller: controller.map(|owner| text(&owner["uid"])).unwrap_or_default(),
+            controller: controller
+                .map(|owner| text(&owner["uid"]))
+                .unwrap_or_default(),
         }
     }
 
@@ -118,8 +135,12 @@ impl From<&Value> for Claim {
     fn from(object: &Value) -> Self {
         let (spec, status) = (&object["spec"], &object["status"]);
         let step = text(&status["allocatedResourceStatuses"]["storage"]);
-        let errors = ["ControllerResizeError", "NodeResizeError"].map(|name| condition(object, name));
-        let error = errors.iter().find(|error| error["status"] == "True").map(|error| text(&error["message"]));
+        let errors =
+            ["ControllerResizeError", "NodeResizeError"].map(|name| condition(object, name));
+        let error = errors
+            .iter()
+            .find(|error| error["status"] == "True")
+            .map(|error| text(&error["message"]));
         Self {
             meta: Meta::of(object),
             phase: text(&status["phase"]),
@@ -158,7 +179,9 @@ pub struct Pv {
 impl From<&Value> for Pv {
     fn from(object: &Value) -> Self {
         let (meta, spec) = (Meta::of(object), &object["spec"]);
-        let handle = spec["csi"]["volumeHandle"].as_str().filter(|_| spec["csi"]["driver"] == names::DRIVER);
+        let handle = spec["csi"]["volumeHandle"]
+            .as_str()
+            .filter(|_| spec["csi"]["driver"] == names::DRIVER);
         Self {
             phase: text(&object["status"]["phase"]),
             class: class_of(object).unwrap_or_default().into(),
@@ -166,7 +189,9 @@ impl From<&Value> for Pv {
             capacity: bytes(&spec["capacity"]["storage"]),
             access_modes: texts(&spec["accessModes"]),
             block: spec["volumeMode"] == "Block",
-            claim: spec.get("claimRef").map(|claim| (key_of(claim), text(&claim["uid"]))),
+            claim: spec
+                .get("claimRef")
+                .map(|claim| (key_of(claim), text(&claim["uid"]))),
             affinity: typed(&spec["nodeAffinity"]["required"]),
             driver: text(&spec["csi"]["driver"]),
             node_volume: handle.or(meta.annotation(names::VOLUME)).map(String::from),
@@ -214,7 +239,9 @@ impl From<&Value> for Node {
     fn from(object: &Value) -> Self {
         Self {
             meta: Meta::of(object),
-            down: condition(object, "Ready")["status"].as_str().is_some_and(|status| status != "True"),
+            down: condition(object, "Ready")["status"]
+                .as_str()
+                .is_some_and(|status| status != "True"),
             taints: typed(&object["spec"]["taints"]).unwrap_or_default(),
         }
     }
@@ -255,14 +282,23 @@ impl From<&Value> for Pod {
         let uses = items(&spec["volumes"]).filter_map(|volume| {
             let listed_in = |list: &str| {
                 let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
-                containers.flat_map(|container| items(&container[list])).any(|entry| entry["name"] == volume["name"])
+                containers
+                    .flat_map(|container| items(&container[list]))
+                    .any(|entry| entry["name"] == volume["name"])
             };
             let ephemeral = volume["ephemeral"].is_object();
             let claim = match ephemeral {
                 true => format!("{}-{}", meta.name(), text(&volume["name"])),
-                false => volume["persistentVolumeClaim"]["claimName"].as_str()?.into(),
+                false => volume["persistentVolumeClaim"]["claimName"]
+                    .as_str()?
+                    .into(),
             };
-            Some(Use { claim, ephemeral, as_device: listed_in("volumeDevices"), as_folder: listed_in("volumeMounts") })
+            Some(Use {
+                claim,
+                ephemeral,
+                as_device: listed_in("volumeDevices"),
+                as_folder: listed_in("volumeMounts"),
+            })
         });
         let scheduled = condition(object, "PodScheduled");
         let stuck = scheduled["reason"] == "Unschedulable" && status["nominatedNodeName"].is_null();
@@ -270,16 +306,23 @@ impl From<&Value> for Pod {
         Self {
             phase: text(&status["phase"]),
             ready: condition(object, "Ready")["status"] == "True",
-            mounted: status["phase"] != "Pending" || condition(object, "PodReadyToStartContainers")["status"] == "True",
+            mounted: status["phase"] != "Pending"
+                || condition(object, "PodReadyToStartContainers")["status"] == "True",
             node: text(&spec["nodeName"]),
             uses: uses.collect(),
             node_selector: pairs(&spec["nodeSelector"]),
-            affinity: typed(&spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]),
+            affinity: typed(
+                &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"],
+            ),
             tolerations: typed(&spec["tolerations"]).unwrap_or_default(),
             unschedulable: stuck.then(|| text(&scheduled["message"])),
-            provisioner: items(&spec["containers"]).find_map(crate::adoption::rivals::provisioner_in),
-            waiting: containers
-                .find_map(|container| container["state"]["waiting"]["reason"].as_str().map(String::from)),
+            provisioner: items(&spec["containers"])
+                .find_map(crate::adoption::rivals::provisioner_in),
+            waiting: containers.find_map(|container| {
+                container["state"]["waiting"]["reason"]
+                    .as_str()
+                    .map(String::from)
+            }),
             meta,
         }
     }
@@ -303,8 +346,16 @@ pub struct Event {
 
 impl From<&Value> for Event {
     fn from(object: &Value) -> Self {
-        let times = [&object["series"]["lastObservedTime"], &object["lastTimestamp"], &object["eventTime"]];
-        let last_seen = times.into_iter().filter_map(time).max().or(time(&object["metadata"]["creationTimestamp"]));
+        let times = [
+            &object["series"]["lastObservedTime"],
+            &object["lastTimestamp"],
+            &object["eventTime"],
+        ];
+        let last_seen = times
+            .into_iter()
+            .filter_map(time)
+            .max()
+            .or(time(&object["metadata"]["creationTimestamp"]));
         Self {
             about: text(&object["involvedObject"]["uid"]),
             reason: text(&object["reason"]),
@@ -322,7 +373,9 @@ pub struct Driver {
 
 impl From<&Value> for Driver {
     fn from(object: &Value) -> Self {
-        Self { tracks_capacity: object["spec"]["storageCapacity"] == true }
+        Self {
+            tracks_capacity: object["spec"]["storageCapacity"] == true,
+        }
     }
 }
 
@@ -334,7 +387,11 @@ pub struct Registration {
 
 impl From<&Value> for Registration {
     fn from(object: &Value) -> Self {
-        Self { drivers: items(&object["spec"]["drivers"]).map(|driver| text(&driver["name"])).collect() }
+        Self {
+            drivers: items(&object["spec"]["drivers"])
+                .map(|driver| text(&driver["name"]))
+                .collect(),
+        }
     }
 }
 
@@ -351,7 +408,11 @@ impl From<&Value> for Capacity {
         Self {
             class: text(&object["storageClassName"]),
             nodes: typed(&object["nodeTopology"]),
-            largest_volume: bytes(object.get("maximumVolumeSize").unwrap_or(&object["capacity"])),
+            largest_volume: bytes(
+                object
+                    .get("maximumVolumeSize")
+                    .unwrap_or(&object["capacity"]),
+            ),
         }
     }
 }
@@ -364,6 +425,9 @@ pub struct StatefulSet {
 
 impl From<&Value> for StatefulSet {
     fn from(object: &Value) -> Self {
-        Self { uid: text(&object["metadata"]["uid"]), ordinals: ordinals(object) }
+        Self {
+            uid: text(&object["metadata"]["uid"]),
+            ordinals: ordinals(object),
+        }
     }
 }

@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The first wins.
-pub const TIMEOUT_OVERRIDES: [&str; 2] =
-    ["krane.shopify.io/timeout-override", "kubernetes-deploy.shopify.io/timeout-override"];
+pub const TIMEOUT_OVERRIDES: [&str; 2] = [
+    "krane.shopify.io/timeout-override",
+    "kubernetes-deploy.shopify.io/timeout-override",
+];
 
 /// krane's durations: ISO 8601, in either case, with or without `PT`.
 pub fn timeout_override(text: &str) -> Result<Duration, String> {
@@ -72,14 +74,23 @@ pub struct Wait {
 
 impl Wait {
     pub fn new(rules: Rules, expected: Option<BTreeMap<Key, Expected>>) -> Self {
-        Self { rules, expected, blocked_since: BTreeMap::new() }
+        Self {
+            rules,
+            expected,
+            blocked_since: BTreeMap::new(),
+        }
     }
 
     pub fn assess(&mut self, judge: &Judge, elapsed: Duration) -> Round {
         let (rules, unstated) = (&self.rules, Expected::default());
         let targets: Vec<(&Key, &Expected)> = match &self.expected {
             Some(expected) => expected.iter().collect(),
-            None => judge.facts.claims.keys().map(|key| (key, &unstated)).collect(),
+            None => judge
+                .facts
+                .claims
+                .keys()
+                .map(|key| (key, &unstated))
+                .collect(),
         };
         let (mut round, mut blocked_since) = (Round::default(), BTreeMap::new());
         let (mut settled, mut late) = (false, false);
@@ -88,15 +99,25 @@ impl Wait {
             if rules.strict {
                 judgement = judgement.strict();
             }
-            round.warnings.extend(judgement.warnings.iter().map(|warning| match warning.reason {
-                Reason::SeveralDefaultClasses => warning.advice(),
-                _ => format!("{key}: {}", warning.advice()),
-            }));
+            round.warnings.extend(
+                judgement
+                    .warnings
+                    .iter()
+                    .map(|warning| match warning.reason {
+                        Reason::SeveralDefaultClasses => warning.advice(),
+                        _ => format!("{key}: {}", warning.advice()),
+                    }),
+            );
             let live = judge.facts.claims.get(key);
-            let annotated =
-                live.and_then(|claim| TIMEOUT_OVERRIDES.iter().find_map(|name| claim.meta.annotation(name)));
+            let annotated = live.and_then(|claim| {
+                TIMEOUT_OVERRIDES
+                    .iter()
+                    .find_map(|name| claim.meta.annotation(name))
+            });
             let annotated = annotated.and_then(|text| {
-                timeout_override(text).map_err(|error| round.warnings.push(format!("{key}: {error}"))).ok()
+                timeout_override(text)
+                    .map_err(|error| round.warnings.push(format!("{key}: {error}")))
+                    .ok()
             });
             let overdue = elapsed >= expected.timeout.or(annotated).unwrap_or(rules.timeout);
             match judgement.state() {
@@ -132,11 +153,19 @@ impl Judge<'_> {
     fn expected_claim(&self, key: &Key, expected: &Expected) -> Judgement {
         let mut judgement = self.claim(key);
         if expected.names_class {
-            judgement.warnings.retain(|warning| warning.reason != Reason::SeveralDefaultClasses);
+            judgement
+                .warnings
+                .retain(|warning| warning.reason != Reason::SeveralDefaultClasses);
         }
-        let Some((name, ordinal)) = &expected.set else { return judgement };
+        let Some((name, ordinal)) = &expected.set else {
+            return judgement;
+        };
         // A StatefulSet makes its claims one pod at a time, each just before the pod.
-        let set = self.facts.sets.get(&Key::new(&key.namespace, name)).filter(|set| set.ordinals.contains(ordinal));
+        let set = self
+            .facts
+            .sets
+            .get(&Key::new(&key.namespace, name))
+            .filter(|set| set.ordinals.contains(ordinal));
         let coming = match judgement.reason {
             Reason::ClaimNotFound => set.is_some() || !self.facts.sees(Kind::StatefulSet),
             Reason::WaitForFirstConsumer => set.is_some(),
@@ -145,12 +174,19 @@ impl Judge<'_> {
         if !coming {
             return judgement;
         }
-        let event = set.and_then(|set| self.latest(&set.uid, &["FailedCreate", "SuccessfulCreate"]));
-        let failure =
-            event.filter(|event| event.reason == "FailedCreate").map(|event| format!(": {}", quoted(&event.message)));
-        let message =
-            format!("StatefulSet {name} has yet to create pod {name}-{ordinal}{}.", failure.unwrap_or_default());
-        Judgement { warnings: judgement.warnings, ..Reason::AwaitingStatefulSet.because(message) }
+        let event =
+            set.and_then(|set| self.latest(&set.uid, &["FailedCreate", "SuccessfulCreate"]));
+        let failure = event
+            .filter(|event| event.reason == "FailedCreate")
+            .map(|event| format!(": {}", quoted(&event.message)));
+        let message = format!(
+            "StatefulSet {name} has yet to create pod {name}-{ordinal}{}.",
+            failure.unwrap_or_default()
+        );
+        Judgement {
+            warnings: judgement.warnings,
+            ..Reason::AwaitingStatefulSet.because(message)
+        }
     }
 }
 
@@ -160,10 +196,19 @@ mod tests {
 
     #[test]
     fn reads_kranes_durations() {
-        for (text, seconds) in
-            [("45s", 45), ("3M", 180), (" 1h30m ", 5400), ("PT0.25H", 900), ("p1dt1s", 86_401), ("P1W", 604_800)]
-        {
-            assert_eq!(timeout_override(text), Ok(Duration::from_secs(seconds)), "{text}");
+        for (text, seconds) in [
+            ("45s", 45),
+            ("3M", 180),
+            (" 1h30m ", 5400),
+            ("PT0.25H", 900),
+            ("p1dt1s", 86_401),
+            ("P1W", 604_800),
+        ] {
+            assert_eq!(
+                timeout_override(text),
+                Ok(Duration::from_secs(seconds)),
+                "{text}"
+            );
         }
         for text in ["", "0s", "-1s", "30", "P1M", "PT", "soon"] {
             assert!(timeout_override(text).is_err(), "{text}");

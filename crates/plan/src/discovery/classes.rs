@@ -9,8 +9,13 @@ use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
 
-pub const PLANNER: Planner =
-    Planner { name: "discovery-classes", subjects: &[], applies: |_, _| true, plan, delay: Duration::ZERO };
+pub const PLANNER: Planner = Planner {
+    name: "discovery-classes",
+    subjects: &[],
+    applies: |_, _| true,
+    plan,
+    delay: Duration::ZERO,
+};
 
 fn plan(world: &World, _: &Key, _: Timestamp) -> Step {
     let mut step = remarks(world);
@@ -26,8 +31,12 @@ fn plan(world: &World, _: &Key, _: Timestamp) -> Step {
             }
             Some(_) => {}
             None => {
-                let retains =
-                    world.unwatched(|| world.pvs.all().any(|pv| pv.class.as_ref() == Some(name) && !pv.deletes));
+                let retains = world.unwatched(|| {
+                    world
+                        .pvs
+                        .all()
+                        .any(|pv| pv.class.as_ref() == Some(name) && !pv.deletes)
+                });
                 let class = json!({
                     "metadata": {"name": name},
                     "provisioner": names::NO_PROVISIONER,
@@ -43,14 +52,18 @@ fn plan(world: &World, _: &Key, _: Timestamp) -> Step {
 
 /// Events on the ConfigMap. A missing one is reported on each NodeInventory.
 fn remarks(world: &World) -> Step {
-    let map = world.settings.discovery.existing_config_map.as_ref().and_then(|key| world.config_maps.get(key));
+    let map = world
+        .settings
+        .discovery
+        .existing_config_map
+        .as_ref()
+        .and_then(|key| world.config_maps.get(key));
     match map.zip(read_config_map(world)) {
         None => Step::idle(),
         Some((map, Err(problem))) => Step::idle().warn(map, "BadDiscoveryConfig", kept(&problem)),
-        Some((map, Ok(reading))) => reading
-            .notices
-            .iter()
-            .fold(Step::idle(), |step, notice| step.inform(map, "DiscoveryNotice", notice.to_string())),
+        Some((map, Ok(reading))) => reading.notices.iter().fold(Step::idle(), |step, notice| {
+            step.inform(map, "DiscoveryNotice", notice.to_string())
+        }),
     }
 }
 

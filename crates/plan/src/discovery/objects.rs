@@ -1,6 +1,8 @@
 //! The NodeVolume and the PV that a disk becomes. Names and sizes are the static provisioner's.
 
-use crate::api::discovery::{DiscoveryConfig, DiskClass, DiskEntry, DiskSpec, PublishAs, VolumeMode};
+use crate::api::discovery::{
+    DiscoveryConfig, DiskClass, DiskEntry, DiskSpec, PublishAs, VolumeMode,
+};
 use crate::api::{FsType, NodeVolumeSpec, VolumeKind};
 use crate::provision::{lasting_spec, repoint_pv};
 use crate::selector::Labels;
@@ -11,22 +13,40 @@ use serde_json::{Value, json};
 /// The name to try in `round`. Rounds after the first are for when another disk's PV has the name.
 pub fn pv_name(entry: &str, node: &str, class: &str, round: u32) -> String {
     let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    let fnv1a = [entry, node, class].concat().bytes().fold(0x811c_9dc5, step);
+    let fnv1a = [entry, node, class]
+        .concat()
+        .bytes()
+        .fold(0x811c_9dc5, step);
     match round {
         0 => format!("local-pv-{fnv1a:x}"),
-        _ => format!("local-pv-{fnv1a:x}-{}", &names::digest(&[entry, node, class, &round.to_string()])[..6]),
+        _ => format!(
+            "local-pv-{fnv1a:x}-{}",
+            &names::digest(&[entry, node, class, &round.to_string()])[..6]
+        ),
     }
 }
 
 /// Down to whole GiB, or else whole MiB, if that leaves at least ten.
 pub fn rounded_capacity(bytes: u64) -> u64 {
-    [1 << 30, 1 << 20].into_iter().find(|unit| bytes >= 10 * unit).map_or(bytes, |unit| bytes / unit * unit)
+    [1 << 30, 1 << 20]
+        .into_iter()
+        .find(|unit| bytes >= 10 * unit)
+        .map_or(bytes, |unit| bytes / unit * unit)
 }
 
-pub fn volume_spec(node: &Node, class: &DiskClass, entry: &DiskEntry, pv_name: &str) -> NodeVolumeSpec {
+pub fn volume_spec(
+    node: &Node,
+    class: &DiskClass,
+    entry: &DiskEntry,
+    pv_name: &str,
+) -> NodeVolumeSpec {
     let block = class.volume_mode == VolumeMode::Block;
     let we_format = class.publish_as == PublishAs::Csi && !block && entry.mount_point.is_none();
-    let fs_type = if class.fs_type.as_deref() == Some("xfs") { FsType::Xfs } else { FsType::Ext4 };
+    let fs_type = if class.fs_type.as_deref() == Some("xfs") {
+        FsType::Xfs
+    } else {
+        FsType::Ext4
+    };
     let disk = DiskSpec {
         path: entry.path.clone(),
         mount_point: entry.mount_point.clone(),
@@ -68,10 +88,21 @@ pub struct Offer<'a> {
 
 impl Offer<'_> {
     pub fn pv(&self, id: &str, entry: &DiskEntry, volume: &NodeVolumeSpec) -> Value {
-        let Self { config, class, storage_class, node, host } = *self;
-        let copied = config.node_labels_for_pv.iter().filter_map(|key| node.labels.get_key_value(key));
-        let labels: Labels =
-            copied.chain(&config.labels_for_pv).map(|(key, value)| (key.clone(), value.clone())).collect();
+        let Self {
+            config,
+            class,
+            storage_class,
+            node,
+            host,
+        } = *self;
+        let copied = config
+            .node_labels_for_pv
+            .iter()
+            .filter_map(|key| node.labels.get_key_value(key));
+        let labels: Labels = copied
+            .chain(&config.labels_for_pv)
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
         let pv = json!({
             "metadata": {"name": volume.persistent_volume, "labels": labels, "annotations": {names::NODE: node.name()}},
             "spec": {
@@ -91,7 +122,9 @@ impl Offer<'_> {
             PublishAs::Csi => pv["spec"]["csi"]["volumeAttributes"] = json!({"path": entry.path}),
             PublishAs::Local => {
                 let mut affinity = selector::pin(names::HOSTNAME_LABEL, host);
-                affinity.node_selector_terms.extend(class.selector.iter().cloned());
+                affinity
+                    .node_selector_terms
+                    .extend(class.selector.iter().cloned());
                 pv["metadata"]["annotations"] = marks(id, volume);
                 let spec = &mut pv["spec"];
                 spec.as_object_mut().map(|fields| fields.remove("csi"));

@@ -8,9 +8,15 @@ impl NamePattern {
     pub fn parse(text: Option<&str>) -> Result<Self, String> {
         let one = |part: &str| {
             let pattern = translate(part).and_then(|glob| Pattern::new(&glob).ok());
-            pattern.ok_or_else(|| format!("{part:?} is not a pattern; close each [ and put a character after each \\"))
+            pattern.ok_or_else(|| {
+                format!("{part:?} is not a pattern; close each [ and put a character after each \\")
+            })
         };
-        text.unwrap_or("*").split(',').map(one).collect::<Result<_, _>>().map(Self)
+        text.unwrap_or("*")
+            .split(',')
+            .map(one)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     pub fn matches(&self, name: &str) -> bool {
@@ -28,7 +34,11 @@ fn translate(pattern: &str) -> Option<String> {
             '\\' => glob += &Pattern::escape(&characters.next()?.to_string()),
             '[' if !in_set => {
                 in_set = true;
-                glob += if characters.next_if_eq(&'^').is_some() { "[!" } else { "[" };
+                glob += if characters.next_if_eq(&'^').is_some() {
+                    "[!"
+                } else {
+                    "["
+                };
             }
             '*' if !in_set && glob.ends_with('*') => {}
             _ => {

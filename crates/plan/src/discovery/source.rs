@@ -21,9 +21,14 @@ pub struct DiscoverySettings {
 
 impl DiscoverySettings {
     pub fn read(mut values: Value) -> Result<Self, Remark> {
-        let named = values.as_object_mut().and_then(|values| values.remove(EXISTING)).unwrap_or_default();
+        let named = values
+            .as_object_mut()
+            .and_then(|values| values.remove(EXISTING))
+            .unwrap_or_default();
         let existing_config_map = match named.as_str().and_then(|named| named.split_once('/')) {
-            Some((namespace, name)) if is_dns_name(namespace) && is_dns_name(name) => Some(Key::new(namespace, name)),
+            Some((namespace, name)) if is_dns_name(namespace) && is_dns_name(name) => {
+                Some(Key::new(namespace, name))
+            }
             _ if named.is_null() || named == "" => None,
             _ => {
                 return Err(Remark {
@@ -40,7 +45,10 @@ impl DiscoverySettings {
             }
             remark
         })?;
-        Ok(Self { own, existing_config_map })
+        Ok(Self {
+            own,
+            existing_config_map,
+        })
     }
 }
 
@@ -56,8 +64,11 @@ impl TryFrom<Value> for DiscoverySettings {
 pub fn read_config_map(world: &World) -> Option<Result<Reading, String>> {
     let key = world.settings.discovery.existing_config_map.as_ref()?;
     Some(match world.config_maps.get(key) {
-        Some(map) => config::from_config_map(&map.data).map_err(|remark| format!("ConfigMap {key}: {remark}")),
-        None => Err(format!("ConfigMap {key} does not exist; create it, or correct discovery.existingConfigMap")),
+        Some(map) => config::from_config_map(&map.data)
+            .map_err(|remark| format!("ConfigMap {key}: {remark}")),
+        None => Err(format!(
+            "ConfigMap {key} does not exist; create it, or correct discovery.existingConfigMap"
+        )),
     })
 }
 
@@ -67,8 +78,20 @@ pub fn in_force(world: &World, last: Option<&DiscoverySpec>) -> (DiscoveryConfig
         None => Default::default(),
         Some(Ok(reading)) => (reading.config, None),
         Some(Err(problem)) => {
-            let any = || world.unwatched(|| world.inventories.all().find_map(|other| other.spec.discovery.as_ref()));
-            (last.or_else(any).map(|spec| spec.config.clone()).unwrap_or_default(), Some(problem))
+            let any = || {
+                world.unwatched(|| {
+                    world
+                        .inventories
+                        .all()
+                        .find_map(|other| other.spec.discovery.as_ref())
+                })
+            };
+            (
+                last.or_else(any)
+                    .map(|spec| spec.config.clone())
+                    .unwrap_or_default(),
+                Some(problem),
+            )
         }
     };
     let own = world.settings.discovery.own.config.clone();
@@ -91,12 +114,24 @@ pub fn spec_for(world: &World, node: &Node, last: Option<&DiscoverySpec>) -> Opt
         return None;
     }
     // A `local` path may be a link to any disk. Host paths are many, and count only in our folders.
-    let near = |path: &str| config.storage_class_map.values().any(|class| overlap(&class.host_dir, path));
+    let near = |path: &str| {
+        config
+            .storage_class_map
+            .values()
+            .any(|class| overlap(&class.host_dir, path))
+    };
     let foreign = foreign_pvs(world, node).filter_map(|pv| {
-        let path = pv.path().filter(|path| matches!(pv.source, PvSource::Local { .. }) || near(path))?;
+        let path = pv
+            .path()
+            .filter(|path| matches!(pv.source, PvSource::Local { .. }) || near(path))?;
         Some((pv.name().into(), path.into()))
     });
-    Some(DiscoverySpec { foreign: foreign.collect(), config, problem, node_uid: node.meta.uid.clone() })
+    Some(DiscoverySpec {
+        foreign: foreign.collect(),
+        config,
+        problem,
+        node_uid: node.meta.uid.clone(),
+    })
 }
 
 /// The `local` and `hostPath` PVs of others that lie on the node.
@@ -104,8 +139,13 @@ pub fn foreign_pvs<'a>(world: &'a World, node: &'a Node) -> impl Iterator<Item =
     let mut hosts = vec![node.hostname().unwrap_or(node.name()), node.name()];
     hosts.dedup();
     // A node's name may be another node's hostname.
-    hosts.retain(|host| Some(*host) == node.hostname() || world.nodes.find(By::Host, host).next().is_none());
-    let pinned: Vec<&Pv> = hosts.iter().flat_map(|host| world.pvs.find(By::Host, host)).collect();
+    hosts.retain(|host| {
+        Some(*host) == node.hostname() || world.nodes.find(By::Host, host).next().is_none()
+    });
+    let pinned: Vec<&Pv> = hosts
+        .iter()
+        .flat_map(|host| world.pvs.find(By::Host, host))
+        .collect();
     // The static provisioner's `selector` adds terms after the one for the disk's own node.
     let widened = world.pvs.find(By::Host, "").filter(move |pv| {
         pv.affinity().is_some_and(|mut affinity| {
@@ -113,5 +153,8 @@ pub fn foreign_pvs<'a>(world: &'a World, node: &'a Node) -> impl Iterator<Item =
             pinned_host(&affinity).is_some_and(|host| hosts.contains(&host))
         })
     });
-    pinned.into_iter().chain(widened).filter(|pv| pv.volume_id().is_none())
+    pinned
+        .into_iter()
+        .chain(widened)
+        .filter(|pv| pv.volume_id().is_none())
 }

@@ -4,7 +4,9 @@ use super::objects::rounded_capacity;
 use super::overlap;
 use super::pattern::NamePattern;
 use crate::api::NodeVolumeSpec;
-use crate::api::discovery::{DiscoveryConfig, DiskClass, DiskEntry, EntryReason, EntryState, PublishAs, VolumeMode};
+use crate::api::discovery::{
+    DiscoveryConfig, DiskClass, DiskEntry, EntryReason, EntryState, PublishAs, VolumeMode,
+};
 use std::path::{Path, PathBuf};
 
 /// What a path on the node leads to.
@@ -38,7 +40,10 @@ pub struct Skip {
 
 impl EntryReason {
     pub fn because(self, message: impl Into<String>) -> Skip {
-        Skip { reason: self, message: message.into() }
+        Skip {
+            reason: self,
+            message: message.into(),
+        }
     }
 }
 
@@ -75,7 +80,9 @@ impl Tenancy {
         match &spec.disk {
             _ if spec.erase.is_some() => Self::Wiping,
             _ if spec.trash.is_some() => Self::SetAside,
-            Some(disk) if spec.claim.is_none() && !used => Self::Unclaimed { adopted: disk.adopted },
+            Some(disk) if spec.claim.is_none() && !used => Self::Unclaimed {
+                adopted: disk.adopted,
+            },
             _ => Self::Claimed,
         }
     }
@@ -111,39 +118,76 @@ impl Survey<'_> {
     pub fn entries(&self, probe: &mut dyn Probe) -> Vec<DiskEntry> {
         // An entry that a PV already names is the first entry for its disk.
         let mut order: Vec<&Found> = self.found.iter().collect();
-        order.sort_by_key(|found| (self.foreign_at(&found.path).is_none(), &found.path, &found.class));
+        order.sort_by_key(|found| {
+            (
+                self.foreign_at(&found.path).is_none(),
+                &found.path,
+                &found.class,
+            )
+        });
         let mut taken: Vec<(&Found, &Disk)> = Vec::new();
         let mut entries = Vec::new();
         for found in order {
-            let Some(class) = self.config.storage_class_map.get(&found.class) else { continue };
-            let mut entry = DiskEntry { class: found.class.clone(), path: found.path.clone(), ..DiskEntry::default() };
+            let Some(class) = self.config.storage_class_map.get(&found.class) else {
+                continue;
+            };
+            let mut entry = DiskEntry {
+                class: found.class.clone(),
+                path: found.path.clone(),
+                ..DiskEntry::default()
+            };
             match self.judge(found, class, &taken, &mut entry, probe) {
                 Ok(state) => entry.state = state,
-                Err(Skip { reason, message }) => (entry.reason, entry.message) = (Some(reason), Some(message)),
+                Err(Skip { reason, message }) => {
+                    (entry.reason, entry.message) = (Some(reason), Some(message))
+                }
             }
-            taken.extend(found.disk.iter().filter(|_| entry.volume.is_some()).map(|disk| (found, disk)));
+            taken.extend(
+                found
+                    .disk
+                    .iter()
+                    .filter(|_| entry.volume.is_some())
+                    .map(|disk| (found, disk)),
+            );
             entries.push(entry);
         }
-        entries.iter_mut().for_each(|entry| self.warn_of_sharing(entry, &taken));
+        entries
+            .iter_mut()
+            .for_each(|entry| self.warn_of_sharing(entry, &taken));
         entries.sort_by(|one, other| (&one.class, &one.path).cmp(&(&other.class, &other.path)));
         entries
     }
 
     /// Who else can reach the bytes that volume `id` is about to wipe, in words that follow "while".
     pub fn other_claimant(&self, id: &str, identity: &str, extent: &Path) -> Option<String> {
-        let reaches =
-            |holder: &&Holder| holder.identity == identity || holder.extents.iter().any(|it| overlap(it, extent));
-        let holder =
-            self.holders.iter().filter(|holder| holder.id != id && holder.tenancy != Tenancy::Wiping).find(reaches);
-        let reserved = self.reserved.iter().find(|other| overlap(&other.extent, extent));
-        holder.map(|holder| format!("volume {} reaches it too", holder.id)).or(reserved.map(|other| match &other.pv {
-            Some(pv) => format!("PV {pv} reaches it too"),
-            None => format!("it overlaps {}, which a pool or the kubelet uses", other.path),
-        }))
+        let reaches = |holder: &&Holder| {
+            holder.identity == identity || holder.extents.iter().any(|it| overlap(it, extent))
+        };
+        let holder = self
+            .holders
+            .iter()
+            .filter(|holder| holder.id != id && holder.tenancy != Tenancy::Wiping)
+            .find(reaches);
+        let reserved = self
+            .reserved
+            .iter()
+            .find(|other| overlap(&other.extent, extent));
+        holder
+            .map(|holder| format!("volume {} reaches it too", holder.id))
+            .or(reserved.map(|other| match &other.pv {
+                Some(pv) => format!("PV {pv} reaches it too"),
+                None => format!(
+                    "it overlaps {}, which a pool or the kubelet uses",
+                    other.path
+                ),
+            }))
     }
 
     fn foreign_at(&self, path: &str) -> Option<&String> {
-        self.reserved.iter().filter(|other| overlap(&other.path, path)).find_map(|other| other.pv.as_ref())
+        self.reserved
+            .iter()
+            .filter(|other| overlap(&other.path, path))
+            .find_map(|other| other.pv.as_ref())
     }
 
     fn judge(
@@ -155,8 +199,11 @@ impl Survey<'_> {
         probe: &mut dyn Probe,
     ) -> Result<EntryState, Skip> {
         let pattern = NamePattern::parse(class.name_pattern.as_deref());
-        if found.path != class.host_dir && !pattern.is_ok_and(|pattern| pattern.matches(entry.name())) {
-            return Err(EntryReason::NameNotMatched.because("its name does not match the class's namePattern"));
+        if found.path != class.host_dir
+            && !pattern.is_ok_and(|pattern| pattern.matches(entry.name()))
+        {
+            return Err(EntryReason::NameNotMatched
+                .because("its name does not match the class's namePattern"));
         }
         let disk = found.disk.as_ref().map_err(Skip::clone)?;
         check_kind(class, disk, entry.name())?;
@@ -169,16 +216,26 @@ impl Survey<'_> {
                 }
             }));
         }
-        (entry.identity, entry.mount_point) = (Some(disk.identity.clone()), disk.mount_point.clone());
-        if let Some((first, _)) =
-            taken.iter().find(|(_, it)| it.identity == disk.identity || overlap(&it.extent, &disk.extent))
+        (entry.identity, entry.mount_point) =
+            (Some(disk.identity.clone()), disk.mount_point.clone());
+        if let Some((first, _)) = taken
+            .iter()
+            .find(|(_, it)| it.identity == disk.identity || overlap(&it.extent, &disk.extent))
         {
             return Err(duplicate_of(&first.path));
         }
-        if let Some(holder) = self.holders.iter().find(|holder| holder.identity == disk.identity) {
+        if let Some(holder) = self
+            .holders
+            .iter()
+            .find(|holder| holder.identity == disk.identity)
+        {
             // A CSI volume follows its disk to whichever entry has it now.
             let at_home = |other: &Found| {
-                other.path == holder.path && other.disk.as_ref().is_ok_and(|it| it.identity == disk.identity)
+                other.path == holder.path
+                    && other
+                        .disk
+                        .as_ref()
+                        .is_ok_and(|it| it.identity == disk.identity)
             };
             let follows = holder.publish_as == PublishAs::Csi && !self.found.iter().any(at_home);
             if holder.path != found.path && !follows {
@@ -197,7 +254,9 @@ impl Survey<'_> {
             (entry.volume, entry.capacity_bytes) = (Some(probe.next_id(&disk.identity)), 0);
             return Err(foreign(pv));
         }
-        let offerable = self.check_foreign(disk).and_then(|()| check_contents(found, class, disk, probe));
+        let offerable = self
+            .check_foreign(disk)
+            .and_then(|()| check_contents(found, class, disk, probe));
         // The free room changes all the time, and a skipped entry should not.
         offerable.inspect_err(|_| entry.capacity_bytes = 0)?;
         entry.volume = Some(probe.next_id(&disk.identity));
@@ -227,9 +286,15 @@ impl Survey<'_> {
     }
 
     fn check_own_folders(&self, disk: &Disk) -> Result<(), Skip> {
-        let own = self.reserved.iter().find(|other| other.pv.is_none() && overlap(&other.extent, &disk.extent));
+        let own = self
+            .reserved
+            .iter()
+            .find(|other| other.pv.is_none() && overlap(&other.extent, &disk.extent));
         own.map_or(Ok(()), |own| {
-            let message = format!("it overlaps {}, which a pool or the kubelet uses; move one of the two", own.path);
+            let message = format!(
+                "it overlaps {}, which a pool or the kubelet uses; move one of the two",
+                own.path
+            );
             Err(EntryReason::HoldfastFolder.because(message))
         })
     }
@@ -253,7 +318,11 @@ impl Survey<'_> {
                     holder.id
                 )));
             }
-            if holder.extents.iter().any(|extent| overlap(extent, &disk.extent)) {
+            if holder
+                .extents
+                .iter()
+                .any(|extent| overlap(extent, &disk.extent))
+            {
                 return Err(duplicate_of(&holder.path));
             }
         }
@@ -261,13 +330,19 @@ impl Survey<'_> {
     }
 
     fn warn_of_sharing(&self, entry: &mut DiskEntry, taken: &[(&Found, &Disk)]) {
-        let own =
-            taken.iter().find(|(found, _)| found.path == entry.path).and_then(|(_, disk)| disk.filesystem.as_ref());
-        let sharers = taken.iter().filter(|(_, disk)| own.is_some() && disk.filesystem.as_ref() == own).count();
+        let own = taken
+            .iter()
+            .find(|(found, _)| found.path == entry.path)
+            .and_then(|(_, disk)| disk.filesystem.as_ref());
+        let sharers = taken
+            .iter()
+            .filter(|(_, disk)| own.is_some() && disk.filesystem.as_ref() == own)
+            .count();
         if entry.state != EntryState::Skipped && sharers > 1 {
             entry.reason = Some(EntryReason::SharedFilesystem);
-            entry.message =
-                Some(format!("{sharers} entries share one filesystem and its size, so one can fill the others"));
+            entry.message = Some(format!(
+                "{sharers} entries share one filesystem and its size, so one can fill the others"
+            ));
         }
     }
 }
@@ -277,7 +352,9 @@ pub fn withhold(entry: &mut DiskEntry, damage: &str) {
     if entry.state == EntryState::Free {
         (entry.state, entry.volume, entry.capacity_bytes) = (EntryState::Skipped, None, 0);
         entry.reason = Some(EntryReason::Unreadable);
-        entry.message = Some(format!("a record that may be about this disk is unusable: {damage}"));
+        entry.message = Some(format!(
+            "a record that may be about this disk is unusable: {damage}"
+        ));
     }
 }
 
@@ -288,21 +365,24 @@ fn check_kind(class: &DiskClass, disk: &Disk, name: &str) -> Result<(), Skip> {
         Some(_) if !disk.is_mount_point && name == "lost+found" => {
             Err(EntryReason::NotADisk.because("it is the filesystem's own"))
         }
-        Some(_) if class.volume_mode == VolumeMode::Block => {
-            Err(EntryReason::NotADevice
-                .because("it is a folder, and the class's volumeMode is Block; link a device here"))
-        }
+        Some(_) if class.volume_mode == VolumeMode::Block => Err(EntryReason::NotADevice
+            .because("it is a folder, and the class's volumeMode is Block; link a device here")),
         Some(_) if class.plain_folders => Ok(()),
-        Some(_) => {
-            Err(EntryReason::NotMounted.because("nothing is mounted on this folder; mount or bind-mount a disk there"))
-        }
+        Some(_) => Err(EntryReason::NotMounted
+            .because("nothing is mounted on this folder; mount or bind-mount a disk there")),
     }
 }
 
-fn check_contents(found: &Found, class: &DiskClass, disk: &Disk, probe: &mut dyn Probe) -> Result<(), Skip> {
+fn check_contents(
+    found: &Found,
+    class: &DiskClass,
+    disk: &Disk,
+    probe: &mut dyn Probe,
+) -> Result<(), Skip> {
     let unreadable = |cause| EntryReason::Unreadable.because(cause);
     if disk.read_only && class.access_mode.as_deref() != Some("ReadOnlyMany") {
-        return Err(EntryReason::ReadOnly.because("it is read-only; look for disk errors in the kernel's log"));
+        return Err(EntryReason::ReadOnly
+            .because("it is read-only; look for disk errors in the kernel's log"));
     }
     if disk.total_bytes == 0 || disk.is_plain_folder() && disk.available_bytes == 0 {
         return Err(EntryReason::NotADisk.because("it has no room"));
@@ -310,7 +390,9 @@ fn check_contents(found: &Found, class: &DiskClass, disk: &Disk, probe: &mut dyn
     if disk.mount_point.is_none()
         && let Some(user) = probe.user(&found.path).map_err(unreadable)?
     {
-        return Err(EntryReason::InUse.because(format!("{user}; free the device, or remove this entry")));
+        return Err(
+            EntryReason::InUse.because(format!("{user}; free the device, or remove this entry"))
+        );
     }
     match if class.allow_non_empty { None } else { probe.data(&found.path).map_err(unreadable)? } {
         Some(sign) => Err(EntryReason::NotEmpty.because(format!(
@@ -321,8 +403,9 @@ fn check_contents(found: &Found, class: &DiskClass, disk: &Disk, probe: &mut dyn
 }
 
 fn duplicate_of(path: &str) -> Skip {
-    EntryReason::Duplicate
-        .because(format!("it is the disk that was found at {path}, a part of it, or a clone with its UUID"))
+    EntryReason::Duplicate.because(format!(
+        "it is the disk that was found at {path}, a part of it, or a clone with its UUID"
+    ))
 }
 
 fn foreign(pv: &str) -> Skip {

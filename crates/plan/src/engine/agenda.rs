@@ -51,13 +51,25 @@ impl Agenda {
         let (id, task) = (self.last_id, Arc::new(task));
         self.ids.insert(task.clone(), id);
         let reads = Box::default();
-        let entry = Entry { task, delay, reads, due: None, running: false, woken_while_running: false, failures: 0 };
+        let entry = Entry {
+            task,
+            delay,
+            reads,
+            due: None,
+            running: false,
+            woken_while_running: false,
+            failures: 0,
+        };
         self.entries.insert(id, Box::new(entry));
         self.wake(id, now);
     }
 
     pub fn changed(&mut self, topic: Topic, now: Timestamp) {
-        let readers: Vec<TaskId> = self.readers.range((topic, 0)..=(topic, TaskId::MAX)).map(|(_, id)| *id).collect();
+        let readers: Vec<TaskId> = self
+            .readers
+            .range((topic, 0)..=(topic, TaskId::MAX))
+            .map(|(_, id)| *id)
+            .collect();
         readers.into_iter().for_each(|id| self.wake(id, now));
     }
 
@@ -73,7 +85,11 @@ impl Agenda {
     }
 
     fn schedule(&mut self, id: TaskId, time: Timestamp) {
-        let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.due.is_none_or(|due| time < due)) else {
+        let Some(entry) = self
+            .entries
+            .get_mut(&id)
+            .filter(|entry| entry.due.is_none_or(|due| time < due))
+        else {
             return;
         };
         if let Some(later) = entry.due.replace(time) {
@@ -96,7 +112,13 @@ impl Agenda {
     }
 
     pub fn set_reads(&mut self, id: TaskId, reads: Box<[Topic]>) {
-        let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.reads != reads) else { return };
+        let Some(entry) = self
+            .entries
+            .get_mut(&id)
+            .filter(|entry| entry.reads != reads)
+        else {
+            return;
+        };
         for topic in &entry.reads {
             self.readers.remove(&(*topic, id));
         }
@@ -104,16 +126,36 @@ impl Agenda {
         entry.reads = reads;
     }
 
-    pub fn finish(&mut self, id: TaskId, succeeded: bool, again: Option<Timestamp>, now: Timestamp) {
-        let Some(entry) = self.entries.get_mut(&id) else { return };
+    pub fn finish(
+        &mut self,
+        id: TaskId,
+        succeeded: bool,
+        again: Option<Timestamp>,
+        now: Timestamp,
+    ) {
+        let Some(entry) = self.entries.get_mut(&id) else {
+            return;
+        };
         entry.running = false;
-        entry.failures = if succeeded { 0 } else { entry.failures.saturating_add(1) };
-        let retry = (!succeeded).then(|| after(now, LAST_RETRY.min(FIRST_RETRY * (1 << (entry.failures - 1).min(16)))));
+        entry.failures = if succeeded {
+            0
+        } else {
+            entry.failures.saturating_add(1)
+        };
+        let retry = (!succeeded).then(|| {
+            after(
+                now,
+                LAST_RETRY.min(FIRST_RETRY * (1 << (entry.failures - 1).min(16))),
+            )
+        });
         // A failed step may have woken itself, by a reservation made and withdrawn, so it waits for its retry.
         if entry.woken_while_running && succeeded {
             self.wake(id, now);
         }
-        retry.into_iter().chain(again).for_each(|time| self.schedule(id, time));
+        retry
+            .into_iter()
+            .chain(again)
+            .for_each(|time| self.schedule(id, time));
     }
 
     /// Forgets a task that `start` gave out.

@@ -56,15 +56,38 @@ impl Engine {
     /// Call `next` only once every kind has been listed: until then, absence means nothing.
     pub fn new(settings: Settings, planners: &'static [Planner], now: Timestamp) -> Self {
         let mut agenda = Agenda::default();
-        for (index, planner) in planners.iter().enumerate().filter(|(_, planner)| planner.subjects.is_empty()) {
-            agenda.add(Task { planner: index, key: Key::default() }, planner.delay, now);
+        for (index, planner) in planners
+            .iter()
+            .enumerate()
+            .filter(|(_, planner)| planner.subjects.is_empty())
+        {
+            agenda.add(
+                Task {
+                    planner: index,
+                    key: Key::default(),
+                },
+                planner.delay,
+                now,
+            );
         }
-        Self { world: World::new(settings), agenda, planners }
+        Self {
+            world: World::new(settings),
+            agenda,
+            planners,
+        }
     }
 
     /// `scope` is the one object that the watch covers, if it does not cover its kind.
-    pub fn observe(&mut self, kind: Kind, scope: Option<&Key>, seen: Seen, now: Timestamp) -> serde_json::Result<()> {
-        let Some(store) = self.world.store(kind) else { return Ok(()) };
+    pub fn observe(
+        &mut self,
+        kind: Kind,
+        scope: Option<&Key>,
+        seen: Seen,
+        now: Timestamp,
+    ) -> serde_json::Result<()> {
+        let Some(store) = self.world.store(kind) else {
+            return Ok(());
+        };
         let changes = match seen {
             Seen::ListStarted => {
                 store.start_list(scope);
@@ -84,18 +107,33 @@ impl Engine {
     }
 
     fn put(&mut self, kind: Kind, json: &str, source: Source, now: Timestamp) {
-        let change = self.world.store(kind).and_then(|store| store.put(json, source).ok()?);
+        let change = self
+            .world
+            .store(kind)
+            .and_then(|store| store.put(json, source).ok()?);
         self.announce(kind, change, now);
     }
 
     fn announce(&mut self, kind: Kind, changes: impl IntoIterator<Item = Change>, now: Timestamp) {
         for change in changes {
-            change.topics.iter().for_each(|topic| self.agenda.changed(*topic, now));
+            change
+                .topics
+                .iter()
+                .for_each(|topic| self.agenda.changed(*topic, now));
             for (index, planner) in self.planners.iter().enumerate() {
                 if planner.subjects.contains(&kind)
-                    && self.world.unwatched(|| (planner.applies)(&self.world, &change.key))
+                    && self
+                        .world
+                        .unwatched(|| (planner.applies)(&self.world, &change.key))
                 {
-                    self.agenda.add(Task { planner: index, key: change.key.clone() }, planner.delay, now);
+                    self.agenda.add(
+                        Task {
+                            planner: index,
+                            key: change.key.clone(),
+                        },
+                        planner.delay,
+                        now,
+                    );
                 }
             }
         }
@@ -116,7 +154,12 @@ impl Engine {
         self.world.take_reads();
         if !(planner.applies)(&self.world, &task.key) && !planner.subjects.is_empty() {
             self.agenda.remove(id);
-            return Some(Job { id, planner: planner.name, subject: None, step: Step::idle() });
+            return Some(Job {
+                id,
+                planner: planner.name,
+                subject: None,
+                step: Step::idle(),
+            });
         }
         let mut step = (planner.plan)(&self.world, &task.key, now);
         self.agenda.set_reads(id, self.world.take_reads());
@@ -124,21 +167,41 @@ impl Engine {
             step = step.again_at(after(now, WARNING_RENEWAL));
         }
         for write in &step.writes {
-            if let Write::Create { kind: Kind::NodeVolume, object, .. } = write {
+            if let Write::Create {
+                kind: Kind::NodeVolume,
+                object,
+                ..
+            } = write
+            {
                 let mut assumed = object.clone();
                 assumed["metadata"]["creationTimestamp"] = stamp(now).into();
                 self.put(Kind::NodeVolume, &assumed.to_string(), Source::Assumed, now);
             }
         }
-        let subject =
-            planner.subjects.iter().find_map(|kind| Some(self.world.store(*kind)?.peek(&task.key)?.reference(*kind)));
-        Some(Job { id, planner: planner.name, subject, step })
+        let subject = planner
+            .subjects
+            .iter()
+            .find_map(|kind| Some(self.world.store(*kind)?.peek(&task.key)?.reference(*kind)));
+        Some(Job {
+            id,
+            planner: planner.name,
+            subject,
+            step,
+        })
     }
 
     pub fn finish(&mut self, job: &Job, succeeded: bool, now: Timestamp) {
         for write in &job.step.writes {
-            if let Write::Create { kind: kind @ Kind::NodeVolume, key, .. } = write {
-                let change = self.world.store(*kind).and_then(|store| store.unassume(key));
+            if let Write::Create {
+                kind: kind @ Kind::NodeVolume,
+                key,
+                ..
+            } = write
+            {
+                let change = self
+                    .world
+                    .store(*kind)
+                    .and_then(|store| store.unassume(key));
                 self.announce(*kind, change, now);
             }
         }

@@ -32,12 +32,20 @@ pub enum Guard {
 
 impl Guard {
     pub fn unchanged<T: View>(object: &T) -> Self {
-        Self::At { kind: T::KIND, key: object.key().clone(), version: Some(object.meta().version.0) }
+        Self::At {
+            kind: T::KIND,
+            key: object.key().clone(),
+            version: Some(object.meta().version.0),
+        }
     }
 
     /// Unchanged if the cache has it, absent if not.
     pub fn as_cached<T: View>(table: &Table<T>, key: &Key) -> Self {
-        Self::At { kind: T::KIND, key: key.clone(), version: table.get(key).map(|object| object.meta().version.0) }
+        Self::At {
+            kind: T::KIND,
+            key: key.clone(),
+            version: table.get(key).map(|object| object.meta().version.0),
+        }
     }
 }
 
@@ -70,7 +78,11 @@ impl Write {
         object["apiVersion"] = kind.api_version().into();
         object["kind"] = kind.as_str().into();
         let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
-        Self::Create { kind, key: Key::new(field("namespace"), field("name")), object }
+        Self::Create {
+            kind,
+            key: Key::new(field("namespace"), field("name")),
+            object,
+        }
     }
 
     /// Fails unless the object is still exactly as the planner saw it.
@@ -88,7 +100,10 @@ impl Write {
     }
 
     pub fn create_volume(id: &str, spec: &NodeVolumeSpec) -> Self {
-        Self::create(Kind::NodeVolume, json!({"metadata": {"name": id}, "spec": spec}))
+        Self::create(
+            Kind::NodeVolume,
+            json!({"metadata": {"name": id}, "spec": spec}),
+        )
     }
 
     pub fn add_finalizer<T: View>(object: &T, finalizer: &str) -> Self {
@@ -97,23 +112,41 @@ impl Write {
     }
 
     pub fn remove_finalizer<T: View>(object: &T, finalizer: &str) -> Self {
-        Self::patch(object, json!({"metadata": {"finalizers": object.meta().finalizers_without(finalizer)}}))
+        Self::patch(
+            object,
+            json!({"metadata": {"finalizers": object.meta().finalizers_without(finalizer)}}),
+        )
     }
 
     /// Makes the spec equal to `wanted`, removing the fields that only `current` has.
-    pub fn replace_spec<T: View>(object: &T, current: &impl serde::Serialize, wanted: &impl serde::Serialize) -> Self {
-        Self::patch(object, json!({"spec": difference(&json!(current), json!(wanted))}))
+    pub fn replace_spec<T: View>(
+        object: &T,
+        current: &impl serde::Serialize,
+        wanted: &impl serde::Serialize,
+    ) -> Self {
+        Self::patch(
+            object,
+            json!({"spec": difference(&json!(current), json!(wanted))}),
+        )
     }
 
     fn patch_part(meta: &Meta, kind: Kind, subresource: &'static str, mut patch: Value) -> Self {
         patch["metadata"]["uid"] = meta.uid.as_str().into();
         // An assumed object has no version yet, and zero would mean no precondition.
         patch["metadata"]["resourceVersion"] = meta.version.0.max(1).to_string().into();
-        Self::Patch { target: meta.reference(kind), subresource, patch }
+        Self::Patch {
+            target: meta.reference(kind),
+            subresource,
+            patch,
+        }
     }
 
     pub fn delete<T: View>(object: &T) -> Self {
-        Self::Delete { target: object.reference(), version: object.meta().version.0, grace_seconds: None }
+        Self::Delete {
+            target: object.reference(),
+            version: object.meta().version.0,
+            grace_seconds: None,
+        }
     }
 
     pub fn delete_within<T: View>(object: &T, grace_seconds: u32) -> Self {
@@ -144,9 +177,13 @@ impl Write {
 }
 
 fn difference(current: &Value, wanted: Value) -> Value {
-    let (Value::Object(current), Value::Object(mut wanted)) = (current, wanted.clone()) else { return wanted };
+    let (Value::Object(current), Value::Object(mut wanted)) = (current, wanted.clone()) else {
+        return wanted;
+    };
     for (key, old) in current {
-        let new = wanted.remove(key).map_or(Value::Null, |new| difference(old, new));
+        let new = wanted
+            .remove(key)
+            .map_or(Value::Null, |new| difference(old, new));
         wanted.insert(key.clone(), new);
     }
     wanted.into()
@@ -181,13 +218,26 @@ impl Step {
         self
     }
 
-    pub fn inform(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn inform(
+        self,
+        about: &impl View,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) -> Self {
         self.notice(Notice::normal(about.reference(), reason, message))
     }
 
     /// Informs of routine progress, which may wait until the work is done.
-    pub fn mention(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
-        self.notice(Notice { routine: true, ..Notice::normal(about.reference(), reason, message) })
+    pub fn mention(
+        self,
+        about: &impl View,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) -> Self {
+        self.notice(Notice {
+            routine: true,
+            ..Notice::normal(about.reference(), reason, message)
+        })
     }
 
     pub fn warn(self, about: &impl View, reason: &'static str, message: impl Into<String>) -> Self {
@@ -195,17 +245,26 @@ impl Step {
     }
 
     pub fn notice(mut self, notice: Notice) -> Self {
-        self.notices.push(Notice { after_writes: self.writes.len(), ..notice });
+        self.notices.push(Notice {
+            after_writes: self.writes.len(),
+            ..notice
+        });
         self
     }
 
     /// The notices that are true once this many of the writes have succeeded.
     pub fn notices_after(&self, done: usize) -> impl Iterator<Item = &Notice> {
-        self.notices.iter().filter(move |notice| self.writes_behind(notice) <= done)
+        self.notices
+            .iter()
+            .filter(move |notice| self.writes_behind(notice) <= done)
     }
 
     fn writes_behind(&self, notice: &Notice) -> usize {
-        if notice.after_writes == 0 { self.writes.len() } else { notice.after_writes }
+        if notice.after_writes == 0 {
+            self.writes.len()
+        } else {
+            notice.after_writes
+        }
     }
 
     pub fn again_at(mut self, time: Timestamp) -> Self {
@@ -244,9 +303,22 @@ mod tests {
     fn a_step_that_stops_halfway_still_says_what_it_did() {
         let write = || Write::create(Kind::Pv, json!({}));
         let notice = |reason| Notice::normal(ObjectRef::new(Kind::Pv, "", "pv", "uid"), reason, "");
-        let first = Step::idle().notice(notice("All")).write(write()).notice(notice("First"));
-        let step = first.and(Step::idle().notice(notice("Second")).write(write())).write(write());
-        let said = |done| step.notices_after(done).map(|notice| notice.reason).collect::<Vec<_>>().join(" ");
-        assert_eq!([0, 1, 2, 3].map(said), ["", "First", "First Second", "All First Second"]);
+        let first = Step::idle()
+            .notice(notice("All"))
+            .write(write())
+            .notice(notice("First"));
+        let step = first
+            .and(Step::idle().notice(notice("Second")).write(write()))
+            .write(write());
+        let said = |done| {
+            step.notices_after(done)
+                .map(|notice| notice.reason)
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        assert_eq!(
+            [0, 1, 2, 3].map(said),
+            ["", "First", "First Second", "All First Second"]
+        );
     }
 }

@@ -30,9 +30,13 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         },
         (None, Some(inventory)) if world.volumes.find(By::Node, &key.name).next().is_none() => {
             // PVs whose NodeVolumes are still to be rebuilt need the inventory's memory of the pools.
-            let orphaned = |pv: &crate::world::Pv| pv.volume_id().is_some() && world.volume_of(pv).is_none();
+            let orphaned =
+                |pv: &crate::world::Pv| pv.volume_id().is_some() && world.volume_of(pv).is_none();
             if world.unwatched(|| {
-                world.pvs.all().any(|pv| pv.host.as_ref() == Some(&inventory.spec.hostname) && orphaned(pv))
+                world
+                    .pvs
+                    .all()
+                    .any(|pv| pv.host.as_ref() == Some(&inventory.spec.hostname) && orphaned(pv))
             }) {
                 return Step::until(crate::engine::after(now, Duration::from_secs(60)));
             }
@@ -43,19 +47,42 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
 }
 
 /// `current` is the last good spec, for settings whose source is unreadable now.
-fn spec_for(world: &World, node: &Node, current: Option<&NodeInventorySpec>, now: Timestamp) -> NodeInventorySpec {
+fn spec_for(
+    world: &World,
+    node: &Node,
+    current: Option<&NodeInventorySpec>,
+    now: Timestamp,
+) -> NodeInventorySpec {
     let mut pools: Vec<PoolSpec> = Vec::new();
-    for setting in world.settings.pools.iter().filter(|setting| has_labels(&node.labels, &setting.node_selector)) {
+    for setting in world
+        .settings
+        .pools
+        .iter()
+        .filter(|setting| has_labels(&node.labels, &setting.node_selector))
+    {
         let path = format!("/{}", setting.pool.path.trim_matches('/'));
         // Where entries for one path overlap on a node, the first wins.
         if pools.iter().all(|pool| pool.path != path) {
-            pools.push(PoolSpec { path, ..setting.pool.clone() });
+            pools.push(PoolSpec {
+                path,
+                ..setting.pool.clone()
+            });
         }
     }
-    let discovery = crate::discovery::source::spec_for(world, node, current.and_then(|spec| spec.discovery.as_ref()));
+    let discovery = crate::discovery::source::spec_for(
+        world,
+        node,
+        current.and_then(|spec| spec.discovery.as_ref()),
+    );
     crate::adoption::bases::add_to(&mut pools, world, node);
-    let adoption = crate::adoption::spec_for(world, current.and_then(|spec| spec.adoption.as_ref()), now);
-    NodeInventorySpec { hostname: node.hostname().unwrap_or_default().into(), pools, discovery, adoption }
+    let adoption =
+        crate::adoption::spec_for(world, current.and_then(|spec| spec.adoption.as_ref()), now);
+    NodeInventorySpec {
+        hostname: node.hostname().unwrap_or_default().into(),
+        pools,
+        discovery,
+        adoption,
+    }
 }
 
 fn take_in_unowned(world: &World, inventory: &Inventory, now: Timestamp) -> Step {
@@ -72,7 +99,9 @@ fn take_in_unowned(world: &World, inventory: &Inventory, now: Timestamp) -> Step
             existing: true,
             replaces: None,
             erase: None,
-            trash: pv.is_none().then(|| trash_entry(TrashReason::Unowned, now, None)),
+            trash: pv
+                .is_none()
+                .then(|| trash_entry(TrashReason::Unowned, now, None)),
             ..found.spec.clone()
         };
         step.writes.push(Write::create_volume(&found.id, &spec));

@@ -27,27 +27,43 @@ fn move_of(target: &Volume) -> Option<Key> {
 }
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
-    let Some((target, order)) = world.volumes.get(key).and_then(|it| Some((it, move_of(it)?))) else {
+    let Some((target, order)) = world
+        .volumes
+        .get(key)
+        .and_then(|it| Some((it, move_of(it)?)))
+    else {
         return Step::idle();
     };
     if target.meta.uid.is_empty() || world.moves.find(By::Volume, target.name()).next().is_some() {
         return Step::idle();
     }
-    let source = target.spec.replaces.as_ref().and_then(|id| world.volumes.named(id));
+    let source = target
+        .spec
+        .replaces
+        .as_ref()
+        .and_then(|id| world.volumes.named(id));
     let is_switched = world.pv_naming(target).is_some();
     let set_aside = |trash: &mut Option<Trash>| {
-        trash.get_or_insert(Trash { reason: TrashReason::Moved, since: Time(now), until: None });
+        trash.get_or_insert(Trash {
+            reason: TrashReason::Moved,
+            since: Time(now),
+            until: None,
+        });
     };
-    let release = source.filter(|source| world.moves.find(By::Volume, source.name()).next().is_none()).map(|source| {
-        edit(source, |spec, transfer| {
-            transfer.fenced = false;
-            if is_switched {
-                set_aside(&mut spec.trash);
-            }
-        })
-    });
+    let release = source
+        .filter(|source| world.moves.find(By::Volume, source.name()).next().is_none())
+        .map(|source| {
+            edit(source, |spec, transfer| {
+                transfer.fenced = false;
+                if is_switched {
+                    set_aside(&mut spec.trash);
+                }
+            })
+        });
     let end = match target.spec.receive().map(|order| order.goal) {
-        _ if is_switched => edit(target, |spec, it| (spec.existing, spec.replaces, it.receive) = (true, None, None)),
+        _ if is_switched => edit(target, |spec, it| {
+            (spec.existing, spec.replaces, it.receive) = (true, None, None)
+        }),
         Some(Goal::Draft) => discard(target),
         // Nothing says any more which copy is the volume, so both are kept.
         _ => edit(target, |spec, _| {
@@ -60,5 +76,8 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             format!("move {order} was removed during its switch; this copy is set aside"),
         ),
     };
-    release.unwrap_or_default().and(end).guard(Guard::as_cached(&world.moves, &order))
+    release
+        .unwrap_or_default()
+        .and(end)
+        .guard(Guard::as_cached(&world.moves, &order))
 }

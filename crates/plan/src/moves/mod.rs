@@ -37,7 +37,9 @@ pub const MOVES: Planner = Planner {
     name: "move",
     subjects: &[Kind::VolumeMove],
     applies: |world, key| {
-        let is_open = |it: &Move| !it.status.phase.is_finished() || it.meta.has_finalizer(names::MOVE_FINALIZER);
+        let is_open = |it: &Move| {
+            !it.status.phase.is_finished() || it.meta.has_finalizer(names::MOVE_FINALIZER)
+        };
         world.moves.get(key).is_some_and(is_open)
     },
     plan,
@@ -45,7 +47,9 @@ pub const MOVES: Planner = Planner {
 };
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
-    let Some(order) = world.moves.get(key) else { return Step::idle() };
+    let Some(order) = world.moves.get(key) else {
+        return Step::idle();
+    };
     let moving = Moving { world, order, now };
     let outcome = match order.status.phase {
         MovePhase::Pending => moving.start(),
@@ -58,7 +62,8 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             Ok(Write::remove_finalizer(order, names::MOVE_FINALIZER).into())
         }
     };
-    outcome.unwrap_or_else(|why| moving.enter(MovePhase::Undoing, |status| status.message = Some(why)))
+    outcome
+        .unwrap_or_else(|why| moving.enter(MovePhase::Undoing, |status| status.message = Some(why)))
 }
 
 /// The next step, or why the move must be undone.
@@ -95,12 +100,18 @@ impl<'a> Moving<'a> {
     }
 
     fn claim(self, moved: &MovedVolume) -> Option<&'a Claim> {
-        self.world.claims.get(&self.claim_key(moved)).filter(|claim| claim.meta.uid == moved.claim_uid)
+        self.world
+            .claims
+            .get(&self.claim_key(moved))
+            .filter(|claim| claim.meta.uid == moved.claim_uid)
     }
 
     /// The unfinished pods that use any of the claims.
     fn pods(self) -> Vec<&'a Pod> {
-        let all = self.volumes().iter().flat_map(|moved| self.world.pods_using(&self.claim_key(moved)));
+        let all = self
+            .volumes()
+            .iter()
+            .flat_map(|moved| self.world.pods_using(&self.claim_key(moved)));
         let mut pods: Vec<&Pod> = all.collect();
         pods.sort_by_key(|pod| pod.name());
         pods.dedup_by_key(|pod| pod.name());
@@ -119,24 +130,46 @@ impl<'a> Moving<'a> {
 
     fn leg(self, moved: &'a MovedVolume) -> Result<Leg<'a>, String> {
         let (name, to) = (&moved.claim, self.to());
-        let claim =
-            self.claim(moved).filter(|claim| !claim.meta.deleting).ok_or(format!("claim {name} was deleted"))?;
+        let claim = self
+            .claim(moved)
+            .filter(|claim| !claim.meta.deleting)
+            .ok_or(format!("claim {name} was deleted"))?;
         let usable = |id| {
             let volume = self.world.volumes.named(id)?;
-            (!volume.health().is_gone() && volume.spec.erase.is_none() && volume.spec.trash.is_none()).then_some(volume)
+            (!volume.health().is_gone()
+                && volume.spec.erase.is_none()
+                && volume.spec.trash.is_none())
+            .then_some(volume)
         };
         let source = usable(&moved.source).ok_or(format!("the volume of claim {name} is gone"))?;
-        let target = usable(&moved.target).ok_or(format!("the new copy of claim {name} on {to} is gone"))?;
+        let target =
+            usable(&moved.target).ok_or(format!("the new copy of claim {name} on {to} is gone"))?;
         if target.phase() == VolumePhase::Refused {
-            return Err(format!("{to} refused the new copy of claim {name}: {}", target.message()));
+            return Err(format!(
+                "{to} refused the new copy of claim {name}: {}",
+                target.message()
+            ));
         }
-        if let Some(failure) = target.reception().filter(|reception| reception.state == ReceiveState::Failed) {
-            return Err(format!("claim {name}: {}", failure.message.as_deref().unwrap_or("the copy failed")));
+        if let Some(failure) = target
+            .reception()
+            .filter(|reception| reception.state == ReceiveState::Failed)
+        {
+            return Err(format!(
+                "claim {name}: {}",
+                failure.message.as_deref().unwrap_or("the copy failed")
+            ));
         }
         if source.spec.kind != VolumeKind::Disk && source.spec.size_bytes > target.spec.size_bytes {
-            return Err(format!("claim {name} was resized; move it again once it has grown"));
+            return Err(format!(
+                "claim {name} was resized; move it again once it has grown"
+            ));
         }
-        Ok(Leg { moved, claim, source, target })
+        Ok(Leg {
+            moved,
+            claim,
+            source,
+            target,
+        })
     }
 
     /// Writes the status, if the change is one.
@@ -147,7 +180,8 @@ impl<'a> Moving<'a> {
             return Step::idle();
         }
         let mut patch = json!(status);
-        (patch["message"], patch["held"]) = (json!(status.message), json!(status.held.then_some(true)));
+        (patch["message"], patch["held"]) =
+            (json!(status.message), json!(status.held.then_some(true)));
         Write::patch_status(self.order, patch).into()
     }
 
@@ -157,7 +191,8 @@ impl<'a> Moving<'a> {
 
     fn enter(self, phase: MovePhase, change: impl FnOnce(&mut VolumeMoveStatus)) -> Step {
         self.report(|status| {
-            (status.phase, status.message, status.progressed_at) = (phase, None, Some(Time(self.now)));
+            (status.phase, status.message, status.progressed_at) =
+                (phase, None, Some(Time(self.now)));
             status.held = false;
             status.finished_at = phase.is_finished().then_some(Time(self.now));
             change(status);
@@ -167,17 +202,29 @@ impl<'a> Moving<'a> {
     /// Waits for the reason given, but no longer than the stall time-out, and `grace`, since the last progress.
     fn wait(self, why: String, grace: Duration) -> Outcome {
         let timeout = given_or(&self.order.spec.stall_timeout, STALL_TIMEOUT);
-        let since = self.order.status.progressed_at.as_ref().map_or(self.now, |time| time.0);
+        let since = self
+            .order
+            .status
+            .progressed_at
+            .as_ref()
+            .map_or(self.now, |time| time.0);
         let deadline = after(since, timeout + grace);
         if self.now >= deadline {
-            return Err(format!("no progress for {}: {why}", duration::format(timeout + grace)));
+            return Err(format!(
+                "no progress for {}: {why}",
+                duration::format(timeout + grace)
+            ));
         }
         Ok(self.say(why).again_at(deadline))
     }
 
     fn total(self, legs: &[Leg]) -> Progress {
         let parts = || legs.iter().filter_map(|leg| leg.target.reception());
-        let sum = |field: fn(&Progress) -> u64| parts().map(|part| field(&part.progress)).fold(0, u64::saturating_add);
+        let sum = |field: fn(&Progress) -> u64| {
+            parts()
+                .map(|part| field(&part.progress))
+                .fold(0, u64::saturating_add)
+        };
         Progress {
             done_bytes: sum(|part| part.done_bytes),
             total_bytes: sum(|part| part.total_bytes),
@@ -189,8 +236,13 @@ impl<'a> Moving<'a> {
 
     /// Passes on the agents' progress, or else waits for some.
     fn follow(self, legs: &[Leg], doing: &str) -> Outcome {
-        let (progress, parts) = (self.total(legs), || legs.iter().filter_map(|leg| leg.target.reception()));
-        let message = match (parts().find_map(|part| part.message.clone()), parts().count() < legs.len()) {
+        let (progress, parts) = (self.total(legs), || {
+            legs.iter().filter_map(|leg| leg.target.reception())
+        });
+        let message = match (
+            parts().find_map(|part| part.message.clone()),
+            parts().count() < legs.len(),
+        ) {
             (Some(trouble), _) => trouble,
             (None, true) => format!("waiting for the agent on {}", self.to()),
             (None, false) => doing.into(),
@@ -199,14 +251,17 @@ impl<'a> Moving<'a> {
             return self.wait(message, Duration::ZERO);
         }
         Ok(self.report(|status| {
-            (status.progress, status.message, status.progressed_at) = (progress, Some(message), Some(Time(self.now)));
+            (status.progress, status.message, status.progressed_at) =
+                (progress, Some(message), Some(Time(self.now)));
         }))
     }
 }
 
 /// The API server has checked the form, and the start of the move the range.
 fn given_or(text: &Option<String>, default: Duration) -> Duration {
-    text.as_deref().and_then(|text| duration::parse(text).ok()).unwrap_or(default)
+    text.as_deref()
+        .and_then(|text| duration::parse(text).ok())
+        .unwrap_or(default)
 }
 
 /// The first step that writes anything.

@@ -27,7 +27,9 @@ fn saved(moved: &MovedVolume) -> Option<Value> {
 pub fn withdraw(pv: &Pv) -> Step {
     match (pv.deletes, pv.meta.deleting) {
         (true, _) => Write::patch(pv, json!({"spec": {POLICY: "Retain"}})).into(),
-        (false, false) => Step::from(Write::delete(pv)).inform(pv, "Withdrawn", "deleted while its volume moves"),
+        (false, false) => {
+            Step::from(Write::delete(pv)).inform(pv, "Withdrawn", "deleted while its volume moves")
+        }
         (false, true) => Write::patch(pv, json!({"metadata": {"finalizers": null}})).into(),
     }
 }
@@ -38,7 +40,8 @@ pub fn for_target(world: &World, moved: &MovedVolume, target: &Volume) -> Option
     let mut manifest = saved(moved)?;
     // A whole disk's mount options are its filesystem's, and mean nothing to a directory.
     let source = world.volumes.named(&moved.source);
-    let was_pooled = manifest["spec"]["csi"].is_object() && source.is_none_or(|it| it.spec.kind != VolumeKind::Disk);
+    let was_pooled = manifest["spec"]["csi"].is_object()
+        && source.is_none_or(|it| it.spec.kind != VolumeKind::Disk);
     let mut keep = |part: &str, test: &dyn Fn(&str) -> bool| {
         manifest
             .pointer_mut(part)
@@ -46,20 +49,36 @@ pub fn for_target(world: &World, moved: &MovedVolume, target: &Volume) -> Option
             .into_iter()
             .for_each(|map| map.retain(|key, _| test(key)));
     };
-    keep("/metadata", &|key| key != "finalizers" && key != "ownerReferences");
-    keep("/metadata/labels", &|key| key != names::HOSTNAME_LABEL && !key.starts_with("topology.kubernetes.io/"));
+    keep("/metadata", &|key| {
+        key != "finalizers" && key != "ownerReferences"
+    });
+    keep("/metadata/labels", &|key| {
+        key != names::HOSTNAME_LABEL && !key.starts_with("topology.kubernetes.io/")
+    });
     keep("/metadata/annotations", &|key| {
         key == names::KEEP_DELETED
-            || !["holdfast.storage/", "local.path.provisioner/"].iter().any(|ours| key.starts_with(ours))
+            || !["holdfast.storage/", "local.path.provisioner/"]
+                .iter()
+                .any(|ours| key.starts_with(ours))
     });
     keep("/spec", &|key| was_pooled || key != "mountOptions");
-    Some(Write::create(Kind::Pv, repoint_pv(manifest, target.name(), &target.spec, host)))
+    Some(Write::create(
+        Kind::Pv,
+        repoint_pv(manifest, target.name(), &target.spec, host),
+    ))
 }
 
 /// One step towards the PV as it was saved. None if it was never touched.
 pub fn restore(world: &World, moved: &MovedVolume) -> Step {
-    let Some(manifest) = saved(moved) else { return Step::idle() };
-    let is_reclaimed = || world.volumes.named(&moved.source).is_some_and(|source| source.spec.erase.is_some());
+    let Some(manifest) = saved(moved) else {
+        return Step::idle();
+    };
+    let is_reclaimed = || {
+        world
+            .volumes
+            .named(&moved.source)
+            .is_some_and(|source| source.spec.erase.is_some())
+    };
     match world.pvs.named(&moved.persistent_volume) {
         None if is_reclaimed() => Step::idle(),
         None => Write::create(Kind::Pv, manifest).into(),

@@ -24,12 +24,22 @@ impl Moving<'_> {
         if order.is_cancelled() {
             return Ok(end(MovePhase::Cancelled, CANCELLED.into()));
         }
-        let survey = match survey::survey(self.world, &order.key().namespace, &order.spec, &order.meta.uid, self.now) {
+        let survey = match survey::survey(
+            self.world,
+            &order.key().namespace,
+            &order.spec,
+            &order.meta.uid,
+            self.now,
+        ) {
             Ok(survey) => survey,
             Err(Obstacle::Passing(why)) => return Ok(self.say(why).again_at(later)),
             // A move may be created a moment before the change that makes it possible has reached us.
-            Err(Obstacle::Lasting(why)) if self.now < after(order.meta.created, Duration::from_secs(3)) => {
-                return Ok(self.say(why).again_at(after(self.now, Duration::from_secs(1))));
+            Err(Obstacle::Lasting(why))
+                if self.now < after(order.meta.created, Duration::from_secs(3)) =>
+            {
+                return Ok(self
+                    .say(why)
+                    .again_at(after(self.now, Duration::from_secs(1))));
             }
             Err(Obstacle::Lasting(why)) => {
                 return Ok(end(MovePhase::Failed, why.clone()).warn(order, "MoveFailed", why));
@@ -45,14 +55,25 @@ impl Moving<'_> {
         let step = self.enter(MovePhase::Copying, |status| {
             (status.from, status.to) = (Some(from.clone()), Some(to.clone()));
             status.workload = Some(survey.workload.clone());
-            status.volumes = survey.volumes.iter().map(|(moved, _)| moved.clone()).collect();
+            status.volumes = survey
+                .volumes
+                .iter()
+                .map(|(moved, _)| moved.clone())
+                .collect();
         });
-        Ok(step.and(self.reserve(&survey)).inform(order, "MoveStarted", format!("copying from {from} to {to}")))
+        Ok(step.and(self.reserve(&survey)).inform(
+            order,
+            "MoveStarted",
+            format!("copying from {from} to {to}"),
+        ))
     }
 
     /// Creates the new copies that do not exist yet.
     fn reserve(self, survey: &Survey) -> Step {
-        let missing = survey.volumes.iter().filter(|(moved, _)| self.world.volumes.named(&moved.target).is_none());
+        let missing = survey
+            .volumes
+            .iter()
+            .filter(|(moved, _)| self.world.volumes.named(&moved.target).is_none());
         missing.fold(Step::idle(), |step, (moved, spec)| {
             let metadata = json!({"name": moved.target, "annotations": {names::MOVE: self.order.key().to_string()}});
             step.write(Write::create(Kind::NodeVolume, json!({"metadata": metadata, "spec": spec})))
@@ -61,10 +82,23 @@ impl Moving<'_> {
 
     /// The survey as it is now, for the target that was chosen.
     fn resurvey(self) -> Result<Survey, Obstacle> {
-        let spec = VolumeMoveSpec { to: Some(self.to().into()), ..self.order.spec.clone() };
-        let survey = survey::survey(self.world, &self.order.key().namespace, &spec, &self.order.meta.uid, self.now)?;
+        let spec = VolumeMoveSpec {
+            to: Some(self.to().into()),
+            ..self.order.spec.clone()
+        };
+        let survey = survey::survey(
+            self.world,
+            &self.order.key().namespace,
+            &spec,
+            &self.order.meta.uid,
+            self.now,
+        )?;
         let is_known = |source: &String| self.volumes().iter().any(|moved| moved.source == *source);
-        match survey.volumes.iter().find(|(moved, _)| !is_known(&moved.source)) {
+        match survey
+            .volumes
+            .iter()
+            .find(|(moved, _)| !is_known(&moved.source))
+        {
             Some((moved, _)) => Err(Obstacle::Lasting(format!(
                 "claim {} has been added or replaced since the move began; start the move again",
                 moved.claim
@@ -77,12 +111,17 @@ impl Moving<'_> {
         match self.resurvey() {
             Ok(survey) => next(survey),
             Err(Obstacle::Lasting(why)) => Err(why),
-            Err(Obstacle::Passing(why)) => Ok(self.wait(why, Duration::ZERO)?.again_at(after(self.now, LOOK_AGAIN))),
+            Err(Obstacle::Passing(why)) => Ok(self
+                .wait(why, Duration::ZERO)?
+                .again_at(after(self.now, LOOK_AGAIN))),
         }
     }
 
     pub(super) fn copy(self) -> Outcome {
-        let is_missing = self.volumes().iter().any(|moved| self.world.volumes.named(&moved.target).is_none());
+        let is_missing = self
+            .volumes()
+            .iter()
+            .any(|moved| self.world.volumes.named(&moved.target).is_none());
         if is_missing && !self.order.is_cancelled() {
             let step = self.or_wait(|survey| Ok(self.reserve(&survey)))?;
             if !step.writes.is_empty() || step.again.is_some() {
@@ -93,38 +132,64 @@ impl Moving<'_> {
         let limit = survey::bandwidth(&self.order.spec)?;
         let order_draft = |leg: &Leg| {
             edit(leg.target, |_, transfer| {
-                transfer.receive.iter_mut().for_each(|order| (order.round, order.bytes_per_second) = (round, limit));
+                transfer
+                    .receive
+                    .iter_mut()
+                    .for_each(|order| (order.round, order.bytes_per_second) = (round, limit));
             })
         };
         if let Some(step) = first_write(legs.iter().map(order_draft)) {
             return Ok(step);
         }
-        let is_drafted =
-            |leg: &Leg| leg.target.reception().is_some_and(|it| it.state == ReceiveState::Drafted && it.round == round);
+        let is_drafted = |leg: &Leg| {
+            leg.target
+                .reception()
+                .is_some_and(|it| it.state == ReceiveState::Drafted && it.round == round)
+        };
         if !legs.iter().all(is_drafted) {
-            return self.resume().map_or_else(|| self.follow(&legs, "copying while the pods run"), Ok);
+            return self
+                .resume()
+                .map_or_else(|| self.follow(&legs, "copying while the pods run"), Ok);
         }
         if let Some(why) = gates::turn_to_stop(self.world, self.order, &self.pods(), self.now) {
             let hold = self.report(|status| (status.held, status.message) = (true, Some(why)));
             return Ok(hold.again_at(after(self.now, LOOK_AGAIN)));
         }
-        self.resume().map_or_else(|| self.or_wait(|_| self.begin_stopping(&legs)), Ok)
+        self.resume()
+            .map_or_else(|| self.or_wait(|_| self.begin_stopping(&legs)), Ok)
     }
 
     /// Starts the clock again after a hold.
     fn resume(self) -> Option<Step> {
         let status = &self.order.status;
-        let is_stale = status.progressed_at.as_ref().is_some_and(|time| self.now > after(time.0, DRAFT_KEEPS));
-        status.held.then(|| self.enter(MovePhase::Copying, |status| status.round += u32::from(is_stale)))
+        let is_stale = status
+            .progressed_at
+            .as_ref()
+            .is_some_and(|time| self.now > after(time.0, DRAFT_KEEPS));
+        status.held.then(|| {
+            self.enter(MovePhase::Copying, |status| {
+                status.round += u32::from(is_stale)
+            })
+        })
     }
 
     fn begin_stopping(self, legs: &[Leg]) -> Outcome {
         let (mut volumes, mut guards) = (Vec::new(), Vec::new());
         for Leg { moved, .. } in legs {
-            let pv = self.world.pvs.named(&moved.persistent_volume).filter(|pv| pv.volume_id() == Some(&moved.source));
-            let pv = pv.ok_or(format!("PV {} was deleted or replaced", moved.persistent_volume))?;
+            let pv = self
+                .world
+                .pvs
+                .named(&moved.persistent_volume)
+                .filter(|pv| pv.volume_id() == Some(&moved.source));
+            let pv = pv.ok_or(format!(
+                "PV {} was deleted or replaced",
+                moved.persistent_volume
+            ))?;
             guards.push(Guard::unchanged(pv));
-            volumes.push(MovedVolume { saved: Some(pv::save(pv)), ..(*moved).clone() });
+            volumes.push(MovedVolume {
+                saved: Some(pv::save(pv)),
+                ..(*moved).clone()
+            });
         }
         let pods = self.pods();
         guards.extend(gates::budgets(self.world, &pods).map(Guard::unchanged));

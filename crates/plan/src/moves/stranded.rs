@@ -23,23 +23,37 @@ pub const STRANDED: Planner = Planner {
 };
 
 fn is_starting(pod: &Pod) -> bool {
-    pod.node.is_some() && !pod.claims.is_empty() && !pod.ready && !pod.finished && !pod.meta.deleting
+    pod.node.is_some()
+        && !pod.claims.is_empty()
+        && !pod.ready
+        && !pod.finished
+        && !pod.meta.deleting
 }
 
 fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     let will_be_replaced = |pod: &&Pod| pod.meta.owner().is_some();
-    let Some(pod) = world.pods.get(key).filter(will_be_replaced) else { return Step::idle() };
+    let Some(pod) = world.pods.get(key).filter(will_be_replaced) else {
+        return Step::idle();
+    };
     let left_behind = pod.claim_keys().find_map(|claim| {
         let pv = world.pv_of(world.claims.get(&claim)?)?;
-        let volume = world.volume_of(pv).filter(|volume| volume.annotation(names::MOVE).is_some())?;
+        let volume = world
+            .volume_of(pv)
+            .filter(|volume| volume.annotation(names::MOVE).is_some())?;
         let is_elsewhere = pod.node.as_ref() != Some(&volume.spec.node);
-        (is_elsewhere && pod.meta.created <= after(pv.meta.created, SCHEDULER_LAG)).then_some((pv, volume))
+        (is_elsewhere && pod.meta.created <= after(pv.meta.created, SCHEDULER_LAG))
+            .then_some((pv, volume))
     });
-    let Some((pv, volume)) = left_behind else { return Step::idle() };
-    let message = format!("evicted, as it cannot start here: its volume has moved to {}", volume.spec.node);
-    Step::from(Write::Evict { target: pod.reference() }).guard(Guard::unchanged(pv)).inform(
-        pod,
-        "EvictedForMove",
-        message,
-    )
+    let Some((pv, volume)) = left_behind else {
+        return Step::idle();
+    };
+    let message = format!(
+        "evicted, as it cannot start here: its volume has moved to {}",
+        volume.spec.node
+    );
+    Step::from(Write::Evict {
+        target: pod.reference(),
+    })
+    .guard(Guard::unchanged(pv))
+    .inform(pod, "EvictedForMove", message)
 }

@@ -10,8 +10,13 @@ use crate::world::{View, Volume};
 impl Moving<'_> {
     pub(super) fn undo(self) -> Step {
         let steps = self.volumes().iter().map(|moved| self.restore(moved));
-        let discards = self.volumes().iter().filter_map(|moved| self.world.volumes.named(&moved.target));
-        let discards = discards.filter(|target| self.world.pv_naming(target).is_none()).map(discard);
+        let discards = self
+            .volumes()
+            .iter()
+            .filter_map(|moved| self.world.volumes.named(&moved.target));
+        let discards = discards
+            .filter(|target| self.world.pv_naming(target).is_none())
+            .map(discard);
         if let Some(step) = first_write(steps.chain(discards)) {
             return step.guard(Guard::unchanged(self.order));
         }
@@ -19,7 +24,10 @@ impl Moving<'_> {
             return step;
         }
         let why = self.order.status.message.clone().unwrap_or_default();
-        let message = format!("{why}; the data stays on {}", self.order.status.from.as_deref().unwrap_or("its node"));
+        let message = format!(
+            "{why}; the data stays on {}",
+            self.order.status.from.as_deref().unwrap_or("its node")
+        );
         let end = |phase| self.enter(phase, |status| status.message = Some(message.clone()));
         match why == CANCELLED {
             true => end(MovePhase::Cancelled).inform(self.order, "MoveCancelled", &message),
@@ -38,8 +46,15 @@ impl Moving<'_> {
 
 pub(super) fn discard(target: &Volume) -> Step {
     let step = edit(target, |spec, _| {
-        spec.erase = Some(EraseOrder { volume: target.name().into(), only_if_unused: false });
+        spec.erase = Some(EraseOrder {
+            volume: target.name().into(),
+            only_if_unused: false,
+        });
         spec.replaces = None;
     });
-    step.inform(target, "Erasing", "erasing the unfinished copy of a move that was undone")
+    step.inform(
+        target,
+        "Erasing",
+        "erasing the unfinished copy of a move that was undone",
+    )
 }

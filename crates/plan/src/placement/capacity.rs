@@ -29,7 +29,9 @@ struct Offer<'a> {
 }
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
-    let Some(inventory) = world.inventories.get(key) else { return Step::idle() };
+    let Some(inventory) = world.inventories.get(key) else {
+        return Step::idle();
+    };
     let mut offers = offers(world, inventory, now);
     let mut step = Step::idle();
     for published in world.capacities.find(By::Node, &key.name) {
@@ -37,7 +39,8 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         match offers.remove(published.name()) {
             None => step.writes.push(Write::delete(published)),
             Some(offer)
-                if reads(&published.capacity, offer.total) && reads(&published.maximum_volume_size, offer.largest) => {}
+                if reads(&published.capacity, offer.total)
+                    && reads(&published.maximum_volume_size, offer.largest) => {}
             Some(offer) => step.writes.push(Write::patch(published, offer.figures())),
         }
     }
@@ -60,19 +63,43 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     step
 }
 
-fn offers<'a>(world: &'a World, inventory: &Inventory, now: Timestamp) -> BTreeMap<String, Offer<'a>> {
-    let node =
-        world.nodes.named(inventory.name()).filter(|_| world.settings.capacity_tracking && inventory.status.is_some());
-    let Some((node, host)) = node.and_then(|node| Some((node, node.hostname()?))) else { return BTreeMap::new() };
+fn offers<'a>(
+    world: &'a World,
+    inventory: &Inventory,
+    now: Timestamp,
+) -> BTreeMap<String, Offer<'a>> {
+    let node = world
+        .nodes
+        .named(inventory.name())
+        .filter(|_| world.settings.capacity_tracking && inventory.status.is_some());
+    let Some((node, host)) = node.and_then(|node| Some((node, node.hostname()?))) else {
+        return BTreeMap::new();
+    };
     let room = Room::on(world, node, now).ok();
-    let classes = world.classes.all().filter(|class| class.provisioner == names::DRIVER && class.waits_for_consumer());
+    let classes = world
+        .classes
+        .all()
+        .filter(|class| class.provisioner == names::DRIVER && class.waits_for_consumer());
     let offer = |class: &'a crate::world::Class| {
         let need: Need = provision::class_need(world, class).ok()?;
-        let (total, largest) = room.as_ref().map_or((0, 0), |room| (room.free_for(&[&need]), room.largest(&need)));
-        let name = format!("holdfast-{}", names::digest(&[node.name(), host, class.name()]));
+        let (total, largest) = room.as_ref().map_or((0, 0), |room| {
+            (room.free_for(&[&need]), room.largest(&need))
+        });
+        let name = format!(
+            "holdfast-{}",
+            names::digest(&[node.name(), host, class.name()])
+        );
         // Quantities are signed, and an overcommitted pool may promise without limit.
         let whole_mib = |bytes: u64| bytes.min(1 << 62) >> 20 << 20;
-        Some((name, Offer { class: class.name(), host, total: whole_mib(total), largest: whole_mib(largest) }))
+        Some((
+            name,
+            Offer {
+                class: class.name(),
+                host,
+                total: whole_mib(total),
+                largest: whole_mib(largest),
+            },
+        ))
     };
     classes.filter_map(offer).collect()
 }

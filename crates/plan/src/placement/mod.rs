@@ -31,12 +31,16 @@ pub fn search<'a>(
 ) -> Result<Placement<'a>, String> {
     world.unwatched(|| {
         let nodes: Vec<&Node> = world.nodes.all().collect();
-        let start = u64::from_str_radix(&crate::names::digest(&[seed]), 16).unwrap_or(0) as usize % nodes.len().max(1);
+        let start = u64::from_str_radix(&crate::names::digest(&[seed]), 16).unwrap_or(0) as usize
+            % nodes.len().max(1);
         let (mut found, mut refusals) = (Vec::new(), Vec::new());
         for &node in nodes[start..].iter().chain(&nodes[..start]) {
-            let fit = Room::on(world, node, now).and_then(|room| Ok((room.fit(needs)?, accept(node)?, room)));
+            let fit = Room::on(world, node, now)
+                .and_then(|room| Ok((room.fit(needs)?, accept(node)?, room)));
             match fit {
-                Ok((slots, (), room)) => found.push((room.free_for(needs), Placement { node, slots })),
+                Ok((slots, (), room)) => {
+                    found.push((room.free_for(needs), Placement { node, slots }))
+                }
                 Err(cause) => refusals.push(format!("{}: {cause}", node.name())),
             }
             if found.len() == NODES_COMPARED {
@@ -44,7 +48,9 @@ pub fn search<'a>(
             }
         }
         let emptiest = found.into_iter().max_by_key(|(free, _)| *free);
-        emptiest.map(|(_, placement)| placement).ok_or_else(|| summary(refusals))
+        emptiest
+            .map(|(_, placement)| placement)
+            .ok_or_else(|| summary(refusals))
     })
 }
 
@@ -54,6 +60,10 @@ fn summary(mut refusals: Vec<String>) -> String {
     match refusals.len() {
         0 => "the cluster has no node".into(),
         1..=SHOWN => refusals.join("; "),
-        count => format!("{}; and {} more nodes", refusals[..SHOWN].join("; "), count - SHOWN),
+        count => format!(
+            "{}; and {} more nodes",
+            refusals[..SHOWN].join("; "),
+            count - SHOWN
+        ),
     }
 }

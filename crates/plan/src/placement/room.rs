@@ -51,7 +51,8 @@ pub struct Room<'a> {
 impl Volume {
     /// When the agent will have left its creation unanswered for too long.
     pub fn answer_deadline(&self) -> Option<Timestamp> {
-        (self.status.is_none() && !self.spec.existing).then(|| after(self.meta.created, AGENT_PATIENCE))
+        (self.status.is_none() && !self.spec.existing)
+            .then(|| after(self.meta.created, AGENT_PATIENCE))
     }
 }
 
@@ -65,7 +66,8 @@ impl<'a> Room<'a> {
             return Err("the node has no kubernetes.io/hostname label".into());
         }
         let inventory = world.inventories.named(node.name());
-        let Some((inventory, status)) = inventory.and_then(|inventory| Some((inventory, inventory.status.as_ref()?)))
+        let Some((inventory, status)) =
+            inventory.and_then(|inventory| Some((inventory, inventory.status.as_ref()?)))
         else {
             return Err("no Holdfast agent has run there (check the agent's DaemonSet)".into());
         };
@@ -74,7 +76,10 @@ impl<'a> Room<'a> {
         }
         let mut promised = BTreeMap::<&str, u64>::new();
         for volume in world.volumes.find(By::Node, node.name()) {
-            if volume.answer_deadline().is_some_and(|deadline| deadline <= now) {
+            if volume
+                .answer_deadline()
+                .is_some_and(|deadline| deadline <= now)
+            {
                 return Err("the Holdfast agent does not answer (check its pod)".into());
             }
             if let Some(pool) = status.pools.iter().find(|pool| pool.id == volume.spec.pool) {
@@ -83,28 +88,54 @@ impl<'a> Room<'a> {
             }
         }
         let with_status = |spec: &'a PoolSpec| {
-            let entries = status.pools.iter().filter(|pool| pool.path == spec.path && pool.name == spec.name);
+            let entries = status
+                .pools
+                .iter()
+                .filter(|pool| pool.path == spec.path && pool.name == spec.name);
             Some((
                 spec,
-                entries.min_by_key(|pool| (pool.state != PoolState::Ready, pool.state == PoolState::Replaced))?,
+                entries.min_by_key(|pool| {
+                    (
+                        pool.state != PoolState::Ready,
+                        pool.state == PoolState::Replaced,
+                    )
+                })?,
             ))
         };
-        Ok(Self { node, pools: inventory.spec.pools.iter().filter_map(with_status).collect(), promised })
+        Ok(Self {
+            node,
+            pools: inventory
+                .spec
+                .pools
+                .iter()
+                .filter_map(with_status)
+                .collect(),
+            promised,
+        })
     }
 
     fn free(&self, spec: &PoolSpec, status: &PoolStatus) -> u64 {
         // Overcommitting is a bet that promises go unused. On a disk that is really full, it is lost.
-        let full = spec.overcommit > 1.0 && spec.reserve_bytes(status.total_bytes) >= Some(status.available_bytes);
+        let full = spec.overcommit > 1.0
+            && spec.reserve_bytes(status.total_bytes) >= Some(status.available_bytes);
         if status.state != PoolState::Ready || full {
             return 0;
         }
-        let promised = self.promised.get(status.filesystem.as_str()).copied().unwrap_or(0);
-        spec.promisable_bytes(status.total_bytes, status.foreign_bytes).saturating_sub(promised)
+        let promised = self
+            .promised
+            .get(status.filesystem.as_str())
+            .copied()
+            .unwrap_or(0);
+        spec.promisable_bytes(status.total_bytes, status.foreign_bytes)
+            .saturating_sub(promised)
     }
 
     /// The room left beside the volumes of the pool with this id.
     pub fn free_in(&self, pool_id: &str) -> u64 {
-        self.pools.iter().find(|(_, status)| status.id == pool_id).map_or(0, |(spec, status)| self.free(spec, status))
+        self.pools
+            .iter()
+            .find(|(_, status)| status.id == pool_id)
+            .map_or(0, |(spec, status)| self.free(spec, status))
     }
 
     /// The disks that could hold a volume like `need`, emptiest first, with their room.
@@ -114,22 +145,36 @@ impl<'a> Room<'a> {
             return Err("the class's allowedTopologies leave the node out".into());
         }
         let local_path = need.local_path.as_deref();
-        let mut cause =
-            local_path.map_or_else(|| format!("the node has no pool named {pool:?}"), LocalPathClass::why_no_base);
+        let mut cause = local_path.map_or_else(
+            || format!("the node has no pool named {pool:?}"),
+            LocalPathClass::why_no_base,
+        );
         let mut disks = Vec::new();
-        let is_wanted = |spec: &PoolSpec| local_path.map_or(spec.name == *pool, |class| class.may_use(spec));
+        let is_wanted =
+            |spec: &PoolSpec| local_path.map_or(spec.name == *pool, |class| class.may_use(spec));
         for &(spec, status) in self.pools.iter().filter(|(spec, _)| is_wanted(spec)) {
             match need.parameters.kind_on(status.quotas, need.block) {
                 _ if status.state != PoolState::Ready => {
                     let detail = status.message.as_deref().unwrap_or("see its NodeInventory");
-                    cause = format!("pool {:?} at {} is {:?} ({detail})", spec.name, spec.path, status.state);
+                    cause = format!(
+                        "pool {:?} at {} is {:?} ({detail})",
+                        spec.name, spec.path, status.state
+                    );
                 }
-                None => cause = format!("pool {pool:?} has no quotas to enforce a directory's size (use kind: image)"),
+                None => {
+                    cause = format!(
+                        "pool {pool:?} has no quotas to enforce a directory's size (use kind: image)"
+                    )
+                }
                 Some(kind) => disks.push((self.free(spec, status), status, kind)),
             }
         }
         disks.sort_by_key(|(free, status, _)| std::cmp::Reverse((*free, status.available_bytes)));
-        if disks.is_empty() { Err(cause) } else { Ok(disks) }
+        if disks.is_empty() {
+            Err(cause)
+        } else {
+            Ok(disks)
+        }
     }
 
     /// A slot for each of the needs together, or why there is none.
@@ -144,12 +189,24 @@ impl<'a> Room<'a> {
             return Ok(slots.into_values().collect());
         }
         let sizes: Vec<String> = needs.iter().map(|need| human(need.bytes)).collect();
-        Err(format!("no room for {} (the pool can promise {} more)", sizes.join(" and "), human(self.free_for(needs))))
+        Err(format!(
+            "no room for {} (the pool can promise {} more)",
+            sizes.join(" and "),
+            human(self.free_for(needs))
+        ))
     }
 
     /// Largest first, each on the emptiest disk, going back on a choice that leaves no room for the rest.
-    fn pack(&self, needs: &[&Need], order: &[usize], slots: &mut BTreeMap<usize, Slot>, tries: &mut u32) -> bool {
-        let Some((&index, rest)) = order.split_first() else { return true };
+    fn pack(
+        &self,
+        needs: &[&Need],
+        order: &[usize],
+        slots: &mut BTreeMap<usize, Slot>,
+        tries: &mut u32,
+    ) -> bool {
+        let Some((&index, rest)) = order.split_first() else {
+            return true;
+        };
         let need = needs[index];
         for (free, status, kind) in self.disks_for(need).unwrap_or_default() {
             let slot = need.slot(status, kind, need.bytes);
@@ -170,8 +227,12 @@ impl<'a> Room<'a> {
 
     /// All the room in the pools that the needs may use.
     pub fn free_for(&self, needs: &[&Need]) -> u64 {
-        let disks = needs.iter().flat_map(|need| self.disks_for(need).unwrap_or_default());
-        let by_filesystem: BTreeMap<_, _> = disks.map(|(free, status, _)| (&status.filesystem, free)).collect();
+        let disks = needs
+            .iter()
+            .flat_map(|need| self.disks_for(need).unwrap_or_default());
+        let by_filesystem: BTreeMap<_, _> = disks
+            .map(|(free, status, _)| (&status.filesystem, free))
+            .collect();
         by_filesystem.into_values().fold(0, u64::saturating_add)
     }
 
@@ -181,12 +242,20 @@ impl<'a> Room<'a> {
             let (mut fits, mut too_large) = (0, (free >> 20) + 1);
             while too_large - fits > 1 {
                 let middle = fits.midpoint(too_large);
-                *(if need.slot(status, kind, middle << 20).footprint() <= free { &mut fits } else { &mut too_large }) =
-                    middle;
+                *(if need.slot(status, kind, middle << 20).footprint() <= free {
+                    &mut fits
+                } else {
+                    &mut too_large
+                }) = middle;
             }
             fits << 20
         };
-        self.disks_for(need).unwrap_or_default().into_iter().map(on_disk).max().unwrap_or(0)
+        self.disks_for(need)
+            .unwrap_or_default()
+            .into_iter()
+            .map(on_disk)
+            .max()
+            .unwrap_or(0)
     }
 }
 

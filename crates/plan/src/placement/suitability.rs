@@ -35,45 +35,78 @@ impl<'a> Suitability<'a> {
             };
             Some((key, affinity))
         };
-        let anchors = pod.claim_keys().filter(|key| !moving.contains(&key)).filter_map(anchor).collect();
+        let anchors = pod
+            .claim_keys()
+            .filter(|key| !moving.contains(&key))
+            .filter_map(anchor)
+            .collect();
         let domains = |term: &PodAffinityTerm| {
-            let matching =
-                world.unwatched(|| world.pods.all()).filter(|other| is_rival(pod, other) && selects(term, pod, other));
+            let matching = world
+                .unwatched(|| world.pods.all())
+                .filter(|other| is_rival(pod, other) && selects(term, pod, other));
             let nodes = matching.filter_map(|other| world.nodes.named(other.node.as_deref()?));
-            let values: BTreeSet<&str> =
-                nodes.filter_map(|node| Some(node.labels.get(&term.topology_key)?.as_str())).collect();
+            let values: BTreeSet<&str> = nodes
+                .filter_map(|node| Some(node.labels.get(&term.topology_key)?.as_str()))
+                .collect();
             (term.topology_key.clone(), values)
         };
         let wanted = constraints.affinity.pod_affinity.iter();
-        let wanted =
-            wanted.flat_map(|rules| rules.required_during_scheduling_ignored_during_execution.iter().flatten());
+        let wanted = wanted.flat_map(|rules| {
+            rules
+                .required_during_scheduling_ignored_during_execution
+                .iter()
+                .flatten()
+        });
         // The first pod of a group that is drawn to itself may go anywhere.
         let attracted = wanted
             .map(|term| (selects(term, pod, pod), domains(term)))
             .filter_map(|(itself, found)| (!itself || !found.1.is_empty()).then_some(found))
             .collect();
         let repelled = repulsions(&constraints).map(domains).collect();
-        Self { world, pod, constraints, anchors, attracted, repelled }
+        Self {
+            world,
+            pod,
+            constraints,
+            anchors,
+            attracted,
+            repelled,
+        }
     }
 
     pub fn check(&self, node: &Node) -> Result<(), String> {
-        let Constraints { node_selector, affinity, tolerations } = &self.constraints;
+        let Constraints {
+            node_selector,
+            affinity,
+            tolerations,
+        } = &self.constraints;
         let matches = |selector: &NodeSelector| node_matches(selector, node.name(), &node.labels);
         let required = affinity.node_affinity.as_ref();
-        let required = required.and_then(|rules| rules.required_during_scheduling_ignored_during_execution.as_ref());
+        let required = required.and_then(|rules| {
+            rules
+                .required_during_scheduling_ignored_during_execution
+                .as_ref()
+        });
         let within = |(key, values): &(String, BTreeSet<&str>)| {
-            node.labels.get(key).is_some_and(|value| values.contains(value.as_str()))
+            node.labels
+                .get(key)
+                .is_some_and(|value| values.contains(value.as_str()))
         };
         let neighbours = self.world.pods.find(By::Node, node.name());
-        let neighbours: Vec<&Pod> = neighbours.filter(|other| is_rival(self.pod, other)).collect();
-        let shuns_us = |other: &&Pod| repulsions(&other.constraints()).any(|term| selects(term, other, self.pod));
+        let neighbours: Vec<&Pod> = neighbours
+            .filter(|other| is_rival(self.pod, other))
+            .collect();
+        let shuns_us = |other: &&Pod| {
+            repulsions(&other.constraints()).any(|term| selects(term, other, self.pod))
+        };
         if node.cordoned || !node.ready {
             Err("the node is cordoned or not Ready".into())
         } else if !has_labels(&node.labels, node_selector) || !required.is_none_or(matches) {
             Err("the pod's node selector or affinity leaves the node out".into())
         } else if let Some(taint) = untolerated(&node.taints, tolerations) {
             Err(format!("the pod does not tolerate taint {}", taint.key))
-        } else if let Some((claim, _)) = self.anchors.iter().find(|(_, affinity)| !matches(affinity)) {
+        } else if let Some((claim, _)) =
+            self.anchors.iter().find(|(_, affinity)| !matches(affinity))
+        {
             Err(format!("the pod's claim {} is on another node", claim.name))
         } else if !self.attracted.iter().all(within)
             || self.repelled.iter().any(within)
@@ -81,7 +114,9 @@ impl<'a> Suitability<'a> {
         {
             Err("pod affinity or anti-affinity leaves the node out".into())
         } else if let Some(resource) = self.shortage(node, &neighbours) {
-            Err(format!("the node has too little {resource} left for the pod"))
+            Err(format!(
+                "the node has too little {resource} left for the pod"
+            ))
         } else {
             Ok(())
         }
@@ -96,7 +131,8 @@ impl<'a> Suitability<'a> {
             taken.merge(&pod.requests, u64::saturating_add);
         }
         let mut requests = self.pod.requests.0.iter();
-        let short = requests.find(|(name, amount)| *amount > 0 && taken.get(name) > node.allocatable.get(name));
+        let short = requests
+            .find(|(name, amount)| *amount > 0 && taken.get(name) > node.allocatable.get(name));
         short.map(|(name, _)| name.to_string())
     }
 }
@@ -107,7 +143,12 @@ fn is_rival(pod: &Pod, other: &Pod) -> bool {
 
 fn repulsions(constraints: &Constraints) -> impl Iterator<Item = &PodAffinityTerm> {
     let rules = constraints.affinity.pod_anti_affinity.iter();
-    rules.flat_map(|rules| rules.required_during_scheduling_ignored_during_execution.iter().flatten())
+    rules.flat_map(|rules| {
+        rules
+            .required_during_scheduling_ignored_during_execution
+            .iter()
+            .flatten()
+    })
 }
 
 /// Whether `owner`'s term covers `other`. Namespaces' labels are unknown here, so a namespace selector covers all.
@@ -118,5 +159,9 @@ fn selects(term: &PodAffinityTerm, owner: &Pod, other: &Pod) -> bool {
         [] => *namespace == owner.key().namespace,
         listed => listed.contains(namespace),
     };
-    in_scope && term.label_selector.as_ref().is_some_and(|selector| labels_match(selector, &other.meta.labels.to_map()))
+    in_scope
+        && term
+            .label_selector
+            .as_ref()
+            .is_some_and(|selector| labels_match(selector, &other.meta.labels.to_map()))
 }

@@ -29,18 +29,32 @@ pub struct Group<'a> {
 impl<'a> Group<'a> {
     pub fn around(world: &'a World, request: Request<'a>, now: Timestamp) -> Self {
         let claim = request.claim;
-        let pod =
-            world.pods_using(claim.key()).find(|pod| pod.awaits_scheduling() && request.class.waits_for_consumer());
-        let siblings = pod.into_iter().flat_map(Pod::claim_keys).filter(|key| key != claim.key());
+        let pod = world
+            .pods_using(claim.key())
+            .find(|pod| pod.awaits_scheduling() && request.class.waits_for_consumer());
+        let siblings = pod
+            .into_iter()
+            .flat_map(Pod::claim_keys)
+            .filter(|key| key != claim.key());
         let siblings = siblings.filter_map(|key| world.claims.get(&key));
-        let siblings = siblings.filter(|sibling| sibling.is_pending() && world.pv_of(sibling).is_none());
+        let siblings =
+            siblings.filter(|sibling| sibling.is_pending() && world.pv_of(sibling).is_none());
         let siblings = siblings.filter_map(|sibling| Request::of(world, sibling)?.ok());
         let member = |request: Request<'a>| {
-            let volume = attempts(world, request.claim).into_iter().find(|volume| !has_failed(world, volume, now));
+            let volume = attempts(world, request.claim)
+                .into_iter()
+                .find(|volume| !has_failed(world, volume, now));
             Member { request, volume }
         };
-        let members = [request].into_iter().chain(siblings.filter(|sibling| sibling.class.waits_for_consumer()));
-        Self { world, now, pod, members: members.map(member).collect() }
+        let members = [request]
+            .into_iter()
+            .chain(siblings.filter(|sibling| sibling.class.waits_for_consumer()));
+        Self {
+            world,
+            now,
+            pod,
+            members: members.map(member).collect(),
+        }
     }
 
     /// The node where the group's oldest volume is.
@@ -54,7 +68,11 @@ impl<'a> Group<'a> {
     }
 
     /// Reserves room on the node for those of `members` that have no volume.
-    pub fn reserve<'m>(&self, node: &Node, members: impl Iterator<Item = &'m Member<'m>>) -> Result<Step, String> {
+    pub fn reserve<'m>(
+        &self,
+        node: &Node,
+        members: impl Iterator<Item = &'m Member<'m>>,
+    ) -> Result<Step, String> {
         let members: Vec<&Member> = members.filter(|member| member.volume.is_none()).collect();
         if members.is_empty() {
             return Ok(Step::idle());
@@ -68,8 +86,16 @@ impl<'a> Group<'a> {
         let mut step = Step::idle();
         for (Member { request, .. }, slot) in members.iter().zip(&placement.slots) {
             let volume = new_volume(self.world, request, placement.node, slot)?;
-            let message = format!("making its {} on {}", slot.kind.as_str(), placement.node.name());
-            step = step.write(Write::create(Kind::NodeVolume, volume)).mention(request.claim, "Provisioning", message);
+            let message = format!(
+                "making its {} on {}",
+                slot.kind.as_str(),
+                placement.node.name()
+            );
+            step = step.write(Write::create(Kind::NodeVolume, volume)).mention(
+                request.claim,
+                "Provisioning",
+                message,
+            );
         }
         Ok(step)
     }
@@ -81,7 +107,11 @@ impl<'a> Group<'a> {
             None if class.waits_for_consumer() => return Step::idle(),
             None => None,
             Some(name) => {
-                let node = self.world.nodes.named(name).ok_or_else(|| "the node is gone".to_string());
+                let node = self
+                    .world
+                    .nodes
+                    .named(name)
+                    .ok_or_else(|| "the node is gone".to_string());
                 match node.and_then(|node| self.reserve(node, self.members.iter())) {
                     Ok(step) => return step,
                     Err(cause) => Some(format!("{name}: {cause}")),
@@ -96,9 +126,13 @@ impl<'a> Group<'a> {
         match (found, refusal) {
             (Ok((orders, choice)), None) => orders.and(choice),
             // The scheduler writes to the claims too, so the orders may succeed alone.
-            (Ok((orders, choice)), Some(cause)) => {
-                orders.inform(*claim, "NodeChanged", format!("{cause}; chose another node")).and(choice)
-            }
+            (Ok((orders, choice)), Some(cause)) => orders
+                .inform(
+                    *claim,
+                    "NodeChanged",
+                    format!("{cause}; chose another node"),
+                )
+                .and(choice),
             (Err(causes), _) => self.hand_back(&causes),
         }
     }
@@ -107,9 +141,14 @@ impl<'a> Group<'a> {
     fn elsewhere(&self) -> Result<(Step, Step), String> {
         let world = self.world;
         let members: Vec<&Member> = self.members.iter().collect();
-        let keys: Vec<_> = members.iter().map(|member| member.request.claim.key()).collect();
+        let keys: Vec<_> = members
+            .iter()
+            .map(|member| member.request.claim.key())
+            .collect();
         let needs: Vec<_> = members.iter().map(|member| &member.request.need).collect();
-        let suitability = self.pod.map(|pod| world.unwatched(|| Suitability::of(world, pod, &keys)));
+        let suitability = self
+            .pod
+            .map(|pod| world.unwatched(|| Suitability::of(world, pod, &keys)));
         let accept = |node: &Node| {
             // Its room may look free while an earlier try there is still being undone.
             self.reserve(node, self.members.iter())?;
@@ -134,15 +173,25 @@ impl<'a> Group<'a> {
         let mut choice = Step::idle();
         if self.pod.is_some() {
             let chosen = json!({names::SELECTED_NODE: placement.node.name()});
-            choice.writes.extend(members.iter().map(|member| Write::annotate(member.request.claim, chosen.clone())));
+            choice.writes.extend(
+                members
+                    .iter()
+                    .map(|member| Write::annotate(member.request.claim, chosen.clone())),
+            );
         }
         Ok((self.order(&members, &placement)?, choice))
     }
 
     fn hand_back(&self, causes: &str) -> Step {
         let Request { claim, class, .. } = &self.members[0].request;
-        let what = if self.members.len() > 1 { "all of the pod's new claims" } else { "the claim" };
-        let message = format!("no node can take {what}: {causes}. Free or add room, mend the node, or ask for less");
+        let what = if self.members.len() > 1 {
+            "all of the pod's new claims"
+        } else {
+            "the claim"
+        };
+        let message = format!(
+            "no node can take {what}: {causes}. Free or add room, mend the node, or ask for less"
+        );
         let step = Step::idle().warn(*claim, "ProvisioningFailed", message);
         match class.waits_for_consumer() {
             true => step.write(Write::annotate(*claim, json!({names::SELECTED_NODE: null}))),

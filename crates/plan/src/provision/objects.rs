@@ -10,12 +10,27 @@ use crate::{names, quantity, selector};
 use serde_json::{Value, json};
 
 /// The id is fixed by the claim and the node, so a repeated step cannot make a second volume there.
-pub fn new_volume(world: &World, request: &Request, node: &Node, slot: &Slot) -> Result<Value, String> {
+pub fn new_volume(
+    world: &World,
+    request: &Request,
+    node: &Node,
+    slot: &Slot,
+) -> Result<Value, String> {
     let pv_name = request.pv_name();
-    let id = |round: u32| format!("{pv_name}-{}", &names::digest(&[node.name(), &round.to_string()])[..8]);
+    let id = |round: u32| {
+        format!(
+            "{pv_name}-{}",
+            &names::digest(&[node.name(), &round.to_string()])[..8]
+        )
+    };
     let id = (0..)
         .map(id)
-        .find(|id| world.volumes.named(id).is_none_or(|taken| taken.spec.trash.is_none()))
+        .find(|id| {
+            world
+                .volumes
+                .named(id)
+                .is_none_or(|taken| taken.spec.trash.is_none())
+        })
         .unwrap_or_default();
     if let Some(earlier) = world.volumes.named(&id) {
         return Err(super::attempt::why_failed(earlier));
@@ -41,7 +56,13 @@ pub fn new_volume(world: &World, request: &Request, node: &Node, slot: &Slot) ->
     Ok(json!({"metadata": {"name": id}, "spec": spec}))
 }
 
-pub fn new_pv(world: &World, request: &Request, id: &str, volume: &NodeVolumeSpec, host: &str) -> Value {
+pub fn new_pv(
+    world: &World,
+    request: &Request,
+    id: &str,
+    volume: &NodeVolumeSpec,
+    host: &str,
+) -> Value {
     let Request { claim, class, .. } = request;
     let mut pv = json!({
         "metadata": {"name": request.pv_name()},

@@ -19,7 +19,14 @@ impl<'a> Request<'a> {
     pub fn of(world: &'a World, claim: &'a Claim) -> Option<Result<Self, String>> {
         let class = world.class_of(claim).filter(|class| serves(world, class))?;
         let need = class_need(world, class).and_then(|need| claim_need(claim, class, need));
-        Some(need.and_then(|mut need| Ok(Self { origin: origin_of(world, claim, &mut need)?, claim, class, need })))
+        Some(need.and_then(|mut need| {
+            Ok(Self {
+                origin: origin_of(world, claim, &mut need)?,
+                claim,
+                class,
+                need,
+            })
+        }))
     }
 
     pub fn pv_name(&self) -> String {
@@ -42,21 +49,37 @@ pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
     }
     let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
     let parameters = Parameters::parse(&class.parameters).map_err(|error| faulty(error.0))?;
-    let pools: Vec<&str> = world.settings.pools.iter().map(|setting| setting.pool.name.as_str()).collect();
+    let pools: Vec<&str> = world
+        .settings
+        .pools
+        .iter()
+        .map(|setting| setting.pool.name.as_str())
+        .collect();
     if !pools.contains(&parameters.pool.as_str()) {
         let remedy = match names::nearest(&parameters.pool, &pools) {
             Some(meant) => format!("did you mean {meant}?"),
             None => "add it to the chart's pools, or name one of them".into(),
         };
-        return Err(faulty(format!("no pool is named {:?}; {remedy}", parameters.pool)));
+        return Err(faulty(format!(
+            "no pool is named {:?}; {remedy}",
+            parameters.pool
+        )));
     }
-    Ok(Need { parameters, topologies: class.allowed_topologies.clone(), ..Need::default() })
+    Ok(Need {
+        parameters,
+        topologies: class.allowed_topologies.clone(),
+        ..Need::default()
+    })
 }
 
 fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, String> {
     // The hostpath provisioners took any mode, and manifests rely on that. The pods then share one node.
     let takes_any_mode = adoption::is_host_path(&class.provisioner);
-    if let Some(mode) = claim.access_modes.iter().find(|mode| !mode.starts_with("ReadWriteOnce") && !takes_any_mode) {
+    if let Some(mode) = claim
+        .access_modes
+        .iter()
+        .find(|mode| !mode.starts_with("ReadWriteOnce") && !takes_any_mode)
+    {
         return Err(format!(
             "access mode {mode} cannot be served from one node's disk; use ReadWriteOnce or ReadWriteOncePod"
         ));
@@ -67,15 +90,27 @@ fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, String> 
         );
     }
     if claim.attributes_class.is_some() {
-        return Err("Holdfast volumes have no attributes to set; remove spec.volumeAttributesClassName".into());
+        return Err(
+            "Holdfast volumes have no attributes to set; remove spec.volumeAttributesClassName"
+                .into(),
+        );
     }
     if claim.block && need.parameters.kind == Some(VolumeKind::Directory) {
-        return Err("a directory cannot be a Block volume; use a class with kind: image, or with no kind".into());
+        return Err(
+            "a directory cannot be a Block volume; use a class with kind: image, or with no kind"
+                .into(),
+        );
     }
-    let bytes = claim.request.ok_or("the request is too large to be a size; ask for less than 8Ei")?;
+    let bytes = claim
+        .request
+        .ok_or("the request is too large to be a size; ask for less than 8Ei")?;
     if let Some(local_path) = &need.local_path {
         local_path.volume_type(&claim.meta)?;
         local_path.folder(&pv_name(claim), &claim.meta)?;
     }
-    Ok(Need { block: claim.block, bytes, ..need })
+    Ok(Need {
+        block: claim.block,
+        bytes,
+        ..need
+    })
 }

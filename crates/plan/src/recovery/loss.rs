@@ -32,20 +32,34 @@ pub fn is_node_local(pv: &Pv) -> bool {
 
 /// The nodes that may have the data: those that the affinity matches, the agent's, and any where a pod has the claim.
 pub fn holders<'a>(world: &'a World, pv: &Pv) -> Vec<&'a Node> {
-    let mut nodes: Vec<&Node> =
-        world.volume_of(pv).and_then(|volume| world.nodes.named(&volume.spec.node)).into_iter().collect();
+    let mut nodes: Vec<&Node> = world
+        .volume_of(pv)
+        .and_then(|volume| world.nodes.named(&volume.spec.node))
+        .into_iter()
+        .collect();
     // This is the usual case, and reading no more than this keeps a pod's changes from waking us.
     if nodes.iter().any(|node| node.ready) {
         return nodes;
     }
     if let Some(affinity) = pv.affinity() {
         let candidates: Vec<&Node> = match &pv.host {
-            Some(host) => world.nodes.find(By::Host, host).chain(world.nodes.named(host)).collect(),
+            Some(host) => world
+                .nodes
+                .find(By::Host, host)
+                .chain(world.nodes.named(host))
+                .collect(),
             None => world.nodes.all().collect(),
         };
-        nodes.extend(candidates.into_iter().filter(|node| node_matches(&affinity, node.name(), &node.labels)));
+        nodes.extend(
+            candidates
+                .into_iter()
+                .filter(|node| node_matches(&affinity, node.name(), &node.labels)),
+        );
     }
-    let pods = world.claim_of(pv).into_iter().flat_map(|claim| world.pods_using(claim.key()));
+    let pods = world
+        .claim_of(pv)
+        .into_iter()
+        .flat_map(|claim| world.pods_using(claim.key()));
     nodes.extend(pods.filter_map(|pod| world.nodes.named(pod.node.as_deref()?)));
     nodes
 }
@@ -53,9 +67,21 @@ pub fn holders<'a>(world: &'a World, pv: &Pv) -> Vec<&'a Node> {
 pub fn judge(world: &World, pv: &Pv) -> Option<Loss> {
     let volume = world.volume_of(pv);
     if let Some(volume) = volume.filter(|volume| volume.health().is_gone()) {
-        let reason = if volume.health() == Health::Replaced { "DiskReplaced" } else { "VolumeMissing" };
-        let cause = format!("the agent on {} reports: {}", volume.spec.node, volume.message());
-        return Some(Loss { reason, cause, evidence: vec![Guard::unchanged(volume)] });
+        let reason = if volume.health() == Health::Replaced {
+            "DiskReplaced"
+        } else {
+            "VolumeMissing"
+        };
+        let cause = format!(
+            "the agent on {} reports: {}",
+            volume.spec.node,
+            volume.message()
+        );
+        return Some(Loss {
+            reason,
+            cause,
+            evidence: vec![Guard::unchanged(volume)],
+        });
     }
     let holders = holders(world, pv);
     match holders.first() {
@@ -71,39 +97,67 @@ pub fn judge(world: &World, pv: &Pv) -> Option<Loss> {
             Some(Loss {
                 reason: "NodeGone",
                 cause: format!("its node {} is gone", name.or(pv.host.as_deref())?),
-                evidence: absent.into_iter().chain(pv.affinity().map(Guard::NoNodeMatches)).collect(),
+                evidence: absent
+                    .into_iter()
+                    .chain(pv.affinity().map(Guard::NoNodeMatches))
+                    .collect(),
             })
         }
     }
 }
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
-    let Some(pv) = world.pvs.get(key).filter(|pv| pv.annotation(names::GIVEN_UP).is_none()) else {
+    let Some(pv) = world
+        .pvs
+        .get(key)
+        .filter(|pv| pv.annotation(names::GIVEN_UP).is_none())
+    else {
         return Step::idle();
     };
     let claim = world.claim_of(pv);
     let Some(loss) = judge(world, pv) else {
-        let step = claim.map(|claim| check_policy(world, claim)).unwrap_or_default();
-        let stale_request =
-            pv.annotation(names::RECOVER_REQUESTED).is_some() && !super::request::is_requested(world, pv);
+        let step = claim
+            .map(|claim| check_policy(world, claim))
+            .unwrap_or_default();
+        let stale_request = pv.annotation(names::RECOVER_REQUESTED).is_some()
+            && !super::request::is_requested(world, pv);
         if pv.annotation(names::LOST_SINCE).is_none() && !stale_request {
             return step;
         }
         let marks = json!({names::LOST_SINCE: null, names::LOST_REASON: null, names::RECOVER_REQUESTED: null});
         let step = step.write(Write::annotate(pv, marks));
-        return claim
-            .into_iter()
-            .fold(step, |step, claim| step.inform(claim, "VolumeFound", "the volume is back; nothing was changed"));
+        return claim.into_iter().fold(step, |step, claim| {
+            step.inform(
+                claim,
+                "VolumeFound",
+                "the volume is back; nothing was changed",
+            )
+        });
     };
-    let Some(since) = pv.lost_since().filter(|_| pv.annotation(names::LOST_REASON) == Some(loss.reason)) else {
+    let Some(since) = pv
+        .lost_since()
+        .filter(|_| pv.annotation(names::LOST_REASON) == Some(loss.reason))
+    else {
         let since = pv.lost_since().unwrap_or(now).to_string();
-        let mark = Write::annotate(pv, json!({names::LOST_SINCE: since, names::LOST_REASON: loss.reason}));
+        let mark = Write::annotate(
+            pv,
+            json!({names::LOST_SINCE: since, names::LOST_REASON: loss.reason}),
+        );
         return Step::from(mark).guards(loss.evidence);
     };
-    let Some(claim) = claim else { return retire(world, pv, loss, since, now) };
+    let Some(claim) = claim else {
+        return retire(world, pv, loss, since, now);
+    };
     let remedy = match Policy::of(world, claim) {
-        Ok(Policy { recreate: true, grace, .. }) => {
-            format!("The claim is replaced once it has been lost for {}", duration::format(grace))
+        Ok(Policy {
+            recreate: true,
+            grace,
+            ..
+        }) => {
+            format!(
+                "The claim is replaced once it has been lost for {}",
+                duration::format(grace)
+            )
         }
         _ => format!(
             "Bring the data back, or give it up with `kubectl holdfast recover {} -n {}`",
@@ -111,25 +165,37 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             claim.key().namespace
         ),
     };
-    let message =
-        format!("the volume of claim {} is lost: {}. {remedy}", claim.name(), loss.cause.trim_end_matches('.'));
+    let message = format!(
+        "the volume of claim {} is lost: {}. {remedy}",
+        claim.name(),
+        loss.cause.trim_end_matches('.')
+    );
     let step = check_policy(world, claim).warn(claim, "VolumeLost", &message);
-    world.pods_using(claim.key()).fold(step, |step, pod| step.warn(pod, "VolumeLost", &message))
+    world
+        .pods_using(claim.key())
+        .fold(step, |step, pod| step.warn(pod, "VolumeLost", &message))
 }
 
 fn check_policy(world: &World, claim: &Claim) -> Step {
     match Policy::of(world, claim) {
         Ok(_) => Step::idle(),
-        Err(cause) => {
-            Step::idle().warn(claim, "BadAnnotation", format!("{cause}. Until then, a lost volume is only waited for"))
-        }
+        Err(cause) => Step::idle().warn(
+            claim,
+            "BadAnnotation",
+            format!("{cause}. Until then, a lost volume is only waited for"),
+        ),
     }
 }
 
 /// Deletes a lost PV that nobody has claimed or asked to keep. Another provisioner's goes only if its class opted in.
 fn retire(world: &World, pv: &Pv, loss: Loss, since: Timestamp, now: Timestamp) -> Step {
-    let class = pv.class.as_deref().and_then(|class| world.classes.named(class));
-    let Ok(policy) = Policy::read(|key| class?.annotation(key)) else { return Step::idle() };
+    let class = pv
+        .class
+        .as_deref()
+        .and_then(|class| world.classes.named(class));
+    let Ok(policy) = Policy::read(|key| class?.annotation(key)) else {
+        return Step::idle();
+    };
     let ours = pv.volume_id().is_some();
     let litter = match &pv.claim {
         None => ours || policy.recreate,

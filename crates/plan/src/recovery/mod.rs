@@ -21,14 +21,24 @@ use std::time::Duration;
 const BRAKE_RECHECK: Duration = Duration::from_secs(1);
 
 /// Decides, for the whole cluster and one step at a time, which member is recovered next.
-pub const START: Planner =
-    Planner { name: "recovery", subjects: &[], applies: |_, _| true, plan: start, delay: Duration::from_millis(100) };
+pub const START: Planner = Planner {
+    name: "recovery",
+    subjects: &[],
+    applies: |_, _| true,
+    plan: start,
+    delay: Duration::from_millis(100),
+};
 
 /// Carries a recovery that has begun to its end.
 pub const REPLACE: Planner = Planner {
     name: "replace",
     subjects: &[Kind::Pv],
-    applies: |world, key| world.pvs.get(key).is_some_and(|pv| pv.annotation(names::RECOVERY).is_some()),
+    applies: |world, key| {
+        world
+            .pvs
+            .get(key)
+            .is_some_and(|pv| pv.annotation(names::RECOVERY).is_some())
+    },
     plan: replace::plan,
     delay: Duration::ZERO,
 };
@@ -46,7 +56,11 @@ fn start(world: &World, _: &Key, now: Timestamp) -> Step {
                 for lost in &member.lost {
                     step = step.warn(
                         lost.claim,
-                        if hold.is_pause() { "RecoveryPaused" } else { "RecoveryWaiting" },
+                        if hold.is_pause() {
+                            "RecoveryPaused"
+                        } else {
+                            "RecoveryWaiting"
+                        },
                         hold.explain(lost.claim),
                     );
                 }

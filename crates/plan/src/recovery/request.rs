@@ -16,9 +16,10 @@ pub fn trouble(world: &World, pv: &Pv) -> Option<String> {
     }
     let holders = holders(world, pv);
     match world.volume_of(pv) {
-        _ if !holders.iter().any(|node| node.ready) => {
-            Some(format!("node {} is NotReady, and may still be writing", holders.first()?.name()))
-        }
+        _ if !holders.iter().any(|node| node.ready) => Some(format!(
+            "node {} is NotReady, and may still be writing",
+            holders.first()?.name()
+        )),
         Some(volume) if !matches!(volume.health(), Health::Healthy | Health::OverSize) => {
             Some(format!("it is {:?}: {}", volume.health(), volume.message()))
         }
@@ -29,17 +30,28 @@ pub fn trouble(world: &World, pv: &Pv) -> Option<String> {
 /// The order names the claim's UID, so that it cannot outlive the claim.
 pub fn is_requested(world: &World, pv: &Pv) -> bool {
     let order = pv.annotation(names::RECOVER_REQUESTED);
-    order.is_some() && order == pv.claim.as_ref().map(|(_, uid)| uid.as_str()) && trouble(world, pv).is_some()
+    order.is_some()
+        && order == pv.claim.as_ref().map(|(_, uid)| uid.as_str())
+        && trouble(world, pv).is_some()
 }
 
 /// The claims whose volumes on the node, given by its name or its hostname label, are in trouble.
 pub fn troubled_on<'a>(world: &'a World, node: &str) -> Vec<&'a Claim> {
     let label = world.nodes.named(node).and_then(|node| node.hostname());
-    let host = label.or_else(|| Some(&world.inventories.named(node)?.spec.hostname)).unwrap_or(node);
+    let host = label
+        .or_else(|| Some(&world.inventories.named(node)?.spec.hostname))
+        .unwrap_or(node);
     let there = |pv: &&Pv| {
-        pv.host.as_deref() == Some(host) || world.volume_of(pv).is_some_and(|volume| volume.spec.node == node)
+        pv.host.as_deref() == Some(host)
+            || world
+                .volume_of(pv)
+                .is_some_and(|volume| volume.spec.node == node)
     };
-    let troubled = world.pvs.all().filter(there).filter(|pv| is_node_local(pv) && trouble(world, pv).is_some());
+    let troubled = world
+        .pvs
+        .all()
+        .filter(there)
+        .filter(|pv| is_node_local(pv) && trouble(world, pv).is_some());
     troubled.filter_map(|pv| world.claim_of(pv)).collect()
 }
 
@@ -55,25 +67,51 @@ pub struct Item<'a> {
 
 /// The plan for these claims, and for the other troubled claims of their pods. An error names a claim that is refused.
 pub fn plan<'a>(world: &'a World, claims: &[&'a Claim]) -> Result<(Vec<Item<'a>>, Step), String> {
-    let troubled = |claim: &Claim| world.pv_of(claim).filter(|pv| is_node_local(pv) && trouble(world, pv).is_some());
+    let troubled = |claim: &Claim| {
+        world
+            .pv_of(claim)
+            .filter(|pv| is_node_local(pv) && trouble(world, pv).is_some())
+    };
     if let Some(claim) = claims.iter().find(|claim| troubled(claim).is_none()) {
         return Err(match world.pv_of(claim) {
             Some(pv) if is_node_local(pv) => {
-                format!("the volume of {} is healthy; use `kubectl holdfast move` to take it elsewhere", claim.key())
+                format!(
+                    "the volume of {} is healthy; use `kubectl holdfast move` to take it elsewhere",
+                    claim.key()
+                )
             }
-            _ => format!("{} is not bound to a volume on one node, so there is nothing to recover", claim.key()),
+            _ => format!(
+                "{} is not bound to a volume on one node, so there is nothing to recover",
+                claim.key()
+            ),
         });
     }
-    let pods = claims.iter().flat_map(|claim| world.pods_using(claim.key()));
-    let siblings = pods.flat_map(|pod| pod.claim_keys()).filter_map(|key| world.claims.get(&key));
+    let pods = claims
+        .iter()
+        .flat_map(|claim| world.pods_using(claim.key()));
+    let siblings = pods
+        .flat_map(|pod| pod.claim_keys())
+        .filter_map(|key| world.claims.get(&key));
     let pvs = claims.iter().copied().chain(siblings).filter_map(troubled);
-    let asked =
-        |member: &Member| member.lost.iter().any(|lost| claims.iter().any(|claim| claim.key() == lost.claim.key()));
+    let asked = |member: &Member| {
+        member
+            .lost
+            .iter()
+            .any(|lost| claims.iter().any(|claim| claim.key() == lost.claim.key()))
+    };
     let (mut items, mut step) = (Vec::new(), Step::idle());
-    for lost in members(world, pvs).into_iter().filter(asked).flat_map(|member| member.lost) {
+    for lost in members(world, pvs)
+        .into_iter()
+        .filter(asked)
+        .flat_map(|member| member.lost)
+    {
         let (claim, pv) = (lost.claim, lost.pv);
         let order = Write::annotate(pv, json!({names::RECOVER_REQUESTED: claim.meta.uid}));
-        step = step.write(order).inform(claim, "RecoveryRequested", "an operator asked to give the volume up");
+        step = step.write(order).inform(
+            claim,
+            "RecoveryRequested",
+            "an operator asked to give the volume up",
+        );
         let pods = world.pods_using(claim.key()).map(View::name).collect();
         items.push(Item {
             claim,

@@ -15,17 +15,28 @@ const POD_PATIENCE: Duration = Duration::from_secs(300);
 pub const PLANNER: Planner = Planner {
     name: "settle",
     subjects: &[Kind::Claim],
-    applies: |world, key| world.claims.get(key).is_some_and(|claim| claim.annotation(names::RECOVERING).is_some()),
+    applies: |world, key| {
+        world
+            .claims
+            .get(key)
+            .is_some_and(|claim| claim.annotation(names::RECOVERING).is_some())
+    },
     plan,
     delay: Duration::ZERO,
 };
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
-    let Some(claim) = world.claims.get(key) else { return Step::idle() };
+    let Some(claim) = world.claims.get(key) else {
+        return Step::idle();
+    };
     let lift = Step::from(Write::annotate(claim, json!({names::RECOVERING: null})));
     let deadline = after(claim.meta.created, POD_PATIENCE);
     if claim.bound && has_ready_pod(world, claim) {
-        lift.inform(claim, "RecoveryFinished", "the pod is Ready on its new volume")
+        lift.inform(
+            claim,
+            "RecoveryFinished",
+            "the pod is Ready on its new volume",
+        )
     } else if is_wanted(world, claim) {
         Step::idle()
     } else if now < deadline {

@@ -20,24 +20,57 @@ pub struct Membership {
 pub fn stateful_set_of<'a>(world: &'a World, claim: &Claim) -> Option<(&'a StatefulSet, u64)> {
     let (stem, ordinal) = claim.name().rsplit_once('-')?;
     let ordinal = ordinal.parse().ok()?;
-    Some((world.stateful_sets.find(By::Claim, &format!("{}/{stem}", claim.key().namespace)).next()?, ordinal))
+    Some((
+        world
+            .stateful_sets
+            .find(By::Claim, &format!("{}/{stem}", claim.key().namespace))
+            .next()?,
+        ordinal,
+    ))
 }
 
 pub fn membership(world: &World, claim: &Claim) -> Membership {
     let set = stateful_set_of(world, claim);
     let pod = world.pods_using(claim.key()).next();
     let of_set = set.map(|(set, ordinal)| format!("{}-{ordinal}", set.name()));
-    let member = of_set.or(claim.meta.labels.get(CNPG_INSTANCE).or(pod.map(Pod::name)).map(String::from));
+    let member = of_set.or(claim
+        .meta
+        .labels
+        .get(CNPG_INSTANCE)
+        .or(pod.map(Pod::name))
+        .map(String::from));
     let member = member.unwrap_or_else(|| claim.name().into());
-    let named = world.annotation_for(claim, names::WORKLOAD).map(String::from);
+    let named = world
+        .annotation_for(claim, names::WORKLOAD)
+        .map(String::from);
     let workload = named
-        .or_else(|| claim.meta.labels.get(STRIMZI_CLUSTER).map(|cluster| format!("Kafka/{cluster}")))
+        .or_else(|| {
+            claim
+                .meta
+                .labels
+                .get(STRIMZI_CLUSTER)
+                .map(|cluster| format!("Kafka/{cluster}"))
+        })
         .or_else(|| set.map(|(set, _)| top_of_set(set)))
-        .or_else(|| claim.meta.owner().filter(|owner| &*owner.kind != "Pod").map(describe))
+        .or_else(|| {
+            claim
+                .meta
+                .owner()
+                .filter(|owner| &*owner.kind != "Pod")
+                .map(describe)
+        })
         .or_else(|| top_of_pod(world, pod?))
         .unwrap_or_else(|| format!("Pod/{member}"));
-    let ordinal = member.rsplit('-').next().and_then(|last| last.parse().ok()).unwrap_or(0);
-    Membership { workload, ordinal, member }
+    let ordinal = member
+        .rsplit('-')
+        .next()
+        .and_then(|last| last.parse().ok())
+        .unwrap_or(0);
+    Membership {
+        workload,
+        ordinal,
+        member,
+    }
 }
 
 fn describe(owner: &Owner) -> String {
@@ -46,13 +79,24 @@ fn describe(owner: &Owner) -> String {
 
 /// Some operators make one StatefulSet for each member.
 fn top_of_set(set: &StatefulSet) -> String {
-    set.meta.owner().map_or_else(|| format!("StatefulSet/{}", set.name()), describe)
+    set.meta
+        .owner()
+        .map_or_else(|| format!("StatefulSet/{}", set.name()), describe)
 }
 
 fn top_of_pod(world: &World, pod: &Pod) -> Option<String> {
     let owner = pod.meta.owner()?;
-    let deployment = || owner.name.strip_suffix(pod.meta.labels.get("pod-template-hash")?)?.strip_suffix('-');
-    let set = || world.stateful_sets.get(&crate::object::Key::new(&pod.key().namespace, &owner.name));
+    let deployment = || {
+        owner
+            .name
+            .strip_suffix(pod.meta.labels.get("pod-template-hash")?)?
+            .strip_suffix('-')
+    };
+    let set = || {
+        world
+            .stateful_sets
+            .get(&crate::object::Key::new(&pod.key().namespace, &owner.name))
+    };
     match &*owner.kind {
         "ReplicaSet" => deployment().map(|name| format!("Deployment/{name}")),
         "StatefulSet" => set().map(top_of_set),
@@ -64,7 +108,10 @@ fn top_of_pod(world: &World, pod: &Pod) -> Option<String> {
 /// Whether a StatefulSet, a pod or an operator will make the claim again.
 pub fn has_maker(world: &World, claim: &Claim) -> bool {
     let makes_claims = |owner: &Owner| {
-        !matches!(&*owner.kind, "Deployment" | "ReplicaSet" | "DaemonSet" | "Job" | "CronJob" | "ConfigMap")
+        !matches!(
+            &*owner.kind,
+            "Deployment" | "ReplicaSet" | "DaemonSet" | "Job" | "CronJob" | "ConfigMap"
+        )
     };
     stateful_set_of(world, claim).is_some()
         || claim.meta.owner().is_some_and(makes_claims)
@@ -74,13 +121,20 @@ pub fn has_maker(world: &World, claim: &Claim) -> bool {
 /// Whether some pod is, or will be, waiting for the claim.
 pub fn is_wanted(world: &World, claim: &Claim) -> bool {
     world.pods_using(claim.key()).next().is_some()
-        || stateful_set_of(world, claim).is_some_and(|(set, ordinal)| set.ordinals.contains(&ordinal))
+        || stateful_set_of(world, claim)
+            .is_some_and(|(set, ordinal)| set.ordinals.contains(&ordinal))
 }
 
 pub fn has_ready_pod(world: &World, claim: &Claim) -> bool {
-    let on_ready_node =
-        |pod: &Pod| pod.node.as_deref().and_then(|node| world.nodes.named(node)).is_some_and(|node| node.ready);
-    world.pods_using(claim.key()).any(|pod| pod.ready && !pod.meta.deleting && on_ready_node(pod))
+    let on_ready_node = |pod: &Pod| {
+        pod.node
+            .as_deref()
+            .and_then(|node| world.nodes.named(node))
+            .is_some_and(|node| node.ready)
+    };
+    world
+        .pods_using(claim.key())
+        .any(|pod| pod.ready && !pod.meta.deleting && on_ready_node(pod))
 }
 
 /// For each workload in a namespace, its members and whether each is healthy.
@@ -94,16 +148,24 @@ pub fn census(world: &World, namespace: &str) -> Census {
             if stateful_set_of(world, claim).is_some() && !is_wanted(world, claim) {
                 continue;
             }
-            let Membership { workload, member, .. } = membership(world, claim);
-            let intact = world
-                .pv_of(claim)
-                .is_some_and(|pv| pv.lost_since().is_none() && pv.annotation(names::GIVEN_UP).is_none());
-            *census.entry(workload).or_default().entry(member).or_insert(true) &= intact && has_ready_pod(world, claim);
+            let Membership {
+                workload, member, ..
+            } = membership(world, claim);
+            let intact = world.pv_of(claim).is_some_and(|pv| {
+                pv.lost_since().is_none() && pv.annotation(names::GIVEN_UP).is_none()
+            });
+            *census
+                .entry(workload)
+                .or_default()
+                .entry(member)
+                .or_insert(true) &= intact && has_ready_pod(world, claim);
         }
         census
     })
 }
 
 pub fn healthy_members(census: &Census, workload: &str) -> usize {
-    census.get(workload).map_or(0, |members| members.values().filter(|healthy| **healthy).count())
+    census.get(workload).map_or(0, |members| {
+        members.values().filter(|healthy| **healthy).count()
+    })
 }

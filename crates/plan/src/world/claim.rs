@@ -73,11 +73,23 @@ impl View for Claim {
     const KIND: Kind = Kind::Claim;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope::<Box<RawValue>, Status> { metadata: meta, spec: text, status } = serde_json::from_str(json)?;
-        let (spec, status): (Spec, _) = (serde_json::from_str(text.get())?, status.unwrap_or_default());
+        let Envelope::<Box<RawValue>, Status> {
+            metadata: meta,
+            spec: text,
+            status,
+        } = serde_json::from_str(json)?;
+        let (spec, status): (Spec, _) = (
+            serde_json::from_str(text.get())?,
+            status.unwrap_or_default(),
+        );
         let named = |name: &String| !name.is_empty();
         Ok(Self {
-            class: meta.annotations.get(names::BETA_CLASS).map(String::from).or(spec.storage_class_name).filter(named),
+            class: meta
+                .annotations
+                .get(names::BETA_CLASS)
+                .map(String::from)
+                .or(spec.storage_class_name)
+                .filter(named),
             volume_name: spec.volume_name.filter(named),
             access_modes: spec.access_modes,
             block: spec.volume_mode == "Block",
@@ -100,13 +112,17 @@ impl View for Claim {
     }
 
     fn terms(&self) -> Vec<(By, String)> {
-        self.annotation(names::RECOVERING).map(|_| (By::Mark, names::RECOVERING.into())).into_iter().collect()
+        self.annotation(names::RECOVERING)
+            .map(|_| (By::Mark, names::RECOVERING.into()))
+            .into_iter()
+            .collect()
     }
 }
 
 impl Claim {
     pub fn selected_node(&self) -> Option<&str> {
-        self.annotation(names::SELECTED_NODE).filter(|node| !node.is_empty())
+        self.annotation(names::SELECTED_NODE)
+            .filter(|node| !node.is_empty())
     }
 
     /// It has no volume yet, and still wants one.
@@ -115,12 +131,21 @@ impl Claim {
     }
 
     pub fn claim_ref(&self) -> ClaimRef {
-        ClaimRef { namespace: self.meta.key.namespace.clone(), name: self.name().into(), uid: self.meta.uid.clone() }
+        ClaimRef {
+            namespace: self.meta.key.namespace.clone(),
+            name: self.name().into(),
+            uid: self.meta.uid.clone(),
+        }
     }
 
     /// The name, labels, annotations and spec.
     pub fn manifest(&self) -> Value {
-        let Meta { key, labels, annotations, .. } = &self.meta;
+        let Meta {
+            key,
+            labels,
+            annotations,
+            ..
+        } = &self.meta;
         json!({
             "metadata": {"namespace": key.namespace, "name": key.name, "labels": labels, "annotations": annotations},
             "spec": serde_json::from_str::<Value>(&self.spec).unwrap_or_default(),

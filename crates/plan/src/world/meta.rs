@@ -12,17 +12,27 @@ pub struct Pairs(Box<[(Box<str>, Box<str>)]>);
 
 impl Pairs {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(other, _)| &**other == key).map(|(_, value)| &**value)
+        self.0
+            .iter()
+            .find(|(other, _)| &**other == key)
+            .map(|(_, value)| &**value)
     }
 
     pub fn to_map(&self) -> Labels {
-        self.0.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+        self.0
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect()
     }
 }
 
 impl From<Labels> for Pairs {
     fn from(map: Labels) -> Self {
-        Self(map.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        Self(
+            map.into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
     }
 }
 
@@ -86,7 +96,10 @@ struct Wire {
 impl From<Wire> for Meta {
     fn from(wire: Wire) -> Self {
         Self {
-            key: Key { namespace: wire.namespace, name: wire.name },
+            key: Key {
+                namespace: wire.namespace,
+                name: wire.name,
+            },
             uid: wire.uid,
             version: Version(wire.resource_version.parse().unwrap_or(0)),
             generation: wire.generation,
@@ -111,7 +124,11 @@ impl Meta {
     }
 
     pub fn reference(&self, kind: Kind) -> ObjectRef {
-        ObjectRef { kind, key: self.key.clone(), uid: self.uid.clone() }
+        ObjectRef {
+            kind,
+            key: self.key.clone(),
+            uid: self.uid.clone(),
+        }
     }
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
@@ -119,11 +136,18 @@ impl Meta {
     }
 
     pub fn finalizers_without(&self, finalizer: &str) -> Vec<&str> {
-        self.finalizers.iter().map(|held| &**held).filter(|held| *held != finalizer).collect()
+        self.finalizers
+            .iter()
+            .map(|held| &**held)
+            .filter(|held| *held != finalizer)
+            .collect()
     }
 
     /// The controlling owner, or else the first.
     pub fn owner(&self) -> Option<&Owner> {
-        self.owners.iter().find(|owner| owner.controller).or(self.owners.first())
+        self.owners
+            .iter()
+            .find(|owner| owner.controller)
+            .or(self.owners.first())
     }
 }

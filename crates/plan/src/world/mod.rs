@@ -72,20 +72,33 @@ world! {
 
 impl World {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self {
+            settings,
+            ..Self::default()
+        }
     }
 
     /// Reads without asking to be run again when those objects change. For wide searches, with a timer instead.
     pub fn unwatched<R>(&self, read: impl FnOnce() -> R) -> R {
         let stores = self.stores();
-        let before: Vec<usize> = stores.iter().map(|store| store.reads().borrow().len()).collect();
+        let before: Vec<usize> = stores
+            .iter()
+            .map(|store| store.reads().borrow().len())
+            .collect();
         let result = read();
-        stores.iter().zip(before).for_each(|(store, length)| store.reads().borrow_mut().truncate(length));
+        stores
+            .iter()
+            .zip(before)
+            .for_each(|(store, length)| store.reads().borrow_mut().truncate(length));
         result
     }
 
     pub(crate) fn take_reads(&self) -> Box<[Topic]> {
-        let mut reads: Vec<Topic> = self.stores().iter().flat_map(|store| store.reads().take()).collect();
+        let mut reads: Vec<Topic> = self
+            .stores()
+            .iter()
+            .flat_map(|store| store.reads().take())
+            .collect();
         reads.sort_unstable();
         reads.dedup();
         reads.into()
@@ -97,26 +110,42 @@ impl World {
 
     /// An annotation on the claim, or else on its class.
     pub fn annotation_for<'a>(&'a self, claim: &'a Claim, key: &str) -> Option<&'a str> {
-        claim.annotation(key).or_else(|| self.class_of(claim)?.annotation(key))
+        claim
+            .annotation(key)
+            .or_else(|| self.class_of(claim)?.annotation(key))
     }
 
     /// The pods that use the claim and have not finished.
-    pub fn pods_using<'a>(&'a self, claim: &crate::object::Key) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.pods.find(By::Claim, &claim.to_string()).filter(|pod| !pod.finished)
+    pub fn pods_using<'a>(
+        &'a self,
+        claim: &crate::object::Key,
+    ) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.pods
+            .find(By::Claim, &claim.to_string())
+            .filter(|pod| !pod.finished)
     }
 
     /// The claim that the PV is bound or promised to, and not a later one of that name.
     pub fn claim_of(&self, pv: &Pv) -> Option<&Claim> {
         let (key, uid) = pv.claim.as_ref()?;
-        self.claims.get(key).filter(|claim| uid.is_empty() || claim.meta.uid == *uid)
+        self.claims
+            .get(key)
+            .filter(|claim| uid.is_empty() || claim.meta.uid == *uid)
     }
 
     /// The PV that the claim is bound to, or that has been promised to it.
     pub fn pv_of(&self, claim: &Claim) -> Option<&Pv> {
-        let promised = |pv: &&Pv| pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid);
+        let promised = |pv: &&Pv| {
+            pv.claim
+                .as_ref()
+                .is_some_and(|(_, uid)| *uid == claim.meta.uid)
+        };
         match &claim.volume_name {
             Some(name) => self.pvs.named(name).filter(promised),
-            None => self.pvs.find(By::Claim, &claim.key().to_string()).find(promised),
+            None => self
+                .pvs
+                .find(By::Claim, &claim.key().to_string())
+                .find(promised),
         }
     }
 
@@ -132,7 +161,9 @@ impl World {
     pub fn claim_behind(&self, volume: &Volume) -> Option<&Claim> {
         let made_for = volume.spec.claim.as_ref()?;
         let key = crate::object::Key::new(&made_for.namespace, &made_for.name);
-        self.claims.get(&key).filter(|claim| claim.meta.uid == made_for.uid)
+        self.claims
+            .get(&key)
+            .filter(|claim| claim.meta.uid == made_for.uid)
     }
 
     /// The volume that is to take over this one's PV.
@@ -163,7 +194,9 @@ struct Condition {
 }
 
 fn is_true(conditions: &[Condition], kind: &str) -> bool {
-    conditions.iter().any(|condition| condition.r#type == kind && condition.status == "True")
+    conditions
+        .iter()
+        .any(|condition| condition.r#type == kind && condition.status == "True")
 }
 
 /// A resource list that holds `storage`.

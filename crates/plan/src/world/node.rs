@@ -15,13 +15,21 @@ pub struct Resources(pub Vec<(Box<str>, u64)>);
 impl From<Labels> for Resources {
     fn from(amounts: Labels) -> Self {
         let parse = |text: &str| quantity::parse_milli(text).unwrap_or(u64::MAX);
-        Self(amounts.into_iter().map(|(name, text)| (name.into(), parse(&text))).collect())
+        Self(
+            amounts
+                .into_iter()
+                .map(|(name, text)| (name.into(), parse(&text)))
+                .collect(),
+        )
     }
 }
 
 impl Resources {
     pub fn get(&self, name: &str) -> u64 {
-        self.0.iter().find(|(other, _)| &**other == name).map_or(0, |(_, amount)| *amount)
+        self.0
+            .iter()
+            .find(|(other, _)| &**other == name)
+            .map_or(0, |(_, amount)| *amount)
     }
 
     pub fn merge(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
@@ -62,7 +70,11 @@ impl View for Node {
     const KIND: Kind = Kind::Node;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope::<Option<Spec>, Status> { metadata: mut meta, spec, status } = serde_json::from_str(json)?;
+        let Envelope::<Option<Spec>, Status> {
+            metadata: mut meta,
+            spec,
+            status,
+        } = serde_json::from_str(json)?;
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
         Ok(Self {
             labels: std::mem::take(&mut meta.labels).into(),
@@ -79,7 +91,10 @@ impl View for Node {
     }
 
     fn terms(&self) -> Vec<(By, String)> {
-        self.hostname().map(|host| (By::Host, host.into())).into_iter().collect()
+        self.hostname()
+            .map(|host| (By::Host, host.into()))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -90,6 +105,10 @@ impl Node {
 
     /// An operator has asserted that the machine is off.
     pub fn is_out_of_service(&self) -> bool {
-        !self.ready && self.taints.iter().any(|taint| taint.key == names::OUT_OF_SERVICE_TAINT)
+        !self.ready
+            && self
+                .taints
+                .iter()
+                .any(|taint| taint.key == names::OUT_OF_SERVICE_TAINT)
     }
 }

@@ -1,7 +1,9 @@
 //! NodeVolume and NodeInventory.
 
 use super::{By, Envelope, Meta, View};
-use crate::api::{Health, NodeInventorySpec, NodeInventoryStatus, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
+use crate::api::{
+    Health, NodeInventorySpec, NodeInventoryStatus, NodeVolumeSpec, NodeVolumeStatus, VolumePhase,
+};
 use crate::object::{Key, Kind};
 
 #[derive(Debug, PartialEq)]
@@ -16,7 +18,17 @@ impl View for Volume {
     const KIND: Kind = Kind::NodeVolume;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        serde_json::from_str(json).map(|Envelope { metadata, spec, status }| Self { meta: metadata, spec, status })
+        serde_json::from_str(json).map(
+            |Envelope {
+                 metadata,
+                 spec,
+                 status,
+             }| Self {
+                meta: metadata,
+                spec,
+                status,
+            },
+        )
     }
 
     fn meta(&self) -> &Meta {
@@ -25,12 +37,23 @@ impl View for Volume {
 
     fn terms(&self) -> Vec<(By, String)> {
         let mut terms = vec![(By::Node, self.spec.node.clone())];
-        let claim = self.spec.claim.as_ref().map(|claim| Key::new(&claim.namespace, &claim.name));
+        let claim = self
+            .spec
+            .claim
+            .as_ref()
+            .map(|claim| Key::new(&claim.namespace, &claim.name));
         terms.extend(claim.map(|claim| (By::Claim, claim.to_string())));
         terms.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
-        terms
-            .extend(self.spec.folder.as_ref().map(|_| (By::Mark, crate::adoption::bases::folders_on(&self.spec.node))));
-        let marks = self.spec.filling().map(|order| [super::FILLING.into(), super::filled_from(&order.source)]);
+        terms.extend(self.spec.folder.as_ref().map(|_| {
+            (
+                By::Mark,
+                crate::adoption::bases::folders_on(&self.spec.node),
+            )
+        }));
+        let marks = self
+            .spec
+            .filling()
+            .map(|order| [super::FILLING.into(), super::filled_from(&order.source)]);
         terms.extend(marks.into_iter().flatten().map(|mark| (By::Mark, mark)));
         terms
     }
@@ -39,19 +62,30 @@ impl View for Volume {
 impl Volume {
     /// The status, if it answers the spec as it is now.
     pub fn answer(&self) -> Option<&NodeVolumeStatus> {
-        self.status.as_ref().filter(|status| status.observed_generation >= self.meta.generation)
+        self.status
+            .as_ref()
+            .filter(|status| status.observed_generation >= self.meta.generation)
     }
 
     pub fn phase(&self) -> VolumePhase {
-        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+        self.status
+            .as_ref()
+            .map(|status| status.phase)
+            .unwrap_or_default()
     }
 
     pub fn health(&self) -> Health {
-        self.status.as_ref().map(|status| status.health).unwrap_or_default()
+        self.status
+            .as_ref()
+            .map(|status| status.health)
+            .unwrap_or_default()
     }
 
     pub fn message(&self) -> &str {
-        self.status.as_ref().and_then(|status| status.message.as_deref()).unwrap_or("the agent gave no reason")
+        self.status
+            .as_ref()
+            .and_then(|status| status.message.as_deref())
+            .unwrap_or("the agent gave no reason")
     }
 
     pub fn was_handed_out(&self) -> bool {
@@ -64,9 +98,13 @@ impl Volume {
 
     /// It was to be erased only if unused, and the agent found that it had been used.
     pub fn erase_was_declined(&self) -> bool {
-        self.spec.erase.as_ref().is_some_and(|order| order.only_if_unused)
+        self.spec
+            .erase
+            .as_ref()
+            .is_some_and(|order| order.only_if_unused)
             && self.answer().is_some_and(|status| {
-                status.handed_out && matches!(status.phase, VolumePhase::Ready | VolumePhase::Trashed)
+                status.handed_out
+                    && matches!(status.phase, VolumePhase::Ready | VolumePhase::Trashed)
             })
     }
 
@@ -87,7 +125,17 @@ impl View for Inventory {
     const KIND: Kind = Kind::NodeInventory;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        serde_json::from_str(json).map(|Envelope { metadata, spec, status }| Self { meta: metadata, spec, status })
+        serde_json::from_str(json).map(
+            |Envelope {
+                 metadata,
+                 spec,
+                 status,
+             }| Self {
+                meta: metadata,
+                spec,
+                status,
+            },
+        )
     }
 
     fn meta(&self) -> &Meta {

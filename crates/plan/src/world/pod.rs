@@ -92,8 +92,10 @@ impl Spec {
     /// Sidecars run beside the containers; other init containers run before them, one at a time.
     fn requests(&self) -> Resources {
         let mut total = Resources::default();
-        let (sidecars, initial): (Vec<_>, Vec<_>) =
-            self.init_containers.iter().partition(|container| container.restart_policy.is_some());
+        let (sidecars, initial): (Vec<_>, Vec<_>) = self
+            .init_containers
+            .iter()
+            .partition(|container| container.restart_policy.is_some());
         for container in self.containers.iter().chain(sidecars) {
             total.merge(&container.resources.requests, u64::saturating_add);
         }
@@ -110,11 +112,17 @@ impl View for Pod {
     const KIND: Kind = Kind::Pod;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope::<Spec, Status> { metadata: mut meta, mut spec, status } = serde_json::from_str(json)?;
+        let Envelope::<Spec, Status> {
+            metadata: mut meta,
+            mut spec,
+            status,
+        } = serde_json::from_str(json)?;
         let status = status.unwrap_or_default();
         let claim_name = |mount: &Mount| match &mount.persistent_volume_claim {
             Some(claim) => Some(claim.claim_name.clone()),
-            None => mount.ephemeral.map(|_| format!("{}-{}", meta.key.name, mount.name)),
+            None => mount
+                .ephemeral
+                .map(|_| format!("{}-{}", meta.key.name, mount.name)),
         };
         let mut claims: Vec<String> = spec.volumes.iter().filter_map(claim_name).collect();
         claims.sort();
@@ -125,15 +133,23 @@ impl View for Pod {
             (spec.node_selector, spec.tolerations) = (None, None);
         }
         // A claim that is handed back again and again shows as an error of the scheduler's.
-        let refused = |condition: &&Condition| matches!(condition.reason.as_str(), "Unschedulable" | "SchedulerError");
+        let refused = |condition: &&Condition| {
+            matches!(
+                condition.reason.as_str(),
+                "Unschedulable" | "SchedulerError"
+            )
+        };
         let refusal = status.conditions.iter().find(refused);
         Ok(Self {
             claims: claims.into(),
             ready: is_true(&status.conditions, "Ready"),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-            unschedulable_since: refusal.map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
+            unschedulable_since: refusal
+                .map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
             requests: spec.requests(),
-            grace_seconds: spec.termination_grace_period_seconds.clamp(0, u32::MAX.into()) as u32,
+            grace_seconds: spec
+                .termination_grace_period_seconds
+                .clamp(0, u32::MAX.into()) as u32,
             constraints: serde_json::to_string(&spec)?.into(),
             node: spec.node_name.filter(|node| !node.is_empty()),
             meta,
@@ -145,14 +161,20 @@ impl View for Pod {
     }
 
     fn terms(&self) -> Vec<(By, String)> {
-        let claims = self.claim_keys().map(|claim| (By::Claim, claim.to_string()));
-        claims.chain(self.node.clone().map(|node| (By::Node, node))).collect()
+        let claims = self
+            .claim_keys()
+            .map(|claim| (By::Claim, claim.to_string()));
+        claims
+            .chain(self.node.clone().map(|node| (By::Node, node)))
+            .collect()
     }
 }
 
 impl Pod {
     pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
-        self.claims.iter().map(|claim| Key::new(&self.meta.key.namespace, claim))
+        self.claims
+            .iter()
+            .map(|claim| Key::new(&self.meta.key.namespace, claim))
     }
 
     pub fn constraints(&self) -> Constraints {

@@ -92,22 +92,47 @@ impl View for Pv {
     const KIND: Kind = Kind::Pv;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope::<Box<RawValue>, Status> { metadata: meta, spec: text, status } = serde_json::from_str(json)?;
+        let Envelope::<Box<RawValue>, Status> {
+            metadata: meta,
+            spec: text,
+            status,
+        } = serde_json::from_str(json)?;
         let spec: Spec = serde_json::from_str(text.get())?;
-        let class = meta.annotations.get(names::BETA_CLASS).map(String::from).or(spec.storage_class_name);
+        let class = meta
+            .annotations
+            .get(names::BETA_CLASS)
+            .map(String::from)
+            .or(spec.storage_class_name);
         Ok(Self {
             class: class.filter(|name| !name.is_empty()),
             capacity: spec.capacity.bytes().unwrap_or(0),
             block: spec.volume_mode == "Block",
             deletes: spec.persistent_volume_reclaim_policy == "Delete",
-            claim: spec.claim_ref.map(|claim| (Key { namespace: claim.namespace, name: claim.name }, claim.uid)),
+            claim: spec.claim_ref.map(|claim| {
+                (
+                    Key {
+                        namespace: claim.namespace,
+                        name: claim.name,
+                    },
+                    claim.uid,
+                )
+            }),
             source: match (spec.csi, spec.local, spec.host_path) {
-                (Some(csi), ..) if csi.driver == names::DRIVER => PvSource::Holdfast { id: csi.volume_handle },
+                (Some(csi), ..) if csi.driver == names::DRIVER => PvSource::Holdfast {
+                    id: csi.volume_handle,
+                },
                 (_, Some(local), _) => PvSource::Local { path: local.path },
-                (.., Some(host_path)) => PvSource::HostPath { path: host_path.path },
+                (.., Some(host_path)) => PvSource::HostPath {
+                    path: host_path.path,
+                },
                 _ => PvSource::Other,
             },
-            host: spec.node_affinity.required.as_ref().and_then(selector::pinned_host).map(String::from),
+            host: spec
+                .node_affinity
+                .required
+                .as_ref()
+                .and_then(selector::pinned_host)
+                .map(String::from),
             phase: status.unwrap_or_default().phase,
             spec: text.into(),
             meta,
@@ -122,7 +147,9 @@ impl View for Pv {
         let mut terms = Vec::new();
         terms.extend(self.volume_id().map(|id| (By::Volume, id.into())));
         terms.extend(
-            self.annotation(names::NODE).filter(|_| self.volume_id().is_some()).map(|node| (By::Node, node.into())),
+            self.annotation(names::NODE)
+                .filter(|_| self.volume_id().is_some())
+                .map(|node| (By::Node, node.into())),
         );
         match (&self.claim, &self.class) {
             (Some((claim, _)), _) => terms.push((By::Claim, claim.to_string())),
@@ -138,7 +165,10 @@ impl View for Pv {
             .filter(|mark| self.annotation(mark).is_some());
         terms.extend(marks.map(|mark| (By::Mark, mark.into())));
         if self.former_provisioner().is_some() && self.volume_id().is_none() {
-            terms.push((By::Mark, crate::adoption::bases::awaiting(self.host.as_deref().unwrap_or_default())));
+            terms.push((
+                By::Mark,
+                crate::adoption::bases::awaiting(self.host.as_deref().unwrap_or_default()),
+            ));
         }
         terms
     }
@@ -171,7 +201,11 @@ impl Pv {
 
     pub fn claim_ref(&self) -> Option<ClaimRef> {
         let (key, uid) = self.claim.clone()?;
-        Some(ClaimRef { namespace: key.namespace, name: key.name, uid })
+        Some(ClaimRef {
+            namespace: key.namespace,
+            name: key.name,
+            uid,
+        })
     }
 
     pub fn is_released(&self) -> bool {
@@ -183,12 +217,20 @@ impl Pv {
     }
 
     pub fn affinity(&self) -> Option<NodeSelector> {
-        serde_json::from_str::<Spec>(&self.spec).ok()?.node_affinity.required
+        serde_json::from_str::<Spec>(&self.spec)
+            .ok()?
+            .node_affinity
+            .required
     }
 
     /// What it takes to create this PV again.
     pub fn manifest(&self) -> Value {
-        let Meta { key, labels, annotations, .. } = &self.meta;
+        let Meta {
+            key,
+            labels,
+            annotations,
+            ..
+        } = &self.meta;
         json!({
             "metadata": {"name": key.name, "labels": labels, "annotations": annotations},
             "spec": serde_json::from_str::<Value>(&self.spec).unwrap_or_default(),

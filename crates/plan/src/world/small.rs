@@ -66,7 +66,10 @@ impl View for Capacity {
     }
 
     fn terms(&self) -> Vec<(By, String)> {
-        self.annotation(names::NODE).map(|node| (By::Node, node.into())).into_iter().collect()
+        self.annotation(names::NODE)
+            .map(|node| (By::Node, node.into()))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -102,10 +105,17 @@ impl View for StatefulSet {
     const KIND: Kind = Kind::StatefulSet;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope::<Value, IgnoredAny> { metadata: mut meta, spec, .. } = serde_json::from_str(json)?;
+        let Envelope::<Value, IgnoredAny> {
+            metadata: mut meta,
+            spec,
+            ..
+        } = serde_json::from_str(json)?;
         meta.annotations = Default::default();
         let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
-        let templates = spec["volumeClaimTemplates"].as_array().into_iter().flatten();
+        let templates = spec["volumeClaimTemplates"]
+            .as_array()
+            .into_iter()
+            .flatten();
         Ok(Self {
             meta,
             ordinals: first..first.saturating_add(spec["replicas"].as_u64().unwrap_or(1)),
@@ -124,7 +134,12 @@ impl View for StatefulSet {
         let key = &self.meta.key;
         self.templates
             .iter()
-            .map(|template| (By::Claim, format!("{}/{template}-{}", key.namespace, key.name)))
+            .map(|template| {
+                (
+                    By::Claim,
+                    format!("{}/{template}-{}", key.namespace, key.name),
+                )
+            })
             .collect()
     }
 }

@@ -92,7 +92,13 @@ pub struct Table<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { items: BTreeMap::new(), index: BTreeSet::new(), position: 0, unlisted: None, reads: RefCell::default() }
+        Self {
+            items: BTreeMap::new(),
+            index: BTreeSet::new(),
+            position: 0,
+            unlisted: None,
+            reads: RefCell::default(),
+        }
     }
 }
 
@@ -124,15 +130,20 @@ impl<T: View> Table<T> {
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a T> {
         self.note(topic(T::KIND));
         let from = self.items.range(Key::new(namespace, "")..);
-        from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, item)| item.as_ref())
+        from.take_while(move |(key, _)| key.namespace == namespace)
+            .map(|(_, item)| item.as_ref())
     }
 
     /// All of a cluster-wide kind, from the one after `name` round to `name` itself.
     pub fn after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a T> + use<'a, T> {
         self.note(topic(T::KIND));
         let key = Key::global(name);
-        let later = self.items.range::<Key, _>((Bound::Excluded(&key), Bound::Unbounded));
-        later.chain(self.items.range::<Key, _>(..=&key)).map(|(_, item)| item.as_ref())
+        let later = self
+            .items
+            .range::<Key, _>((Bound::Excluded(&key), Bound::Unbounded));
+        later
+            .chain(self.items.range::<Key, _>(..=&key))
+            .map(|(_, item)| item.as_ref())
     }
 
     fn note(&self, topic: Topic) {
@@ -181,7 +192,11 @@ impl<T: View> Store for Table<T> {
     fn put(&mut self, json: &str, source: Source) -> serde_json::Result<Option<Change>> {
         let new = T::parse(json)?;
         let (key, version) = (new.key().clone(), new.meta().version.0);
-        let listed = source == Source::Watch && self.unlisted.as_mut().is_some_and(|unlisted| unlisted.remove(&key));
+        let listed = source == Source::Watch
+            && self
+                .unlisted
+                .as_mut()
+                .is_some_and(|unlisted| unlisted.remove(&key));
         let cached = self.items.get(&key).map(|old| old.meta().version.0);
         let newer = cached.is_none_or(|cached| version >= cached);
         let accepted = match source {
@@ -193,32 +208,56 @@ impl<T: View> Store for Table<T> {
         if source == Source::Watch {
             self.position = self.position.max(version);
         }
-        Ok(if accepted { self.replace(key, Some(new)) } else { None })
+        Ok(if accepted {
+            self.replace(key, Some(new))
+        } else {
+            None
+        })
     }
 
     fn remove(&mut self, gone: &Meta) -> Option<Change> {
         self.position = self.position.max(gone.version.0);
         let cached = self.items.get(&gone.key)?.meta();
         // We may already have made its successor.
-        if cached.uid == gone.uid { self.replace(gone.key.clone(), None) } else { None }
+        if cached.uid == gone.uid {
+            self.replace(gone.key.clone(), None)
+        } else {
+            None
+        }
     }
 
     fn unassume(&mut self, key: &Key) -> Option<Change> {
-        if self.peek(key)?.uid.is_empty() { self.replace(key.clone(), None) } else { None }
+        if self.peek(key)?.uid.is_empty() {
+            self.replace(key.clone(), None)
+        } else {
+            None
+        }
     }
 
     fn start_list(&mut self, scope: Option<&Key>) {
-        let real = self.items.iter().filter(|(_, item)| !item.meta().uid.is_empty()).map(|(key, _)| key);
+        let real = self
+            .items
+            .iter()
+            .filter(|(_, item)| !item.meta().uid.is_empty())
+            .map(|(key, _)| key);
         let covered = real.filter(|key| scope.is_none_or(|only| only == &***key));
-        self.unlisted.get_or_insert_default().extend(covered.cloned());
+        self.unlisted
+            .get_or_insert_default()
+            .extend(covered.cloned());
         self.position = 0;
     }
 
     fn end_list(&mut self, scope: Option<&Key>) -> Vec<Change> {
-        let (gone, others): (BTreeSet<_>, _) =
-            self.unlisted.take().into_iter().flatten().partition(|key| scope.is_none_or(|only| only == &**key));
+        let (gone, others): (BTreeSet<_>, _) = self
+            .unlisted
+            .take()
+            .into_iter()
+            .flatten()
+            .partition(|key| scope.is_none_or(|only| only == &**key));
         self.unlisted = Some(others).filter(|others| !others.is_empty());
-        gone.into_iter().filter_map(|key| self.replace(Key::clone(&key), None)).collect()
+        gone.into_iter()
+            .filter_map(|key| self.replace(Key::clone(&key), None))
+            .collect()
     }
 
     fn peek(&self, key: &Key) -> Option<&Meta> {

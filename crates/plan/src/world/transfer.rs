@@ -1,7 +1,9 @@
 //! VolumeMoves, snapshots, and the disruption budgets that moves obey.
 
 use super::{By, Envelope, Meta, View, Volume};
-use crate::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus, VolumeMoveSpec, VolumeMoveStatus};
+use crate::api::transfer::{
+    ReceiveState, ReceiveStatus, TransferStatus, VolumeMoveSpec, VolumeMoveStatus,
+};
 use crate::object::{Key, Kind};
 use crate::selector::Labels;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -26,8 +28,16 @@ impl View for Move {
     const KIND: Kind = Kind::VolumeMove;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
-        Ok(Self { meta: metadata, spec, status: status.unwrap_or_default() })
+        let Envelope {
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str(json)?;
+        Ok(Self {
+            meta: metadata,
+            spec,
+            status: status.unwrap_or_default(),
+        })
     }
 
     fn meta(&self) -> &Meta {
@@ -36,10 +46,18 @@ impl View for Move {
 
     /// An unfinished move is found by each claim and volume that it has taken in hand.
     fn terms(&self) -> Vec<(By, String)> {
-        let held = self.status.volumes.iter().filter(|_| !self.status.phase.is_finished());
+        let held = self
+            .status
+            .volumes
+            .iter()
+            .filter(|_| !self.status.phase.is_finished());
         held.flat_map(|moved| {
             let claim = Key::new(&self.meta.key.namespace, &moved.claim).to_string();
-            [(By::Claim, claim), (By::Volume, moved.source.clone()), (By::Volume, moved.target.clone())]
+            [
+                (By::Claim, claim),
+                (By::Volume, moved.source.clone()),
+                (By::Volume, moved.target.clone()),
+            ]
         })
         .collect()
     }
@@ -61,7 +79,8 @@ impl Volume {
     }
 
     pub fn is_filled(&self) -> bool {
-        self.reception().is_some_and(|reception| reception.state == ReceiveState::Complete)
+        self.reception()
+            .is_some_and(|reception| reception.state == ReceiveState::Complete)
     }
 }
 
@@ -94,12 +113,20 @@ impl View for Budget {
             current_healthy: u32,
             desired_healthy: u32,
         }
-        let Envelope::<Option<Spec>, Status> { metadata: mut meta, spec, status } = serde_json::from_str(json)?;
+        let Envelope::<Option<Spec>, Status> {
+            metadata: mut meta,
+            spec,
+            status,
+        } = serde_json::from_str(json)?;
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
         meta.annotations = Default::default();
         Ok(Self {
             selector: spec.selector,
-            allowed: if status.observed_generation < meta.generation { 0 } else { status.disruptions_allowed },
+            allowed: if status.observed_generation < meta.generation {
+                0
+            } else {
+                status.disruptions_allowed
+            },
             lets_unready_go: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
                 || (1..=status.current_healthy).contains(&status.desired_healthy),
             meta,
@@ -127,8 +154,13 @@ impl View for Snapshot {
         struct Status {
             bound_volume_snapshot_content_name: Option<String>,
         }
-        let Envelope::<serde::de::IgnoredAny, Status> { metadata, status, .. } = serde_json::from_str(json)?;
-        Ok(Self { meta: metadata, content: status.and_then(|status| status.bound_volume_snapshot_content_name) })
+        let Envelope::<serde::de::IgnoredAny, Status> {
+            metadata, status, ..
+        } = serde_json::from_str(json)?;
+        Ok(Self {
+            meta: metadata,
+            content: status.and_then(|status| status.bound_volume_snapshot_content_name),
+        })
     }
 
     fn meta(&self) -> &Meta {
@@ -179,8 +211,16 @@ impl View for SnapshotContent {
     const KIND: Kind = Kind::SnapshotContent;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
-        Ok(Self { meta: metadata, spec, status: status.unwrap_or_default() })
+        let Envelope {
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str(json)?;
+        Ok(Self {
+            meta: metadata,
+            spec,
+            status: status.unwrap_or_default(),
+        })
     }
 
     fn meta(&self) -> &Meta {
@@ -195,8 +235,15 @@ impl View for SnapshotContent {
 impl SnapshotContent {
     /// The NodeVolume that holds the snapshot, or will.
     pub fn volume_id(&self) -> String {
-        let known = self.spec.source.snapshot_handle.as_ref().or(self.status.snapshot_handle.as_ref());
-        known.cloned().unwrap_or_else(|| format!("snapshot-{}", self.meta.uid))
+        let known = self
+            .spec
+            .source
+            .snapshot_handle
+            .as_ref()
+            .or(self.status.snapshot_handle.as_ref());
+        known
+            .cloned()
+            .unwrap_or_else(|| format!("snapshot-{}", self.meta.uid))
     }
 }
 

@@ -14,12 +14,19 @@ fn adopting() -> Value {
 }
 
 fn switch(sim: &mut Sim, settings: Value) {
-    sim.controller.engine.world.settings = Settings::parse(&settings.to_string(), "holdfast").unwrap();
+    sim.controller.engine.world.settings =
+        Settings::parse(&settings.to_string(), "holdfast").unwrap();
     sim.controller.restart(&sim.api);
 }
 
 fn configure(sim: &mut Sim, config: Value) {
-    sim.api.patch(Kind::ConfigMap, &local("paths"), &json!({"data": {"config.json": config.to_string()}})).unwrap();
+    sim.api
+        .patch(
+            Kind::ConfigMap,
+            &local("paths"),
+            &json!({"data": {"config.json": config.to_string()}}),
+        )
+        .unwrap();
 }
 
 fn everywhere(base: &str) -> Value {
@@ -28,20 +35,37 @@ fn everywhere(base: &str) -> Value {
 
 /// All but `local-path` bind at once, which spares a refused claim many rounds with the scheduler.
 fn add_class(sim: &mut Sim, name: &str, provisioner: &str, parameters: Value) {
-    let mode = if name == "local-path" { "WaitForFirstConsumer" } else { "Immediate" };
-    let class = json!({"provisioner": provisioner, "volumeBindingMode": mode, "parameters": parameters});
-    sim.create(Kind::Class, with(class, json!({"metadata": {"name": name}})));
+    let mode = if name == "local-path" {
+        "WaitForFirstConsumer"
+    } else {
+        "Immediate"
+    };
+    let class =
+        json!({"provisioner": provisioner, "volumeBindingMode": mode, "parameters": parameters});
+    sim.create(
+        Kind::Class,
+        with(class, json!({"metadata": {"name": name}})),
+    );
 }
 
 fn cluster(sim: &mut Sim) {
-    sim.create(Kind::ConfigMap, json!({"metadata": {"namespace": "default", "name": "paths"}}));
+    sim.create(
+        Kind::ConfigMap,
+        json!({"metadata": {"namespace": "default", "name": "paths"}}),
+    );
     configure(sim, json!({"nodePathMap": [everywhere(BASE)]}));
     add_class(sim, "local-path", LOCAL_PATH, json!({}));
     sim.add_nodes(&[&[10], &[10]]);
 }
 
 fn add_claim(sim: &mut Sim, name: &str, class: &str, size: &str) {
-    sim.create(Kind::Claim, with(claim(name, size), json!({"spec": {"storageClassName": class}})));
+    sim.create(
+        Kind::Claim,
+        with(
+            claim(name, size),
+            json!({"spec": {"storageClassName": class}}),
+        ),
+    );
 }
 
 fn add_pod(sim: &mut Sim, name: &str, node: &str) {
@@ -52,15 +76,19 @@ fn add_pod(sim: &mut Sim, name: &str, node: &str) {
 fn start(sim: &mut Sim, name: &str, class: &str, node: &str) {
     add_claim(sim, name, class, "1Gi");
     if class != "local-path" {
-        sim.api.patch(Kind::Claim, &local(name), &json!({"metadata": {"annotations": {names::SELECTED_NODE: node}}}));
+        sim.api.patch(
+            Kind::Claim,
+            &local(name),
+            &json!({"metadata": {"annotations": {names::SELECTED_NODE: node}}}),
+        );
     }
     add_pod(sim, name, node);
 }
 
 /// The PV that the provisioner makes for a claim. Only local-path's is pinned, here to node-1.
 fn old_pv(sim: &Sim, claim: &str, provisioner: &str, path: &str) -> Value {
-    let pin =
-        (provisioner == LOCAL_PATH).then(|| json!({"required": selector::pin(names::HOSTNAME_LABEL, "host-node-1")}));
+    let pin = (provisioner == LOCAL_PATH)
+        .then(|| json!({"required": selector::pin(names::HOSTNAME_LABEL, "host-node-1")}));
     json!({
         "metadata": {"name": format!("pvc-{}", sim.uid(claim)), "annotations": {names::PROVISIONED_BY: provisioner}},
         "spec": {
@@ -79,17 +107,24 @@ fn old_app(sim: &mut Sim, name: &str, provisioner: &str, path: &str) {
 }
 
 fn plant(sim: &mut Sim, node: &str, path: &str) {
-    sim.machine(node).folders.insert(path.into(), Some("foreign".into()));
+    sim.machine(node)
+        .folders
+        .insert(path.into(), Some("foreign".into()));
 }
 
 fn folders(sim: &Sim, node: &str) -> Vec<String> {
     let all = sim.machines[node].folders.iter();
-    all.map(|(path, content)| format!("{path}: {}", content.as_deref().unwrap_or("empty"))).collect()
+    all.map(|(path, content)| format!("{path}: {}", content.as_deref().unwrap_or("empty")))
+        .collect()
 }
 
 /// They take a turn only after the API has changed.
 fn wake_agents(sim: &mut Sim) {
-    sim.patch_global(Kind::Class, "holdfast", json!({"metadata": {"labels": {"turn": sim.api.log.len().to_string()}}}));
+    sim.patch_global(
+        Kind::Class,
+        "holdfast",
+        json!({"metadata": {"labels": {"turn": sim.api.log.len().to_string()}}}),
+    );
 }
 
 fn is_adopted(sim: &Sim, claim: &str) -> bool {
@@ -111,9 +146,14 @@ fn an_old_pv_is_adopted_and_only_its_folder_is_erased() {
         plant(sim, "node-1", "/opt/local/app2");
         plant(sim, "node-2", "/opt/local/app");
         let marks = &sim.pv_of("app")["metadata"]["annotations"];
-        assert_eq!([&marks[names::PROVISIONED_BY], &marks[names::ADOPTED_FROM]], [names::DRIVER, LOCAL_PATH]);
+        assert_eq!(
+            [&marks[names::PROVISIONED_BY], &marks[names::ADOPTED_FROM]],
+            [names::DRIVER, LOCAL_PATH]
+        );
         sim.delete_app("app");
-        sim.run_watching(20, |sim| assert!(sim.count(Kind::Pv) == 1 || folders(sim, "node-1").len() == 1));
+        sim.run_watching(20, |sim| {
+            assert!(sim.count(Kind::Pv) == 1 || folders(sim, "node-1").len() == 1)
+        });
         assert_eq!((sim.count(Kind::Pv), sim.count(Kind::NodeVolume)), (0, 0));
         assert_eq!(
             [folders(sim, "node-1"), folders(sim, "node-2")],
@@ -126,15 +166,27 @@ fn an_old_pv_is_adopted_and_only_its_folder_is_erased() {
 fn nothing_outside_a_base_is_erased() {
     under_all_faults(json!({}), |sim| {
         cluster(sim);
-        let paths =
-            ["/opt/local", "/opt/local/../etc", "/opt/local/.holdfast/records", "/opt/local2/a", "/tmp/hostpath_pv/a"];
+        let paths = [
+            "/opt/local",
+            "/opt/local/../etc",
+            "/opt/local/.holdfast/records",
+            "/opt/local2/a",
+            "/tmp/hostpath_pv/a",
+        ];
         for (index, path) in paths.iter().enumerate() {
             old_app(sim, &format!("app{index}"), LOCAL_PATH, path);
             sim.delete_app(&format!("app{index}"));
         }
         switch(sim, adopting());
         sim.run(20);
-        assert_eq!((sim.count(Kind::Pv), folders(sim, "node-1").len(), sim.count(Kind::NodeVolume)), (5, 5, 0));
+        assert_eq!(
+            (
+                sim.count(Kind::Pv),
+                folders(sim, "node-1").len(),
+                sim.count(Kind::NodeVolume)
+            ),
+            (5, 5, 0)
+        );
         assert!(sim.said("NotAdopted", "/opt/local2/a is not a folder beneath"));
     });
 }
@@ -153,7 +205,10 @@ fn a_folder_stays_while_another_pv_reaches_it() {
             assert_eq!(folders(sim, "node-1"), before);
             sim.delete_app("second");
             sim.run_until("the second PV's end", |sim| sim.count(Kind::Pv) == 0);
-            assert_eq!(folders(sim, "node-1"), before[..usize::from(second == "a/b")]);
+            assert_eq!(
+                folders(sim, "node-1"),
+                before[..usize::from(second == "a/b")]
+            );
         });
     }
 }
@@ -194,7 +249,10 @@ fn turning_it_off_hands_old_pvs_back_and_keeps_new_volumes() {
         switch(sim, json!({}));
         sim.run(20);
         let metadata = &sim.pv_of("app")["metadata"];
-        assert_eq!(metadata["annotations"], json!({names::PROVISIONED_BY: LOCAL_PATH}));
+        assert_eq!(
+            metadata["annotations"],
+            json!({names::PROVISIONED_BY: LOCAL_PATH})
+        );
         assert_eq!(
             (&metadata["finalizers"], sim.count(Kind::NodeVolume)),
             (&json!(["kubernetes.io/pv-protection"]), 1)
@@ -202,7 +260,10 @@ fn turning_it_off_hands_old_pvs_back_and_keeps_new_volumes() {
         sim.delete_app("app");
         sim.delete_app("new");
         sim.run(20);
-        assert_eq!((folders(sim, "node-1"), sim.erased()), (vec!["/opt/local/app: app".into()], vec!["new"]));
+        assert_eq!(
+            (folders(sim, "node-1"), sim.erased()),
+            (vec!["/opt/local/app: app".into()], vec!["new"])
+        );
     });
 }
 
@@ -212,13 +273,24 @@ fn turning_it_off_and_on_at_any_moment_erases_nothing() {
         let mut sim = Sim::new(&json!({}), Faults::Seeded(seed));
         cluster(&mut sim);
         old_app(&mut sim, "app", LOCAL_PATH, "/opt/local/app");
-        for (settings, rounds) in [(adopting(), seed % 40), (json!({}), seed % 13), (adopting(), 200)] {
+        for (settings, rounds) in [
+            (adopting(), seed % 40),
+            (json!({}), seed % 13),
+            (adopting(), 200),
+        ] {
             switch(&mut sim, settings);
             sim.run_rounds(rounds);
         }
         sim.assert_settled();
-        assert!(is_adopted(&sim, "app") && sim.count(Kind::NodeVolume) == 1, "seed {seed}");
-        assert_eq!(folders(&sim, "node-1"), ["/opt/local/app: app"], "seed {seed}");
+        assert!(
+            is_adopted(&sim, "app") && sim.count(Kind::NodeVolume) == 1,
+            "seed {seed}"
+        );
+        assert_eq!(
+            folders(&sim, "node-1"),
+            ["/opt/local/app: app"],
+            "seed {seed}"
+        );
     }
 }
 
@@ -228,7 +300,11 @@ fn a_discovered_disks_pv_is_not_handed_back() {
     cluster(&mut sim);
     old_app(&mut sim, "app", LOCAL_PATH, "/mnt/disks/a");
     let marks = json!({names::PROVISIONED_BY: names::DRIVER, names::ADOPTED_FROM: "local-volume-provisioner-node-1"});
-    sim.patch_global(Kind::Pv, name(&sim.pv_of("app")), json!({"metadata": {"annotations": marks}}));
+    sim.patch_global(
+        Kind::Pv,
+        name(&sim.pv_of("app")),
+        json!({"metadata": {"annotations": marks}}),
+    );
     sim.run(5);
     assert_eq!(sim.pv_of("app")["metadata"]["annotations"], marks);
 }
@@ -244,8 +320,16 @@ fn new_claims_of_each_provisioner_get_volumes_larger_than_the_disk() {
             sim.create(Kind::Pod, pod(class, &[class]));
         }
         sim.run_until("the pods' start", |sim| sim.ready_pods() == 3);
-        assert!(sim.api.list(Kind::Pv).iter().all(|pv| pv["spec"]["csi"]["driver"] == names::DRIVER));
-        let folder = format!("{BASE}/pvc-{}_default_local-path: local-path", sim.uid("local-path"));
+        assert!(
+            sim.api
+                .list(Kind::Pv)
+                .iter()
+                .all(|pv| pv["spec"]["csi"]["driver"] == names::DRIVER)
+        );
+        let folder = format!(
+            "{BASE}/pvc-{}_default_local-path: local-path",
+            sim.uid("local-path")
+        );
         assert_eq!(folders(sim, &sim.ready_on("local-path")), [folder]);
     });
 }
@@ -255,20 +339,34 @@ fn the_configuration_is_followed_and_a_slip_keeps_the_last_good_one() {
     under_all_faults(adopting(), |sim| {
         cluster(sim);
         add_class(sim, "named", LOCAL_PATH, json!({"pathPattern": BY_NAME}));
-        configure(sim, json!({"nodePathMap": [everywhere("/mnt/new"), {"node": "node-2", "paths": []}]}));
+        configure(
+            sim,
+            json!({"nodePathMap": [everywhere("/mnt/new"), {"node": "node-2", "paths": []}]}),
+        );
         sim.run(5);
         configure(sim, json!({"nodePathMap": "/mnt/slip"}));
         start(sim, "one", "named", "node-1");
         start(sim, "two", "named", "node-2");
         sim.run(10);
-        assert_eq!((folders(sim, "node-1"), sim.ready_pods()), (vec!["/mnt/new/default/one: one".into()], 1));
-        assert!(sim.said("ProvisioningFailed", "gives the node no path") && sim.said("ConfigRefused", "nodePathMap"));
+        assert_eq!(
+            (folders(sim, "node-1"), sim.ready_pods()),
+            (vec!["/mnt/new/default/one: one".into()], 1)
+        );
+        assert!(
+            sim.said("ProvisioningFailed", "gives the node no path")
+                && sim.said("ConfigRefused", "nodePathMap")
+        );
         sim.delete_app("two");
         configure(sim, json!({"sharedFileSystemPath": "/nfs"}));
         sim.run(5);
         start(sim, "three", "named", "node-1");
         sim.run(10);
-        assert!(sim.said("ProvisioningFailed", "sharedFileSystemPath is not supported") && sim.ready_pods() == 1);
+        assert!(
+            sim.said(
+                "ProvisioningFailed",
+                "sharedFileSystemPath is not supported"
+            ) && sim.ready_pods() == 1
+        );
     });
 }
 
@@ -277,7 +375,12 @@ fn only_an_unsafe_class_is_handed_a_folder_that_has_data() {
     under_all_faults(adopting(), |sim| {
         cluster(sim);
         add_class(sim, "safe", LOCAL_PATH, json!({"pathPattern": BY_NAME}));
-        add_class(sim, "unsafe", LOCAL_PATH, json!({"pathPattern": BY_NAME, "allowUnsafePathPattern": "true"}));
+        add_class(
+            sim,
+            "unsafe",
+            LOCAL_PATH,
+            json!({"pathPattern": BY_NAME, "allowUnsafePathPattern": "true"}),
+        );
         plant(sim, "node-1", "/opt/local/default/app");
         start(sim, "app", "safe", "node-1");
         sim.run_watching(15, |sim| assert_eq!(sim.count(Kind::Pv), 0));
@@ -293,23 +396,46 @@ fn only_an_unsafe_class_is_handed_a_folder_that_has_data() {
 fn a_race_with_the_old_provisioner_leaves_one_volume() {
     let mut winners = std::collections::BTreeSet::new();
     for seed in 0..120 {
-        let mut sim = Sim::new(&adopting(), if seed < 30 { Faults::None } else { Faults::Seeded(seed) });
+        let mut sim = Sim::new(
+            &adopting(),
+            if seed < 30 {
+                Faults::None
+            } else {
+                Faults::Seeded(seed)
+            },
+        );
         cluster(&mut sim);
         start(&mut sim, "app", "local-path", "node-1");
         sim.run_rounds(seed / 2 % 15);
         let (provisioner, path) = match seed % 2 {
-            0 => (LOCAL_PATH, format!("{BASE}/pvc-{}_default_app", sim.uid("app"))),
+            0 => (
+                LOCAL_PATH,
+                format!("{BASE}/pvc-{}_default_app", sim.uid("app")),
+            ),
             _ => (IN_TREE, "/tmp/hostpath_pv/random".into()),
         };
-        winners.insert((provisioner, sim.api.create(Kind::Pv, &old_pv(&sim, "app", provisioner, &path)).is_some()));
+        winners.insert((
+            provisioner,
+            sim.api
+                .create(Kind::Pv, &old_pv(&sim, "app", provisioner, &path))
+                .is_some(),
+        ));
         sim.run(30);
         sim.assert_settled();
-        assert_eq!((sim.count(Kind::NodeVolume), sim.contents("node-1")), (1, vec!["app".into()]), "seed {seed}");
+        assert_eq!(
+            (sim.count(Kind::NodeVolume), sim.contents("node-1")),
+            (1, vec!["app".into()]),
+            "seed {seed}"
+        );
         assert_eq!(folders(&sim, "node-1").len(), 1, "seed {seed}");
         sim.delete_app("app");
         sim.run(20);
         assert_eq!(
-            (sim.count(Kind::Pv), folders(&sim, "node-1").len(), sim.erased()),
+            (
+                sim.count(Kind::Pv),
+                folders(&sim, "node-1").len(),
+                sim.erased()
+            ),
             (0, 0, vec!["app"]),
             "seed {seed}"
         );
@@ -321,15 +447,28 @@ fn a_race_with_the_old_provisioner_leaves_one_volume() {
 fn an_adopted_volume_is_rebuilt_and_comes_back_from_the_trash() {
     under_all_faults(json!({}), |sim| {
         adopted_app(sim);
-        sim.patch_global(Kind::Class, "local-path", json!({"metadata": {"annotations": {names::KEEP_DELETED: "1h"}}}));
+        sim.patch_global(
+            Kind::Class,
+            "local-path",
+            json!({"metadata": {"annotations": {names::KEEP_DELETED: "1h"}}}),
+        );
         for kind in [Kind::NodeVolume, Kind::NodeInventory] {
-            sim.api.list(kind).iter().for_each(|object| sim.api.delete(kind, &api::key(object), None));
+            sim.api
+                .list(kind)
+                .iter()
+                .for_each(|object| sim.api.delete(kind, &api::key(object), None));
         }
         sim.run(15);
         sim.delete_app("app");
         sim.run(15);
-        assert_eq!((sim.count(Kind::Pv), sim.contents("node-1")), (0, vec!["app (trash)".into()]));
-        sim.command(|world| restore::restore(world, world.volumes.all().next().unwrap(), &local("back"))).unwrap();
+        assert_eq!(
+            (sim.count(Kind::Pv), sim.contents("node-1")),
+            (0, vec!["app (trash)".into()])
+        );
+        sim.command(|world| {
+            restore::restore(world, world.volumes.all().next().unwrap(), &local("back"))
+        })
+        .unwrap();
         add_pod(sim, "back", "node-1");
         sim.run_until("the start", |sim| sim.ready_pods() == 1);
         assert_eq!(folders(sim, "node-1"), ["/opt/local/app: app"]);
@@ -340,13 +479,25 @@ fn an_adopted_volume_is_rebuilt_and_comes_back_from_the_trash() {
 fn an_adopted_volume_on_a_lost_node_is_replaced_and_set_aside() {
     under_all_faults(json!({}), |sim| {
         adopted_app(sim);
-        let (uid, policy) = (sim.uid("app"), json!({names::ON_LOSS: "recreate", names::LOSS_GRACE: "5s"}));
-        sim.patch_global(Kind::Class, "local-path", json!({"metadata": {"annotations": policy}}));
+        let (uid, policy) = (
+            sim.uid("app"),
+            json!({names::ON_LOSS: "recreate", names::LOSS_GRACE: "5s"}),
+        );
+        sim.patch_global(
+            Kind::Class,
+            "local-path",
+            json!({"metadata": {"annotations": policy}}),
+        );
         sim.lose_node("node-1");
-        sim.run_until("the new claim", |sim| ![&*uid, ""].contains(&&*sim.uid("app")) && sim.count(Kind::Pv) == 0);
+        sim.run_until("the new claim", |sim| {
+            ![&*uid, ""].contains(&&*sim.uid("app")) && sim.count(Kind::Pv) == 0
+        });
         sim.boot("node-1");
         sim.run(10);
-        assert_eq!((sim.contents("node-1"), sim.erased().len()), (vec!["app (trash)".into()], 0));
+        assert_eq!(
+            (sim.contents("node-1"), sim.erased().len()),
+            (vec!["app (trash)".into()], 0)
+        );
     });
 }
 
@@ -354,13 +505,19 @@ fn an_adopted_volume_on_a_lost_node_is_replaced_and_set_aside() {
 fn a_move_makes_an_ordinary_volume_of_an_adopted_one() {
     under_all_faults(json!({}), |sim| {
         adopted_app(sim);
-        sim.order_move("m", json!({"claim": "app", "force": true, "to": "node-2", "keepOld": "30s"}));
+        sim.order_move(
+            "m",
+            json!({"claim": "app", "force": true, "to": "node-2", "keepOld": "30s"}),
+        );
         sim.api.delete(Kind::Pod, &local("app"), None);
         sim.run_until("the move", |sim| sim.phase_of("m") == "Succeeded");
         add_pod(sim, "app", "node-2");
         switch(sim, json!({}));
         sim.run(50);
-        assert_eq!((sim.ready_on("app"), sim.contents("node-2")), ("node-2".into(), vec!["app".into()]));
+        assert_eq!(
+            (sim.ready_on("app"), sim.contents("node-2")),
+            ("node-2".into(), vec!["app".into()])
+        );
         assert!(sim.pv_of("app")["spec"]["csi"].is_object() && folders(sim, "node-1").is_empty());
     });
 }

@@ -19,7 +19,10 @@ fn of_snapshot(name: &str) -> Value {
 }
 
 fn start_copy(sim: &mut Sim, name: &str, size: &str, source: Value) {
-    sim.create(Kind::Claim, with(claim(name, size), json!({"spec": {"dataSource": source}})));
+    sim.create(
+        Kind::Claim,
+        with(claim(name, size), json!({"spec": {"dataSource": source}})),
+    );
     let on_node_2 = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "host-node-2"}}});
     sim.create(Kind::Pod, with(pod(name, &[name]), on_node_2));
 }
@@ -33,22 +36,32 @@ fn snapshot(sim: &mut Sim, name: &str, policy: &str, source: Value) {
     );
     let reference = sim.get(Kind::Snapshot, name)["metadata"].clone();
     let spec = json!({"driver": "holdfast.storage", "deletionPolicy": policy, "source": source, "volumeSnapshotRef": reference});
-    sim.create(Kind::SnapshotContent, json!({"metadata": {"name": name}, "spec": spec}));
+    sim.create(
+        Kind::SnapshotContent,
+        json!({"metadata": {"name": name}, "spec": spec}),
+    );
 }
 
 fn snapshot_app(sim: &mut Sim, name: &str, policy: &str) {
-    snapshot(sim, name, policy, json!({"volumeHandle": sim.pv_of("app")["spec"]["csi"]["volumeHandle"]}));
+    snapshot(
+        sim,
+        name,
+        policy,
+        json!({"volumeHandle": sim.pv_of("app")["spec"]["csi"]["volumeHandle"]}),
+    );
 }
 
 fn wait_ready(sim: &mut Sim, name: &str) {
-    sim.run_until("the snapshot", |sim| sim.get(Kind::SnapshotContent, name)["status"]["readyToUse"] == true);
+    sim.run_until("the snapshot", |sim| {
+        sim.get(Kind::SnapshotContent, name)["status"]["readyToUse"] == true
+    });
 }
 
 fn delete_snapshot(sim: &mut Sim, name: &str) {
-    let mark =
-        json!({"metadata": {"annotations": {"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes"}}});
+    let mark = json!({"metadata": {"annotations": {"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes"}}});
     sim.patch_global(Kind::SnapshotContent, name, mark);
-    sim.api.delete(Kind::SnapshotContent, &Key::global(name), None);
+    sim.api
+        .delete(Kind::SnapshotContent, &Key::global(name), None);
     sim.api.delete(Kind::Snapshot, &local(name), None);
 }
 
@@ -61,10 +74,16 @@ fn a_clone_is_whole_before_it_is_bound_and_its_source_waits_for_it() {
         sim.run(10);
         sim.delete_app("app");
         sim.run(10);
-        assert_eq!((sim.ready_on("copy"), sim.contents("node-1")), ("".into(), vec!["app".into()]));
+        assert_eq!(
+            (sim.ready_on("copy"), sim.contents("node-1")),
+            ("".into(), vec!["app".into()])
+        );
         sim.transfers.stalled = None;
         sim.run(15);
-        assert_eq!((sim.ready_on("copy"), sim.contents("node-2")), ("node-2".into(), vec!["app".into()]));
+        assert_eq!(
+            (sim.ready_on("copy"), sim.contents("node-2")),
+            ("node-2".into(), vec!["app".into()])
+        );
         assert!(sim.contents("node-1").is_empty());
     });
 }
@@ -84,8 +103,17 @@ fn a_snapshot_outlives_its_source_and_is_restored_elsewhere() {
         assert_eq!(sim.contents("node-1"), ["app"]);
         sim.transfers.stalled = None;
         sim.run(15);
-        assert_eq!((sim.ready_on("copy"), sim.contents("node-2")), ("node-2".into(), vec!["app".into()]));
-        assert_eq!((sim.count(Kind::SnapshotContent), sim.count(Kind::NodeVolume)), (0, 1));
+        assert_eq!(
+            (sim.ready_on("copy"), sim.contents("node-2")),
+            ("node-2".into(), vec!["app".into()])
+        );
+        assert_eq!(
+            (
+                sim.count(Kind::SnapshotContent),
+                sim.count(Kind::NodeVolume)
+            ),
+            (0, 1)
+        );
     });
 }
 
@@ -97,13 +125,21 @@ fn snapshots_count_against_the_pool_and_retain_keeps_them() {
     wait_ready(&mut sim, "first");
     snapshot_app(&mut sim, "second", "Delete");
     sim.run(5);
-    assert!(text(&sim.get(Kind::SnapshotContent, "second")["status"]["error"]["message"]).contains("no room"));
+    assert!(
+        text(&sim.get(Kind::SnapshotContent, "second")["status"]["error"]["message"])
+            .contains("no room")
+    );
 
     let handle = sim.get(Kind::SnapshotContent, "first")["status"]["snapshotHandle"].clone();
     delete_snapshot(&mut sim, "first");
     sim.run(5);
     assert_eq!(sim.contents("node-1"), ["app", "app (trash)"]);
-    snapshot(&mut sim, "imported", "Delete", json!({"snapshotHandle": handle}));
+    snapshot(
+        &mut sim,
+        "imported",
+        "Delete",
+        json!({"snapshotHandle": handle}),
+    );
     wait_ready(&mut sim, "imported");
     delete_snapshot(&mut sim, "imported");
     wait_ready(&mut sim, "second");
@@ -114,12 +150,20 @@ fn a_snapshot_handle_cannot_reach_an_ordinary_volume() {
     let mut sim = Sim::new(&json!({}), Faults::None);
     running_app(&mut sim);
     let handle = sim.pv_of("app")["spec"]["csi"]["volumeHandle"].clone();
-    snapshot(&mut sim, "mistaken", "Delete", json!({"snapshotHandle": handle}));
+    snapshot(
+        &mut sim,
+        "mistaken",
+        "Delete",
+        json!({"snapshotHandle": handle}),
+    );
     sim.run(5);
     assert!(sim.said("SnapshotNotReady", "no node holds a snapshot"));
     delete_snapshot(&mut sim, "mistaken");
     sim.assert_settled();
-    assert_eq!((sim.contents("node-1"), sim.count(Kind::SnapshotContent)), (vec!["app".into()], 0));
+    assert_eq!(
+        (sim.contents("node-1"), sim.count(Kind::SnapshotContent)),
+        (vec!["app".into()], 0)
+    );
 }
 
 #[test]
@@ -135,10 +179,26 @@ fn a_source_that_cannot_be_honoured_stops_the_claim() {
     );
     let cases = [
         ("500Mi", of_app(), "ask for at least 1Gi"),
-        ("1Gi", with(of_app(), json!({"name": "none"})), "none does not exist"),
-        ("1Gi", with(of_app(), json!({"namespace": "other"})), "another namespace"),
-        ("1Gi", of_snapshot("borrowed"), "waiting for VolumeSnapshot borrowed"),
-        ("1Gi", json!({"apiGroup": "example.com", "kind": "Archive", "name": "a"}), "needs its own populator"),
+        (
+            "1Gi",
+            with(of_app(), json!({"name": "none"})),
+            "none does not exist",
+        ),
+        (
+            "1Gi",
+            with(of_app(), json!({"namespace": "other"})),
+            "another namespace",
+        ),
+        (
+            "1Gi",
+            of_snapshot("borrowed"),
+            "waiting for VolumeSnapshot borrowed",
+        ),
+        (
+            "1Gi",
+            json!({"apiGroup": "example.com", "kind": "Archive", "name": "a"}),
+            "needs its own populator",
+        ),
     ];
     for (index, (size, source, why)) in cases.into_iter().enumerate() {
         start_copy(&mut sim, &format!("copy-{index}"), size, source);

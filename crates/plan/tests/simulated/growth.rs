@@ -3,7 +3,11 @@
 use crate::sim::*;
 
 fn ask(sim: &mut Sim, size: &str) -> Value {
-    sim.api.patch(Kind::Claim, &local("app"), &json!({"spec": {"resources": {"requests": {"storage": size}}}}));
+    sim.api.patch(
+        Kind::Claim,
+        &local("app"),
+        &json!({"spec": {"resources": {"requests": {"storage": size}}}}),
+    );
     sim.run(10);
     sim.get(Kind::Claim, "app")["status"].clone()
 }
@@ -21,7 +25,10 @@ fn a_request_with_no_room_is_refused_and_can_be_lowered() {
             start(sim);
             sim.machine("node-1").refuses = agent_refuses;
             let refused = ask(sim, if agent_refuses { "8Gi" } else { "20Gi" });
-            assert_eq!(refused["allocatedResourceStatuses"]["storage"], "ControllerResizeInfeasible");
+            assert_eq!(
+                refused["allocatedResourceStatuses"]["storage"],
+                "ControllerResizeInfeasible"
+            );
             assert_eq!(refused["conditions"][0]["type"], "ControllerResizeError");
             sim.api.patch(
                 Kind::Claim,
@@ -37,7 +44,10 @@ fn a_request_with_no_room_is_refused_and_can_be_lowered() {
                 json!({"phase": "Bound", "capacity": sizes, "allocatedResources": sizes, "conditions": []})
             );
             assert_eq!(sim.pv_of("app")["spec"]["capacity"], sizes);
-            assert_eq!(sim.api.list(Kind::NodeVolume)[0]["spec"]["sizeBytes"], 2 * GIB);
+            assert_eq!(
+                sim.api.list(Kind::NodeVolume)[0]["spec"]["sizeBytes"],
+                2 * GIB
+            );
         });
     }
 }
@@ -48,9 +58,18 @@ fn an_image_is_left_for_the_kubelet_to_finish() {
         sim.set_class(json!({"parameters": {"kind": "image"}}));
         start(sim);
         let status = ask(sim, "2Gi");
-        assert_eq!(status["allocatedResourceStatuses"]["storage"], "NodeResizePending");
+        assert_eq!(
+            status["allocatedResourceStatuses"]["storage"],
+            "NodeResizePending"
+        );
         assert_eq!(status["conditions"][0]["type"], "FileSystemResizePending");
-        assert_eq!([&status["capacity"]["storage"], &sim.pv_of("app")["spec"]["capacity"]["storage"]], ["1Gi", "2Gi"]);
+        assert_eq!(
+            [
+                &status["capacity"]["storage"],
+                &sim.pv_of("app")["spec"]["capacity"]["storage"]
+            ],
+            ["1Gi", "2Gi"]
+        );
     });
 }
 
@@ -62,9 +81,19 @@ fn a_second_growth_waits_until_the_kubelet_has_finished_the_first() {
         ask(sim, "2Gi");
         assert_eq!(ask(sim, "3Gi")["allocatedResources"]["storage"], "2Gi");
         let finished = json!({"capacity": {"storage": "2Gi"}, "allocatedResourceStatuses": null, "conditions": []});
-        sim.api.patch(Kind::Claim, &local("app"), &json!({"status": finished}));
+        sim.api
+            .patch(Kind::Claim, &local("app"), &json!({"status": finished}));
         let status = ask(sim, "3Gi");
-        assert_eq!(status["allocatedResourceStatuses"]["storage"], "NodeResizePending");
-        assert_eq!([&status["capacity"]["storage"], &sim.pv_of("app")["spec"]["capacity"]["storage"]], ["2Gi", "3Gi"]);
+        assert_eq!(
+            status["allocatedResourceStatuses"]["storage"],
+            "NodeResizePending"
+        );
+        assert_eq!(
+            [
+                &status["capacity"]["storage"],
+                &sim.pv_of("app")["spec"]["capacity"]["storage"]
+            ],
+            ["2Gi", "3Gi"]
+        );
     });
 }

@@ -12,7 +12,10 @@ fn running_app(sim: &mut Sim) {
 }
 
 fn restore_only_entry(sim: &mut Sim, claim: &str) {
-    sim.command(|world| restore::restore(world, world.volumes.all().next().unwrap(), &local(claim))).unwrap();
+    sim.command(|world| {
+        restore::restore(world, world.volumes.all().next().unwrap(), &local(claim))
+    })
+    .unwrap();
 }
 
 #[test]
@@ -20,8 +23,17 @@ fn a_volume_is_made_used_and_erased_before_its_pv_goes() {
     under_all_faults(json!({}), |sim| {
         running_app(sim);
         sim.delete_app("app");
-        sim.run_watching(10, |sim| assert!(sim.count(Kind::Pv) == 1 || sim.contents("node-1").is_empty()));
-        assert_eq!((sim.count(Kind::Pv), sim.count(Kind::NodeVolume), sim.erased()), (0, 0, vec!["app"]));
+        sim.run_watching(10, |sim| {
+            assert!(sim.count(Kind::Pv) == 1 || sim.contents("node-1").is_empty())
+        });
+        assert_eq!(
+            (
+                sim.count(Kind::Pv),
+                sim.count(Kind::NodeVolume),
+                sim.erased()
+            ),
+            (0, 0, vec!["app"])
+        );
     });
 }
 
@@ -35,7 +47,11 @@ fn a_claim_deleted_at_any_moment_leaves_nothing() {
         sim.run_rounds(seed % 15);
         sim.delete_app("brief");
         sim.assert_settled();
-        assert_eq!((sim.count(Kind::Pv), sim.count(Kind::NodeVolume)), (0, 0), "seed {seed}");
+        assert_eq!(
+            (sim.count(Kind::Pv), sim.count(Kind::NodeVolume)),
+            (0, 0),
+            "seed {seed}"
+        );
     }
 }
 
@@ -44,13 +60,20 @@ fn retain_keeps_the_data_even_when_the_pv_is_deleted() {
     under_all_faults(json!({}), |sim| {
         running_app(sim);
         let pv = name(&sim.pv_of("app")).to_string();
-        sim.patch_global(Kind::Pv, &pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+        sim.patch_global(
+            Kind::Pv,
+            &pv,
+            json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
+        );
         sim.delete_app("app");
         sim.run(10);
         assert_eq!(sim.contents("node-1"), ["app"]);
         sim.api.delete(Kind::Pv, &Key::global(&pv), None);
         sim.run(10);
-        assert_eq!((sim.count(Kind::Pv), sim.contents("node-1")), (0, vec!["app (trash)".into()]));
+        assert_eq!(
+            (sim.count(Kind::Pv), sim.contents("node-1")),
+            (0, vec!["app (trash)".into()])
+        );
     });
 }
 
@@ -58,7 +81,8 @@ fn retain_keeps_the_data_even_when_the_pv_is_deleted() {
 fn a_pv_deleted_before_its_claim_still_has_its_data_erased() {
     under_all_faults(json!({}), |sim| {
         running_app(sim);
-        sim.api.delete(Kind::Pv, &Key::global(name(&sim.pv_of("app"))), None);
+        sim.api
+            .delete(Kind::Pv, &Key::global(name(&sim.pv_of("app"))), None);
         sim.run(10);
         assert_eq!(sim.contents("node-1"), ["app"]);
         sim.delete_app("app");
@@ -72,10 +96,16 @@ fn our_objects_are_rebuilt_and_their_absence_erases_nothing() {
     under_all_faults(json!({}), |sim| {
         running_app(sim);
         for kind in [Kind::NodeVolume, Kind::NodeInventory] {
-            sim.api.list(kind).iter().for_each(|object| sim.api.delete(kind, &api::key(object), None));
+            sim.api
+                .list(kind)
+                .iter()
+                .for_each(|object| sim.api.delete(kind, &api::key(object), None));
         }
         sim.run(15);
-        assert_eq!((sim.count(Kind::NodeVolume), sim.contents("node-1")), (1, vec!["app".into()]));
+        assert_eq!(
+            (sim.count(Kind::NodeVolume), sim.contents("node-1")),
+            (1, vec!["app".into()])
+        );
     });
 }
 
@@ -85,7 +115,11 @@ fn a_rebuilt_cluster_gets_its_volume_back_from_the_trash() {
         running_app(sim);
         for kind in [Kind::Pod, Kind::Pv, Kind::Claim, Kind::NodeVolume] {
             for object in sim.api.list(kind) {
-                sim.api.patch(kind, &api::key(&object), &json!({"metadata": {"finalizers": null}}));
+                sim.api.patch(
+                    kind,
+                    &api::key(&object),
+                    &json!({"metadata": {"finalizers": null}}),
+                );
                 sim.api.delete(kind, &api::key(&object), Some(0));
             }
         }
@@ -94,7 +128,10 @@ fn a_rebuilt_cluster_gets_its_volume_back_from_the_trash() {
         restore_only_entry(sim, "back");
         sim.create(Kind::Pod, pod("reader", &["back"]));
         sim.run(10);
-        assert_eq!((sim.ready_on("reader"), sim.contents("node-1")), ("node-1".into(), vec!["app".into()]));
+        assert_eq!(
+            (sim.ready_on("reader"), sim.contents("node-1")),
+            ("node-1".into(), vec!["app".into()])
+        );
     });
 }
 
@@ -112,7 +149,10 @@ fn a_claim_lengthens_but_never_shortens_its_stay_in_the_trash() {
             sim.run(5);
             sim.delete_app("app");
             sim.run(kept_seconds - 1);
-            assert_eq!((sim.count(Kind::Pv), sim.contents("node-1")), (0, vec!["app (trash)".into()]));
+            assert_eq!(
+                (sim.count(Kind::Pv), sim.contents("node-1")),
+                (0, vec!["app (trash)".into()])
+            );
             sim.run(10);
             assert_eq!(sim.erased(), ["app"]);
         });
@@ -142,7 +182,14 @@ fn an_erase_waits_for_an_unmounted_disk_and_outlives_a_lost_node() {
         assert!(sim.count(Kind::Pv) == 1 && sim.said("VolumeFailedDelete", "Offline"));
         sim.lose_node("node-1");
         sim.run(10);
-        assert_eq!((sim.count(Kind::Pv), sim.count(Kind::Capacity), sim.erased().len()), (0, 0, 0));
+        assert_eq!(
+            (
+                sim.count(Kind::Pv),
+                sim.count(Kind::Capacity),
+                sim.erased().len()
+            ),
+            (0, 0, 0)
+        );
         sim.machine("node-1").disks[0].mounted = true;
         sim.boot("node-1");
         sim.run(10);
@@ -156,19 +203,49 @@ fn an_erase_waits_for_an_unmounted_disk_and_outlives_a_lost_node() {
 #[test]
 fn what_cannot_be_served_is_explained_and_leaves_nothing() {
     for (spec, class, remedy) in [
-        (json!({"accessModes": ["ReadWriteMany"]}), json!({}), "use ReadWriteOnce"),
-        (json!({"selector": {"matchLabels": {"a": "b"}}}), json!({}), "remove spec.selector"),
-        (json!({"dataSourceRef": {"kind": "Backup", "name": "b"}}), json!({}), "Backup"),
-        (json!({"resources": {"requests": {"storage": "9Ei"}}}), json!({}), "ask for less"),
-        (json!({"volumeMode": "Block"}), json!({"kind": "directory"}), "kind: image"),
-        (json!({}), json!({"pool": "defualt"}), "did you mean default?"),
+        (
+            json!({"accessModes": ["ReadWriteMany"]}),
+            json!({}),
+            "use ReadWriteOnce",
+        ),
+        (
+            json!({"selector": {"matchLabels": {"a": "b"}}}),
+            json!({}),
+            "remove spec.selector",
+        ),
+        (
+            json!({"dataSourceRef": {"kind": "Backup", "name": "b"}}),
+            json!({}),
+            "Backup",
+        ),
+        (
+            json!({"resources": {"requests": {"storage": "9Ei"}}}),
+            json!({}),
+            "ask for less",
+        ),
+        (
+            json!({"volumeMode": "Block"}),
+            json!({"kind": "directory"}),
+            "kind: image",
+        ),
+        (
+            json!({}),
+            json!({"pool": "defualt"}),
+            "did you mean default?",
+        ),
     ] {
         let mut sim = Sim::new(&json!({}), Faults::None);
         sim.add_nodes(&[&[10]]);
         sim.set_class(json!({"parameters": class}));
-        sim.create(Kind::Claim, with(claim("bad", "1Gi"), json!({"spec": spec})));
+        sim.create(
+            Kind::Claim,
+            with(claim("bad", "1Gi"), json!({"spec": spec})),
+        );
         sim.create(Kind::Pod, pod("app", &["bad"]));
         sim.assert_settled();
-        assert!(sim.said("ProvisioningFailed", remedy) && sim.count(Kind::NodeVolume) == 0, "{remedy}");
+        assert!(
+            sim.said("ProvisioningFailed", remedy) && sim.count(Kind::NodeVolume) == 0,
+            "{remedy}"
+        );
     }
 }

@@ -13,24 +13,42 @@ fn running_database(sim: &mut Sim) {
 }
 
 fn assert_moved(sim: &mut Sim) {
-    sim.run_until("the move", |sim| sim.phase_of("m") == "Succeeded" && sim.ready_on("db-0") == "node-2");
+    sim.run_until("the move", |sim| {
+        sim.phase_of("m") == "Succeeded" && sim.ready_on("db-0") == "node-2"
+    });
     sim.run(2);
-    assert_eq!(sim.contents("node-1"), ["data-db-0 (trash)", "wal-db-0 (trash)"]);
+    assert_eq!(
+        sim.contents("node-1"),
+        ["data-db-0 (trash)", "wal-db-0 (trash)"]
+    );
     assert_eq!(sim.contents("node-2"), ["data-db-0", "wal-db-0"]);
-    assert_eq!(sim.pv_of("wal-db-0")["spec"]["persistentVolumeReclaimPolicy"], "Delete");
+    assert_eq!(
+        sim.pv_of("wal-db-0")["spec"]["persistentVolumeReclaimPolicy"],
+        "Delete"
+    );
 }
 
 fn assert_undone(sim: &mut Sim, phase: &str) {
-    sim.run_until("the undoing", |sim| sim.phase_of("m") == phase && sim.ready_on("db-0") == "node-1");
-    sim.run_until("the new copies' erase", |sim| sim.count(Kind::NodeVolume) == 2);
+    sim.run_until("the undoing", |sim| {
+        sim.phase_of("m") == phase && sim.ready_on("db-0") == "node-1"
+    });
+    sim.run_until("the new copies' erase", |sim| {
+        sim.count(Kind::NodeVolume) == 2
+    });
     assert_eq!(sim.contents("node-1"), ["data-db-0", "wal-db-0"]);
     for claim in ["data-db-0", "wal-db-0"] {
-        assert_eq!(sim.pv_of(claim)["spec"]["persistentVolumeReclaimPolicy"], "Delete");
+        assert_eq!(
+            sim.pv_of(claim)["spec"]["persistentVolumeReclaimPolicy"],
+            "Delete"
+        );
     }
 }
 
 fn move_until(sim: &mut Sim, phase: &str) {
-    sim.order_move("m", json!({"claim": "data-db-0", "stallTimeout": "40s", "keepOld": "10m"}));
+    sim.order_move(
+        "m",
+        json!({"claim": "data-db-0", "stallTimeout": "40s", "keepOld": "10m"}),
+    );
     sim.run_until(phase, |sim| sim.phase_of("m") == phase);
 }
 
@@ -68,7 +86,9 @@ fn a_failure_in_the_last_pass_leaves_the_pod_where_it_was() {
         sim.transfers.failing = Some(Goal::Final);
         move_until(sim, "Failed");
         assert_undone(sim, "Failed");
-        assert!(text(&sim.get(Kind::VolumeMove, "m")["status"]["message"]).contains("the disk is full"));
+        assert!(
+            text(&sim.get(Kind::VolumeMove, "m")["status"]["message"]).contains("the disk is full")
+        );
     });
 }
 
@@ -94,7 +114,11 @@ fn a_pod_that_stops_within_its_grace_period_does_not_time_the_move_out() {
     move_until(&mut sim, "Stopping");
     sim.run(90);
     sim.machine("node-1").agent_down = true;
-    sim.api.patch(Kind::Pod, &local("db-0"), &json!({"metadata": {"finalizers": null}}));
+    sim.api.patch(
+        Kind::Pod,
+        &local("db-0"),
+        &json!({"metadata": {"finalizers": null}}),
+    );
     sim.run(5);
     assert_eq!(sim.phase_of("m"), "Stopping");
     sim.machine("node-1").agent_down = false;
@@ -105,20 +129,43 @@ fn a_pod_that_stops_within_its_grace_period_does_not_time_the_move_out() {
 fn a_cancel_or_a_deletion_at_any_moment_ends_on_one_side() {
     let mut ends = std::collections::BTreeSet::new();
     for seed in 0..120 {
-        let mut sim = Sim::new(&json!({}), if seed % 2 == 0 { Faults::None } else { Faults::Seeded(seed) });
+        let mut sim = Sim::new(
+            &json!({}),
+            if seed % 2 == 0 {
+                Faults::None
+            } else {
+                Faults::Seeded(seed)
+            },
+        );
         running_database(&mut sim);
         sim.order_move("m", json!({"claim": "data-db-0"}));
         sim.run_rounds(if seed % 2 == 0 { seed / 2 } else { seed });
         match seed % 3 {
             0 => sim.api.delete(Kind::VolumeMove, &local("m"), None),
-            _ => drop(sim.api.patch(Kind::VolumeMove, &local("m"), &json!({"spec": {"cancel": true}}))),
+            _ => drop(sim.api.patch(
+                Kind::VolumeMove,
+                &local("m"),
+                &json!({"spec": {"cancel": true}}),
+            )),
         }
         sim.run(40);
         sim.assert_settled();
         let node = sim.ready_on("db-0");
-        assert_eq!(sim.contents(&node), ["data-db-0", "wal-db-0"], "seed {seed}");
-        let expected = if node == "node-1" { "Cancelled" } else { "Succeeded" };
-        assert_eq!(sim.phase_of("m"), if seed % 3 == 0 { "" } else { expected }, "seed {seed}");
+        assert_eq!(
+            sim.contents(&node),
+            ["data-db-0", "wal-db-0"],
+            "seed {seed}"
+        );
+        let expected = if node == "node-1" {
+            "Cancelled"
+        } else {
+            "Succeeded"
+        };
+        assert_eq!(
+            sim.phase_of("m"),
+            if seed % 3 == 0 { "" } else { expected },
+            "seed {seed}"
+        );
         ends.insert(node);
     }
     assert_eq!(ends.len(), 2);
@@ -132,10 +179,16 @@ fn a_workload_deleted_at_any_moment_leaves_nothing() {
         sim.order_move("m", json!({"claim": "data-db-0", "keepOld": "0s"}));
         sim.run_rounds(seed * 2);
         sim.api.delete(Kind::StatefulSet, &local("db"), None);
-        ["db-0", "data-db-0", "wal-db-0"].iter().for_each(|name| sim.delete_app(name));
+        ["db-0", "data-db-0", "wal-db-0"]
+            .iter()
+            .for_each(|name| sim.delete_app(name));
         sim.run(40);
         sim.assert_settled();
-        assert_eq!((sim.count(Kind::Pv), sim.count(Kind::NodeVolume)), (0, 0), "seed {seed}");
+        assert_eq!(
+            (sim.count(Kind::Pv), sim.count(Kind::NodeVolume)),
+            (0, 0),
+            "seed {seed}"
+        );
     }
 }
 
@@ -147,9 +200,16 @@ fn a_move_removed_by_force_erases_nothing_that_a_pod_wrote() {
         sim.order_move("m", json!({"claim": "data-db-0"}));
         sim.run_rounds(seed);
         sim.api.delete(Kind::VolumeMove, &local("m"), None);
-        sim.api.patch(Kind::VolumeMove, &local("m"), &json!({"metadata": {"finalizers": null}}));
+        sim.api.patch(
+            Kind::VolumeMove,
+            &local("m"),
+            &json!({"metadata": {"finalizers": null}}),
+        );
         sim.assert_settled();
-        assert!(sim.erased().is_empty() && sim.contents("node-1").len() == 2, "seed {seed}");
+        assert!(
+            sim.erased().is_empty() && sim.contents("node-1").len() == 2,
+            "seed {seed}"
+        );
     }
 }
 
@@ -159,14 +219,28 @@ fn a_budget_holds_the_move_before_its_pv_is_touched() {
     running_database(&mut sim);
     let status = json!({"observedGeneration": 1, "disruptionsAllowed": 0});
     let metadata = json!({"namespace": "default", "name": "db"});
-    sim.create(Kind::Budget, json!({"metadata": metadata, "spec": {"selector": {}}, "status": status}));
+    sim.create(
+        Kind::Budget,
+        json!({"metadata": metadata, "spec": {"selector": {}}, "status": status}),
+    );
     let pv = sim.pv_of("data-db-0");
     move_until(&mut sim, "Copying");
     sim.run(600);
-    assert_eq!((sim.phase_of("m"), sim.pv_of("data-db-0"), sim.ready_pods()), ("Copying".into(), pv, 1));
-    sim.api.patch(Kind::Budget, &local("db"), &json!({"status": {"disruptionsAllowed": 1}}));
+    assert_eq!(
+        (sim.phase_of("m"), sim.pv_of("data-db-0"), sim.ready_pods()),
+        ("Copying".into(), pv, 1)
+    );
+    sim.api.patch(
+        Kind::Budget,
+        &local("db"),
+        &json!({"status": {"disruptionsAllowed": 1}}),
+    );
     assert_moved(&mut sim);
-    assert_eq!(sim.get(Kind::VolumeMove, "m")["status"]["round"], 1, "the old draft is brought up to date");
+    assert_eq!(
+        sim.get(Kind::VolumeMove, "m")["status"]["round"],
+        1,
+        "the old draft is brought up to date"
+    );
 }
 
 #[test]
@@ -179,12 +253,19 @@ fn members_move_one_at_a_time_and_rival_moves_take_turns() {
         sim.add_nodes(&[&[10]]);
         let orders = [("a", 0), ("b", 1), ("c", 2), ("d", 0)];
         for (name, member) in orders {
-            sim.order_move(name, json!({"claim": format!("data-db-{member}"), "to": "node-2"}));
+            sim.order_move(
+                name,
+                json!({"claim": format!("data-db-{member}"), "to": "node-2"}),
+            );
         }
         sim.run_watching(120, |sim| assert!(sim.ready_pods() >= 2, "seed {seed}"));
         let mut phases = orders.map(|(name, _)| sim.phase_of(name));
         phases.sort();
-        assert_eq!(phases, ["Failed", "Succeeded", "Succeeded", "Succeeded"], "seed {seed}");
+        assert_eq!(
+            phases,
+            ["Failed", "Succeeded", "Succeeded", "Succeeded"],
+            "seed {seed}"
+        );
         sim.assert_settled();
     }
 }
@@ -197,21 +278,47 @@ fn what_cannot_move_says_why() {
     sim.create(Kind::Claim, claim("bare", "1Gi"));
     sim.create(
         Kind::Pod,
-        with(pod("bare", &["bare"]), json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "host-node-1"}}})),
+        with(
+            pod("bare", &["bare"]),
+            json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "host-node-1"}}}),
+        ),
     );
     sim.run(10);
     for (spec, why) in [
         (json!({"claim": "none"}), "there is no claim default/none"),
-        (json!({"claim": "data-db-0", "to": "node-9"}), "there is no node node-9"),
-        (json!({"claim": "data-db-0", "to": "node-1"}), "there already"),
-        (json!({"claim": "data-db-0", "to": "node-3"}), "no room for 1Gi and 1Gi"),
-        (json!({"claim": "data-db-0", "pool": "fast"}), "no pool named \"fast\""),
-        (json!({"claim": "data-db-0", "bandwidth": "1k"}), "at least 100k"),
+        (
+            json!({"claim": "data-db-0", "to": "node-9"}),
+            "there is no node node-9",
+        ),
+        (
+            json!({"claim": "data-db-0", "to": "node-1"}),
+            "there already",
+        ),
+        (
+            json!({"claim": "data-db-0", "to": "node-3"}),
+            "no room for 1Gi and 1Gi",
+        ),
+        (
+            json!({"claim": "data-db-0", "pool": "fast"}),
+            "no pool named \"fast\"",
+        ),
+        (
+            json!({"claim": "data-db-0", "bandwidth": "1k"}),
+            "at least 100k",
+        ),
         (json!({"claim": "bare"}), "no controller to create it again"),
         (json!({"claim": "bare", "force": true}), "node selector"),
     ] {
         let spec: VolumeMoveSpec = serde_json::from_value(spec).unwrap();
-        let obstacle = survey(&sim.controller.engine.world, "default", &spec, "", sim.api.now).unwrap_err().into_text();
+        let obstacle = survey(
+            &sim.controller.engine.world,
+            "default",
+            &spec,
+            "",
+            sim.api.now,
+        )
+        .unwrap_err()
+        .into_text();
         assert!(obstacle.contains(why), "{obstacle}");
     }
 }

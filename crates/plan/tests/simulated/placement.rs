@@ -20,7 +20,10 @@ fn claims_that_fit_only_the_second_node_go_there_together() {
         sim.add_nodes(&[&[5], &[10]]);
         two_claim_pod(sim);
         sim.run(60);
-        assert_eq!((sim.ready_on("db"), sim.contents("node-1").len()), ("node-2".into(), 0));
+        assert_eq!(
+            (sim.ready_on("db"), sim.contents("node-1").len()),
+            ("node-2".into(), 0)
+        );
     });
 }
 
@@ -28,8 +31,16 @@ fn claims_that_fit_only_the_second_node_go_there_together() {
 fn another_node_must_suit_the_pod() {
     let mut sim = Sim::new(&json!({}), Faults::None);
     sim.add_nodes(&[&[5], &[40], &[30], &[20], &[10]]);
-    sim.patch_global(Kind::Node, "node-2", json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}));
-    sim.patch_global(Kind::Node, "node-3", json!({"status": {"allocatable": {"cpu": "500m"}}}));
+    sim.patch_global(
+        Kind::Node,
+        "node-2",
+        json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}),
+    );
+    sim.patch_global(
+        Kind::Node,
+        "node-3",
+        json!({"status": {"allocatable": {"cpu": "500m"}}}),
+    );
     let peer = json!({"metadata": {"labels": {"app": "db"}}, "spec": {"nodeName": "node-4"}});
     sim.create(Kind::Pod, with(pod("peer", &[]), peer));
     two_claim_pod(&mut sim);
@@ -38,7 +49,8 @@ fn another_node_must_suit_the_pod() {
         "containers": [{"resources": {"requests": {"cpu": "1"}}}],
         "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
     });
-    sim.api.patch(Kind::Pod, &local("db"), &json!({"spec": spec}));
+    sim.api
+        .patch(Kind::Pod, &local("db"), &json!({"spec": spec}));
     sim.run(5);
     assert_eq!(sim.ready_on("db"), "node-5");
 }
@@ -68,7 +80,14 @@ fn unused_volumes_follow_a_pod_that_cannot_be_scheduled_beside_them() {
         two_claim_pod(sim);
         let uid = sim.uid("data");
         sim.run(120);
-        assert_eq!((sim.ready_on("db"), sim.uid("data"), sim.count(Kind::NodeVolume)), ("node-3".into(), uid, 2));
+        assert_eq!(
+            (
+                sim.ready_on("db"),
+                sim.uid("data"),
+                sim.count(Kind::NodeVolume)
+            ),
+            ("node-3".into(), uid, 2)
+        );
     });
 }
 
@@ -81,7 +100,10 @@ fn a_used_volume_stays_even_if_its_status_says_unused() {
         sim.run(5);
         sim.add_nodes(&[&[10]]);
         // The agent dies after a mount, before it can report it.
-        sim.machine("node-1").disks[0].volumes.values_mut().for_each(|data| data.content = Some("precious".into()));
+        sim.machine("node-1").disks[0]
+            .volumes
+            .values_mut()
+            .for_each(|data| data.content = Some("precious".into()));
         sim.machine("node-1").agent_down = true;
         sim.shunned.insert("node-1".into());
         sim.create(Kind::Pod, pod("app", &["data"]));
@@ -90,7 +112,10 @@ fn a_used_volume_stays_even_if_its_status_says_unused() {
         sim.machine("node-1").agent_down = false;
         sim.shunned.clear();
         sim.run(20);
-        assert_eq!((sim.ready_on("app"), sim.contents("node-1")), ("node-1".into(), vec!["precious".into()]));
+        assert_eq!(
+            (sim.ready_on("app"), sim.contents("node-1")),
+            ("node-1".into(), vec!["precious".into()])
+        );
     });
 }
 
@@ -112,7 +137,11 @@ fn capacity_is_the_largest_volume_that_fits_and_follows_within_two_seconds() {
     sim.add_nodes(&[&[6, 4]]);
     let figures = |sim: &Sim| {
         let published = &sim.api.list(Kind::Capacity)[0];
-        format!("{} {}", text(&published["capacity"]), text(&published["maximumVolumeSize"]))
+        format!(
+            "{} {}",
+            text(&published["capacity"]),
+            text(&published["maximumVolumeSize"])
+        )
     };
     assert_eq!(figures(&sim), "10Gi 6Gi");
     sim.start_app("app", "3Gi");

@@ -33,8 +33,18 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(&self, pairs: u16) -> Result<()> {
-        let cluster = Cluster::up("bench", &Options { realistic: true, ..Options::nodes(2) })?;
-        cluster.reporting(|| cluster.install(json!({})).and_then(|()| self.measure(&cluster, pairs)))
+        let cluster = Cluster::up(
+            "bench",
+            &Options {
+                realistic: true,
+                ..Options::nodes(2)
+            },
+        )?;
+        cluster.reporting(|| {
+            cluster
+                .install(json!({}))
+                .and_then(|()| self.measure(&cluster, pairs))
+        })
     }
 
     pub fn measure(&self, cluster: &Cluster, pairs: u16) -> Result<()> {
@@ -44,7 +54,12 @@ impl Arguments {
         tools::debian(&[("rsync", "rsync")])?;
         println!();
         heading("`rsync -aHAXS` and `sync`", "Move");
-        let small = Subject::start(cluster, "small", "true", 1 + u64::from(self.small_files) * 8 / 1024)?;
+        let small = Subject::start(
+            cluster,
+            "small",
+            "true",
+            1 + u64::from(self.small_files) * 8 / 1024,
+        )?;
         small.fill(|root| write_small_files(root, self.small_files))?;
         small.race(&format!("{} small files", self.small_files), pairs)?;
 
@@ -56,18 +71,31 @@ impl Arguments {
                      dd if=/dev/urandom of=/data/large bs=1M count=1 seek=$((n * {stride})) conv=notrunc
                    done; stamp stopped; exit' TERM"
         );
-        let large = Subject::start(cluster, "large", &script, u64::from(self.large_file + self.changed) + 16)?;
+        let large = Subject::start(
+            cluster,
+            "large",
+            &script,
+            u64::from(self.large_file + self.changed) + 16,
+        )?;
         large.fill(|root| write_noise(&root.join("large"), u64::from(self.large_file) << 20))?;
         large.race(&format!("One file of {} MiB", self.large_file), pairs)?;
-        let downtimes = (0..pairs).map(|_| large.downtime()).collect::<Result<Vec<_>>>()?;
+        let downtimes = (0..pairs)
+            .map(|_| large.downtime())
+            .collect::<Result<Vec<_>>>()?;
         let (size, middle) = (self.large_file, median(downtimes.iter().copied()));
-        println!("\nDowntime for {size} MiB with {changed} MiB changed: {middle:.1} s (each: {downtimes:.1?})");
+        println!(
+            "\nDowntime for {size} MiB with {changed} MiB changed: {middle:.1} s (each: {downtimes:.1?})"
+        );
         Ok(())
     }
 }
 
 fn write_noise(path: &Path, bytes: u64) -> Result<()> {
-    Ok(std::io::copy(&mut File::open("/dev/urandom")?.take(bytes), &mut File::create(path)?).map(drop)?)
+    Ok(std::io::copy(
+        &mut File::open("/dev/urandom")?.take(bytes),
+        &mut File::create(path)?,
+    )
+    .map(drop)?)
 }
 
 /// From 100 bytes to 4 KiB each, a thousand to a folder.
@@ -75,7 +103,10 @@ fn write_small_files(root: &Path, count: u32) -> Result<()> {
     (0..count).try_for_each(|index| {
         let folder = root.join(format!("folder-{}", index / 1000));
         fs::create_dir_all(&folder)?;
-        write_noise(&folder.join(format!("file-{index}")), 100 + u64::from(index) * 997 % 3997)
+        write_noise(
+            &folder.join(format!("file-{index}")),
+            100 + u64::from(index) * 997 % 3997,
+        )
     })
 }
 
@@ -87,8 +118,12 @@ struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     fn start(cluster: &'a Cluster, set: &'a str, script: &str, mebibytes: u64) -> Result<Self> {
-        let workload = stateful_set(set, 1).size(&format!("{mebibytes}Mi")).run(script);
-        cluster.api()?.apply(workload.pod_spec(json!({"terminationGracePeriodSeconds": 60})))?;
+        let workload = stateful_set(set, 1)
+            .size(&format!("{mebibytes}Mi"))
+            .run(script);
+        cluster
+            .api()?
+            .apply(workload.pod_spec(json!({"terminationGracePeriodSeconds": 60})))?;
         cluster.wait_ready(&format!("{set}-0"))?;
         Ok(Self { cluster, set })
     }
@@ -96,9 +131,16 @@ impl<'a> Subject<'a> {
     /// The volume's node and path, and the other node.
     fn place(&self) -> Result<(String, String, &'static str)> {
         let pv = self.cluster.wait_bound(&format!("data-{}-0", self.set))?;
-        let volume = self.cluster.api()?.get(&format!("nodevolume/{}", text(&pv["spec"]["csi"]["volumeHandle"])))?;
+        let volume = self.cluster.api()?.get(&format!(
+            "nodevolume/{}",
+            text(&pv["spec"]["csi"]["volumeHandle"])
+        ))?;
         let node = text(&volume["spec"]["node"]);
-        Ok((node.into(), text(&volume["status"]["path"]).into(), if node == "node-1" { "node-2" } else { "node-1" }))
+        Ok((
+            node.into(),
+            text(&volume["status"]["path"]).into(),
+            if node == "node-1" { "node-2" } else { "node-1" },
+        ))
     }
 
     fn fill(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
@@ -114,30 +156,63 @@ impl<'a> Subject<'a> {
         let (from, path, to) = self.place()?;
         compare(title, "s", pairs, |floor| {
             // Both start with the source in the page cache, and with nothing else left to write.
-            self.cluster.lab.sh(&from, &format!("tar -cf - -C {path} . | wc -c; sync -f {path}"))?;
-            if floor { self.rsync(&from, &path, to) } else { self.first_copy() }
+            self.cluster.lab.sh(
+                &from,
+                &format!("tar -cf - -C {path} . | wc -c; sync -f {path}"),
+            )?;
+            if floor {
+                self.rsync(&from, &path, to)
+            } else {
+                self.first_copy()
+            }
         })?;
         api.delete(&format!("pdb/{}", self.set))
     }
 
     /// To its own daemon, with no SSH and so no encryption to pay for.
     fn rsync(&self, from: &str, path: &str, to: &str) -> Result<f64> {
-        let (lab, node) = (&self.cluster.lab, self.cluster.api()?.get(&format!("node/{to}"))?);
-        let address = items(&node["status"]["addresses"]).iter().find(|it| it["type"] == "InternalIP");
+        let (lab, node) = (
+            &self.cluster.lab,
+            self.cluster.api()?.get(&format!("node/{to}"))?,
+        );
+        let address = items(&node["status"]["addresses"])
+            .iter()
+            .find(|it| it["type"] == "InternalIP");
         let address = text(&address.context("the node has no address")?["address"]);
         let settings = format!(
             "pid file = /tmp/rsync.pid\nreverse lookup = no\n[copy]\npath = {RSYNC_TARGET}\nread only = no\nuid = 0\ngid = 0\nnumeric ids = yes\n"
         );
-        lab.sh(to, &format!("mkdir -p {RSYNC_TARGET}; echo '{settings}' >/tmp/rsyncd.conf"))?;
+        lab.sh(
+            to,
+            &format!("mkdir -p {RSYNC_TARGET}; echo '{settings}' >/tmp/rsyncd.conf"),
+        )?;
         let mut daemon = lab.on(to, "rsync")?;
-        daemon.args(["--daemon", "--no-detach", "--config=/tmp/rsyncd.conf", "--address", address]);
-        let mut daemon = daemon.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        wait::until("rsync's daemon", || lab.sh(from, &format!("rsync rsync://{address}/")))?;
+        daemon.args([
+            "--daemon",
+            "--no-detach",
+            "--config=/tmp/rsyncd.conf",
+            "--address",
+            address,
+        ]);
+        let mut daemon = daemon
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        wait::until("rsync's daemon", || {
+            lab.sh(from, &format!("rsync rsync://{address}/"))
+        })?;
         let started = Instant::now();
-        lab.sh(from, &format!("rsync -aHAXS --numeric-ids {path}/ rsync://{address}/copy/"))?;
+        lab.sh(
+            from,
+            &format!("rsync -aHAXS --numeric-ids {path}/ rsync://{address}/copy/"),
+        )?;
         lab.sh(to, &format!("sync -f {RSYNC_TARGET}"))?;
         let seconds = started.elapsed().as_secs_f64();
-        lab.sh(to, &format!("kill $(cat /tmp/rsync.pid); rm -r {RSYNC_TARGET}"))?;
+        lab.sh(
+            to,
+            &format!("kill $(cat /tmp/rsync.pid); rm -r {RSYNC_TARGET}"),
+        )?;
         daemon.wait()?;
         Ok(seconds)
     }
@@ -153,14 +228,19 @@ impl<'a> Subject<'a> {
                 return Ok(order);
             }
             let has_failed = order["status"]["phase"] == "Failed" || started.elapsed() > PATIENCE;
-            ensure!(!has_failed, "the move did not go through: {}", order["status"]);
+            ensure!(
+                !has_failed,
+                "the move did not go through: {}",
+                order["status"]
+            );
             std::thread::sleep(Duration::from_millis(100));
         }
     }
 
     fn await_erase(&self, order: &Value, copy: &str) -> Result<()> {
         let id = text(&order["status"]["volumes"][0][copy]);
-        self.cluster.wait_none(&format!("nodevolumes?fieldSelector=metadata.name={id}"))
+        self.cluster
+            .wait_none(&format!("nodevolumes?fieldSelector=metadata.name={id}"))
     }
 
     /// From creating the VolumeMove, so with the controller's introductions, to the copy's sync.
@@ -168,21 +248,30 @@ impl<'a> Subject<'a> {
         let started = Instant::now();
         let order = self.order_move(|status| status["held"] == true)?;
         let seconds = started.elapsed().as_secs_f64();
-        self.cluster.remove(&format!("volumemove/{}", name(&order)))?;
+        self.cluster
+            .remove(&format!("volumemove/{}", name(&order)))?;
         self.await_erase(&order, "target").map(|()| seconds)
     }
 
     /// From the old pod's last write to the new pod's first.
     fn downtime(&self) -> Result<f64> {
         let order = self.order_move(|status| status["phase"] == "Succeeded")?;
-        let is_moved = |pod: &Value| is_ready(pod) && pod["spec"]["nodeName"] == order["status"]["to"];
-        self.cluster.wait_for(&format!("pod/{}-0", self.set), "moved", is_moved)?;
+        let is_moved =
+            |pod: &Value| is_ready(pod) && pod["spec"]["nodeName"] == order["status"]["to"];
+        self.cluster
+            .wait_for(&format!("pod/{}-0", self.set), "moved", is_moved)?;
         let (node, path, _) = self.place()?;
         let stamp = |file: &str| -> Result<f64> {
-            Ok(fs::read_to_string(self.cluster.lab.path_on(&node, &format!("{path}/{file}"))?)?.trim().parse()?)
+            Ok(
+                fs::read_to_string(self.cluster.lab.path_on(&node, &format!("{path}/{file}"))?)?
+                    .trim()
+                    .parse()?,
+            )
         };
         let seconds = wait::until("the new pod's first write", || {
-            Some(stamp("started")? - stamp("stopped")?).filter(|seconds| *seconds > 0.0).context("it has not come")
+            Some(stamp("started")? - stamp("stopped")?)
+                .filter(|seconds| *seconds > 0.0)
+                .context("it has not come")
         })?;
         self.await_erase(&order, "source").map(|()| seconds)
     }

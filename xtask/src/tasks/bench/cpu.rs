@@ -42,14 +42,25 @@ impl Spent {
     pub fn so_far(lab: &Lab) -> Result<Self> {
         let mut spent = Self::default();
         for host in lab.nodes().into_iter().chain([CONTROL.into()]) {
-            for process in fs::read_dir(lab.path_on(&host, "/proc")?)?.flatten().map(|entry| entry.path()) {
-                let is_process = process.file_name().is_some_and(|id| id.to_string_lossy().parse::<u32>().is_ok());
-                if let Some((part, ticks)) = is_process.then(|| part_of(&process).zip(ticks_of(&process))).flatten() {
+            for process in fs::read_dir(lab.path_on(&host, "/proc")?)?
+                .flatten()
+                .map(|entry| entry.path())
+            {
+                let is_process = process
+                    .file_name()
+                    .is_some_and(|id| id.to_string_lossy().parse::<u32>().is_ok());
+                if let Some((part, ticks)) = is_process
+                    .then(|| part_of(&process).zip(ticks_of(&process)))
+                    .flatten()
+                {
                     spent.add(part, ticks);
                 }
             }
         }
-        spent.add(Part::Benchmark, ticks_of(Path::new("/proc/self")).context("cannot read /proc/self/stat")?);
+        spent.add(
+            Part::Benchmark,
+            ticks_of(Path::new("/proc/self")).context("cannot read /proc/self/stat")?,
+        );
         spent.add(Part::Idle, sum(&fs::read_to_string("/proc/stat")?, 4..6));
         Ok(spent)
     }
@@ -78,7 +89,10 @@ fn part_of(process: &Path) -> Option<Part> {
 }
 
 fn ticks_of(process: &Path) -> Option<f64> {
-    fs::read_to_string(process.join("stat")).ok().as_deref().and_then(ticks_in)
+    fs::read_to_string(process.join("stat"))
+        .ok()
+        .as_deref()
+        .and_then(ticks_in)
 }
 
 /// User and system time, its own and its ended children's. The program's name before them may hold anything.
@@ -87,7 +101,11 @@ fn ticks_in(stat: &str) -> Option<f64> {
 }
 
 fn sum(line: &str, fields: std::ops::Range<usize>) -> f64 {
-    line.split_whitespace().take(fields.end).skip(fields.start).filter_map(|ticks| ticks.parse::<f64>().ok()).sum()
+    line.split_whitespace()
+        .take(fields.end)
+        .skip(fields.start)
+        .filter_map(|ticks| ticks.parse::<f64>().ok())
+        .sum()
 }
 
 /// A heading, and what each run under it spent on one item.
@@ -100,14 +118,20 @@ pub struct Column {
 /// Means, since a single short run holds too few ticks.
 pub fn print(columns: &[Column]) {
     let row = |first: &str, cell: &dyn Fn(&Column) -> String| {
-        println!("| {first} | {} |", columns.iter().map(cell).collect::<Vec<_>>().join(" | "));
+        println!(
+            "| {first} | {} |",
+            columns.iter().map(cell).collect::<Vec<_>>().join(" | ")
+        );
     };
     println!();
     row("CPU for each, in ms", &|column| column.heading.clone());
     println!("|---{}|", "|---".repeat(columns.len()));
     for (part, name) in PARTS.iter().enumerate() {
         row(name, &|Column { items, runs, .. }| {
-            format!("{:.1}", runs.iter().map(|run| run.0[part]).sum::<f64>() / (items * runs.len()) as f64)
+            format!(
+                "{:.1}",
+                runs.iter().map(|run| run.0[part]).sum::<f64>() / (items * runs.len()) as f64
+            )
         });
     }
 }
@@ -116,6 +140,9 @@ pub fn print(columns: &[Column]) {
 mod tests {
     #[test]
     fn a_process_counts_its_own_time_and_its_childrens() {
-        assert_eq!(super::ticks_in("7 (a) b) S 1 7 7 0 -1 4194560 90 80 70 60 1 20 300 4000 20 0 1"), Some(4321.0));
+        assert_eq!(
+            super::ticks_in("7 (a) b) S 1 7 7 0 -1 4194560 90 80 70 60 1 20 300 4000 20 0 1"),
+            Some(4321.0)
+        );
     }
 }

@@ -48,7 +48,11 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         match self.other {
             None => prepare(&self.build).and_then(|()| self.provisioning.run()),
-            Some(Other::Copy { sizes, pairs, build }) => prepare(&build).and_then(|()| sizes.run(pairs)),
+            Some(Other::Copy {
+                sizes,
+                pairs,
+                build,
+            }) => prepare(&build).and_then(|()| sizes.run(pairs)),
             Some(Other::Scale { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
         }
     }
@@ -61,8 +65,14 @@ fn prepare(build: &Build) -> Result<()> {
         println!("This is a debug build: its figures mean nothing.");
     }
     let load = std::fs::read_to_string("/proc/loadavg")?;
-    let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
+    let kernel = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
     let cores = std::thread::available_parallelism()?;
-    println!("Linux {kernel}, {cores} cores, load average {} at the start\n", load.split(' ').next().unwrap_or("?"));
+    println!(
+        "Linux {kernel}, {cores} cores, load average {} at the start\n",
+        load.split(' ').next().unwrap_or("?")
+    );
     Ok(())
 }

@@ -9,7 +9,10 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     let mut figures: Vec<_> = figures.into_iter().collect();
     figures.sort_by(f64::total_cmp);
     let middle = |index: usize| figures.get(index / 2).copied().unwrap_or(f64::NAN);
-    f64::midpoint(middle(figures.len().saturating_sub(1)), middle(figures.len()))
+    f64::midpoint(
+        middle(figures.len().saturating_sub(1)),
+        middle(figures.len()),
+    )
 }
 
 pub fn heading(floor: &str, subject: &str) {
@@ -17,16 +20,35 @@ pub fn heading(floor: &str, subject: &str) {
 }
 
 /// Runs the floor (`true`) and the subject in turns, each going first in every other pair, and prints a table's row.
-pub fn compare(what: &str, unit: &str, pairs: u16, mut measure: impl FnMut(bool) -> Result<f64>) -> Result<()> {
+pub fn compare(
+    what: &str,
+    unit: &str,
+    pairs: u16,
+    mut measure: impl FnMut(bool) -> Result<f64>,
+) -> Result<()> {
     let mut results = Vec::new();
     for floor_first in (0..pairs).map(|pair| pair % 2 == 0) {
         let (first, second) = (measure(floor_first)?, measure(!floor_first)?);
-        results.push(if floor_first { (first, second) } else { (second, first) });
+        results.push(if floor_first {
+            (first, second)
+        } else {
+            (second, first)
+        });
     }
-    let ratios: Vec<_> = results.iter().map(|(floor, subject)| subject / floor).collect();
+    let ratios: Vec<_> = results
+        .iter()
+        .map(|(floor, subject)| subject / floor)
+        .collect();
     let each: Vec<_> = ratios.iter().map(|ratio| format!("{ratio:.2}")).collect();
-    let (floor, subject) = (median(results.iter().map(|pair| pair.0)), median(results.iter().map(|pair| pair.1)));
-    println!("| {what} | {floor:.1} {unit} | {subject:.1} {unit} | {:.2} | {} |", median(ratios), each.join(", "));
+    let (floor, subject) = (
+        median(results.iter().map(|pair| pair.0)),
+        median(results.iter().map(|pair| pair.1)),
+    );
+    println!(
+        "| {what} | {floor:.1} {unit} | {subject:.1} {unit} | {:.2} | {} |",
+        median(ratios),
+        each.join(", ")
+    );
     Ok(())
 }
 
@@ -34,13 +56,17 @@ pub fn compare(what: &str, unit: &str, pairs: u16, mut measure: impl FnMut(bool)
 pub fn at_once(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
     let client = || {
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|n| *n < count).try_for_each(&work)
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|n| *n < count)
+            .try_for_each(&work)
     };
     std::thread::scope(|scope| {
         let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(client)).collect();
-        clients
-            .into_iter()
-            .try_for_each(|client| client.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        clients.into_iter().try_for_each(|client| {
+            client
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     })
 }
 

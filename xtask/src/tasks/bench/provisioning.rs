@@ -46,7 +46,13 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(&self) -> Result<()> {
-        let cluster = Cluster::up("bench", &Options { realistic: true, ..Options::nodes(NODES.len()) })?;
+        let cluster = Cluster::up(
+            "bench",
+            &Options {
+                realistic: true,
+                ..Options::nodes(NODES.len())
+            },
+        )?;
         cluster.reporting(|| self.measure(&cluster))
     }
 
@@ -56,14 +62,25 @@ impl Arguments {
         let idle = is_holdfast.then(|| memory(cluster, "Idle")).transpose()?;
         let bench = Bench::new(cluster, &self.class)?;
         // The first round opens connections and fills caches.
-        [true, false]
-            .into_iter()
-            .try_for_each(|floor| bench.claims(floor, 16).and_then(|_| bench.pods(floor, 2)).map(drop))?;
+        [true, false].into_iter().try_for_each(|floor| {
+            bench
+                .claims(floor, 16)
+                .and_then(|_| bench.pods(floor, 2))
+                .map(drop)
+        })?;
         heading("Floor", &self.class);
-        compare("One claim to its PV", "ms", self.pairs, |floor| bench.single_claims(floor))?;
-        let claims = self.bursts("claims at once", "claim", self.claims, |floor, count| bench.claims(floor, count))?;
-        let pods =
-            self.bursts("pods with new claims, to Ready", "pod", self.pods, |floor, count| bench.pods(floor, count))?;
+        compare("One claim to its PV", "ms", self.pairs, |floor| {
+            bench.single_claims(floor)
+        })?;
+        let claims = self.bursts("claims at once", "claim", self.claims, |floor, count| {
+            bench.claims(floor, count)
+        })?;
+        let pods = self.bursts(
+            "pods with new claims, to Ready",
+            "pod",
+            self.pods,
+            |floor, count| bench.pods(floor, count),
+        )?;
         cpu::print(&claims.into_iter().chain(pods).collect::<Vec<_>>());
         if let Some(idle) = idle {
             println!(
@@ -88,8 +105,11 @@ impl Arguments {
         count: u16,
         burst: impl Fn(bool, usize) -> Result<(f64, Spent)>,
     ) -> Result<[Column; 2]> {
-        let column =
-            |whose: &str| Column { heading: format!("A {item}: {whose}"), items: count.into(), runs: Vec::new() };
+        let column = |whose: &str| Column {
+            heading: format!("A {item}: {whose}"),
+            items: count.into(),
+            runs: Vec::new(),
+        };
         let mut columns = [column(FLOOR), column(&self.class)];
         compare(&format!("{count} {what}"), "ms", self.pairs, |floor| {
             let (took, spent) = burst(floor, count.into())?;
@@ -100,17 +120,29 @@ impl Arguments {
     }
 
     fn install(&self, cluster: &Cluster) -> Result<()> {
-        self.load.iter().try_for_each(|archive| cluster.lab.load(archive))?;
+        self.load
+            .iter()
+            .try_for_each(|archive| cluster.lab.load(archive))?;
         if let Some(file) = &self.manifests {
-            let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+            let text = std::fs::read_to_string(file)
+                .with_context(|| format!("cannot read {}", file.display()))?;
             cluster.api()?.apply(text)?;
         } else {
             let classes = json!([{"name": "holdfast"}, {"name": "holdfast-image", "parameters": {"kind": "image"}}]);
             cluster.install(json!({"storageClasses": classes}))?;
         }
-        let found = cluster.api()?.find(&format!("storageclass/{}", self.class))?;
-        found.with_context(|| format!("there is no class {}: give its provisioner with --manifests", self.class))?;
-        cluster.api()?.apply(class(FLOOR, json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"})))?;
+        let found = cluster
+            .api()?
+            .find(&format!("storageclass/{}", self.class))?;
+        found.with_context(|| {
+            format!(
+                "there is no class {}: give its provisioner with --manifests",
+                self.class
+            )
+        })?;
+        cluster.api()?.apply(
+            class(FLOOR, json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"})),
+        )?;
         // Idle memory is read once start-up is over.
         std::thread::sleep(Duration::from_secs(10));
         Ok(())
@@ -118,10 +150,16 @@ impl Arguments {
 }
 
 fn memory(cluster: &Cluster, when: &str) -> Result<String> {
-    let agents =
-        cluster.pods_of("agent")?.iter().map(|pod| cluster.memory(pod, "VmRSS")).collect::<Result<Vec<_>>>()?;
+    let agents = cluster
+        .pods_of("agent")?
+        .iter()
+        .map(|pod| cluster.memory(pod, "VmRSS"))
+        .collect::<Result<Vec<_>>>()?;
     let controller = cluster.memory(&cluster.leader()?, "VmRSS")?;
-    Ok(format!("| {when} | {:.1} MiB | {controller:.1} MiB |", agents.into_iter().fold(0.0, f64::max)))
+    Ok(format!(
+        "| {when} | {:.1} MiB | {controller:.1} MiB |",
+        agents.into_iter().fold(0.0, f64::max)
+    ))
 }
 
 struct Bench<'a> {
@@ -138,7 +176,9 @@ impl<'a> Bench<'a> {
         let api = cluster.api()?;
         Ok(Self {
             volumes: Arrivals::volumes(api)?,
-            available: Arrivals::of(api, "pv", |pv| (pv["status"]["phase"] == "Available").then(|| name(pv)))?,
+            available: Arrivals::of(api, "pv", |pv| {
+                (pv["status"]["phase"] == "Available").then(|| name(pv))
+            })?,
             ready: Arrivals::of(api, "pods", |pod| is_ready(pod).then(|| name(pod)))?,
             used_names: AtomicUsize::new(0),
             cluster,
@@ -147,7 +187,9 @@ impl<'a> Bench<'a> {
     }
 
     fn names(&self, count: usize) -> Vec<String> {
-        (0..count).map(|_| format!("bench-{}", self.used_names.fetch_add(1, Ordering::Relaxed))).collect()
+        (0..count)
+            .map(|_| format!("bench-{}", self.used_names.fetch_add(1, Ordering::Relaxed)))
+            .collect()
     }
 
     fn class(&self, floor: bool) -> &str {
@@ -157,10 +199,14 @@ impl<'a> Bench<'a> {
     /// Asks for a volume as the scheduler does, with no pod.
     fn order(&self, floor: bool, name: &str, number: usize) -> Result<()> {
         let (api, node) = (self.cluster.api()?, NODES[number % NODES.len()]);
-        let made = api.post("pvc", &claim(name).class(self.class(floor)).selected_node(node).0)?;
+        let made = api.post(
+            "pvc",
+            &claim(name).class(self.class(floor)).selected_node(node).0,
+        )?;
         if floor {
             let mut pv = local_pv(name, node);
-            pv["spec"]["claimRef"] = json!({"namespace": "default", "name": name, "uid": made["metadata"]["uid"]});
+            pv["spec"]["claimRef"] =
+                json!({"namespace": "default", "name": name, "uid": made["metadata"]["uid"]});
             api.post("pv", &pv)?;
         }
         Ok(())
@@ -193,13 +239,21 @@ impl<'a> Bench<'a> {
 
     fn claims(&self, floor: bool, count: usize) -> Result<(f64, Spent)> {
         let names = self.names(count);
-        self.burst(&names, &self.volumes, |number| self.order(floor, &names[number], number))
+        self.burst(&names, &self.volumes, |number| {
+            self.order(floor, &names[number], number)
+        })
     }
 
     fn pods(&self, floor: bool, count: usize) -> Result<(f64, Spent)> {
         let (api, names) = (self.cluster.api()?, self.names(count));
         for node in NODES {
-            self.cluster.lab.sh(node, &format!("mkdir -p /srv/floor; cd /srv/floor; mkdir {}", names.join(" ")))?;
+            self.cluster.lab.sh(
+                node,
+                &format!(
+                    "mkdir -p /srv/floor; cd /srv/floor; mkdir {}",
+                    names.join(" ")
+                ),
+            )?;
         }
         self.burst(&names, &self.ready, |number| {
             let name = &names[number];
@@ -218,7 +272,9 @@ impl<'a> Bench<'a> {
             self.cluster.api()?.delete(kind)?;
             self.cluster.wait_none(kind)?;
         }
-        self.cluster.api()?.delete(&format!("pv?labelSelector={FLOOR}"))?;
+        self.cluster
+            .api()?
+            .delete(&format!("pv?labelSelector={FLOOR}"))?;
         self.cluster.wait_none("pv")?;
         // Lets the Events and other late writes drain.
         std::thread::sleep(Duration::from_secs(2));

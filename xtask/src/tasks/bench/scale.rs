@@ -40,7 +40,10 @@ impl Arguments {
         // Simulated nodes send no heartbeats, and must stay Ready and untainted.
         let options = Options {
             api_server_flags: flags(&["--disable-admission-plugins=TaintNodesByCondition"]),
-            controller_manager_flags: flags(&["--node-monitor-grace-period=24h", "--pvclaimbinder-sync-period=1m"]),
+            controller_manager_flags: flags(&[
+                "--node-monitor-grace-period=24h",
+                "--pvclaimbinder-sync-period=1m",
+            ]),
             ..Options::nodes(1)
         };
         let cluster = Cluster::up("scale", &options)?;
@@ -55,8 +58,12 @@ impl Arguments {
         let mut scale = Scale {
             cluster,
             volumes: Arrivals::volumes(api)?,
-            bound: Arrivals::of(api, "pvc", |claim| (claim["status"]["phase"] == "Bound").then(|| name(claim)))?,
-            answered: Arrivals::of(api, "nodeinventories", |node| node["status"].is_object().then(|| name(node)))?,
+            bound: Arrivals::of(api, "pvc", |claim| {
+                (claim["status"]["phase"] == "Bound").then(|| name(claim))
+            })?,
+            answered: Arrivals::of(api, "nodeinventories", |node| {
+                node["status"].is_object().then(|| name(node))
+            })?,
             nodes: 0,
             filled: 0,
             probes: 0,
@@ -86,16 +93,29 @@ struct Scale<'a> {
 }
 
 fn is_by(request: &Value, account: &str) -> bool {
-    text(&request["user"]["username"]).starts_with(&format!("system:serviceaccount:holdfast:{account}"))
+    text(&request["user"]["username"])
+        .starts_with(&format!("system:serviceaccount:holdfast:{account}"))
 }
 
 fn tally(requests: &[Value]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for request in requests {
-        *counts.entry((text(&request["verb"]), text(&request["objectRef"]["resource"]))).or_default() += 1;
+        *counts
+            .entry((
+                text(&request["verb"]),
+                text(&request["objectRef"]["resource"]),
+            ))
+            .or_default() += 1;
     }
-    let counts: Vec<_> = counts.iter().map(|((verb, resource), count)| format!("{count} {verb} {resource}")).collect();
-    if counts.is_empty() { "0".into() } else { counts.join(", ") }
+    let counts: Vec<_> = counts
+        .iter()
+        .map(|((verb, resource), count)| format!("{count} {verb} {resource}"))
+        .collect();
+    if counts.is_empty() {
+        "0".into()
+    } else {
+        counts.join(", ")
+    }
 }
 
 impl Scale<'_> {
@@ -105,16 +125,27 @@ impl Scale<'_> {
         let rate = self.grow(nodes, volumes)?;
         let idle_writes = self.idle_writes()?;
         // A watch is logged when it starts too.
-        let is_agents = |request: &Value| is_by(request, "holdfast-agent") && request["stage"] == "ResponseComplete";
-        let agent_requests =
-            format!("{} in {} s", tally(&lab.audit_since(mark, is_agents)?), began.elapsed().as_secs());
+        let is_agents = |request: &Value| {
+            is_by(request, "holdfast-agent") && request["stage"] == "ResponseComplete"
+        };
+        let agent_requests = format!(
+            "{} in {} s",
+            tally(&lab.audit_since(mark, is_agents)?),
+            began.elapsed().as_secs()
+        );
         let mut times = Vec::new();
         for _ in 0..15 {
             times.push(self.probe(Instant::now())?);
             std::thread::sleep(Duration::from_millis(200));
         }
-        let (leader, agent) = (cluster.leader()?, cluster.memory(&cluster.agent(REAL_NODE)?, "VmRSS")?);
-        let (resident, peak) = (cluster.memory(&leader, "VmRSS")?, cluster.memory(&leader, "VmHWM")?);
+        let (leader, agent) = (
+            cluster.leader()?,
+            cluster.memory(&cluster.agent(REAL_NODE)?, "VmRSS")?,
+        );
+        let (resident, peak) = (
+            cluster.memory(&leader, "VmRSS")?,
+            cluster.memory(&leader, "VmHWM")?,
+        );
         let killed = Instant::now();
         cluster.kill(|| cluster.leader())?;
         let serving = self.probe(killed)? / 1e3;
@@ -130,28 +161,48 @@ impl Scale<'_> {
     /// Returns how many claims a second were bound.
     fn grow(&mut self, nodes: usize, volumes: usize) -> Result<f64> {
         let api = self.cluster.api()?;
-        at_once(nodes - self.nodes, |number| api.post("nodes", &simulated::node(self.nodes + number)).map(drop))?;
-        (0..nodes).try_for_each(|number| self.answered.wait(&simulated::node_name(number)).map(drop))?;
+        at_once(nodes - self.nodes, |number| {
+            api.post("nodes", &simulated::node(self.nodes + number))
+                .map(drop)
+        })?;
+        (0..nodes)
+            .try_for_each(|number| self.answered.wait(&simulated::node_name(number)).map(drop))?;
         let (first, count) = (self.filled, volumes - self.filled);
         let node = |number: usize| simulated::node_name(number % nodes);
-        at_once(count, |number| api.post("pods", &simulated::bystander(first + number, &node(number))).map(drop))?;
+        at_once(count, |number| {
+            api.post("pods", &simulated::bystander(first + number, &node(number)))
+                .map(drop)
+        })?;
         let start = Instant::now();
-        self.bind(&(first..volumes).map(|number| (format!("volume-{number}"), node(number))).collect::<Vec<_>>())?;
+        self.bind(
+            &(first..volumes)
+                .map(|number| (format!("volume-{number}"), node(number)))
+                .collect::<Vec<_>>(),
+        )?;
         (self.nodes, self.filled) = (nodes, volumes);
         Ok(count as f64 / start.elapsed().as_secs_f64())
     }
 
     fn order(&self, name: &str, node: &str) -> Result<()> {
-        self.cluster.api()?.post("pvc", &claim(name).size("1Mi").selected_node(node).0).map(drop)
+        self.cluster
+            .api()?
+            .post("pvc", &claim(name).size("1Mi").selected_node(node).0)
+            .map(drop)
     }
 
     /// Makes claims, given by name and node, and waits until they are Bound.
     fn bind(&self, claims: &[(String, String)]) -> Result<()> {
         for batch in claims.chunks(BATCH) {
-            at_once(batch.len(), |number| self.order(&batch[number].0, &batch[number].1))?;
-            batch.iter().try_for_each(|(name, _)| self.volumes.wait(name).map(drop))?;
+            at_once(batch.len(), |number| {
+                self.order(&batch[number].0, &batch[number].1)
+            })?;
+            batch
+                .iter()
+                .try_for_each(|(name, _)| self.volumes.wait(name).map(drop))?;
         }
-        claims.iter().try_for_each(|(name, _)| self.bound.wait(name).map(drop))
+        claims
+            .iter()
+            .try_for_each(|(name, _)| self.bound.wait(name).map(drop))
     }
 
     /// Milliseconds from `start` until one more claim has its PV.
@@ -182,8 +233,14 @@ impl Scale<'_> {
 
     fn fill_real_node(&self, count: usize) -> Result<()> {
         let start = Instant::now();
-        self.bind(&(0..count).map(|number| (format!("real-{number}"), REAL_NODE.into())).collect::<Vec<_>>())?;
-        let resident = self.cluster.memory(&self.cluster.agent(REAL_NODE)?, "VmRSS")?;
+        self.bind(
+            &(0..count)
+                .map(|number| (format!("real-{number}"), REAL_NODE.into()))
+                .collect::<Vec<_>>(),
+        )?;
+        let resident = self
+            .cluster
+            .memory(&self.cluster.agent(REAL_NODE)?, "VmRSS")?;
         println!(
             "\n{count} volumes on the real node were Bound in {:.1?}; its agent holds {resident:.1} MiB.",
             start.elapsed()
@@ -193,13 +250,23 @@ impl Scale<'_> {
 
     fn erase(&self, files: usize) -> Result<()> {
         let (api, pv) = (self.cluster.api()?, self.cluster.wait_bound("real-0")?);
-        let volume = api.get(&format!("nodevolume/{}", text(&pv["spec"]["csi"]["volumeHandle"])))?;
+        let volume = api.get(&format!(
+            "nodevolume/{}",
+            text(&pv["spec"]["csi"]["volumeHandle"])
+        ))?;
         let path = text(&volume["status"]["path"]);
-        ensure!(path.starts_with("/var/lib/holdfast/"), "the volume's path is {path:?}");
+        ensure!(
+            path.starts_with("/var/lib/holdfast/"),
+            "the volume's path is {path:?}"
+        );
         let root = self.cluster.lab.path_on(REAL_NODE, path)?;
         // Half in one folder and half in many, which strain an eraser in different ways.
         for number in 0..files {
-            let folder = root.join(if number % 2 == 0 { "flat".into() } else { format!("{}", number / 1000) });
+            let folder = root.join(if number % 2 == 0 {
+                "flat".into()
+            } else {
+                format!("{}", number / 1000)
+            });
             if number % 1000 < 2 {
                 fs::create_dir_all(&folder)?;
             }
@@ -208,10 +275,15 @@ impl Scale<'_> {
         let start = Instant::now();
         api.delete("pvc/real-0")?;
         xtask::wait::within(Duration::from_secs(1800), "the erasure", || {
-            ensure!(api.find(&format!("pv/{}", name(&pv)))?.is_none() && !root.exists(), "the volume is still there");
+            ensure!(
+                api.find(&format!("pv/{}", name(&pv)))?.is_none() && !root.exists(),
+                "the volume is still there"
+            );
             Ok(())
         })?;
-        let peak = self.cluster.memory(&self.cluster.agent(REAL_NODE)?, "VmHWM")?;
+        let peak = self
+            .cluster
+            .memory(&self.cluster.agent(REAL_NODE)?, "VmHWM")?;
         println!(
             "{files} files were erased in {:.1?}; the agent's peak since it started is {peak:.1} MiB.",
             start.elapsed()

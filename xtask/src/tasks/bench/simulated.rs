@@ -2,7 +2,9 @@
 
 use super::watch::Watch;
 use anyhow::Result;
-use holdfast_plan::api::{AgentStatus, NodeInventoryStatus, NodeVolumeStatus, PoolState, PoolStatus, VolumePhase};
+use holdfast_plan::api::{
+    AgentStatus, NodeInventoryStatus, NodeVolumeStatus, PoolState, PoolStatus, VolumePhase,
+};
 use serde_json::{Value, json};
 use std::time::Duration;
 use xtask::api::{self, Api};
@@ -27,14 +29,23 @@ pub fn node(number: usize) -> Value {
 
 /// A pod with no claim, of about a real one's size.
 pub fn bystander(number: usize, node: &str) -> Value {
-    let env: Vec<_> = (0..20).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(40)})).collect();
-    let container = json!({"env": env, "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}}});
-    objects::pod(&format!("bystander-{number}")).container(container).pod_spec(json!({"nodeName": node})).0
+    let env: Vec<_> = (0..20)
+        .map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(40)}))
+        .collect();
+    let container =
+        json!({"env": env, "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}}});
+    objects::pod(&format!("bystander-{number}"))
+        .container(container)
+        .pod_spec(json!({"nodeName": node}))
+        .0
 }
 
 /// They answer until this is dropped.
 pub fn agents(api: &Api) -> Result<[Watch; 2]> {
-    Ok([answer(api, "nodeinventories", inventory_status)?, answer(api, "nodevolumes", volume_status)?])
+    Ok([
+        answer(api, "nodeinventories", inventory_status)?,
+        answer(api, "nodevolumes", volume_status)?,
+    ])
 }
 
 fn answer(api: &Api, kind: &str, status: fn(&Value, i64) -> Value) -> Result<Watch> {
@@ -51,7 +62,9 @@ fn answer(api: &Api, kind: &str, status: fn(&Value, i64) -> Value) -> Result<Wat
         let (client, writers) = (client.clone(), writers.clone());
         tokio::spawn(async move {
             let _turn = writers.acquire().await;
-            let request = || http::Request::patch(&path).header("content-type", "application/merge-patch+json");
+            let request = || {
+                http::Request::patch(&path).header("content-type", "application/merge-patch+json")
+            };
             for request in (0..5).filter_map(|_| request().body(body.clone().into_bytes()).ok()) {
                 if client.request_text(request).await.is_ok() {
                     return;
@@ -77,8 +90,14 @@ fn inventory_status(inventory: &Value, observed_generation: i64) -> Value {
     };
     json!(NodeInventoryStatus {
         observed_generation,
-        agent: AgentStatus { registered: true, ..AgentStatus::default() },
-        pools: items(&inventory["spec"]["pools"]).iter().map(pool).collect(),
+        agent: AgentStatus {
+            registered: true,
+            ..AgentStatus::default()
+        },
+        pools: items(&inventory["spec"]["pools"])
+            .iter()
+            .map(pool)
+            .collect(),
         ..NodeInventoryStatus::default()
     })
 }
@@ -86,7 +105,11 @@ fn inventory_status(inventory: &Value, observed_generation: i64) -> Value {
 fn volume_status(volume: &Value, observed_generation: i64) -> Value {
     json!(NodeVolumeStatus {
         observed_generation,
-        phase: if volume["spec"]["erase"].is_null() { VolumePhase::Ready } else { VolumePhase::Erased },
+        phase: if volume["spec"]["erase"].is_null() {
+            VolumePhase::Ready
+        } else {
+            VolumePhase::Erased
+        },
         size_bytes: volume["spec"]["sizeBytes"].as_u64().unwrap_or(0),
         ..NodeVolumeStatus::default()
     })

@@ -14,12 +14,17 @@ pub struct Watch(tokio::task::JoinHandle<()>);
 
 impl Watch {
     /// Reports each object of a collection as it is now and whenever it changes, with the time that the news came.
-    pub fn start(api: &Api, target: &str, mut report: impl FnMut(Value, Instant) + Send + 'static) -> Result<Self> {
+    pub fn start(
+        api: &Api,
+        target: &str,
+        mut report: impl FnMut(Value, Instant) + Send + 'static,
+    ) -> Result<Self> {
         let path = api::path(target)?;
         Ok(Self(api.spawn(|client| async move {
             let mut version = String::new();
             loop {
-                let request = http::Request::get(format!("{path}?watch=true&resourceVersion={version}"));
+                let request =
+                    http::Request::get(format!("{path}?watch=true&resourceVersion={version}"));
                 if let Ok(request) = request.body(Vec::new())
                     && let Ok(stream) = client.request_stream(request).await
                 {
@@ -28,7 +33,10 @@ impl Watch {
                         let arrived = Instant::now();
                         let mut event: Value = serde_json::from_str(&line).unwrap_or_default();
                         // An error has no version, so the next watch starts afresh.
-                        version = event["object"]["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+                        version = event["object"]["metadata"]["resourceVersion"]
+                            .as_str()
+                            .unwrap_or_default()
+                            .into();
                         if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
                             report(event["object"].take(), arrived);
                         }
@@ -63,7 +71,10 @@ impl Arrivals {
                 shared.1.notify_all();
             }
         })?;
-        Ok(Self { seen, _watch: watch })
+        Ok(Self {
+            seen,
+            _watch: watch,
+        })
     }
 
     /// PVs, by the name of their claim.
@@ -72,9 +83,22 @@ impl Arrivals {
     }
 
     pub fn wait(&self, name: &str) -> Result<Instant> {
-        let names = self.seen.0.lock().map_err(|_| anyhow!("the watch panicked"))?;
-        let waited = self.seen.1.wait_timeout_while(names, wait::patience() * 3, |names| !names.contains_key(name));
-        match waited.map_err(|_| anyhow!("the watch panicked"))?.0.get(name) {
+        let names = self
+            .seen
+            .0
+            .lock()
+            .map_err(|_| anyhow!("the watch panicked"))?;
+        let waited = self
+            .seen
+            .1
+            .wait_timeout_while(names, wait::patience() * 3, |names| {
+                !names.contains_key(name)
+            });
+        match waited
+            .map_err(|_| anyhow!("the watch panicked"))?
+            .0
+            .get(name)
+        {
             Some(arrived) => Ok(*arrived),
             None => bail!("waited {} s for {name}", wait::patience().as_secs() * 3),
         }
@@ -82,7 +106,16 @@ impl Arrivals {
 
     /// Milliseconds from `start` until the last of these has arrived.
     pub fn time(&self, start: Instant, names: &[String]) -> Result<f64> {
-        let arrivals: Vec<_> = names.iter().map(|name| self.wait(name)).collect::<Result<_>>()?;
-        Ok(arrivals.into_iter().max().context("nothing to time")?.duration_since(start).as_secs_f64() * 1e3)
+        let arrivals: Vec<_> = names
+            .iter()
+            .map(|name| self.wait(name))
+            .collect::<Result<_>>()?;
+        Ok(arrivals
+            .into_iter()
+            .max()
+            .context("nothing to time")?
+            .duration_since(start)
+            .as_secs_f64()
+            * 1e3)
     }
 }

@@ -40,7 +40,9 @@ impl Fault {
     pub fn describe(self, node: &str, disk: &str) -> String {
         match self {
             Self::ControllerKilled | Self::ApiServerKilled => format!("{self:?}"),
-            Self::PowerCut | Self::DiskUnmounted | Self::DiskFull => format!("{self:?} on {node}, disk {disk}"),
+            Self::PowerCut | Self::DiskUnmounted | Self::DiskFull => {
+                format!("{self:?} on {node}, disk {disk}")
+            }
             _ => format!("{self:?} on {node}"),
         }
     }
@@ -55,15 +57,21 @@ impl Fault {
     ) -> Result<()> {
         let lab = &cluster.lab;
         // Entering the mount first keeps a command from reaching the disk beneath it.
-        let on_disk =
-            |disk: &str, script: &str| lab.sh(node, &format!("cd /mnt/{disk}; mountpoint -q .; {script}")).map(drop);
+        let on_disk = |disk: &str, script: &str| {
+            lab.sh(node, &format!("cd /mnt/{disk}; mountpoint -q .; {script}"))
+                .map(drop)
+        };
         match self {
             Self::AgentKilled => {
-                wait::until("an agent to kill", || cluster.signal(&cluster.agent(node)?, "KILL"))?;
+                wait::until("an agent to kill", || {
+                    cluster.signal(&cluster.agent(node)?, "KILL")
+                })?;
                 meanwhile()
             }
             Self::ControllerKilled => {
-                wait::until("a controller to kill", || cluster.signal(&cluster.leader()?, "KILL"))?;
+                wait::until("a controller to kill", || {
+                    cluster.signal(&cluster.leader()?, "KILL")
+                })?;
                 meanwhile()
             }
             Self::KubeletKilled => {
@@ -91,10 +99,14 @@ impl Fault {
                 lab.stop(node)?;
                 lab.start_with(node, || Ok(()))?;
                 // The pods get their chance to start on the empty mount points.
-                wait::until("the agent to run", || cluster.memory(&cluster.agent(node)?, "VmRSS"))?;
+                wait::until("the agent to run", || {
+                    cluster.memory(&cluster.agent(node)?, "VmRSS")
+                })?;
                 meanwhile()?;
                 std::thread::sleep(Duration::from_secs(5));
-                DISKS.iter().try_for_each(|disk| lab.mount_disk(node, disk).map(drop))
+                DISKS
+                    .iter()
+                    .try_for_each(|disk| lab.mount_disk(node, disk).map(drop))
             }
             Self::PowerCut => {
                 lab.power_cut(node, disk)?;
@@ -117,7 +129,9 @@ impl Fault {
             }
             Self::DiskReadOnly => {
                 // It is refused at any moment when a file is open for writing.
-                wait::until("the disk to go read-only", || on_disk(DISKS[0], "mount -o remount,ro \"$PWD\""))?;
+                wait::until("the disk to go read-only", || {
+                    on_disk(DISKS[0], "mount -o remount,ro \"$PWD\"")
+                })?;
                 meanwhile()?;
                 on_disk(DISKS[0], "mount -o remount,rw \"$PWD\"")
             }

@@ -42,7 +42,9 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         self.build.continue_as_root()?;
         let cluster = Cluster::up("chaos", &Options::nodes(self.nodes.into()))?;
-        cluster.reporting(|| self.perform(&cluster)).with_context(|| format!("seed {}", self.seed))
+        cluster
+            .reporting(|| self.perform(&cluster))
+            .with_context(|| format!("seed {}", self.seed))
     }
 
     fn perform(&self, cluster: &Cluster) -> Result<()> {
@@ -52,23 +54,32 @@ impl Arguments {
         for (node, disk) in nodes.iter().flat_map(|node| DISKS.map(|disk| (node, disk))) {
             cluster.lab.disk(node, disk, "8G", "xfs")?;
         }
-        let pools = DISKS.map(|disk| json!({"name": disk, "path": format!("/mnt/{disk}"), "requireMount": true}));
+        let pools = DISKS.map(
+            |disk| json!({"name": disk, "path": format!("/mnt/{disk}"), "requireMount": true}),
+        );
         cluster.install(json!({"pools": pools, "storageClasses": workloads::classes()}))?;
         let room = leaks::room_at_rest(cluster)?;
         let mut workloads = Workloads::start(cluster)?;
 
         let mut dice = fastrand::Rng::with_seed(self.seed);
-        let operations: Vec<_> =
-            Operation::ALL.into_iter().filter(|operation| !self.without.contains(operation)).collect();
+        let operations: Vec<_> = Operation::ALL
+            .into_iter()
+            .filter(|operation| !self.without.contains(operation))
+            .collect();
         let (mut fault_deck, mut operation_deck) = (Vec::new(), Vec::new());
         for number in 1..=self.faults {
             let fault = draw(&mut fault_deck, &Fault::ALL, &mut dice).context("no faults")?;
-            let (node, disk) = (&nodes[dice.usize(..nodes.len())], DISKS[dice.usize(..DISKS.len())]);
+            let (node, disk) = (
+                &nodes[dice.usize(..nodes.len())],
+                DISKS[dice.usize(..DISKS.len())],
+            );
             let (lead, length) = (dice.u64(..1500), dice.u64(500..6000));
             let mut operate = || {
-                let operation =
-                    draw(&mut operation_deck, &operations, &mut dice).context("every operation is left out")?;
-                workloads.perform(operation, &mut dice.fork()).map(|done| say(&format!("  {done}")))
+                let operation = draw(&mut operation_deck, &operations, &mut dice)
+                    .context("every operation is left out")?;
+                workloads
+                    .perform(operation, &mut dice.fork())
+                    .map(|done| say(&format!("  {done}")))
             };
             // One operation is under way when the fault strikes, and another begins while it lasts.
             operate()?;
@@ -93,7 +104,10 @@ impl Arguments {
         say("deleting everything, and looking for leaks");
         let summary = workloads.finish()?;
         leaks::check(cluster, &room)?;
-        say(&format!("{} faults; {summary}; nothing lost, nothing leaked", self.faults));
+        say(&format!(
+            "{} faults; {summary}; nothing lost, nothing leaked",
+            self.faults
+        ));
         Ok(())
     }
 }

@@ -16,7 +16,8 @@ const MOST: usize = 7;
 const LARGEST_MIB: u64 = 600;
 
 pub fn classes() -> Value {
-    let image = |name: &str| json!({"pool": DISKS[1], "kind": "image", "csi.storage.k8s.io/fstype": name});
+    let image =
+        |name: &str| json!({"pool": DISKS[1], "kind": "image", "csi.storage.k8s.io/fstype": name});
     json!([
         // The records are only ever appended, so a live copy holds all that came before it.
         {"name": "directory", "parameters": {"pool": DISKS[0], "allowLiveCopy": "true"}},
@@ -37,8 +38,15 @@ pub enum Operation {
 
 impl Operation {
     /// Two operations add a volume, so two take one away.
-    pub const ALL: [Self; 7] =
-        [Self::Create, Self::Restart, Self::Grow, Self::Clone, Self::Move, Self::Delete, Self::Delete];
+    pub const ALL: [Self; 7] = [
+        Self::Create,
+        Self::Restart,
+        Self::Grow,
+        Self::Clone,
+        Self::Move,
+        Self::Delete,
+        Self::Delete,
+    ];
 }
 
 #[derive(Clone)]
@@ -53,7 +61,8 @@ struct Workload {
 
 impl Workload {
     fn fits(&self, resources: &Value) -> bool {
-        quantity::parse(text(&resources["storage"])).is_ok_and(|bytes| bytes >= self.mebibytes << 20)
+        quantity::parse(text(&resources["storage"]))
+            .is_ok_and(|bytes| bytes >= self.mebibytes << 20)
     }
 }
 
@@ -75,7 +84,13 @@ impl<'a> Workloads<'a> {
     pub fn start(cluster: &'a Cluster) -> Result<Self> {
         // Every node sees the lab's folder, and no fault reaches it.
         let ledger = Ledger::new(cluster.lab.folder.join("ledger"))?;
-        let mut workloads = Self { cluster, ledger, live: Vec::new(), done: BTreeMap::new(), names: 0 };
+        let mut workloads = Self {
+            cluster,
+            ledger,
+            live: Vec::new(),
+            done: BTreeMap::new(),
+            names: 0,
+        };
         for class in CLASSES.iter().chain(&CLASSES[..1]) {
             workloads.create(class, None)?;
         }
@@ -86,32 +101,53 @@ impl<'a> Workloads<'a> {
     fn create(&mut self, class: &'static str, source: Option<&Workload>) -> Result<String> {
         self.names += 1;
         let name = format!("{class}-{}", self.names);
-        let mebibytes = source.map_or(if class == "xfs" { 300 } else { 32 }, |source| source.mebibytes);
+        let mebibytes = source.map_or(if class == "xfs" { 300 } else { 32 }, |source| {
+            source.mebibytes
+        });
         let source = source.map(|source| source.name.clone());
         self.ledger.open(&name, source.as_deref())?;
-        let from = source.as_ref().map(|source| json!({"kind": "PersistentVolumeClaim", "name": source}));
+        let from = source
+            .as_ref()
+            .map(|source| json!({"kind": "PersistentVolumeClaim", "name": source}));
         let ledger = json!({"hostPath": {"path": self.ledger.folder, "type": "Directory"}});
         let script = [REPORT, WRITE].concat();
-        let writer = deployment(&name).claim(&name).volume(ledger, json!({"mountPath": "/ledger"})).run(&script);
+        let writer = deployment(&name)
+            .claim(&name)
+            .volume(ledger, json!({"mountPath": "/ledger"}))
+            .run(&script);
         self.cluster.api()?.apply(vec![
-            claim(&name).class(class).size(&format!("{mebibytes}Mi")).claim_spec(json!({"dataSource": from})),
+            claim(&name)
+                .class(class)
+                .size(&format!("{mebibytes}Mi"))
+                .claim_spec(json!({"dataSource": from})),
             writer.container(json!({"env": [{"name": "NAME", "value": name}]})),
         ])?;
         for workload in &mut self.live {
             workload.shares_blocks |= Some(&workload.name) == source.as_ref();
         }
         let shares_blocks = source.is_some();
-        self.live.push(Workload { name: name.clone(), class, mebibytes, source, shares_blocks });
+        self.live.push(Workload {
+            name: name.clone(),
+            class,
+            mebibytes,
+            source,
+            shares_blocks,
+        });
         Ok(name)
     }
 
     /// A clone that is not made yet needs its source to stay, and to stay small enough.
     fn is_awaited(&self, source: &str) -> bool {
-        self.live.iter().any(|clone| clone.source.as_deref() == Some(source) && !self.ledger.has_written(&clone.name))
+        self.live.iter().any(|clone| {
+            clone.source.as_deref() == Some(source) && !self.ledger.has_written(&clone.name)
+        })
     }
 
     fn suits(&self, operation: Operation, workload: &Workload) -> bool {
-        let (in_use, free) = (self.ledger.has_written(&workload.name), !self.is_awaited(&workload.name));
+        let (in_use, free) = (
+            self.ledger.has_written(&workload.name),
+            !self.is_awaited(&workload.name),
+        );
         match operation {
             Operation::Create => self.live.len() < MOST,
             Operation::Clone => self.live.len() < MOST && in_use,
@@ -124,7 +160,9 @@ impl<'a> Workloads<'a> {
 
     /// Starts the operation on a workload that suits it, and says what it did. If none does, a pod is replaced.
     pub fn perform(&mut self, wanted: Operation, dice: &mut fastrand::Rng) -> Result<String> {
-        let suited: Vec<_> = (0..self.live.len()).filter(|index| self.suits(wanted, &self.live[*index])).collect();
+        let suited: Vec<_> = (0..self.live.len())
+            .filter(|index| self.suits(wanted, &self.live[*index]))
+            .collect();
         let (operation, index) = match dice.choice(suited) {
             Some(index) => (wanted, index),
             None => (Operation::Restart, dice.usize(..self.live.len())),
@@ -134,17 +172,28 @@ impl<'a> Workloads<'a> {
         *self.done.entry(operation).or_default() += 1;
         match operation {
             Operation::Create => {
-                return Ok(format!("Create {}", self.create(CLASSES[dice.usize(..CLASSES.len())], None)?));
+                return Ok(format!(
+                    "Create {}",
+                    self.create(CLASSES[dice.usize(..CLASSES.len())], None)?
+                ));
             }
-            Operation::Clone => return Ok(format!("Clone {name} as {}", self.create(chosen.class, Some(&chosen))?)),
+            Operation::Clone => {
+                return Ok(format!(
+                    "Clone {name} as {}",
+                    self.create(chosen.class, Some(&chosen))?
+                ));
+            }
             Operation::Restart => api.delete(&format!("pods?labelSelector=app={name}"))?,
             Operation::Grow => {
                 let size = chosen.mebibytes + 32;
-                let patch = json!({"spec": {"resources": {"requests": {"storage": format!("{size}Mi")}}}});
+                let patch =
+                    json!({"spec": {"resources": {"requests": {"storage": format!("{size}Mi")}}}});
                 match api.patch(&format!("pvc/{name}"), &patch) {
                     Ok(_) => self.live[index].mebibytes = size,
                     Err(error) if format!("{error:#}").contains("bound") => {
-                        return Ok(format!("Grow {name} was refused, as a move has taken its PV away"));
+                        return Ok(format!(
+                            "Grow {name} was refused, as a move has taken its PV away"
+                        ));
                     }
                     Err(error) => return Err(error),
                 }
@@ -161,7 +210,9 @@ impl<'a> Workloads<'a> {
 
     fn delete(&mut self, index: usize) -> Result<()> {
         let name = self.live.remove(index).name;
-        ["deployment", "pvc"].iter().try_for_each(|kind| self.cluster.api()?.delete(&format!("{kind}/{name}")))
+        ["deployment", "pvc"]
+            .iter()
+            .try_for_each(|kind| self.cluster.api()?.delete(&format!("{kind}/{name}")))
     }
 
     /// With no fault in force, every move ends and every workload writes again.
@@ -170,28 +221,57 @@ impl<'a> Workloads<'a> {
         let limit = wait::patience() * 2;
         wait::within(limit, "every move to end", || {
             for order in self.cluster.api()?.list("volumemoves")? {
-                let ended = ["Succeeded", "Failed", "Cancelled"].contains(&text(&order["status"]["phase"]));
-                ensure!(ended, "that of {} has {}", order["spec"]["claim"], order["status"]);
+                let ended =
+                    ["Succeeded", "Failed", "Cancelled"].contains(&text(&order["status"]["phase"]));
+                ensure!(
+                    ended,
+                    "that of {} has {}",
+                    order["spec"]["claim"],
+                    order["status"]
+                );
             }
             Ok(())
         })?;
-        let before: Vec<_> = self.live.iter().map(|workload| self.ledger.acknowledged(&workload.name).len()).collect();
-        let written = self.live.iter().zip(before).try_for_each(|(workload, before)| {
-            let name = &workload.name;
-            let has_written = || (self.ledger.acknowledged(name).len() > before).then_some(()).context("it has not");
-            wait::within(limit / 4, "", has_written).or_else(|_| {
-                self.revive(workload)?;
-                wait::within(limit, &format!("{name} to write"), has_written)
-            })
-        });
+        let before: Vec<_> = self
+            .live
+            .iter()
+            .map(|workload| self.ledger.acknowledged(&workload.name).len())
+            .collect();
+        let written = self
+            .live
+            .iter()
+            .zip(before)
+            .try_for_each(|(workload, before)| {
+                let name = &workload.name;
+                let has_written = || {
+                    (self.ledger.acknowledged(name).len() > before)
+                        .then_some(())
+                        .context("it has not")
+                };
+                wait::within(limit / 4, "", has_written).or_else(|_| {
+                    self.revive(workload)?;
+                    wait::within(limit, &format!("{name} to write"), has_written)
+                })
+            });
         self.ledger.check().and(written)
     }
 
     /// Does what is left to a user in two cases. In any other, the workload must recover unaided.
-    fn revive(&self, Workload { name, shares_blocks, .. }: &Workload) -> Result<()> {
-        let (api, pods) = (self.cluster.api()?, format!("pods?labelSelector=app={name}"));
-        let has_stopped =
-            |volume: &Value| volume["spec"]["claim"]["name"] == **name && volume["status"]["health"] == "ReadOnly";
+    fn revive(
+        &self,
+        Workload {
+            name,
+            shares_blocks,
+            ..
+        }: &Workload,
+    ) -> Result<()> {
+        let (api, pods) = (
+            self.cluster.api()?,
+            format!("pods?labelSelector=app={name}"),
+        );
+        let has_stopped = |volume: &Value| {
+            volume["spec"]["claim"]["name"] == **name && volume["status"]["health"] == "ReadOnly"
+        };
         if api.list(&pods)?.is_empty() {
             // If a pod comes and goes while the controller-manager's watch is down, its ReplicaSet waits to hear of it
             // and makes no other. The Deployment replaces a deleted ReplicaSet.
@@ -199,7 +279,9 @@ impl<'a> Workloads<'a> {
             api.delete(&format!("replicasets?labelSelector=app={name}"))?;
         } else if *shares_blocks && api.list("nodevolumes")?.iter().any(has_stopped) {
             // Writing over a shared block takes room, so a full disk stops such an image's filesystem.
-            println!("Holdfast reports that the filesystem of {name} has stopped; restarting its pod");
+            println!(
+                "Holdfast reports that the filesystem of {name} has stopped; restarting its pod"
+            );
             api.delete(&pods)?;
         }
         Ok(())
@@ -211,39 +293,52 @@ impl<'a> Workloads<'a> {
         // Growths take turns, so an ext4 that grows only when it is mounted may need one more pod for the last of them.
         let mut is_pod_awaited = false;
         for workload in &self.live {
-            let claim =
-                self.cluster.wait_for(&format!("pvc/{}", workload.name), "grown or to ask for a pod", |claim| {
-                    workload.fits(&claim["status"]["capacity"]) || asks_for_restart(claim)
-                })?;
+            let claim = self.cluster.wait_for(
+                &format!("pvc/{}", workload.name),
+                "grown or to ask for a pod",
+                |claim| workload.fits(&claim["status"]["capacity"]) || asks_for_restart(claim),
+            )?;
             is_pod_awaited |= !workload.fits(&claim["status"]["capacity"]);
         }
         if is_pod_awaited {
             println!("A claim says that it grows at its next mount; replacing the pods again");
             self.replace_pods()?;
         }
-        for workload @ Workload { name, mebibytes, .. } in &self.live {
-            self.cluster.wait_for(&format!("pvc/{name}"), &format!("{mebibytes}Mi"), |claim| {
-                workload.fits(&claim["status"]["capacity"])
-            })?;
+        for workload @ Workload {
+            name, mebibytes, ..
+        } in &self.live
+        {
+            self.cluster
+                .wait_for(&format!("pvc/{name}"), &format!("{mebibytes}Mi"), |claim| {
+                    workload.fits(&claim["status"]["capacity"])
+                })?;
         }
         Ok(())
     }
 
     fn replace_pods(&mut self) -> Result<()> {
-        let before: Vec<_> = self.live.iter().map(|workload| self.ledger.starts(&workload.name)).collect();
+        let before: Vec<_> = self
+            .live
+            .iter()
+            .map(|workload| self.ledger.starts(&workload.name))
+            .collect();
         let api = self.cluster.api()?;
         let scale = |replicas: u32| {
             let patch = json!({"spec": {"replicas": replicas}});
-            self.live
-                .iter()
-                .try_for_each(|workload| api.patch(&format!("deployment/{}", workload.name), &patch).map(drop))
+            self.live.iter().try_for_each(|workload| {
+                api.patch(&format!("deployment/{}", workload.name), &patch)
+                    .map(drop)
+            })
         };
         scale(0)?;
         self.cluster.wait_none("pods")?;
         scale(1)?;
         self.settle()?;
         for (Workload { name, .. }, before) in self.live.iter().zip(before) {
-            ensure!(self.ledger.starts(name) > before, "{name} writes, but did not report what it found");
+            ensure!(
+                self.ledger.starts(name) > before,
+                "{name} writes, but did not report what it found"
+            );
         }
         Ok(())
     }
@@ -251,11 +346,18 @@ impl<'a> Workloads<'a> {
     /// Deletes them all, and says what the run did.
     pub fn finish(mut self) -> Result<String> {
         let moves = self.cluster.api()?.list("volumemoves")?;
-        let moved = moves.iter().filter(|order| order["status"]["phase"] == "Succeeded").count();
+        let moved = moves
+            .iter()
+            .filter(|order| order["status"]["phase"] == "Succeeded")
+            .count();
         (0..self.live.len()).try_for_each(|_| self.delete(0))?;
         self.cluster.api()?.delete("volumemoves")?;
         self.cluster.wait_none("pods")?;
         self.ledger.check()?;
-        Ok(format!("operations {:?}, {moved} moves succeeded; {}", self.done, self.ledger.summary()))
+        Ok(format!(
+            "operations {:?}, {moved} moves succeeded; {}",
+            self.done,
+            self.ledger.summary()
+        ))
     }
 }

@@ -48,9 +48,11 @@ impl Socket {
             path.parent().map(std::fs::create_dir_all).transpose()?;
             let _ = std::fs::remove_file(&path);
             let listener = tokio::net::UnixListener::bind(&path)?;
-            std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600)).map(|()| listener)
+            std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600))
+                .map(|()| listener)
         };
-        let listener = bind().with_context(|| format!("cannot listen on {}; check --kubelet-dir", path.display()))?;
+        let listener = bind()
+            .with_context(|| format!("cannot listen on {}; check --kubelet-dir", path.display()))?;
         Ok((Self(path), UnixListenerStream::new(listener)))
     }
 }
@@ -76,7 +78,11 @@ fn status(error: Error) -> Status {
 }
 
 fn required<'a>(value: &'a str, field: &str) -> Result<&'a str, Status> {
-    if value.is_empty() { Err(Status::invalid_argument(format!("{field} is required"))) } else { Ok(value) }
+    if value.is_empty() {
+        Err(Status::invalid_argument(format!("{field} is required")))
+    } else {
+        Ok(value)
+    }
 }
 
 /// How a caller wants to use a volume.
@@ -92,38 +98,57 @@ impl Access {
     fn on_one_node(capability: Option<&VolumeCapability>) -> Result<Self, Status> {
         let access = Self::of(capability)?;
         match access.mode {
-            Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter => {
-                Err(Status::invalid_argument("a volume lives on one node; use ReadWriteOnce or ReadWriteOncePod"))
-            }
+            Mode::MultiNodeReaderOnly
+            | Mode::MultiNodeSingleWriter
+            | Mode::MultiNodeMultiWriter => Err(Status::invalid_argument(
+                "a volume lives on one node; use ReadWriteOnce or ReadWriteOncePod",
+            )),
             _ => Ok(access),
         }
     }
 
     /// The PV of an adopted hostpath class may have any mode. Its affinity keeps its pods on this node.
     fn of(capability: Option<&VolumeCapability>) -> Result<Self, Status> {
-        let incomplete = || Status::invalid_argument("a volume capability with an access type and mode is required");
+        let incomplete = || {
+            Status::invalid_argument("a volume capability with an access type and mode is required")
+        };
         let capability = capability.ok_or_else(incomplete)?;
         let mode = capability
             .access_mode
             .map(|access| access.mode())
             .filter(|mode| *mode != Mode::Unknown)
             .ok_or_else(incomplete)?;
-        Ok(match capability.access_type.clone().ok_or_else(incomplete)? {
-            AccessType::Block(_) => Self { block: true, mode, fs_type: String::new(), mount_flags: Vec::new() },
-            AccessType::Mount(mount) => {
-                Self { block: false, mode, fs_type: mount.fs_type, mount_flags: mount.mount_flags }
-            }
-        })
+        Ok(
+            match capability.access_type.clone().ok_or_else(incomplete)? {
+                AccessType::Block(_) => Self {
+                    block: true,
+                    mode,
+                    fs_type: String::new(),
+                    mount_flags: Vec::new(),
+                },
+                AccessType::Mount(mount) => Self {
+                    block: false,
+                    mode,
+                    fs_type: mount.fs_type,
+                    mount_flags: mount.mount_flags,
+                },
+            },
+        )
     }
 }
 
 /// The least and the most bytes that a caller accepts.
 fn bounds(range: Option<CapacityRange>) -> Result<(u64, u64), Status> {
     let range = range.unwrap_or_default();
-    match (u64::try_from(range.required_bytes), u64::try_from(range.limit_bytes)) {
+    match (
+        u64::try_from(range.required_bytes),
+        u64::try_from(range.limit_bytes),
+    ) {
         (Ok(least), Ok(0)) => Ok((least, u64::MAX)),
         (Ok(least), Ok(most)) if least <= most => Ok((least, most)),
-        _ => Err(Status::invalid_argument("the capacity range is negative or empty")),
+        _ => Err(Status::invalid_argument(
+            "the capacity range is negative or empty",
+        )),
     }
 }
 

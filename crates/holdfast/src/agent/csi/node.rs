@@ -20,18 +20,26 @@ impl node_server::Node for Driver {
         request: Request<NodePublishVolumeRequest>,
     ) -> Answer<NodePublishVolumeResponse> {
         let request = request.into_inner();
-        let (id, target) =
-            (required(&request.volume_id, "volume_id")?, PathBuf::from(required(&request.target_path, "target_path")?));
+        let (id, target) = (
+            required(&request.volume_id, "volume_id")?,
+            PathBuf::from(required(&request.target_path, "target_path")?),
+        );
         let access = Access::of(request.volume_capability.as_ref())?;
         let options = MountOptions::parse(
             &access.mount_flags,
-            request.readonly || matches!(access.mode, Mode::SingleNodeReaderOnly | Mode::MultiNodeReaderOnly),
+            request.readonly
+                || matches!(
+                    access.mode,
+                    Mode::SingleNodeReaderOnly | Mode::MultiNodeReaderOnly
+                ),
         );
         let published = self.0.locked(id, move |node, id| {
             let published = publish(node, id, &target, &access, &options);
             conclude(node, id, "publish", &target, published)
         });
-        published.await.map(|()| Response::new(NodePublishVolumeResponse {}))
+        published
+            .await
+            .map(|()| Response::new(NodePublishVolumeResponse {}))
     }
 
     async fn node_unpublish_volume(
@@ -39,16 +47,22 @@ impl node_server::Node for Driver {
         request: Request<NodeUnpublishVolumeRequest>,
     ) -> Answer<NodeUnpublishVolumeResponse> {
         let request = request.into_inner();
-        let (id, target) =
-            (required(&request.volume_id, "volume_id")?, PathBuf::from(required(&request.target_path, "target_path")?));
+        let (id, target) = (
+            required(&request.volume_id, "volume_id")?,
+            PathBuf::from(required(&request.target_path, "target_path")?),
+        );
         let unpublished = self.0.locked(id, move |node, id| {
             // A pod must be able to go even if its pool has.
-            let unpublished =
-                node.open_volume(id).map_or_else(|_| mount::unmount(&target), |volume| volume.unpublish(&target));
+            let unpublished = node.open_volume(id).map_or_else(
+                |_| mount::unmount(&target),
+                |volume| volume.unpublish(&target),
+            );
             node.change_item(id, |item| (item.published, item.tended) = (false, false));
             conclude(node, id, "unpublish", &target, unpublished)
         });
-        unpublished.await.map(|()| Response::new(NodeUnpublishVolumeResponse {}))
+        unpublished
+            .await
+            .map(|()| Response::new(NodeUnpublishVolumeResponse {}))
     }
 
     async fn node_get_volume_stats(
@@ -56,38 +70,73 @@ impl node_server::Node for Driver {
         request: Request<NodeGetVolumeStatsRequest>,
     ) -> Answer<NodeGetVolumeStatsResponse> {
         let request = request.into_inner();
-        let (id, path) =
-            (required(&request.volume_id, "volume_id")?, PathBuf::from(required(&request.volume_path, "volume_path")?));
-        let usage = self.0.locked(id, move |node, id| figures(node, id, &path)).await.map_err(status)?;
+        let (id, path) = (
+            required(&request.volume_id, "volume_id")?,
+            PathBuf::from(required(&request.volume_path, "volume_path")?),
+        );
+        let usage = self
+            .0
+            .locked(id, move |node, id| figures(node, id, &path))
+            .await
+            .map_err(status)?;
         Ok(Response::new(NodeGetVolumeStatsResponse { usage }))
     }
 
-    async fn node_expand_volume(&self, request: Request<NodeExpandVolumeRequest>) -> Answer<NodeExpandVolumeResponse> {
+    async fn node_expand_volume(
+        &self,
+        request: Request<NodeExpandVolumeRequest>,
+    ) -> Answer<NodeExpandVolumeResponse> {
         let request = request.into_inner();
-        let (id, path) =
-            (required(&request.volume_id, "volume_id")?, PathBuf::from(required(&request.volume_path, "volume_path")?));
+        let (id, path) = (
+            required(&request.volume_id, "volume_id")?,
+            PathBuf::from(required(&request.volume_path, "volume_path")?),
+        );
         let (least, _) = bounds(request.capacity_range)?;
-        let expanded = self.0.locked(id, move |node, id| conclude(node, id, "expand", &path, expand(node, id, least)));
-        expanded.await.map(|size| Response::new(NodeExpandVolumeResponse { capacity_bytes: signed(size) }))
+        let expanded = self.0.locked(id, move |node, id| {
+            conclude(node, id, "expand", &path, expand(node, id, least))
+        });
+        expanded.await.map(|size| {
+            Response::new(NodeExpandVolumeResponse {
+                capacity_bytes: signed(size),
+            })
+        })
     }
 
     async fn node_get_capabilities(
         &self,
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Answer<NodeGetCapabilitiesResponse> {
-        let kinds = [rpc::Type::GetVolumeStats, rpc::Type::ExpandVolume, rpc::Type::SingleNodeMultiWriter];
-        let capabilities = kinds.map(|kind| NodeServiceCapability { rpc: Some(Rpc { r#type: kind.into() }) }).into();
+        let kinds = [
+            rpc::Type::GetVolumeStats,
+            rpc::Type::ExpandVolume,
+            rpc::Type::SingleNodeMultiWriter,
+        ];
+        let capabilities = kinds
+            .map(|kind| NodeServiceCapability {
+                rpc: Some(Rpc {
+                    r#type: kind.into(),
+                }),
+            })
+            .into();
         Ok(Response::new(NodeGetCapabilitiesResponse { capabilities }))
     }
 
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Answer<NodeGetInfoResponse> {
         // The kubelet takes ids of at most 192 bytes, and a Node's name may be longer. Nothing reads it back.
         let name = &self.0.name;
-        Ok(Response::new(NodeGetInfoResponse { node_id: name[..name.floor_char_boundary(192)].into() }))
+        Ok(Response::new(NodeGetInfoResponse {
+            node_id: name[..name.floor_char_boundary(192)].into(),
+        }))
     }
 }
 
-fn conclude<T>(node: &Node, id: &str, operation: &'static str, path: &Path, result: Result<T>) -> Result<T, Status> {
+fn conclude<T>(
+    node: &Node,
+    id: &str,
+    operation: &'static str,
+    path: &Path,
+    result: Result<T>,
+) -> Result<T, Status> {
     node.operations.count(operation, &result);
     node.wake(id);
     match &result {
@@ -97,10 +146,24 @@ fn conclude<T>(node: &Node, id: &str, operation: &'static str, path: &Path, resu
     result.map_err(status)
 }
 
-fn publish(node: &Node, id: &str, target: &Path, access: &Access, options: &MountOptions) -> Result<()> {
+fn publish(
+    node: &Node,
+    id: &str,
+    target: &Path,
+    access: &Access,
+    options: &MountOptions,
+) -> Result<()> {
     let held = transfer::forbids_mount(node, id);
-    if let Some(why) = node.state().objects.get(id).and_then(|object| forbids_mount(&object.spec)).or(held) {
-        return Err(Error::NotNow(format!("volume {id} cannot be mounted: {why}")));
+    if let Some(why) = node
+        .state()
+        .objects
+        .get(id)
+        .and_then(|object| forbids_mount(&object.spec))
+        .or(held)
+    {
+        return Err(Error::NotNow(format!(
+            "volume {id} cannot be mounted: {why}"
+        )));
     }
     if discovery::is_disk(node, id) {
         return discovery::publish(
@@ -115,10 +178,17 @@ fn publish(node: &Node, id: &str, target: &Path, access: &Access, options: &Moun
     let mut volume = node.open_volume(id)?;
     if access.block != actions::is_block(&volume.record) {
         let mode = if access.block { "Filesystem" } else { "Block" };
-        return Err(Error::Invalid(format!("volume {id} was made with volumeMode {mode}; use it so")));
+        return Err(Error::Invalid(format!(
+            "volume {id} was made with volumeMode {mode}; use it so"
+        )));
     }
-    if access.mode == Mode::SingleNodeSingleWriter && !mount::is_mounted(target)? && volume.is_in_use()? {
-        return Err(Error::NotNow(format!("volume {id} is for one pod at a time, and another still has it")));
+    if access.mode == Mode::SingleNodeSingleWriter
+        && !mount::is_mounted(target)?
+        && volume.is_in_use()?
+    {
+        return Err(Error::NotNow(format!(
+            "volume {id} is for one pod at a time, and another still has it"
+        )));
     }
     volume.publish(target, options)?;
     node.change_item(id, |item| item.published = true);
@@ -141,13 +211,17 @@ fn figures(node: &Node, id: &str, path: &Path) -> Result<Vec<VolumeUsage>> {
     }
     let volume = node.open_volume(id)?;
     if !mount::is_mounted(path)? {
-        return Err(Error::Missing(format!("volume {id} is not mounted at {}", path.display())));
+        return Err(Error::Missing(format!(
+            "volume {id} is not mounted at {}",
+            path.display()
+        )));
     }
     let mut costly = None;
     node.change_item(id, |item| {
         item.published = true;
-        costly =
-            item.usage.filter(|_| item.cost > meter::CHEAP && volume.record.kind == holdfast_disk::Kind::Directory);
+        costly = item.usage.filter(|_| {
+            item.cost > meter::CHEAP && volume.record.kind == holdfast_disk::Kind::Directory
+        });
     });
     let usage = costly.map_or_else(|| meter::measure(node, &volume), |usage| Ok(Some(usage)))?;
     Ok(in_units(volume.record.size_bytes, usage))
@@ -161,9 +235,21 @@ fn in_units(size_bytes: u64, usage: Option<Usage>) -> Vec<VolumeUsage> {
         available: signed(available),
     };
     match usage {
-        Some(Usage { total_bytes, used_bytes, available_bytes, used_inodes, available_inodes, .. }) => vec![
+        Some(Usage {
+            total_bytes,
+            used_bytes,
+            available_bytes,
+            used_inodes,
+            available_inodes,
+            ..
+        }) => vec![
             figure(Unit::Bytes, total_bytes, used_bytes, available_bytes),
-            figure(Unit::Inodes, used_inodes.saturating_add(available_inodes), used_inodes, available_inodes),
+            figure(
+                Unit::Inodes,
+                used_inodes.saturating_add(available_inodes),
+                used_inodes,
+                available_inodes,
+            ),
         ],
         None => vec![figure(Unit::Bytes, size_bytes, 0, 0)],
     }

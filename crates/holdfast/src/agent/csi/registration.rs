@@ -22,11 +22,19 @@ const AFTER_SILENCE: Duration = Duration::from_secs(60);
 /// it try again.
 pub async fn serve(node: &Arc<Node>, endpoint: &Path, readiness: Readiness) -> anyhow::Result<()> {
     // The kubelet sends this socket's percent-encoded path as the HTTP/2 authority. That is legal only before an `@`.
-    let path = node.kubelet_dir.join(format!("plugins_registry/{DRIVER}@reg.sock"));
+    let path = node
+        .kubelet_dir
+        .join(format!("plugins_registry/{DRIVER}@reg.sock"));
     loop {
-        let ((_announcement, calls), (verdict, verdicts)) = (Socket::listen(path.clone())?, watch::channel(None));
+        let ((_announcement, calls), (verdict, verdicts)) =
+            (Socket::listen(path.clone())?, watch::channel(None));
         let endpoint = endpoint.to_string_lossy().into();
-        let plugin = Plugin { node: node.clone(), endpoint, readiness: readiness.clone(), verdict };
+        let plugin = Plugin {
+            node: node.clone(),
+            endpoint,
+            readiness: readiness.clone(),
+            verdict,
+        };
         tokio::select! {
             ended = Server::builder().add_service(RegistrationServer::new(plugin)).serve_with_incoming(calls) => {
                 return ended.context("cannot serve the kubelet");
@@ -74,7 +82,10 @@ impl Registration for Plugin {
         &self,
         request: Request<RegistrationStatus>,
     ) -> Answer<RegistrationStatusResponse> {
-        let RegistrationStatus { plugin_registered, error } = request.into_inner();
+        let RegistrationStatus {
+            plugin_registered,
+            error,
+        } = request.into_inner();
         match plugin_registered {
             true => tracing::info!("the kubelet accepted the driver"),
             false => tracing::error!(error, "the kubelet refused the driver; offering it again"),
@@ -95,8 +106,15 @@ mod tests {
     async fn a_kubelet_that_asks_and_never_answers_gets_a_new_offer() {
         let (verdict, verdicts) = watch::channel(Some(true));
         let mut ended = std::pin::pin!(until_not_accepted(verdicts, Duration::ZERO));
-        assert!(timeout(Duration::from_millis(20), &mut ended).await.is_err(), "an accepted driver stays");
+        assert!(
+            timeout(Duration::from_millis(20), &mut ended)
+                .await
+                .is_err(),
+            "an accepted driver stays"
+        );
         verdict.send_replace(None);
-        timeout(AFTER_SILENCE, ended).await.expect("the offer is renewed");
+        timeout(AFTER_SILENCE, ended)
+            .await
+            .expect("the offer is renewed");
     }
 }

@@ -71,19 +71,32 @@ impl Ledger {
 
     /// One that cannot be read is left out: its own volume reports that, or else `stray_damage` does.
     pub fn all(&self) -> Result<BTreeMap<String, Entry>> {
-        Ok(self.ids()?.into_iter().filter_map(|id| Some((id.clone(), self.read(&id).ok()??))).collect())
+        Ok(self
+            .ids()?
+            .into_iter()
+            .filter_map(|id| Some((id.clone(), self.read(&id).ok()??)))
+            .collect())
     }
 
     /// What is wrong with a record that has no NodeVolume to say which disk it is about.
     pub fn stray_damage(&self, node: &Node) -> Result<Option<Error>> {
         let is_stray = |id: &&String| !node.state().objects.contains_key(*id);
-        Ok(self.ids()?.iter().filter(is_stray).find_map(|id| self.read(id).err()))
+        Ok(self
+            .ids()?
+            .iter()
+            .filter(is_stray)
+            .find_map(|id| self.read(id).err()))
     }
 
     /// The fingerprint that the disk's last wipe left.
     pub fn fingerprint(&self, identity: &str) -> Result<Option<String>> {
-        let mut wiped = self.all()?.into_values().filter(|entry| entry.stage == Stage::Wiped);
-        Ok(wiped.find(|entry| entry.description.pool == identity).and_then(|entry| entry.fingerprint))
+        let mut wiped = self
+            .all()?
+            .into_values()
+            .filter(|entry| entry.stage == Stage::Wiped);
+        Ok(wiped
+            .find(|entry| entry.description.pool == identity)
+            .and_then(|entry| entry.fingerprint))
     }
 
     pub fn write(node: &Node, id: &str, entry: &Entry) -> Result<()> {
@@ -98,10 +111,15 @@ impl Ledger {
 
     /// Drops the notes of the disk's earlier wipes, which no longer say anything about its contents.
     pub fn forget_wipes(&self, identity: &str, except: &str) -> Result<()> {
-        let Some(records) = &self.0 else { return Ok(()) };
+        let Some(records) = &self.0 else {
+            return Ok(());
+        };
         let is_past = |id: &String, entry: &Entry| {
             id != except && entry.stage == Stage::Wiped && entry.description.pool == identity
         };
-        self.all()?.iter().filter(|(id, entry)| is_past(id, entry)).try_for_each(|(id, _)| records.remove(id))
+        self.all()?
+            .iter()
+            .filter(|(id, entry)| is_past(id, entry))
+            .try_for_each(|(id, _)| records.remove(id))
     }
 }

@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 type Labels = Vec<(&'static str, String)>;
 
 /// Prometheus' default buckets.
-const SECONDS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+const SECONDS: [f64; 11] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
+];
 const CAPACITY_STEP_GIB: u64 = 500;
 
 pub struct Metrics {
@@ -30,7 +32,8 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let seconds = || Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(SECONDS));
+        let seconds =
+            || Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(SECONDS));
         Self {
             discoveries: Family::default(),
             discovery_seconds: seconds(),
@@ -58,33 +61,74 @@ fn mode(block: bool) -> &'static str {
 impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
         let all = registry.sub_registry_with_prefix("local_volume_provisioner");
-        all.register("proctable_running", "Wipes in progress", self.running.clone());
-        all.register("proctable_succeeded", "Wipes that ended well", self.succeeded.clone());
-        all.register("proctable_failed", "Tries at a wipe that failed", self.failed.clone());
+        all.register(
+            "proctable_running",
+            "Wipes in progress",
+            self.running.clone(),
+        );
+        all.register(
+            "proctable_succeeded",
+            "Wipes that ended well",
+            self.succeeded.clone(),
+        );
+        all.register(
+            "proctable_failed",
+            "Tries at a wipe that failed",
+            self.failed.clone(),
+        );
         let pvs = all.sub_registry_with_prefix("persistentvolume");
         pvs.register("discovery", "Disks offered", self.discoveries.clone());
-        pvs.register("discovery_duration_seconds", "How long the look took", self.discovery_seconds.clone());
+        pvs.register(
+            "discovery_duration_seconds",
+            "How long the look took",
+            self.discovery_seconds.clone(),
+        );
         pvs.register("delete", "Disks wiped", self.wipes.clone());
-        pvs.register("delete_failed", "Tries at a wipe that failed", self.failed_wipes.clone());
-        pvs.register("delete_duration_seconds", "How long a wipe took", self.wipe_seconds.clone());
+        pvs.register(
+            "delete_failed",
+            "Tries at a wipe that failed",
+            self.failed_wipes.clone(),
+        );
+        pvs.register(
+            "delete_duration_seconds",
+            "How long a wipe took",
+            self.wipe_seconds.clone(),
+        );
     }
 
     pub(super) fn discovered(&self, class: Option<&DiskClass>, took: Duration) {
-        let labels = vec![("mode", mode(class.is_some_and(|class| class.volume_mode == VolumeMode::Block)).into())];
+        let labels = vec![(
+            "mode",
+            mode(class.is_some_and(|class| class.volume_mode == VolumeMode::Block)).into(),
+        )];
         self.discoveries.get_or_create(&labels).inc();
-        self.discovery_seconds.get_or_create(&labels).observe(took.as_secs_f64());
+        self.discovery_seconds
+            .get_or_create(&labels)
+            .observe(took.as_secs_f64());
     }
 
     pub(super) fn wiping(&self, volume: &NodeVolumeSpec, cleaner: &[String]) -> Wipe<'_> {
         self.running.inc();
-        let is_device = volume.disk.as_ref().is_some_and(|disk| disk.mount_point.is_none());
-        let program = cleaner.first().map_or("/scripts/quick_reset.sh", String::as_str);
-        let program = if is_device { label_value(program) } else { String::new() };
+        let is_device = volume
+            .disk
+            .as_ref()
+            .is_some_and(|disk| disk.mount_point.is_none());
+        let program = cleaner
+            .first()
+            .map_or("/scripts/quick_reset.sh", String::as_str);
+        let program = if is_device {
+            label_value(program)
+        } else {
+            String::new()
+        };
         let steps = volume.size_bytes.div_ceil(CAPACITY_STEP_GIB << 30);
         Wipe {
             metrics: self,
             labels: vec![("mode", mode(is_device).into()), ("type", "process".into())],
-            details: vec![("capacity", format!("{}G", steps * CAPACITY_STEP_GIB)), ("cleanup_command", program)],
+            details: vec![
+                ("capacity", format!("{}G", steps * CAPACITY_STEP_GIB)),
+                ("cleanup_command", program),
+            ],
             started: Instant::now(),
         }
     }
@@ -92,16 +136,35 @@ impl Metrics {
     pub fn gauges(node: &str, state: &State) -> [Series; 2] {
         let capacity = "local_volume_provisioner_persistentvolume_capacity_bytes";
         let mut capacity = Series::new(capacity, "The capacity of the node's published disks.");
-        let mut entries = Series::new("holdfast_discovery_entries", "Entries in the classes' folders.");
+        let mut entries = Series::new(
+            "holdfast_discovery_entries",
+            "Entries in the classes' folders.",
+        );
         for spec in state.objects.values().map(|object| &object.spec) {
             if spec.kind == VolumeKind::Disk && spec.trash.is_none() {
                 capacity.add(&[("mode", mode(spec.block))], spec.size_bytes);
             }
         }
-        for entry in state.discovery.status.iter().flat_map(|status| &status.entries) {
-            let (state, reason) = (format!("{:?}", entry.state), entry.reason.map(|reason| format!("{reason:?}")));
+        for entry in state
+            .discovery
+            .status
+            .iter()
+            .flat_map(|status| &status.entries)
+        {
+            let (state, reason) = (
+                format!("{:?}", entry.state),
+                entry.reason.map(|reason| format!("{reason:?}")),
+            );
             let reason = reason.unwrap_or_default();
-            entries.add(&[("node", node), ("class", &entry.class), ("state", &state), ("reason", &reason)], 1);
+            entries.add(
+                &[
+                    ("node", node),
+                    ("class", &entry.class),
+                    ("state", &state),
+                    ("reason", &reason),
+                ],
+                1,
+            );
         }
         [capacity, entries]
     }
@@ -109,12 +172,20 @@ impl Metrics {
 
 impl Wipe<'_> {
     pub fn end(self, succeeded: bool) {
-        let Self { metrics, labels, details, started } = self;
+        let Self {
+            metrics,
+            labels,
+            details,
+            started,
+        } = self;
         metrics.running.dec();
         if succeeded {
             metrics.succeeded.inc();
             metrics.wipes.get_or_create(&labels).inc();
-            metrics.wipe_seconds.get_or_create(&[labels, details].concat()).observe(started.elapsed().as_secs_f64());
+            metrics
+                .wipe_seconds
+                .get_or_create(&[labels, details].concat())
+                .observe(started.elapsed().as_secs_f64());
         } else {
             metrics.failed.inc();
             metrics.failed_wipes.get_or_create(&labels).inc();

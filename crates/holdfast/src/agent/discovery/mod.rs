@@ -37,6 +37,10 @@ pub struct Report {
 }
 
 pub fn is_disk(node: &Node, id: &str) -> bool {
-    let known = node.state().objects.get(id).map(|object| object.spec.kind == VolumeKind::Disk);
+    let known = node
+        .state()
+        .objects
+        .get(id)
+        .map(|object| object.spec.kind == VolumeKind::Disk);
     known.unwrap_or_else(|| id.starts_with(ID_PREFIX))
 }

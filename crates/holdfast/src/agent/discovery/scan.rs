@@ -7,7 +7,9 @@ use crate::agent::node::Node;
 use holdfast_disk::Result;
 use holdfast_disk::mount_table::{MountTable, MountWatch};
 use holdfast_disk::whole::FolderWatch;
-use holdfast_plan::api::discovery::{DiscoveryStatus, DiskEntry, EntryReason, EntryState, PublishAs};
+use holdfast_plan::api::discovery::{
+    DiscoveryStatus, DiskEntry, EntryReason, EntryState, PublishAs,
+};
 use holdfast_plan::api::{NodeVolumeSpec, UnownedVolume, VolumeKind};
 use holdfast_plan::discovery::survey::{self, Found, Probe, Survey};
 use holdfast_plan::{duration, names};
@@ -36,19 +38,40 @@ pub(super) struct Scanner {
 
 /// Scans in the background. Until the first scan ends, the status keeps what the last agent found.
 pub fn start(node: &Arc<Node>) {
-    let last = node.state().inventory.as_ref().and_then(|inventory| inventory.status.as_ref()?.discovery.clone());
-    let free = last.iter().flat_map(|status| &status.entries).filter(|entry| is_offer(entry));
-    let offers = free.filter_map(|entry| entry.identity.clone().zip(entry.volume.clone())).collect();
+    let last = node
+        .state()
+        .inventory
+        .as_ref()
+        .and_then(|inventory| inventory.status.as_ref()?.discovery.clone());
+    let free = last
+        .iter()
+        .flat_map(|status| &status.entries)
+        .filter(|entry| is_offer(entry));
+    let offers = free
+        .filter_map(|entry| entry.identity.clone().zip(entry.volume.clone()))
+        .collect();
     node.state().discovery.status = last;
-    let (node, mut scanner) = (node.clone(), Scanner { offers, ..Scanner::default() });
+    let (node, mut scanner) = (
+        node.clone(),
+        Scanner {
+            offers,
+            ..Scanner::default()
+        },
+    );
     tokio::spawn(async move {
         let mut changed = false;
         loop {
             scanner.watch(&node);
             scanner = node.blocking(|node| scanner.scan(node)).await;
             sleep(COALESCE).await;
-            let patience = if changed { AFTER_A_CHANGE } else { resync_period(&node) };
-            changed = timeout(patience, node.discovery.scan_wanted.notified()).await.is_ok();
+            let patience = if changed {
+                AFTER_A_CHANGE
+            } else {
+                resync_period(&node)
+            };
+            changed = timeout(patience, node.discovery.scan_wanted.notified())
+                .await
+                .is_ok();
         }
     });
 }
@@ -59,8 +82,15 @@ fn is_offer(entry: &DiskEntry) -> bool {
 
 fn resync_period(node: &Node) -> Duration {
     let state = node.state();
-    let period = state.settings.discovery.as_ref().and_then(|spec| spec.config.min_resync_period.as_deref());
-    period.and_then(|text| duration::parse(text).ok()).unwrap_or(WHILE_IDLE).clamp(AFTER_A_CHANGE, WHILE_IDLE)
+    let period = state
+        .settings
+        .discovery
+        .as_ref()
+        .and_then(|spec| spec.config.min_resync_period.as_deref());
+    period
+        .and_then(|text| duration::parse(text).ok())
+        .unwrap_or(WHILE_IDLE)
+        .clamp(AFTER_A_CHANGE, WHILE_IDLE)
 }
 
 impl Scanner {
@@ -69,7 +99,8 @@ impl Scanner {
             return;
         }
         self.watching = true;
-        let warn = |error| tracing::warn!(%error, "new disks will be noticed only every few seconds");
+        let warn =
+            |error| tracing::warn!(%error, "new disks will be noticed only every few seconds");
         self.folders = FolderWatch::new().map(Arc::new).map_err(warn).ok();
         if let Some((folders, node)) = self.folders.clone().zip(Some(node.clone())) {
             std::thread::spawn(move || {
@@ -95,12 +126,27 @@ impl Scanner {
         // The generation is read first, so that it never claims a newer spec than the one used.
         let (generation, configured) = {
             let state = node.state();
-            (state.inventory.as_ref().and_then(|it| it.metadata.generation), state.settings.discovery.is_some())
+            (
+                state
+                    .inventory
+                    .as_ref()
+                    .and_then(|it| it.metadata.generation),
+                state.settings.discovery.is_some(),
+            )
         };
         let (sight, ledger) = (Sight::new(node)?, Ledger::open(node)?);
         let config = &sight.spec.config;
-        for folder in config.storage_class_map.values().map(|class| class.host_dir.as_str()).chain(["/dev"]) {
-            if let Some(Err(error)) = self.folders.as_ref().map(|watch| watch.add(&node.host, Path::new(folder))) {
+        for folder in config
+            .storage_class_map
+            .values()
+            .map(|class| class.host_dir.as_str())
+            .chain(["/dev"])
+        {
+            if let Some(Err(error)) = self
+                .folders
+                .as_ref()
+                .map(|watch| watch.add(&node.host, Path::new(folder)))
+            {
                 tracing::debug!(%error, "a folder is not watched");
             }
         }
@@ -109,23 +155,69 @@ impl Scanner {
             true => Default::default(),
             false => (sight.holders(&found, &records), sight.reserved()),
         };
-        self.offers.retain(|_, id| !records.contains_key(id) && holders.iter().all(|holder| holder.id != *id));
-        let mut probe = Prober { sight: &sight, ledger: &ledger, offers: &mut self.offers };
-        let mut entries = Survey { config, found: &found, holders: &holders, reserved: &reserved }.entries(&mut probe);
-        if let Some(damage) = ledger.stray_damage(node)? {
-            entries.iter_mut().for_each(|entry| survey::withhold(entry, &damage.to_string()));
+        self.offers.retain(|_, id| {
+            !records.contains_key(id) && holders.iter().all(|holder| holder.id != *id)
+        });
+        let mut probe = Prober {
+            sight: &sight,
+            ledger: &ledger,
+            offers: &mut self.offers,
+        };
+        let mut entries = Survey {
+            config,
+            found: &found,
+            holders: &holders,
+            reserved: &reserved,
         }
-        self.offers.retain(|_, id| entries.iter().any(|entry| entry.volume.as_ref() == Some(id)));
-        let before = node.state().discovery.status.clone().unwrap_or_default().entries;
+        .entries(&mut probe);
+        if let Some(damage) = ledger.stray_damage(node)? {
+            entries
+                .iter_mut()
+                .for_each(|entry| survey::withhold(entry, &damage.to_string()));
+        }
+        self.offers.retain(|_, id| {
+            entries
+                .iter()
+                .any(|entry| entry.volume.as_ref() == Some(id))
+        });
+        let before = node
+            .state()
+            .discovery
+            .status
+            .clone()
+            .unwrap_or_default()
+            .entries;
         for entry in entries.iter().filter(|entry| !before.contains(entry)) {
-            let DiskEntry { class, path, state, reason, message, .. } = entry;
-            tracing::info!(class, path, ?state, ?reason, "{}", message.as_deref().unwrap_or("disk surveyed"));
+            let DiskEntry {
+                class,
+                path,
+                state,
+                reason,
+                message,
+                ..
+            } = entry;
+            tracing::info!(
+                class,
+                path,
+                ?state,
+                ?reason,
+                "{}",
+                message.as_deref().unwrap_or("disk surveyed")
+            );
             if *state == EntryState::Free {
-                node.discovery.metrics.discovered(config.storage_class_map.get(class), started.elapsed());
+                node.discovery
+                    .metrics
+                    .discovered(config.storage_class_map.get(class), started.elapsed());
             }
         }
-        let status = configured.then(|| DiscoveryStatus { observed_generation: generation.unwrap_or(0), entries });
-        let report = Report { status, unowned: unowned(node, &found, records) };
+        let status = configured.then(|| DiscoveryStatus {
+            observed_generation: generation.unwrap_or(0),
+            entries,
+        });
+        let report = Report {
+            status,
+            unowned: unowned(node, &found, records),
+        };
         node.state().discovery = report;
         node.inventory_wanted.notify_one();
         self.wake_volumes_if_changed(node, found);
@@ -133,12 +225,20 @@ impl Scanner {
     }
 
     fn wake_volumes_if_changed(&mut self, node: &Node, found: Vec<Found>) {
-        let essence = |found: Found| (found.path, found.disk.ok().map(|disk| (disk.identity, disk.read_only)));
+        let essence = |found: Found| {
+            (
+                found.path,
+                found.disk.ok().map(|disk| (disk.identity, disk.read_only)),
+            )
+        };
         let seen: Vec<_> = found.into_iter().map(essence).collect();
         if seen != self.seen {
             self.seen = seen;
             let objects = node.state().objects.clone();
-            objects.iter().filter(|(_, object)| object.spec.kind == VolumeKind::Disk).for_each(|(id, _)| node.wake(id));
+            objects
+                .iter()
+                .filter(|(_, object)| object.spec.kind == VolumeKind::Disk)
+                .for_each(|(id, _)| node.wake(id));
         }
     }
 }
@@ -149,7 +249,11 @@ fn follow_mounts(node: &Node, watch: &MountWatch) {
     let mut last = Vec::new();
     while watch.wait().is_ok() {
         let mut mounts = MountTable::read().map(|table| table.0).unwrap_or_default();
-        mounts.retain(|mount| node.host.path_on_node(&mount.point).is_some_and(|point| !of_pods(&point)));
+        mounts.retain(|mount| {
+            node.host
+                .path_on_node(&mount.point)
+                .is_some_and(|point| !of_pods(&point))
+        });
         if mounts != last {
             last = mounts;
             node.discovery.scan_wanted.notify_one();
@@ -161,16 +265,32 @@ fn follow_mounts(node: &Node, watch: &MountWatch) {
 /// The tenancies whose NodeVolumes are gone, and whose disks are here with their data.
 fn unowned(node: &Node, found: &[Found], records: BTreeMap<String, Entry>) -> Vec<UnownedVolume> {
     let describe = |(id, entry): (String, Entry)| {
-        let is_it = |found: &&Found| found.disk.as_ref().is_ok_and(|disk| disk.identity == entry.description.pool);
-        let found = found.iter().find(is_it).filter(|_| entry.stage != Stage::Wiped)?;
-        let mut spec = NodeVolumeSpec { node: node.name.clone(), existing: true, ..entry.description };
+        let is_it = |found: &&Found| {
+            found
+                .disk
+                .as_ref()
+                .is_ok_and(|disk| disk.identity == entry.description.pool)
+        };
+        let found = found
+            .iter()
+            .find(is_it)
+            .filter(|_| entry.stage != Stage::Wiped)?;
+        let mut spec = NodeVolumeSpec {
+            node: node.name.clone(),
+            existing: true,
+            ..entry.description
+        };
         // Whatever PV it gets from here is a CSI one.
         let disk = spec.disk.get_or_insert_default();
         (disk.path, disk.publish_as) = (found.path.clone(), PublishAs::Csi);
         disk.mount_point = found.disk.as_ref().ok()?.mount_point.clone();
         Some(UnownedVolume { id, spec })
     };
-    records.into_iter().filter(|(id, _)| !node.state().objects.contains_key(id)).filter_map(describe).collect()
+    records
+        .into_iter()
+        .filter(|(id, _)| !node.state().objects.contains_key(id))
+        .filter_map(describe)
+        .collect()
 }
 
 struct Prober<'a> {
@@ -181,19 +301,35 @@ struct Prober<'a> {
 
 impl Probe for Prober<'_> {
     fn user(&mut self, path: &str) -> Result<Option<String>, String> {
-        self.sight.open(path).and_then(|disk| self.sight.user(&disk)).map_err(|error| error.to_string())
+        self.sight
+            .open(path)
+            .and_then(|disk| self.sight.user(&disk))
+            .map_err(|error| error.to_string())
     }
 
     fn data(&mut self, path: &str) -> Result<Option<String>, String> {
         let look = || {
             let disk = self.sight.open(path)?;
-            disk.sign_of_data(self.ledger.fingerprint(&disk.identity()?.unwrap_or_default())?.as_deref())
+            disk.sign_of_data(
+                self.ledger
+                    .fingerprint(&disk.identity()?.unwrap_or_default())?
+                    .as_deref(),
+            )
         };
         look().map_err(|error| error.to_string())
     }
 
     fn next_id(&mut self, identity: &str) -> String {
-        let fresh = || names::digest(&[&self.sight.node.name, identity, &jiff::Timestamp::now().to_string()]);
-        self.offers.entry(identity.into()).or_insert_with(|| format!("{ID_PREFIX}{}", fresh())).clone()
+        let fresh = || {
+            names::digest(&[
+                &self.sight.node.name,
+                identity,
+                &jiff::Timestamp::now().to_string(),
+            ])
+        };
+        self.offers
+            .entry(identity.into())
+            .or_insert_with(|| format!("{ID_PREFIX}{}", fresh()))
+            .clone()
     }
 }

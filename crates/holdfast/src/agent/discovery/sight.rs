@@ -32,7 +32,11 @@ pub struct Located {
 impl<'a> Sight<'a> {
     pub fn new(node: &'a Node) -> Result<Self> {
         let spec = node.state().settings.discovery.clone().unwrap_or_default();
-        Ok(Self { node, table: MountTable::read()?, spec })
+        Ok(Self {
+            node,
+            table: MountTable::read()?,
+            spec,
+        })
     }
 
     pub fn open(&self, path: &str) -> Result<WholeDisk> {
@@ -40,7 +44,9 @@ impl<'a> Sight<'a> {
     }
 
     fn look(&self, path: &str) -> Result<(WholeDisk, Disk), Skip> {
-        let looked = self.open(path).and_then(|disk| describe(&disk).map(|described| (disk, described)));
+        let looked = self
+            .open(path)
+            .and_then(|disk| describe(&disk).map(|described| (disk, described)));
         looked.map_err(|error| match error {
             Error::Missing(why) | Error::Invalid(why) => EntryReason::NotADisk.because(why),
             other => EntryReason::Unreadable.because(other.to_string()),
@@ -50,16 +56,37 @@ impl<'a> Sight<'a> {
     /// Every entry of every class's folder.
     pub fn entries(&self) -> Vec<Found> {
         let mut found = Vec::new();
-        for (class, folder) in self.spec.config.storage_class_map.iter().map(|(name, class)| (name, &class.host_dir)) {
-            let mut add = |path: String, disk| found.push(Found { class: class.clone(), path, disk });
+        for (class, folder) in self
+            .spec
+            .config
+            .storage_class_map
+            .iter()
+            .map(|(name, class)| (name, &class.host_dir))
+        {
+            let mut add = |path: String, disk| {
+                found.push(Found {
+                    class: class.clone(),
+                    path,
+                    disk,
+                })
+            };
             match self.list(folder) {
                 Ok(names) => {
-                    for path in names.iter().take(MOST_ENTRIES).map(|name| format!("{folder}/{name}")) {
+                    for path in names
+                        .iter()
+                        .take(MOST_ENTRIES)
+                        .map(|name| format!("{folder}/{name}"))
+                    {
                         add(path.clone(), self.look(&path).map(|(_, disk)| disk));
                     }
                     if names.len() > MOST_ENTRIES {
-                        let message = format!("only its first {MOST_ENTRIES} entries are looked at; check hostDir");
-                        add(folder.clone(), Err(EntryReason::Unreadable.because(message)));
+                        let message = format!(
+                            "only its first {MOST_ENTRIES} entries are looked at; check hostDir"
+                        );
+                        add(
+                            folder.clone(),
+                            Err(EntryReason::Unreadable.because(message)),
+                        );
                     }
                 }
                 Err(skip) => add(folder.clone(), Err(skip)),
@@ -69,24 +96,44 @@ impl<'a> Sight<'a> {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>, Skip> {
-        let list = || self.node.host.folder(Path::new(folder))?.map(|folder| folder.names()?.collect()).transpose();
-        let names: Option<Vec<String>> = list().map_err(|error| EntryReason::Unreadable.because(error.to_string()))?;
-        let mut names =
-            names.ok_or_else(|| EntryReason::NoFolder.because("the class's hostDir does not exist on this node"))?;
+        let list = || {
+            self.node
+                .host
+                .folder(Path::new(folder))?
+                .map(|folder| folder.names()?.collect())
+                .transpose()
+        };
+        let names: Option<Vec<String>> =
+            list().map_err(|error| EntryReason::Unreadable.because(error.to_string()))?;
+        let mut names = names.ok_or_else(|| {
+            EntryReason::NoFolder.because("the class's hostDir does not exist on this node")
+        })?;
         names.sort();
         Ok(names)
     }
 
     /// Finds the volume's disk. With `follow`, any entry will do, and not only the one that a `local` PV names.
-    pub fn locate(&self, volume: &NodeVolumeSpec, follow: bool) -> Result<Located, (Health, String)> {
+    pub fn locate(
+        &self,
+        volume: &NodeVolumeSpec,
+        follow: bool,
+    ) -> Result<Located, (Health, String)> {
         let mut spec = volume.disk.as_deref().cloned().unwrap_or_default();
         if follow {
             spec.publish_as = PublishAs::Csi;
         }
         let (mut path, mut seen) = (spec.path.clone(), self.look(&spec.path));
-        let at_path = seen.as_ref().map(|(_, disk)| disk.clone()).map_err(Skip::clone);
+        let at_path = seen
+            .as_ref()
+            .map(|(_, disk)| disk.clone())
+            .map_err(Skip::clone);
         let (health, message) = standing::judge(&volume.pool, &spec, &at_path, || {
-            let is_it = |found: &Found| found.disk.as_ref().is_ok_and(|disk| disk.identity == volume.pool);
+            let is_it = |found: &Found| {
+                found
+                    .disk
+                    .as_ref()
+                    .is_ok_and(|disk| disk.identity == volume.pool)
+            };
             if let Some(found) = self.entries().into_iter().find(is_it) {
                 (path, seen) = (found.path.clone(), self.look(&found.path));
                 return Ok(Some(Elsewhere::Entry {
@@ -103,11 +150,18 @@ impl<'a> Sight<'a> {
         });
         match seen {
             Ok((disk, described))
-                if described.identity == volume.pool && matches!(health, Health::Healthy | Health::ReadOnly) =>
+                if described.identity == volume.pool
+                    && matches!(health, Health::Healthy | Health::ReadOnly) =>
             {
-                Ok(Located { disk, path, trouble: message.map(|message| (health, message)) })
+                Ok(Located {
+                    disk,
+                    path,
+                    trouble: message.map(|message| (health, message)),
+                })
             }
-            _ if health == Health::Healthy => Err((Health::Offline, format!("{path} has just changed"))),
+            _ if health == Health::Healthy => {
+                Err((Health::Offline, format!("{path} has just changed")))
+            }
             _ => Err((health, message.unwrap_or_default())),
         }
     }
@@ -115,28 +169,48 @@ impl<'a> Sight<'a> {
     /// What has the disk mounted or open for a tenant.
     pub fn user(&self, disk: &WholeDisk) -> Result<Option<String>> {
         match disk {
-            WholeDisk::Mounted(mounted) => mounted.user(&self.table, &self.node.kubelet_dir.join("pods")),
+            WholeDisk::Mounted(mounted) => {
+                mounted.user(&self.table, &self.node.kubelet_dir.join("pods"))
+            }
             WholeDisk::Device(device) => device.user(&self.table),
         }
     }
 
     pub fn holders(&self, found: &[Found], ledger: &BTreeMap<String, Entry>) -> Vec<Holder> {
         let objects = self.node.state().objects.clone();
-        let ordered = objects.iter().filter(|(_, object)| object.spec.kind == VolumeKind::Disk).map(|(id, object)| {
-            let spec = &object.spec;
-            let used = ledger.contains_key(id) || object.status.as_ref().is_some_and(|status| status.handed_out);
-            (id, spec, Tenancy::of(spec, used))
-        });
-        let orphans = ledger.iter().filter(|(id, entry)| entry.stage != Stage::Wiped && !objects.contains_key(*id));
-        let all = ordered.chain(orphans.map(|(id, entry)| (id, &entry.description, Tenancy::SetAside)));
-        all.map(|(id, spec, tenancy)| self.holder(id, spec, tenancy, found)).collect()
+        let ordered = objects
+            .iter()
+            .filter(|(_, object)| object.spec.kind == VolumeKind::Disk)
+            .map(|(id, object)| {
+                let spec = &object.spec;
+                let used = ledger.contains_key(id)
+                    || object
+                        .status
+                        .as_ref()
+                        .is_some_and(|status| status.handed_out);
+                (id, spec, Tenancy::of(spec, used))
+            });
+        let orphans = ledger
+            .iter()
+            .filter(|(id, entry)| entry.stage != Stage::Wiped && !objects.contains_key(*id));
+        let all =
+            ordered.chain(orphans.map(|(id, entry)| (id, &entry.description, Tenancy::SetAside)));
+        all.map(|(id, spec, tenancy)| self.holder(id, spec, tenancy, found))
+            .collect()
     }
 
     fn holder(&self, id: &str, spec: &NodeVolumeSpec, tenancy: Tenancy, found: &[Found]) -> Holder {
         let disk = spec.disk.as_deref().cloned().unwrap_or_default();
         let has_pv = matches!(tenancy, Tenancy::Unclaimed { .. } | Tenancy::Claimed);
-        let publish_as = if has_pv { disk.publish_as } else { PublishAs::Csi };
-        let own = found.iter().flat_map(|found| &found.disk).filter(|it| it.identity == spec.pool);
+        let publish_as = if has_pv {
+            disk.publish_as
+        } else {
+            PublishAs::Csi
+        };
+        let own = found
+            .iter()
+            .flat_map(|found| &found.disk)
+            .filter(|it| it.identity == spec.pool);
         let mut extents: Vec<PathBuf> = own.map(|it| it.extent.clone()).collect();
         // Its class may no longer be configured, and so not be among those found.
         if let Ok((_, there)) = self.look(&disk.path)
@@ -144,30 +218,70 @@ impl<'a> Sight<'a> {
         {
             extents.push(there.extent);
         }
-        Holder { id: id.into(), identity: spec.pool.clone(), path: disk.path, publish_as, tenancy, extents }
+        Holder {
+            id: id.into(),
+            identity: spec.pool.clone(),
+            path: disk.path,
+            publish_as,
+            tenancy,
+            extents,
+        }
     }
 
     /// The pools, the kubelet's folder, and what others' PVs reach.
     pub fn reserved(&self) -> Vec<Reserved> {
-        let mut own: Vec<String> = self.node.state().settings.pools.iter().map(|pool| pool.path.clone()).collect();
-        own.extend(self.node.state().survey.earlier.iter().map(|pool| pool.path.clone()));
+        let mut own: Vec<String> = self
+            .node
+            .state()
+            .settings
+            .pools
+            .iter()
+            .map(|pool| pool.path.clone())
+            .collect();
+        own.extend(
+            self.node
+                .state()
+                .survey
+                .earlier
+                .iter()
+                .map(|pool| pool.path.clone()),
+        );
         own.push(self.node.kubelet_dir.to_string_lossy().into());
-        let foreign = self.spec.foreign.iter().map(|(pv, path)| (path.clone(), Some(pv.clone())));
+        let foreign = self
+            .spec
+            .foreign
+            .iter()
+            .map(|(pv, path)| (path.clone(), Some(pv.clone())));
         let reserve = |(path, pv): (String, _)| {
             let extent = self.open(&path).map(|disk| disk.extent());
-            let extent = extent.or_else(|_| whole::extent_of(&self.node.host, Path::new(&path), &self.table));
-            Reserved { extent: extent.unwrap_or_else(|_| format!("/unknown/{path}").into()), path, pv }
+            let extent = extent
+                .or_else(|_| whole::extent_of(&self.node.host, Path::new(&path), &self.table));
+            Reserved {
+                extent: extent.unwrap_or_else(|_| format!("/unknown/{path}").into()),
+                path,
+                pv,
+            }
         };
-        own.into_iter().map(|path| (path, None)).chain(foreign).map(reserve).collect()
+        own.into_iter()
+            .map(|path| (path, None))
+            .chain(foreign)
+            .map(reserve)
+            .collect()
     }
 }
 
 fn describe(disk: &WholeDisk) -> Result<Disk> {
-    let common = Disk { identity: disk.identity()?.unwrap_or_default(), extent: disk.extent(), ..Disk::default() };
+    let common = Disk {
+        identity: disk.identity()?.unwrap_or_default(),
+        extent: disk.extent(),
+        ..Disk::default()
+    };
     Ok(match disk {
-        WholeDisk::Device(device) => {
-            Disk { total_bytes: device.size_bytes, read_only: device.is_read_only(), ..common }
-        }
+        WholeDisk::Device(device) => Disk {
+            total_bytes: device.size_bytes,
+            read_only: device.is_read_only(),
+            ..common
+        },
         WholeDisk::Mounted(mounted) => {
             let usage = mounted.usage()?;
             Disk {

@@ -18,18 +18,35 @@ pub struct HeldDisk {
 
 impl HeldDisk {
     pub fn open(node: &Node, id: &str) -> Result<Self> {
-        let unrecorded = || Error::NotNow(format!("node {} has no record of volume {id} yet", node.name));
+        let unrecorded = || {
+            Error::NotNow(format!(
+                "node {} has no record of volume {id} yet",
+                node.name
+            ))
+        };
         let entry = Ledger::open(node)?.read(id)?.ok_or_else(unrecorded)?;
         if entry.stage != Stage::Held {
             return Err(Error::Missing(format!("volume {id} is being wiped")));
         }
         let spec = &entry.description;
         if spec.block {
-            return Err(Error::Invalid(format!("volume {id} is a whole raw device, which cannot be copied")));
+            return Err(Error::Invalid(format!(
+                "volume {id} is a whole raw device, which cannot be copied"
+            )));
         }
-        let disk = Sight::new(node)?.locate(spec, false).map_err(|(_, why)| Error::Offline(why))?.disk;
-        let unguarded = spec.disk.as_ref().is_none_or(|disk| disk.publish_as == PublishAs::Local);
-        Ok(Self { disk, fenced: entry.fenced, unguarded })
+        let disk = Sight::new(node)?
+            .locate(spec, false)
+            .map_err(|(_, why)| Error::Offline(why))?
+            .disk;
+        let unguarded = spec
+            .disk
+            .as_ref()
+            .is_none_or(|disk| disk.publish_as == PublishAs::Local);
+        Ok(Self {
+            disk,
+            fenced: entry.fenced,
+            unguarded,
+        })
     }
 
     pub fn is_in_use(&self, node: &Node) -> Result<bool> {

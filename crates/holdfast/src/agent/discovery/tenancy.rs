@@ -13,18 +13,29 @@ use holdfast_plan::discovery::tenancy;
 
 pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     try_step(node, id, object).unwrap_or_else(|error| {
-        let health = if matches!(error, Error::Damaged(_)) { Health::Damaged } else { Health::Offline };
-        (Found::Unreachable(health, error.to_string()), Outcome::Failed(error.to_string()))
+        let health = if matches!(error, Error::Damaged(_)) {
+            Health::Damaged
+        } else {
+            Health::Offline
+        };
+        (
+            Found::Unreachable(health, error.to_string()),
+            Outcome::Failed(error.to_string()),
+        )
     })
 }
 
 fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcome)> {
     let (spec, sight, ledger) = (&object.spec, Sight::new(node)?, Ledger::open(node)?);
     let (recorded, last) = (ledger.read(id)?, object.status.clone().unwrap_or_default());
-    if recorded.as_ref().is_some_and(|entry| entry.stage == Stage::Wiped) {
+    if recorded
+        .as_ref()
+        .is_some_and(|entry| entry.stage == Stage::Wiped)
+    {
         return Ok((Found::Unrecorded { has_data: false }, Outcome::Erased));
     }
-    let mut used = recorded.is_some() || spec.claim.is_some() || spec.trash.is_some() || last.handed_out;
+    let mut used =
+        recorded.is_some() || spec.claim.is_some() || spec.trash.is_some() || last.handed_out;
     // With no pod to mount it by its path, the disk may be under any name.
     let located = match sight.locate(spec, spec.erase.is_some() || spec.trash.is_some()) {
         Ok(located) => located,
@@ -42,9 +53,15 @@ fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcom
         return Ok((Found::Unreachable(health, why), Outcome::Done));
     }
     // The kubelet mounts a `local` PV without telling us, so the disk itself is asked whether it was used.
-    if !used && spec.erase.as_ref().is_some_and(|order| order.only_if_unused) {
+    if !used
+        && spec
+            .erase
+            .as_ref()
+            .is_some_and(|order| order.only_if_unused)
+    {
         let wiped = ledger.fingerprint(&spec.pool)?;
-        used = sight.user(&located.disk)?.is_some() || located.disk.sign_of_data(wiped.as_deref())?.is_some();
+        used = sight.user(&located.disk)?.is_some()
+            || located.disk.sign_of_data(wiped.as_deref())?.is_some();
     }
     let mut facts = Facts {
         stage: plan::Stage::Made,
@@ -59,33 +76,71 @@ fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcom
     };
     if let WholeDisk::Mounted(mounted) = &located.disk {
         facts.enforced = mounted.is_whole_filesystem();
-        facts.used_bytes = mounted.usage().ok().filter(|_| facts.enforced).map(|usage| usage.used_bytes);
+        facts.used_bytes = mounted
+            .usage()
+            .ok()
+            .filter(|_| facts.enforced)
+            .map(|usage| usage.used_bytes);
     }
     let erase = plan::decide(object, &Found::Recorded(facts.clone())) == Action::Erase;
-    if erase && spec.erase.as_ref().is_some_and(|order| order.only_if_unused) {
+    if erase
+        && spec
+            .erase
+            .as_ref()
+            .is_some_and(|order| order.only_if_unused)
+    {
         return Ok((Found::Recorded(facts), Outcome::Erased));
     }
     if used || erase {
         let entry = hold(node, id, object, recorded)?;
         if erase && entry.stage == Stage::Held {
-            Ledger::write(node, id, &Entry { stage: Stage::Wiping, format: Format::Never, ..entry })?;
+            Ledger::write(
+                node,
+                id,
+                &Entry {
+                    stage: Stage::Wiping,
+                    format: Format::Never,
+                    ..entry
+                },
+            )?;
         } else if !erase && entry.stage == Stage::Wiping {
-            facts.trouble = Some((Health::Damaged, "its wipe was begun and never finished; purge it".into()));
+            facts.trouble = Some((
+                Health::Damaged,
+                "its wipe was begun and never finished; purge it".into(),
+            ));
         }
     }
-    facts.stage = if erase { plan::Stage::Erasing } else { plan::Stage::Made };
+    facts.stage = if erase {
+        plan::Stage::Erasing
+    } else {
+        plan::Stage::Made
+    };
     Ok((Found::Recorded(facts), Outcome::Done))
 }
 
 pub(super) fn emptied(object: &NodeVolume, located: &Located) -> Result<Option<(Health, String)>> {
-    tenancy::emptied(object, &located.path, || Ok(located.disk.sign_of_data(None)?.is_none()))
+    tenancy::emptied(object, &located.path, || {
+        Ok(located.disk.sign_of_data(None)?.is_none())
+    })
 }
 
 /// Durably notes that the disk may hold this volume's data.
-pub(super) fn hold(node: &Node, id: &str, object: &NodeVolume, recorded: Option<Entry>) -> Result<Entry> {
+pub(super) fn hold(
+    node: &Node,
+    id: &str,
+    object: &NodeVolume,
+    recorded: Option<Entry>,
+) -> Result<Entry> {
     let spec = &object.spec;
-    let format = if tenancy::may_format(object) { Format::IfBlank } else { Format::Never };
-    let mut entry = recorded.clone().unwrap_or(Entry { format, ..Entry::default() });
+    let format = if tenancy::may_format(object) {
+        Format::IfBlank
+    } else {
+        Format::Never
+    };
+    let mut entry = recorded.clone().unwrap_or(Entry {
+        format,
+        ..Entry::default()
+    });
     if recorded.is_some() && entry.description.pool != spec.pool {
         return Err(Error::Damaged(format!(
             "the node's record has volume {id} on another disk, {}",
@@ -121,17 +176,40 @@ pub fn finish_erase(node: &Node, id: &str) -> Result<()> {
 
 /// The class's command as it is now, so that one that fails can be corrected.
 fn cleaner_of(sight: &Sight, spec: &NodeVolumeSpec) -> Vec<String> {
-    let class = spec.storage_class.as_ref().and_then(|class| sight.spec.config.storage_class_map.get(class));
+    let class = spec
+        .storage_class
+        .as_ref()
+        .and_then(|class| sight.spec.config.storage_class_map.get(class));
     let noted = spec.disk.as_ref().map(|disk| &disk.block_cleaner_command);
-    class.map(|class| &class.block_cleaner_command).or(noted).cloned().unwrap_or_default()
+    class
+        .map(|class| &class.block_cleaner_command)
+        .or(noted)
+        .cloned()
+        .unwrap_or_default()
 }
 
-fn wipe(sight: &Sight, ledger: &Ledger, id: &str, mut entry: Entry, cleaner: Vec<String>) -> Result<()> {
-    let Located { disk, path, .. } = sight.locate(&entry.description, true).map_err(|(_, why)| Error::Offline(why))?;
+fn wipe(
+    sight: &Sight,
+    ledger: &Ledger,
+    id: &str,
+    mut entry: Entry,
+    cleaner: Vec<String>,
+) -> Result<()> {
+    let Located { disk, path, .. } = sight
+        .locate(&entry.description, true)
+        .map_err(|(_, why)| Error::Offline(why))?;
     let (found, reserved) = (sight.entries(), sight.reserved());
     let holders = sight.holders(&found, &ledger.all()?);
-    let survey = Survey { config: &sight.spec.config, found: &found, holders: &holders, reserved: &reserved };
-    if let Some(why) = survey.other_claimant(id, &entry.description.pool, &disk.extent()).or(sight.user(&disk)?) {
+    let survey = Survey {
+        config: &sight.spec.config,
+        found: &found,
+        holders: &holders,
+        reserved: &reserved,
+    };
+    if let Some(why) = survey
+        .other_claimant(id, &entry.description.pool, &disk.extent())
+        .or(sight.user(&disk)?)
+    {
         return Err(Error::NotNow(format!("{path} is not wiped while {why}")));
     }
     let fingerprint = match &disk {
@@ -141,20 +219,49 @@ fn wipe(sight: &Sight, ledger: &Ledger, id: &str, mut entry: Entry, cleaner: Vec
             if entry.cleaner != cleaner {
                 (entry.cleaner, entry.wiped_bytes) = (cleaner, 0);
             }
-            tracing::info!(volume = id, path, ?method, from_byte = entry.wiped_bytes, "wiping");
-            let mut checkpoint = |wiped_bytes| Ledger::write(sight.node, id, &Entry { wiped_bytes, ..entry.clone() });
+            tracing::info!(
+                volume = id,
+                path,
+                ?method,
+                from_byte = entry.wiped_bytes,
+                "wiping"
+            );
+            let mut checkpoint = |wiped_bytes| {
+                Ledger::write(
+                    sight.node,
+                    id,
+                    &Entry {
+                        wiped_bytes,
+                        ..entry.clone()
+                    },
+                )
+            };
             Some(device.wipe(&method, entry.wiped_bytes, &mut checkpoint)?)
         }
     };
     ledger.forget_wipes(&entry.description.pool, id)?;
-    Ledger::write(sight.node, id, &Entry { stage: Stage::Wiped, fingerprint, ..entry })
+    Ledger::write(
+        sight.node,
+        id,
+        &Entry {
+            stage: Stage::Wiped,
+            fingerprint,
+            ..entry
+        },
+    )
 }
 
 fn method_of(cleaner: Cleaner) -> Method {
     match cleaner {
         Cleaner::QuickReset => Method::QuickReset,
         Cleaner::Discard => Method::Discard,
-        Cleaner::Overwrite { random_passes, zero_passes } => Method::Overwrite { random_passes, zero_passes },
+        Cleaner::Overwrite {
+            random_passes,
+            zero_passes,
+        } => Method::Overwrite {
+            random_passes,
+            zero_passes,
+        },
         Cleaner::Command(command) => Method::Command(command),
     }
 }

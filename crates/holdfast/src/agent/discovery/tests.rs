@@ -30,16 +30,30 @@ struct Rig {
 impl Rig {
     fn new(mut class: Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (kubelet, own) = (folder.path().join("kubelet"), folder.path().join("kubelet/own"));
+        let (kubelet, own) = (
+            folder.path().join("kubelet"),
+            folder.path().join("kubelet/own"),
+        );
         std::fs::create_dir_all(own.join("disks")).unwrap();
         std::fs::create_dir(folder.path().join("disks")).unwrap();
-        let defaults = Options::augment_args(clap::Command::new("agent")).get_matches_from(["agent"]);
+        let defaults =
+            Options::augment_args(clap::Command::new("agent")).get_matches_from(["agent"]);
         let transfers = Transfers::new(&Options::from_arg_matches(&defaults).unwrap());
-        let node = Node::new("node".into(), Host::open(Path::new("/")).unwrap(), kubelet, own, transfers);
+        let node = Node::new(
+            "node".into(),
+            Host::open(Path::new("/")).unwrap(),
+            kubelet,
+            own,
+            transfers,
+        );
         class["hostDir"] = json!(folder.path().join("disks"));
         let spec = json!({"config": {"storageClassMap": {"class": class}}});
         node.state().settings.discovery = serde_json::from_value(spec).unwrap();
-        Self { node, folder, device: None }
+        Self {
+            node,
+            folder,
+            device: None,
+        }
     }
 
     fn with_mount() -> Self {
@@ -58,8 +72,16 @@ impl Rig {
 
     #[track_caller]
     fn sh(&self, script: &str) -> String {
-        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.folder).output().unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&self.folder)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).trim().into()
     }
 
@@ -70,7 +92,14 @@ impl Rig {
     /// As an agent that has just started sees it.
     fn entry(&self) -> DiskEntry {
         Scanner::default().try_scan(&self.node).unwrap();
-        self.node.state().discovery.status.clone().unwrap().entries.remove(0)
+        self.node
+            .state()
+            .discovery
+            .status
+            .clone()
+            .unwrap()
+            .entries
+            .remove(0)
     }
 
     /// Gives the free disk a tenant, who writes to it. A device's ends stay blank.
@@ -88,28 +117,45 @@ impl Rig {
         assert!(self.reconcile(&id).handed_out);
         self.sh(&match self.device {
             Some(_) => format!("echo {SECRET} | dd of=disks/one bs=1M seek=2 conv=notrunc,fsync"),
-            None => format!("mkdir -p disks/one/a/b; echo {SECRET} | tee disks/one/a/b/c >disks/one/.d"),
+            None => {
+                format!("mkdir -p disks/one/a/b; echo {SECRET} | tee disks/one/a/b/c >disks/one/.d")
+            }
         });
         id
     }
 
     fn has_secret(&self) -> bool {
-        !self.sh(&format!("grep -aRl {SECRET} disks/one || true")).is_empty()
+        !self
+            .sh(&format!("grep -aRl {SECRET} disks/one || true"))
+            .is_empty()
     }
 
     fn edit(&self, id: &str, change: impl FnOnce(&mut NodeVolume)) {
-        change(std::sync::Arc::make_mut(self.node.state().objects.get_mut(id).unwrap()));
+        change(std::sync::Arc::make_mut(
+            self.node.state().objects.get_mut(id).unwrap(),
+        ));
     }
 
     fn release(&self, id: &str) {
-        self.edit(id, |object| object.spec.erase = Some(EraseOrder { volume: id.into(), only_if_unused: false }));
+        self.edit(id, |object| {
+            object.spec.erase = Some(EraseOrder {
+                volume: id.into(),
+                only_if_unused: false,
+            })
+        });
     }
 
     /// One turn of the volume loop.
     fn reconcile(&self, id: &str) -> NodeVolumeStatus {
         let object = self.node.state().objects[id].clone();
         let (found, mut outcome) = step(&self.node, id, &object);
-        if matches!(found, Found::Recorded(Facts { stage: plan::Stage::Erasing, .. })) {
+        if matches!(
+            found,
+            Found::Recorded(Facts {
+                stage: plan::Stage::Erasing,
+                ..
+            })
+        ) {
             let failed = |error: Error| Outcome::Failed(error.to_string());
             outcome = finish_erase(&self.node, id).map_or_else(failed, |()| Outcome::Erased);
         }
@@ -127,7 +173,10 @@ impl Drop for Rig {
     fn drop(&mut self) {
         let mount = self.folder.path().join("disks/one");
         let _ = match &self.device {
-            Some(device) => Command::new("losetup").args(["-d", device]).status().is_ok(),
+            Some(device) => Command::new("losetup")
+                .args(["-d", device])
+                .status()
+                .is_ok(),
             None => rustix::mount::unmount(mount, rustix::mount::UnmountFlags::DETACH).is_ok(),
         };
     }
@@ -153,8 +202,17 @@ fn a_wipe_that_crashes_after_any_effect_is_finished_before_the_disk_is_offered()
         "-c",
         "dd if=/dev/zero of=$LOCAL_PV_BLKDEVICE bs=1M count=3 status=none; echo x >$LOCAL_PV_BLKDEVICE"
     ]);
-    let cleaners = [json!([]), json!(["/scripts/blkdiscard.sh"]), json!(["/scripts/shred.sh", "1"]), own];
-    for rig in cleaners.into_iter().map(Rig::with_device).chain([Rig::with_mount()]) {
+    let cleaners = [
+        json!([]),
+        json!(["/scripts/blkdiscard.sh"]),
+        json!(["/scripts/shred.sh", "1"]),
+        own,
+    ];
+    for rig in cleaners
+        .into_iter()
+        .map(Rig::with_device)
+        .chain([Rig::with_mount()])
+    {
         for last in 1.. {
             let id = rig.let_out();
             rig.release(&id);
@@ -165,9 +223,21 @@ fn a_wipe_that_crashes_after_any_effect_is_finished_before_the_disk_is_offered()
             assert!(rig.entry().reason == Some(EntryReason::SetAside) || !rig.has_secret());
             rig.node.state().objects.insert(id.clone(), object);
             let status = rig.reconcile(&id);
-            assert_eq!((status.phase, rig.has_secret()), (VolumePhase::Erased, false), "{status:?}");
+            assert_eq!(
+                (status.phase, rig.has_secret()),
+                (VolumePhase::Erased, false),
+                "{status:?}"
+            );
             rig.forget(&id);
-            assert_eq!(Ledger::open(&rig.node).unwrap().all().unwrap().into_keys().collect::<Vec<_>>(), [id]);
+            assert_eq!(
+                Ledger::open(&rig.node)
+                    .unwrap()
+                    .all()
+                    .unwrap()
+                    .into_keys()
+                    .collect::<Vec<_>>(),
+                [id]
+            );
             if !crashed {
                 assert!(last > 5, "only {last} effects were seen");
                 break;
@@ -193,10 +263,21 @@ fn an_order_that_was_carried_out_wipes_nothing_more() {
 fn nothing_is_wiped_without_an_order_that_names_the_volume() {
     let rig = Rig::with_mount();
     let id = rig.let_out();
-    assert!(matches!(finish_erase(&rig.node, &id), Err(Error::NotNow(_))));
+    assert!(matches!(
+        finish_erase(&rig.node, &id),
+        Err(Error::NotNow(_))
+    ));
     for (volume, only_if_unused) in [("disk-other", false), (id.as_str(), true)] {
-        rig.edit(&id, |object| object.spec.erase = Some(EraseOrder { volume: volume.into(), only_if_unused }));
-        assert_eq!((rig.reconcile(&id).phase, rig.has_secret()), (VolumePhase::Ready, true));
+        rig.edit(&id, |object| {
+            object.spec.erase = Some(EraseOrder {
+                volume: volume.into(),
+                only_if_unused,
+            })
+        });
+        assert_eq!(
+            (rig.reconcile(&id).phase, rig.has_secret()),
+            (VolumePhase::Ready, true)
+        );
     }
 }
 
@@ -206,8 +287,20 @@ fn a_disk_that_another_pv_reaches_is_not_wiped() {
     let id = rig.let_out();
     rig.release(&id);
     let inner = rig.folder.path().join("disks/one/a").display().to_string();
-    rig.node.state().settings.discovery.as_mut().unwrap().foreign.insert("theirs".into(), inner);
-    assert!(rig.reconcile(&id).message.unwrap().contains("PV theirs reaches it too"));
+    rig.node
+        .state()
+        .settings
+        .discovery
+        .as_mut()
+        .unwrap()
+        .foreign
+        .insert("theirs".into(), inner);
+    assert!(
+        rig.reconcile(&id)
+            .message
+            .unwrap()
+            .contains("PV theirs reaches it too")
+    );
     assert!(rig.has_secret());
 }
 
@@ -217,7 +310,10 @@ fn a_cleaner_that_fails_leaves_the_disk_unoffered() {
     let id = rig.let_out();
     rig.release(&id);
     let status = rig.reconcile(&id);
-    assert!(status.phase == VolumePhase::Erasing && status.message.unwrap().contains("blockCleanerCommand"));
+    assert!(
+        status.phase == VolumePhase::Erasing
+            && status.message.unwrap().contains("blockCleanerCommand")
+    );
     rig.forget(&id);
     assert_eq!(rig.entry().reason, Some(EntryReason::SetAside));
 }
@@ -228,9 +324,20 @@ fn a_device_with_a_held_partition_is_neither_offered_nor_wiped() {
     let (id, device) = (rig.let_out(), rig.device.clone().unwrap());
     rig.sh(&format!("addpart {device} 1 2048 8192"));
     // A mount claims a device in the same way.
-    let held = rustix::fs::open(format!("{device}p1"), OFlags::EXCL | OFlags::CLOEXEC, Mode::empty()).unwrap();
+    let held = rustix::fs::open(
+        format!("{device}p1"),
+        OFlags::EXCL | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+    .unwrap();
     rig.release(&id);
-    assert!(rig.reconcile(&id).message.unwrap().contains("mounted or held") && rig.has_secret());
+    assert!(
+        rig.reconcile(&id)
+            .message
+            .unwrap()
+            .contains("mounted or held")
+            && rig.has_secret()
+    );
     rig.forget(&id);
     std::fs::remove_file(rig.record(&id)).unwrap();
     assert_eq!(rig.entry().reason, Some(EntryReason::InUse));
@@ -251,15 +358,24 @@ fn a_partition_is_known_by_its_table_and_not_by_its_contents() {
     ];
     std::fs::write(rig.folder.path().join("table"), table.concat()).unwrap();
     rig.sh(&format!("dd if=table of={device} conv=fsync; addpart {device} 1 2048 8192; ln -sfn {device}p1 disks/one"));
-    assert_eq!((rig.entry().state, rig.entry().identity.as_deref()), (EntryState::Free, Some("partuuid:01020304-01")));
+    assert_eq!(
+        (rig.entry().state, rig.entry().identity.as_deref()),
+        (EntryState::Free, Some("partuuid:01020304-01"))
+    );
     rig.sh("mkfs.ext4 -q disks/one");
     let entry = rig.entry();
-    assert_eq!((entry.reason, entry.identity.as_deref()), (Some(EntryReason::NotEmpty), Some("partuuid:01020304-01")));
+    assert_eq!(
+        (entry.reason, entry.identity.as_deref()),
+        (Some(EntryReason::NotEmpty), Some("partuuid:01020304-01"))
+    );
 }
 
 #[test]
 fn a_blank_twin_on_a_node_with_no_record_is_not_taken_for_the_volume() {
-    for (rig, health) in [(Rig::with_mount(), Health::Missing), (Rig::with_device(json!([])), Health::Offline)] {
+    for (rig, health) in [
+        (Rig::with_mount(), Health::Missing),
+        (Rig::with_device(json!([])), Health::Offline),
+    ] {
         let id = rig.let_out();
         rig.sh("rm -r kubelet/own/disks; test -b disks/one || find disks/one -mindepth 1 -delete");
         assert_eq!(rig.reconcile(&id).health, health);
@@ -270,26 +386,63 @@ fn a_blank_twin_on_a_node_with_no_record_is_not_taken_for_the_volume() {
 fn the_first_format_is_read_with_every_field_understood() {
     let rig = Rig::new(json!({}));
     std::fs::write(rig.record("disk-first"), FIRST_FORMAT).unwrap();
-    let entry = Ledger::open(&rig.node).unwrap().read("disk-first").unwrap().unwrap();
-    assert_eq!((entry.stage, entry.format, entry.wiped_bytes), (Stage::Wiping, Format::IfBlank, 256 << 20));
-    assert!(entry.fenced && entry.fingerprint.is_some() && entry.cleaner.len() == 2 && entry.other.is_empty());
+    let entry = Ledger::open(&rig.node)
+        .unwrap()
+        .read("disk-first")
+        .unwrap()
+        .unwrap();
+    assert_eq!(
+        (entry.stage, entry.format, entry.wiped_bytes),
+        (Stage::Wiping, Format::IfBlank, 256 << 20)
+    );
+    assert!(
+        entry.fenced
+            && entry.fingerprint.is_some()
+            && entry.cleaner.len() == 2
+            && entry.other.is_empty()
+    );
     let later = json!({"later": 1}).as_object().cloned().unwrap();
-    Ledger::write(&rig.node, "disk-first", &Entry { other: later, ..entry }).unwrap();
+    Ledger::write(
+        &rig.node,
+        "disk-first",
+        &Entry {
+            other: later,
+            ..entry
+        },
+    )
+    .unwrap();
     let mut expected: Value = serde_json::from_str(FIRST_FORMAT).unwrap();
     expected["later"] = 1.into();
-    let written: Value = serde_json::from_slice(&std::fs::read(rig.record("disk-first")).unwrap()).unwrap();
-    assert!(expected.as_object().unwrap().iter().all(|(key, value)| key == "description" || written[key] == *value));
-    assert_eq!(written["description"]["disk"], expected["description"]["disk"]);
+    let written: Value =
+        serde_json::from_slice(&std::fs::read(rig.record("disk-first")).unwrap()).unwrap();
+    assert!(
+        expected
+            .as_object()
+            .unwrap()
+            .iter()
+            .all(|(key, value)| key == "description" || written[key] == *value)
+    );
+    assert_eq!(
+        written["description"]["disk"],
+        expected["description"]["disk"]
+    );
 }
 
 #[test]
 fn a_newer_record_is_left_untouched_and_its_disk_is_neither_wiped_nor_offered() {
     let rig = Rig::with_device(json!([]));
     let id = rig.let_out();
-    let newer = std::fs::read_to_string(rig.record(&id)).unwrap().replace("\"version\": 1", "\"version\": 2");
+    let newer = std::fs::read_to_string(rig.record(&id))
+        .unwrap()
+        .replace("\"version\": 1", "\"version\": 2");
     std::fs::write(rig.record(&id), &newer).unwrap();
     rig.release(&id);
-    assert!(rig.reconcile(&id).message.unwrap().contains("upgrade Holdfast"));
+    assert!(
+        rig.reconcile(&id)
+            .message
+            .unwrap()
+            .contains("upgrade Holdfast")
+    );
     rig.forget(&id);
     assert!(rig.entry().message.unwrap().contains("upgrade Holdfast"));
     assert!(rig.has_secret() && std::fs::read_to_string(rig.record(&id)).unwrap() == newer);

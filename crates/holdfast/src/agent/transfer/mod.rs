@@ -84,7 +84,11 @@ pub fn thaw(node: &Node) {
 
 /// The agent's last act on the disks. Passes run on until the process ends, but they freeze nothing more.
 pub fn leave(node: &Node) {
-    *node.transfers.leaving.write().unwrap_or_else(PoisonError::into_inner) = true;
+    *node
+        .transfers
+        .leaving
+        .write()
+        .unwrap_or_else(PoisonError::into_inner) = true;
     thaw(node);
 }
 
@@ -111,28 +115,57 @@ pub async fn settle(node: &Node, id: &str, object: &NodeVolume) {
 }
 
 /// Starts and stops what the spec orders, and says how that stands.
-pub async fn attend(node: &Arc<Node>, id: &str, object: &NodeVolume, found: &mut Found) -> Option<Box<TransferStatus>> {
+pub async fn attend(
+    node: &Arc<Node>,
+    id: &str,
+    object: &NodeVolume,
+    found: &mut Found,
+) -> Option<Box<TransferStatus>> {
     let spec = &object.spec;
-    let mut status = TransferStatus { offers: offers::align(node, id, spec.grants()), ..TransferStatus::default() };
-    let last = object.status.as_ref().and_then(|status| status.transfer.as_ref()?.receive.clone());
+    let mut status = TransferStatus {
+        offers: offers::align(node, id, spec.grants()),
+        ..TransferStatus::default()
+    };
+    let last = object
+        .status
+        .as_ref()
+        .and_then(|status| status.transfer.as_ref()?.receive.clone());
     let facts = match found {
         Found::Recorded(facts) if facts.stage == Stage::Made => Some(facts),
         _ => None,
     };
     match (spec.filling(), facts) {
         (Some(_), Some(facts)) if facts.is_whole_copy => {
-            let ended = node.transfers.state().receptions.get(id).map(|reception| reception.status()).or(last);
+            let ended = node
+                .transfers
+                .state()
+                .receptions
+                .get(id)
+                .map(|reception| reception.status())
+                .or(last);
             let (state, fingerprint, message) = (ReceiveState::Complete, None, None);
-            status.receive = Some(ReceiveStatus { state, fingerprint, message, ..ended.unwrap_or_default() });
+            status.receive = Some(ReceiveStatus {
+                state,
+                fingerprint,
+                message,
+                ..ended.unwrap_or_default()
+            });
         }
         (Some(_), Some(_)) => status.receive = Some(reception::follow_order(node, id)),
         (None, Some(facts)) if facts.is_partial_copy && spec.erase.is_none() => {
-            facts.trouble = Some((Health::Damaged, "it is a copy that was never finished; purge it".into()));
+            facts.trouble = Some((
+                Health::Damaged,
+                "it is a copy that was never finished; purge it".into(),
+            ));
         }
         _ => {}
     }
     if spec.is_fenced() {
-        status.fenced = node.locked(id, |node, id| source::is_silenced(node, id).unwrap_or(false)).await;
+        status.fenced = node
+            .locked(id, |node, id| {
+                source::is_silenced(node, id).unwrap_or(false)
+            })
+            .await;
         if !status.fenced {
             let (node, id) = (node.clone(), id.to_owned());
             tokio::spawn(async move {
@@ -146,6 +179,12 @@ pub async fn attend(node: &Arc<Node>, id: &str, object: &NodeVolume, found: &mut
 
 /// A disk's trouble, as the other end of a copy is told of it.
 fn refusal(error: holdfast_disk::Error) -> holdfast_copy::Error {
-    let lasting = !matches!(error, holdfast_disk::Error::NotNow(_) | holdfast_disk::Error::Offline(_));
-    holdfast_copy::Error::Refused { message: error.to_string(), lasting }
+    let lasting = !matches!(
+        error,
+        holdfast_disk::Error::NotNow(_) | holdfast_disk::Error::Offline(_)
+    );
+    holdfast_copy::Error::Refused {
+        message: error.to_string(),
+        lasting,
+    }
 }

@@ -32,25 +32,49 @@ impl Drop for Offered {
 pub fn align(node: &Node, source: &str, grants: &[Grant]) -> Vec<Offer> {
     let (transfers, volumes) = (&node.transfers, node.state());
     let offers = &mut transfers.state().offers;
-    let (is_remote, was_empty) = (|grant: &&Grant| grant.fingerprint.is_some(), offers.is_empty());
+    let (is_remote, was_empty) = (
+        |grant: &&Grant| grant.fingerprint.is_some(),
+        offers.is_empty(),
+    );
     offers.retain(|target, offered| match offered.source == source {
-        true => {
-            grants.iter().any(|it| it.target == *target && it.fingerprint.as_ref() == Some(&offered.peer_fingerprint))
-        }
+        true => grants.iter().any(|it| {
+            it.target == *target && it.fingerprint.as_ref() == Some(&offered.peer_fingerprint)
+        }),
         false => volumes.objects.contains_key(&offered.source),
     });
     let mut made = Vec::new();
-    for Grant { target, fingerprint } in grants.iter().filter(is_remote) {
+    for Grant {
+        target,
+        fingerprint,
+    } in grants.iter().filter(is_remote)
+    {
         if !offers.contains_key(target) {
-            let Ok(key) = Key::generate().inspect_err(|error| tracing::error!(%error, "cannot make a key")) else {
+            let Ok(key) =
+                Key::generate().inspect_err(|error| tracing::error!(%error, "cannot make a key"))
+            else {
                 continue;
             };
-            let (source, peer_fingerprint) = (source.into(), fingerprint.clone().unwrap_or_default());
-            offers
-                .insert(target.clone(), Offered { source, peer_fingerprint, key: key.into(), session: Arc::default() });
+            let (source, peer_fingerprint) =
+                (source.into(), fingerprint.clone().unwrap_or_default());
+            offers.insert(
+                target.clone(),
+                Offered {
+                    source,
+                    peer_fingerprint,
+                    key: key.into(),
+                    session: Arc::default(),
+                },
+            );
         }
-        let (address, fingerprint) = (transfers.address.to_string(), offers[target].key.fingerprint());
-        made.push(Offer { target: target.clone(), address, fingerprint });
+        let (address, fingerprint) = (
+            transfers.address.to_string(),
+            offers[target].key.fingerprint(),
+        );
+        made.push(Offer {
+            target: target.clone(),
+            address,
+            fingerprint,
+        });
     }
     if offers.is_empty() != was_empty {
         transfers.offers_changed.notify_one();
@@ -73,8 +97,14 @@ pub async fn listen(node: Arc<Node>) {
                     accepted = listener.accept() => accepted?,
                     () = transfers.offers_changed.notified() => continue,
                 };
-                let Ok(turn) = strangers.clone().try_acquire_owned() else { continue };
-                let (node, socket, runtime) = (node.clone(), socket.into_std()?, tokio::runtime::Handle::current());
+                let Ok(turn) = strangers.clone().try_acquire_owned() else {
+                    continue;
+                };
+                let (node, socket, runtime) = (
+                    node.clone(),
+                    socket.into_std()?,
+                    tokio::runtime::Handle::current(),
+                );
                 socket.set_nonblocking(false)?;
                 std::thread::Builder::new().spawn(move || {
                     let _runtime = runtime.enter();
@@ -95,15 +125,27 @@ pub async fn listen(node: Arc<Node>) {
 fn admit(node: &Node, socket: TcpStream, turn: OwnedSemaphorePermit) -> holdfast_copy::Result<()> {
     let (link, (target, key)) = tls::accept(socket, |name| {
         let state = node.transfers.state();
-        let (target, offered) = state.offers.iter().find(|(target, _)| tls::server_name(target) == name)?;
+        let (target, offered) = state
+            .offers
+            .iter()
+            .find(|(target, _)| tls::server_name(target) == name)?;
         let (key, peer_fingerprint) = (offered.key.clone(), offered.peer_fingerprint.clone());
-        Some(Admission { grant: (target.clone(), key.clone()), key, peer_fingerprint })
+        Some(Admission {
+            grant: (target.clone(), key.clone()),
+            key,
+            peer_fingerprint,
+        })
     })?;
     drop(turn);
     let session = Arc::new(Control::default());
     // The offer may have been withdrawn during the handshake. A target that comes again has given up its last try.
-    let source =
-        node.transfers.state().offers.get_mut(&target).filter(|it| Arc::ptr_eq(&it.key, &key)).map(|offered| {
+    let source = node
+        .transfers
+        .state()
+        .offers
+        .get_mut(&target)
+        .filter(|it| Arc::ptr_eq(&it.key, &key))
+        .map(|offered| {
             std::mem::replace(&mut offered.session, session.clone()).cancel();
             offered.source.clone()
         });

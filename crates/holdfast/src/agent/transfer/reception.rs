@@ -33,7 +33,10 @@ pub struct Reception {
 
 impl Reception {
     pub fn status(&self) -> ReceiveStatus {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.status
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     pub async fn stop(&self) {
@@ -47,7 +50,11 @@ impl Reception {
 pub fn follow_order(node: &Arc<Node>, id: &str) -> ReceiveStatus {
     let mut state = node.transfers.state();
     let reception = state.receptions.entry(id.into()).or_insert_with(|| {
-        let task = Task { node: node.clone(), id: id.into(), reception: Arc::default() };
+        let task = Task {
+            node: node.clone(),
+            id: id.into(),
+            reception: Arc::default(),
+        };
         let reception = task.reception.clone();
         tokio::spawn(task.run());
         reception
@@ -69,12 +76,23 @@ enum Route {
 
 impl Task {
     fn order(&self) -> Option<Receive> {
-        let order = self.node.state().objects.get(&self.id)?.spec.filling().cloned();
+        let order = self
+            .node
+            .state()
+            .objects
+            .get(&self.id)?
+            .spec
+            .filling()
+            .cloned();
         order.filter(|_| !self.reception.stopped.load(Relaxed))
     }
 
     fn report(&self, change: impl FnOnce(&mut ReceiveStatus)) {
-        let mut status = self.reception.status.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut status = self
+            .reception
+            .status
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let before = status.clone();
         change(&mut status);
         let is_news = *status != before;
@@ -99,7 +117,10 @@ impl Task {
         let (mut key, mut drafts, mut retry) = (None, 0, FIRST_RETRY);
         while let Some(order) = self.order() {
             let status = self.reception.status();
-            let Some(route) = self.route(&order, &mut key).filter(|_| !plan::is_met(&order, &status)) else {
+            let Some(route) = self
+                .route(&order, &mut key)
+                .filter(|_| !plan::is_met(&order, &status))
+            else {
                 self.rest(&order, RETRY_FAILED).await;
                 continue;
             };
@@ -108,7 +129,9 @@ impl Task {
                 Ok(exact) => {
                     (drafts, retry) = (drafts + 1, FIRST_RETRY);
                     let state = plan::after_pass(order.goal, exact, started.elapsed(), drafts);
-                    self.report(|status| (status.state, status.round, status.message) = (state, order.round, None));
+                    self.report(|status| {
+                        (status.state, status.round, status.message) = (state, order.round, None)
+                    });
                 }
                 // The source is not frozen again before a whole draft has made that short.
                 Err(Error::Cancelled) => drafts = 0,
@@ -119,7 +142,8 @@ impl Task {
                         (ReceiveState::Waiting, retry)
                     };
                     // The first tries often meet an agent that has not yet been told of this one.
-                    let message = (error.is_lasting() || retry > FIRST_RETRY * 4).then(|| error.to_string());
+                    let message =
+                        (error.is_lasting() || retry > FIRST_RETRY * 4).then(|| error.to_string());
                     if message.is_some() && message != status.message {
                         tracing::warn!(volume = self.id, source = order.source, %error, "the copy cannot go on for now");
                     }
@@ -139,10 +163,17 @@ impl Task {
             return Some(Route::Local);
         }
         if key.is_none() {
-            *key = Key::generate().inspect_err(|error| tracing::error!(%error, "cannot make a key")).ok().map(Arc::new);
+            *key = Key::generate()
+                .inspect_err(|error| tracing::error!(%error, "cannot make a key"))
+                .ok()
+                .map(Arc::new);
             self.report(|status| status.fingerprint = key.as_deref().map(Key::fingerprint));
         }
-        order.peer.clone().zip(key.clone()).map(|(peer, key)| Route::Remote(peer, key))
+        order
+            .peer
+            .clone()
+            .zip(key.clone())
+            .map(|(peer, key)| Route::Remote(peer, key))
     }
 
     async fn pass(&self, order: &Receive, route: Route, drafted: bool) -> Result<bool> {
@@ -155,8 +186,13 @@ impl Task {
         };
         let (control, (answer, mut answered)) = (Arc::new(Control::default()), oneshot::channel());
         control.limit(order.bytes_per_second);
-        let work =
-            (self.node.clone(), self.id.clone(), order.clone(), control.clone(), tokio::runtime::Handle::current());
+        let work = (
+            self.node.clone(),
+            self.id.clone(),
+            order.clone(),
+            control.clone(),
+            tokio::runtime::Handle::current(),
+        );
         // Not a blocking task, which the agent's exit would wait for.
         let thread = std::thread::Builder::new().spawn(move || {
             let (node, id, order, control, runtime) = work;
@@ -185,7 +221,9 @@ impl Task {
                 () = self.reception.changed.notified() => {}
             }
             match self.order() {
-                Some(now) if (now.goal, &now.peer) == (order.goal, &order.peer) => control.limit(now.bytes_per_second),
+                Some(now) if (now.goal, &now.peer) == (order.goal, &order.peer) => {
+                    control.limit(now.bytes_per_second)
+                }
                 _ => control.cancel(),
             }
         }
@@ -200,15 +238,28 @@ struct Meter {
 
 impl Meter {
     fn new() -> Self {
-        Self { last: Progress::default(), read_at: Instant::now() }
+        Self {
+            last: Progress::default(),
+            read_at: Instant::now(),
+        }
     }
 
     fn read(&mut self, control: &Control) -> Progress {
-        let holdfast_copy::Progress { done, total, files, sent } = control.progress();
+        let holdfast_copy::Progress {
+            done,
+            total,
+            files,
+            sent,
+        } = control.progress();
         let mut rate = self.last.bytes_per_second;
         if done > self.last.done_bytes {
-            let recent = ((done - self.last.done_bytes) as f64 / self.read_at.elapsed().as_secs_f64()) as u64;
-            rate = if rate == 0 { recent } else { rate / 3 * 2 + recent / 3 };
+            let recent = ((done - self.last.done_bytes) as f64
+                / self.read_at.elapsed().as_secs_f64()) as u64;
+            rate = if rate == 0 {
+                recent
+            } else {
+                rate / 3 * 2 + recent / 3
+            };
             self.read_at = Instant::now();
         }
         self.last = Progress {
@@ -223,11 +274,21 @@ impl Meter {
 }
 
 /// One pass. True if it completed the volume, and that is on record.
-fn fill(node: &Node, id: &str, order: &Receive, route: Route, drafted: bool, control: &Control) -> Result<bool> {
+fn fill(
+    node: &Node,
+    id: &str,
+    order: &Receive,
+    route: Route,
+    drafted: bool,
+    control: &Control,
+) -> Result<bool> {
     let volume = node.open_volume(id).map_err(refusal)?;
     // Whatever an order says, a volume that may hold someone's data is never written over.
     if volume.record.filling != Some(Filling::Partial) || volume.record.handed_out {
-        return Err(Error::Refused { message: format!("volume {id} was not made to be filled"), lasting: true });
+        return Err(Error::Refused {
+            message: format!("volume {id} was not made to be filled"),
+            lasting: true,
+        });
     }
     let demand = match order.goal {
         Goal::Draft => Demand::Draft,
@@ -235,15 +296,22 @@ fn fill(node: &Node, id: &str, order: &Receive, route: Route, drafted: bool, con
         Goal::Consistent => Demand::Consistent,
         Goal::BestEffort => Demand::BestEffort,
     };
-    let (data, request) = (Data::of(&volume, OFlags::RDWR)?, Request { demand, drafted });
+    let (data, request) = (
+        Data::of(&volume, OFlags::RDWR)?,
+        Request { demand, drafted },
+    );
     let is_instant = matches!(demand, Demand::Consistent | Demand::BestEffort);
     let exact = match (route, data.root()) {
-        (Route::Local, Root::Image(file)) if is_instant && source::reflink_image(node, &order.source, file)? => {
-            rustix::fs::fsync(file).map(|()| true).map_err(|cause| Error::Disk {
-                step: "sync",
-                path: id.into(),
-                cause: cause.into(),
-            })
+        (Route::Local, Root::Image(file))
+            if is_instant && source::reflink_image(node, &order.source, file)? =>
+        {
+            rustix::fs::fsync(file)
+                .map(|()| true)
+                .map_err(|cause| Error::Disk {
+                    step: "sync",
+                    path: id.into(),
+                    cause: cause.into(),
+                })
         }
         (Route::Local, target) => {
             let runtime = tokio::runtime::Handle::current();
@@ -253,8 +321,12 @@ fn fill(node: &Node, id: &str, order: &Receive, route: Route, drafted: bool, con
             })
         }
         (Route::Remote(peer, key), target) => {
-            let address = peer.address.parse().map_err(|_| Error::Protocol("an address that is none"))?;
-            tls::connect(address, id, &key, &peer.fingerprint).and_then(|link| receive(link, target, request, control))
+            let address = peer
+                .address
+                .parse()
+                .map_err(|_| Error::Protocol("an address that is none"))?;
+            tls::connect(address, id, &key, &peer.fingerprint)
+                .and_then(|link| receive(link, target, request, control))
         }
     };
     if !matches!(exact, Err(Error::Refused { lasting: false, .. })) {
@@ -265,7 +337,9 @@ fn fill(node: &Node, id: &str, order: &Receive, route: Route, drafted: bool, con
     if is_complete {
         let _lock = source::lock(node, id);
         // A moved volume holds what a pod wrote, so it must never pass for unused. A clone has its source behind it.
-        node.open_volume(id).and_then(|mut volume| volume.finish_filling(demand == Demand::Final)).map_err(refusal)?;
+        node.open_volume(id)
+            .and_then(|mut volume| volume.finish_filling(demand == Demand::Final))
+            .map_err(refusal)?;
         tracing::info!(volume = id, source = order.source, "filled");
     }
     Ok(is_complete)

@@ -25,21 +25,38 @@ pub struct Data {
 impl Data {
     pub fn of(volume: &Volume, flags: OFlags) -> Result<Self> {
         match volume.record.kind {
-            Kind::Image => Ok(Self { fd: image::open(volume, flags).map_err(refusal)?.into(), is_image: true }),
+            Kind::Image => Ok(Self {
+                fd: image::open(volume, flags).map_err(refusal)?.into(),
+                is_image: true,
+            }),
             _ => {
-                let fd = directory::open(volume).map_err(refusal)?.as_fd().try_clone_to_owned().map_err(Error::Link)?;
-                Ok(Self { fd, is_image: false })
+                let fd = directory::open(volume)
+                    .map_err(refusal)?
+                    .as_fd()
+                    .try_clone_to_owned()
+                    .map_err(Error::Link)?;
+                Ok(Self {
+                    fd,
+                    is_image: false,
+                })
             }
         }
     }
 
     pub fn root(&self) -> Root<'_> {
-        if self.is_image { Root::Image(self.fd.as_fd()) } else { Root::Tree(self.fd.as_fd()) }
+        if self.is_image {
+            Root::Image(self.fd.as_fd())
+        } else {
+            Root::Tree(self.fd.as_fd())
+        }
     }
 }
 
 fn not_now(message: impl Into<String>) -> Error {
-    Error::Refused { message: message.into(), lasting: false }
+    Error::Refused {
+        message: message.into(),
+        lasting: false,
+    }
 }
 
 /// Passes run on threads of their own, inside the runtime's context.
@@ -50,7 +67,9 @@ pub fn lock(node: &Node, id: &str) -> VolumeLock {
 /// Opening it again after a pass shows that no erase began meanwhile, and that the pool is still the same.
 fn open(node: &Node, id: &str) -> Result<Source> {
     match discovery::is_disk(node, id) {
-        true => HeldDisk::open(node, id).map(|disk| Source::Disk(disk.into())).map_err(refusal),
+        true => HeldDisk::open(node, id)
+            .map(|disk| Source::Disk(disk.into()))
+            .map_err(refusal),
         false => open_pooled(node, id).map(|volume| Source::Pooled(volume.into())),
     }
 }
@@ -58,7 +77,10 @@ fn open(node: &Node, id: &str) -> Result<Source> {
 fn open_pooled(node: &Node, id: &str) -> Result<Volume> {
     let volume = node.open_volume(id).map_err(refusal)?;
     if volume.record.stage != Stage::Made || volume.record.filling == Some(Filling::Partial) {
-        return Err(Error::Refused { message: format!("volume {id} is unfinished or being erased"), lasting: true });
+        return Err(Error::Refused {
+            message: format!("volume {id} is unfinished or being erased"),
+            lasting: true,
+        });
     }
     volume.check().map_err(refusal)?;
     Ok(volume)
@@ -80,7 +102,10 @@ impl Source {
     fn data(&self) -> Result<Data> {
         match self {
             Self::Pooled(volume) => Data::of(volume, OFlags::RDONLY),
-            Self::Disk(held) => Ok(Data { fd: held.disk.files().map_err(refusal)?, is_image: false }),
+            Self::Disk(held) => Ok(Data {
+                fd: held.disk.files().map_err(refusal)?,
+                is_image: false,
+            }),
         }
     }
 
@@ -105,7 +130,8 @@ impl Source {
             Self::Disk(held) => return held.is_in_use(node).map_err(refusal),
         };
         let in_containers = || node.host.is_mounted_by_a_process(&directory::open(volume)?);
-        Ok(volume.is_in_use().map_err(refusal)? || self.is_unguarded() && in_containers().map_err(refusal)?)
+        Ok(volume.is_in_use().map_err(refusal)?
+            || self.is_unguarded() && in_containers().map_err(refusal)?)
     }
 }
 
@@ -116,7 +142,12 @@ pub fn is_silenced(node: &Node, id: &str) -> Result<bool> {
 }
 
 pub fn forbids_mount(node: &Node, id: &str) -> Option<&'static str> {
-    node.transfers.state().held.iter().any(|held| held == id).then_some("it is being copied, and must hold still")
+    node.transfers
+        .state()
+        .held
+        .iter()
+        .any(|held| held == id)
+        .then_some("it is being copied, and must hold still")
 }
 
 /// Keeps pods off an idle volume.
@@ -132,12 +163,19 @@ impl<'a> Hold<'a> {
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
         let held = &mut self.0.transfers.state().held;
-        held.iter().position(|id| id == self.1).map(|index| held.swap_remove(index));
+        held.iter()
+            .position(|id| id == self.1)
+            .map(|index| held.swap_remove(index));
     }
 }
 
 pub fn serve(node: &Node, id: &str, mut sender: Sender, request: Request, control: &Control) {
-    let mut pass = Pass { node, id, sender: &mut sender, control };
+    let mut pass = Pass {
+        node,
+        id,
+        sender: &mut sender,
+        control,
+    };
     let outcome = match request.demand {
         Demand::Draft => pass.live().map(|()| false),
         Demand::Final => pass.last(),
@@ -172,7 +210,10 @@ impl Pass<'_> {
 
     fn live(&mut self) -> Result<()> {
         let (lock, source) = (lock(self.node, self.id), open(self.node, self.id)?);
-        if let Some(image) = source.pooled().filter(|volume| volume.record.kind == Kind::Image) {
+        if let Some(image) = source
+            .pooled()
+            .filter(|volume| volume.record.kind == Kind::Image)
+        {
             still::flush_image(image).map_err(refusal)?;
         }
         drop(lock);
@@ -184,7 +225,9 @@ impl Pass<'_> {
         let (node, id) = (self.node, self.id);
         let silenced = || {
             let lock = lock(node, id);
-            is_silenced(node, id)?.then_some(lock).ok_or_else(|| not_now("the old copy is mounted, or not fenced"))
+            is_silenced(node, id)?
+                .then_some(lock)
+                .ok_or_else(|| not_now("the old copy is mounted, or not fenced"))
         };
         let _hold = Hold::new(node, id, silenced()?);
         self.send(&open(node, id)?)?;
@@ -194,23 +237,39 @@ impl Pass<'_> {
     fn at_one_instant(&mut self, request: Request) -> Result<bool> {
         let (node, id) = (self.node, self.id);
         let source = open(node, id)?;
-        if let Some(image) = source.pooled().filter(|volume| volume.record.kind == Kind::Image) {
+        if let Some(image) = source
+            .pooled()
+            .filter(|volume| volume.record.kind == Kind::Image)
+        {
             if let Some(twin) = still::nameless_file(image)
                 && reflink_image(node, id, twin.as_fd())?
             {
-                return self.sender.send(Root::Image(twin.as_fd()), self.control).map(|()| true);
+                return self
+                    .sender
+                    .send(Root::Image(twin.as_fd()), self.control)
+                    .map(|()| true);
             }
         } else if let Some(volume) = source.pooled()
             && let Some(snapshot) = TreeSnapshot::take(volume).map_err(refusal)?
         {
-            return self.sender.send(Root::Tree(snapshot.root.as_fd()), self.control).map(|()| true);
+            return self
+                .sender
+                .send(Root::Tree(snapshot.root.as_fd()), self.control)
+                .map(|()| true);
         }
         let lock = lock(node, id);
         let in_use = source.is_in_use(node)?;
         let reading = plan::reading(plan::Source {
             in_use,
-            freezable: source.pooled().is_some_and(|volume| volume.record.filesystem.is_some()),
-            since_overlong_freeze: node.transfers.state().overlong_freezes.get(id).map(Instant::elapsed),
+            freezable: source
+                .pooled()
+                .is_some_and(|volume| volume.record.filesystem.is_some()),
+            since_overlong_freeze: node
+                .transfers
+                .state()
+                .overlong_freezes
+                .get(id)
+                .map(Instant::elapsed),
             drafted: request.drafted,
             allows_live_copy: request.demand == Demand::BestEffort,
         });
@@ -219,7 +278,8 @@ impl Pass<'_> {
                 let _hold = Hold::new(node, id, lock);
                 self.send(&source)?;
                 // With no way to keep pods off, only a pass that finds nothing to do shows that none came and went.
-                Ok(!source.is_unguarded() || self.sender.changed_files() == 0 && !source.is_in_use(node)?)
+                Ok(!source.is_unguarded()
+                    || self.sender.changed_files() == 0 && !source.is_in_use(node)?)
             }
             Reading::Frozen => self.frozen(&open_pooled(node, id)?, lock),
             Reading::Draft | Reading::Live => {
@@ -243,15 +303,20 @@ impl Pass<'_> {
             // The thaw does not wait for the pass, which may be stuck on a disk or the network.
             let thawing = scope.spawn(move || {
                 if ended.recv_timeout(LONGEST_FREEZE) == Err(RecvTimeoutError::Timeout) {
-                    node.transfers.state().overlong_freezes.insert(id.into(), Instant::now());
+                    node.transfers
+                        .state()
+                        .overlong_freezes
+                        .insert(id.into(), Instant::now());
                     control.cancel();
                     return Err(Error::Cancelled);
                 }
                 frozen.thaw().map_err(refusal)
             });
-            let sent = Data::of(volume, OFlags::RDONLY).and_then(|data| self.sender.send(data.root(), control));
+            let sent = Data::of(volume, OFlags::RDONLY)
+                .and_then(|data| self.sender.send(data.root(), control));
             drop(running);
-            sent.and(thawing.join().unwrap_or(Err(Error::Cancelled))).map(|()| true)
+            sent.and(thawing.join().unwrap_or(Err(Error::Cancelled)))
+                .map(|()| true)
         })
     }
 }

@@ -23,7 +23,13 @@ pub struct Options {
     flags: Flags,
 }
 
-pub async fn run(Options { claim, cancel, flags }: Options) -> anyhow::Result<Exit> {
+pub async fn run(
+    Options {
+        claim,
+        cancel,
+        flags,
+    }: Options,
+) -> anyhow::Result<Exit> {
     let spec = flags.spec(&claim)?;
     let client = flags.connection.connect().await?;
     let claim = Key::new(client.default_namespace(), &claim);
@@ -31,14 +37,23 @@ pub async fn run(Options { claim, cancel, flags }: Options) -> anyhow::Result<Ex
     let world = observe(&cluster).await?.world;
     let key = match (move_holding(&world, &claim), cancel) {
         (Some(running), true) => return undo(&cluster, running, &flags).await,
-        (None, true) => return Err(Exit::Failed.because(format!("claim {claim} is not being moved"))),
+        (None, true) => {
+            return Err(Exit::Failed.because(format!("claim {claim} is not being moved")));
+        }
         (Some(running), false) => {
-            let (name, to) = (running.name(), running.status.to.as_ref().or(running.spec.to.as_ref()));
+            let (name, to) = (
+                running.name(),
+                running.status.to.as_ref().or(running.spec.to.as_ref()),
+            );
             if flags.to.is_some() && flags.to.as_ref() != to {
-                let why = format!("claim {claim} is being moved elsewhere by {name}; stop that first with --cancel");
+                let why = format!(
+                    "claim {claim} is being moved elsewhere by {name}; stop that first with --cancel"
+                );
                 return Err(Exit::Failed.because(why));
             }
-            terminal::note(&format!("Claim {claim} is already being moved by {name}, with that move's settings."));
+            terminal::note(&format!(
+                "Claim {claim} is already being moved by {name}, with that move's settings."
+            ));
             if flags.confirmation.dry_run {
                 return Ok(Exit::Fine);
             }
@@ -59,14 +74,26 @@ pub async fn run(Options { claim, cancel, flags }: Options) -> anyhow::Result<Ex
 
 async fn undo(cluster: &Cluster, running: &Move, flags: &Flags) -> anyhow::Result<Exit> {
     if running.status.phase == MovePhase::Switching {
-        return Err(
-            Exit::Failed.because("it is too late: the move has switched; let it finish, then move the claim back")
-        );
+        return Err(Exit::Failed.because(
+            "it is too late: the move has switched; let it finish, then move the claim back",
+        ));
     }
-    if !flags.confirmation.ask(&format!("Cancel move {}?", running.name()))? {
+    if !flags
+        .confirmation
+        .ask(&format!("Cancel move {}?", running.name()))?
+    {
         return Ok(Exit::Fine);
     }
     let patch = json!({"metadata": {"uid": running.meta.uid}, "spec": {"cancel": true}});
-    cluster.patch(Kind::VolumeMove, running.key(), "", &patch).await.map_err(|error| failed("cancelling", error))?;
-    follow(cluster, &[running.key().clone()], MovePhase::Cancelled, flags).await
+    cluster
+        .patch(Kind::VolumeMove, running.key(), "", &patch)
+        .await
+        .map_err(|error| failed("cancelling", error))?;
+    follow(
+        cluster,
+        &[running.key().clone()],
+        MovePhase::Cancelled,
+        flags,
+    )
+    .await
 }

@@ -22,42 +22,76 @@ pub struct Options {
     flags: Flags,
 }
 
-pub async fn run(Options { node, selection, flags }: Options) -> anyhow::Result<Exit> {
+pub async fn run(
+    Options {
+        node,
+        selection,
+        flags,
+    }: Options,
+) -> anyhow::Result<Exit> {
     let template = flags.spec("")?;
     let cluster = Cluster::from(flags.connection.connect().await?);
     let mut engine = observe(&cluster).await?;
     if engine.world.nodes.named(&node).is_none() {
-        return Err(Exit::BadInput.because(format!("there is no node {node}; see kubectl get nodes")));
+        return Err(
+            Exit::BadInput.because(format!("there is no node {node}; see kubectl get nodes"))
+        );
     }
-    let namespace = flags.connection.namespace.as_deref().filter(|_| !selection.all_namespaces);
+    let namespace = flags
+        .connection
+        .namespace
+        .as_deref()
+        .filter(|_| !selection.all_namespaces);
     let labelled = match &selection.selector {
         Some(selector) => Some(super::labelled_claims(&cluster, selector).await?),
         None => None,
     };
     let mut claims = drain::claims_on(&engine.world, &node);
     claims.retain(|claim| namespace.is_none_or(|only| claim.namespace == only));
-    claims.retain(|claim| labelled.as_ref().is_none_or(|labelled| labelled.contains(claim)));
+    claims.retain(|claim| {
+        labelled
+            .as_ref()
+            .is_none_or(|labelled| labelled.contains(claim))
+    });
 
     // A drain that is run again joins the moves that it began before.
-    let mut moves: Vec<Key> =
-        claims.iter().filter_map(|it| Some(move_holding(&engine.world, it)?.key().clone())).collect();
+    let mut moves: Vec<Key> = claims
+        .iter()
+        .filter_map(|it| Some(move_holding(&engine.world, it)?.key().clone()))
+        .collect();
     moves.sort();
     moves.dedup();
     claims.retain(|claim| move_holding(&engine.world, claim).is_none());
     let (surveys, left) = drain::plan(&mut engine, &claims, &template, jiff::Timestamp::now());
     flags.show(&surveys, &left)?;
-    drain::remarks(&engine.world, &node).iter().for_each(|remark| terminal::note(remark));
+    drain::remarks(&engine.world, &node)
+        .iter()
+        .for_each(|remark| terminal::note(remark));
 
-    let whole = if left.is_empty() { Exit::Fine } else { Exit::Failed };
-    if !flags.confirmation.ask(&format!("Cordon {node} and start {} moves?", surveys.len()))? {
+    let whole = if left.is_empty() {
+        Exit::Fine
+    } else {
+        Exit::Failed
+    };
+    if !flags
+        .confirmation
+        .ask(&format!("Cordon {node} and start {} moves?", surveys.len()))?
+    {
         return Ok(whole);
     }
     let cordon = json!({"spec": {"unschedulable": true}});
-    cluster.patch(Kind::Node, &Key::global(&node), "", &cordon).await.map_err(|error| failed("cordoning", error))?;
+    cluster
+        .patch(Kind::Node, &Key::global(&node), "", &cordon)
+        .await
+        .map_err(|error| failed("cordoning", error))?;
     terminal::note(&format!("Cordoned {node}."));
     for survey in &surveys {
         moves.push(order(&cluster, survey, flags.spec(&survey.claim)?).await?);
     }
     let followed = follow(&cluster, &moves, MovePhase::Succeeded, &flags).await?;
-    Ok(if followed == Exit::Fine { whole } else { followed })
+    Ok(if followed == Exit::Fine {
+        whole
+    } else {
+        followed
+    })
 }

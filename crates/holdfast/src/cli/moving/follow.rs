@@ -25,12 +25,26 @@ struct Followed<'a> {
     logged: (String, Instant),
 }
 
-pub async fn follow(cluster: &Cluster, keys: &[Key], hoped_for: MovePhase, flags: &Flags) -> anyhow::Result<Exit> {
+pub async fn follow(
+    cluster: &Cluster,
+    keys: &[Key],
+    hoped_for: MovePhase,
+    flags: &Flags,
+) -> anyhow::Result<Exit> {
     let live = terminal::is_live(&std::io::stderr()) && !flags.no_wait;
-    let bars =
-        MultiProgress::with_draw_target(if live { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() });
+    let bars = MultiProgress::with_draw_target(if live {
+        ProgressDrawTarget::stderr()
+    } else {
+        ProgressDrawTarget::hidden()
+    });
     let (started, mut answered) = (Instant::now(), Instant::now());
-    let begin = |key| Followed { key, latest: None, ended: false, bar: None, logged: (String::new(), started) };
+    let begin = |key| Followed {
+        key,
+        latest: None,
+        ended: false,
+        bar: None,
+        logged: (String::new(), started),
+    };
     let mut all: Vec<Followed> = keys.iter().map(begin).collect();
     let timed_out = loop {
         let mut polled = 0;
@@ -39,27 +53,38 @@ pub async fn follow(cluster: &Cluster, keys: &[Key], hoped_for: MovePhase, flags
             match cluster.get(Kind::VolumeMove, one.key).await {
                 Ok(json) => {
                     answered = Instant::now();
-                    one.update(json.as_deref().map(serde_json::from_str).transpose()?, &bars, live);
+                    one.update(
+                        json.as_deref().map(serde_json::from_str).transpose()?,
+                        &bars,
+                        live,
+                    );
                 }
-                Err(error) if answered.elapsed() > PATIENCE || matches!(error.code(), Some(401 | 403)) => {
+                Err(error)
+                    if answered.elapsed() > PATIENCE || matches!(error.code(), Some(401 | 403)) =>
+                {
                     return Err(failed("following the move, which goes on", error));
                 }
                 Err(_) => {}
             }
         }
-        let timed_out = flags.timeout.is_some_and(|timeout| started.elapsed() >= timeout);
+        let timed_out = flags
+            .timeout
+            .is_some_and(|timeout| started.elapsed() >= timeout);
         if flags.no_wait || timed_out || all.iter().all(|one| one.ended) {
             break timed_out && !all.iter().all(|one| one.ended);
         }
         tokio::time::sleep(POLL * (1 + polled / 5)).await;
     };
     let items: Vec<&VolumeMove> = all.iter().filter_map(|one| one.latest.as_ref()).collect();
-    flags.output.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), |_| String::new())?;
-    let went_wrong = |one: &Followed| one.ended && one.latest.as_ref().is_none_or(|it| it.phase() != hoped_for);
+    flags.output.print(
+        &json!({"apiVersion": "v1", "kind": "List", "items": items}),
+        |_| String::new(),
+    )?;
+    let went_wrong =
+        |one: &Followed| one.ended && one.latest.as_ref().is_none_or(|it| it.phase() != hoped_for);
     match (timed_out, all.iter().any(went_wrong)) {
-        (true, _) => {
-            Err(Exit::TimedOut.because("stopped waiting; the move goes on, and the same command follows it again"))
-        }
+        (true, _) => Err(Exit::TimedOut
+            .because("stopped waiting; the move goes on, and the same command follows it again")),
         (_, true) => Ok(Exit::Failed),
         _ => Ok(Exit::Fine),
     }
@@ -69,10 +94,16 @@ impl Followed<'_> {
     fn update(&mut self, latest: Option<VolumeMove>, bars: &MultiProgress, live: bool) {
         self.ended = latest.as_ref().is_none_or(|it| it.phase().is_finished());
         self.latest = latest;
-        let status = self.latest.as_ref().map(|it| it.status.clone().unwrap_or_default());
-        let state = status.as_ref().map_or("deleted before it ended".into(), state);
-        let progress =
-            status.filter(|it| matches!(it.phase, MovePhase::Copying | MovePhase::Syncing)).map(|it| it.progress);
+        let status = self
+            .latest
+            .as_ref()
+            .map(|it| it.status.clone().unwrap_or_default());
+        let state = status
+            .as_ref()
+            .map_or("deleted before it ended".into(), state);
+        let progress = status
+            .filter(|it| matches!(it.phase, MovePhase::Copying | MovePhase::Syncing))
+            .map(|it| it.progress);
         let figures = progress.as_ref().map(figures).unwrap_or_default();
         let line = format!("{}: {state}{figures}", self.key);
         if self.ended {
@@ -80,8 +111,8 @@ impl Followed<'_> {
             bars.suspend(|| terminal::note(&line));
         } else if live {
             let bar = self.bar.get_or_insert_with(|| {
-                let style =
-                    ProgressStyle::with_template("[{bar:20}] {wide_msg}").unwrap_or(ProgressStyle::default_bar());
+                let style = ProgressStyle::with_template("[{bar:20}] {wide_msg}")
+                    .unwrap_or(ProgressStyle::default_bar());
                 bars.add(ProgressBar::new(1).with_style(style.progress_chars("=> ")))
             });
             if let Some(progress) = progress.filter(|progress| progress.total_bytes > 0) {
@@ -90,7 +121,9 @@ impl Followed<'_> {
             }
             // The figures come first, since a narrow terminal cuts the end.
             bar.set_message(terminal::safe(&format!("{}{figures} {state}", self.key)));
-        } else if state != self.logged.0 || !figures.is_empty() && self.logged.1.elapsed() >= LOG_EVERY {
+        } else if state != self.logged.0
+            || !figures.is_empty() && self.logged.1.elapsed() >= LOG_EVERY
+        {
             terminal::note(&line);
             self.logged = (state, Instant::now());
         }
@@ -105,7 +138,12 @@ fn state(status: &VolumeMoveStatus) -> String {
 }
 
 fn figures(progress: &Progress) -> String {
-    let Progress { done_bytes: done, total_bytes: total, bytes_per_second: rate, .. } = *progress;
+    let Progress {
+        done_bytes: done,
+        total_bytes: total,
+        bytes_per_second: rate,
+        ..
+    } = *progress;
     let mut parts = vec![quantity::human(done)];
     if total > 0 {
         parts[0] += &format!(" of {}", quantity::human(total.max(done)));
@@ -113,10 +151,17 @@ fn figures(progress: &Progress) -> String {
     if rate > 0 && done != total {
         parts.push(format!("{}/s", quantity::human(rate)));
         if total > done {
-            parts.push(format!("{} left", duration::format(Duration::from_secs((total - done).div_ceil(rate)))));
+            parts.push(format!(
+                "{} left",
+                duration::format(Duration::from_secs((total - done).div_ceil(rate)))
+            ));
         }
     }
-    if done == 0 { String::new() } else { format!(" ({})", parts.join(", ")) }
+    if done == 0 {
+        String::new()
+    } else {
+        format!(" ({})", parts.join(", "))
+    }
 }
 
 #[cfg(test)]
@@ -126,7 +171,12 @@ mod tests {
     #[test]
     fn figures_give_the_rate_and_the_time_left() {
         let at = |done_bytes, total_bytes| {
-            figures(&Progress { done_bytes, total_bytes, bytes_per_second: 10 << 20, ..Default::default() })
+            figures(&Progress {
+                done_bytes,
+                total_bytes,
+                bytes_per_second: 10 << 20,
+                ..Default::default()
+            })
         };
         assert_eq!(at(1 << 30, 2 << 30), " (1Gi of 2Gi, 10Mi/s, 1m43s left)");
         assert_eq!(at(1 << 30, 0), " (1Gi, 10Mi/s)");

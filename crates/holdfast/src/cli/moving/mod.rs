@@ -56,7 +56,9 @@ struct Flags {
 
 fn node_name(text: &str) -> Result<String, &'static str> {
     let name = text.strip_prefix("node/").unwrap_or(text);
-    is_name(name).then(|| name.into()).ok_or("a node's name has only lower-case letters, digits, '-' and '.'")
+    is_name(name)
+        .then(|| name.into())
+        .ok_or("a node's name has only lower-case letters, digits, '-' and '.'")
 }
 
 impl Flags {
@@ -77,24 +79,48 @@ impl Flags {
 
     /// Shows the plan: as data if that is all there will be, and otherwise as text beside the data to come.
     fn show(&self, surveys: &[Survey], left: &[String]) -> anyhow::Result<()> {
-        let text = |palette| if surveys.is_empty() { String::new() } else { table(surveys, palette) };
+        let text = |palette| {
+            if surveys.is_empty() {
+                String::new()
+            } else {
+                table(surveys, palette)
+            }
+        };
         if self.output.is_data() && !self.confirmation.dry_run {
             text(Palette::default()).lines().for_each(terminal::note);
         } else {
             let moves: Vec<Value> = surveys.iter().map(as_data).collect();
-            self.output.print(&json!({"moves": moves, "left": left}), text)?;
+            self.output
+                .print(&json!({"moves": moves, "left": left}), text)?;
         }
-        left.iter().for_each(|why| terminal::note(&format!("Not moved: {why}")));
+        left.iter()
+            .for_each(|why| terminal::note(&format!("Not moved: {why}")));
         Ok(())
     }
 }
 
 fn table(surveys: &[Survey], palette: Palette) -> String {
-    let mut table = Table::new(&["NAMESPACE", "CLAIM", "SIZE", "FROM", "TO", "WORKLOAD", "RESTARTS"]);
+    let mut table = Table::new(&[
+        "NAMESPACE",
+        "CLAIM",
+        "SIZE",
+        "FROM",
+        "TO",
+        "WORKLOAD",
+        "RESTARTS",
+    ]);
     for survey in surveys {
         for (moved, spec) in &survey.volumes {
             let (size, pods) = (quantity::human(spec.size_bytes), survey.pods.join(","));
-            let cells = [&survey.namespace, &moved.claim, &size, &survey.from, &survey.to, &survey.workload, &pods];
+            let cells = [
+                &survey.namespace,
+                &moved.claim,
+                &size,
+                &survey.from,
+                &survey.to,
+                &survey.workload,
+                &pods,
+            ];
             table.row(cells.into_iter().map(Into::into).collect());
         }
     }
@@ -102,7 +128,10 @@ fn table(surveys: &[Survey], palette: Palette) -> String {
 }
 
 fn as_data(survey: &Survey) -> Value {
-    let claims = survey.volumes.iter().map(|(moved, spec)| json!({"name": moved.claim, "sizeBytes": spec.size_bytes}));
+    let claims = survey
+        .volumes
+        .iter()
+        .map(|(moved, spec)| json!({"name": moved.claim, "sizeBytes": spec.size_bytes}));
     json!({
         "namespace": survey.namespace, "claims": claims.collect::<Vec<_>>(), "from": survey.from, "to": survey.to,
         "workload": survey.workload, "pods": survey.pods,
@@ -110,44 +139,84 @@ fn as_data(survey: &Survey) -> Value {
 }
 
 fn failed(step: &str, error: ApiError) -> anyhow::Error {
-    let remedy = if error.code() == Some(404) { " (is Holdfast installed?)" } else { "" };
+    let remedy = if error.code() == Some(404) {
+        " (is Holdfast installed?)"
+    } else {
+        ""
+    };
     anyhow::Error::from(error).context(format!("{step}{remedy}"))
 }
 
 /// The cluster as the controller sees it, read once.
 async fn observe(cluster: &Cluster) -> anyhow::Result<Engine> {
     use Kind::*;
-    decide::observe(cluster, &[VolumeMove, NodeVolume, NodeInventory, Node, Pod, Claim, Pv, Class, StatefulSet], "")
-        .await
+    decide::observe(
+        cluster,
+        &[
+            VolumeMove,
+            NodeVolume,
+            NodeInventory,
+            Node,
+            Pod,
+            Claim,
+            Pv,
+            Class,
+            StatefulSet,
+        ],
+        "",
+    )
+    .await
 }
 
 /// The unfinished move that has this claim, or is waiting to take it.
 fn move_holding<'a>(world: &'a World, claim: &'a Key) -> Option<&'a Move> {
-    let holds =
-        |it: &&Move| it.spec.claim == claim.name || it.status.volumes.iter().any(|moved| moved.claim == claim.name);
-    world.moves.in_namespace(&claim.namespace).filter(|it| !it.status.phase.is_finished()).find(holds)
+    let holds = |it: &&Move| {
+        it.spec.claim == claim.name
+            || it
+                .status
+                .volumes
+                .iter()
+                .any(|moved| moved.claim == claim.name)
+    };
+    world
+        .moves
+        .in_namespace(&claim.namespace)
+        .filter(|it| !it.status.phase.is_finished())
+        .find(holds)
 }
 
 /// Orders the move that was shown, to the node that was shown.
 async fn order(cluster: &Cluster, survey: &Survey, spec: VolumeMoveSpec) -> anyhow::Result<Key> {
-    let stem = spec.claim[..spec.claim.len().min(50)].trim_end_matches(['.', '-']).to_owned();
+    let stem = spec.claim[..spec.claim.len().min(50)]
+        .trim_end_matches(['.', '-'])
+        .to_owned();
     let object = json!({
         "apiVersion": Kind::VolumeMove.api_version(), "kind": Move::KIND.as_str(),
         "metadata": {"generateName": format!("{stem}-")},
         "spec": VolumeMoveSpec { to: Some(survey.to.clone()), ..spec },
     });
-    let created = cluster.create(Kind::VolumeMove, &survey.namespace, &object).await;
+    let created = cluster
+        .create(Kind::VolumeMove, &survey.namespace, &object)
+        .await;
     Ok(Meta::of_json(&created.map_err(|error| failed("creating the VolumeMove", error))?)?.key)
 }
 
 async fn labelled_claims(cluster: &Cluster, selector: &str) -> anyhow::Result<Vec<Key>> {
-    let (mut keys, claims) =
-        (Vec::new(), Collection { label_selector: selector.into(), ..Collection::all(Kind::Claim) });
+    let (mut keys, claims) = (
+        Vec::new(),
+        Collection {
+            label_selector: selector.into(),
+            ..Collection::all(Kind::Claim)
+        },
+    );
     let mut take = |seen: Seen| {
         if let Seen::Present(json) = seen {
             keys.extend(Meta::of_json(json).map(|meta| meta.key));
         }
     };
-    cluster.list(&claims, &mut take).await.map_err(|error| failed("listing claims", error))?;
+    cluster
+        .list(&claims, &mut take)
+        .await
+        .map_err(|error| failed("listing claims", error))?;
     Ok(keys)
 }

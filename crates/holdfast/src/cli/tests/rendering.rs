@@ -11,8 +11,14 @@ const PLAIN: Palette = Palette { colour: false };
 const MANUAL: &str = include_str!("../../../../../docs/cli.md");
 
 fn with_cluster(test: impl FnOnce(&Judge)) {
-    let objects = manifest::parse("cluster.yaml", include_bytes!("cluster.yaml")).unwrap().remove(0).value;
-    let mut facts = Facts { all_namespaces: true, ..Facts::default() };
+    let objects = manifest::parse("cluster.yaml", include_bytes!("cluster.yaml"))
+        .unwrap()
+        .remove(0)
+        .value;
+    let mut facts = Facts {
+        all_namespaces: true,
+        ..Facts::default()
+    };
     for kind in [FOR_CLAIMS, &[Kind::Claim, Kind::NodeInventory]].concat() {
         for object in objects[kind.as_str()].as_array().into_iter().flatten() {
             facts.put(kind, &object.to_string()).unwrap();
@@ -25,9 +31,18 @@ fn with_cluster(test: impl FnOnce(&Judge)) {
 fn wait() {
     with_cluster(|judge| {
         let none = Duration::ZERO;
-        let rules = Rules { timeout: none, settle: none, until_bound: false, strict: false, needs_a_claim: false };
+        let rules = Rules {
+            timeout: none,
+            settle: none,
+            until_bound: false,
+            strict: false,
+            needs_a_claim: false,
+        };
         let round = Wait::new(rules, None).assess(judge, none);
-        assert_snapshot!("wait", format!("{}\n{:#}", wait::text(&round, PLAIN), wait::data(&round)));
+        assert_snapshot!(
+            "wait",
+            format!("{}\n{:#}", wait::text(&round, PLAIN), wait::data(&round))
+        );
     });
 }
 
@@ -35,7 +50,10 @@ fn wait() {
 fn why() {
     with_cluster(|judge| {
         let text = |name| why::text(&judge.chain(&Key::new("db", name), None), PLAIN, false);
-        assert_snapshot!("why", ["huge", "replica", "backup", "date"].map(text).join("\n"));
+        assert_snapshot!(
+            "why",
+            ["huge", "replica", "backup", "date"].map(text).join("\n")
+        );
     });
 }
 
@@ -44,28 +62,53 @@ fn doctor() {
     with_cluster(|judge| {
         let findings = diagnosis::doctor::examine(judge);
         assert_snapshot!("doctor", doctor::text(&findings, PLAIN, false));
-        findings
-            .iter()
-            .for_each(|finding| assert!(MANUAL.contains(&format!("`{}`", finding.code)), "{}", finding.code));
+        findings.iter().for_each(|finding| {
+            assert!(
+                MANUAL.contains(&format!("`{}`", finding.code)),
+                "{}",
+                finding.code
+            )
+        });
     });
 }
 
 #[test]
 fn tables() {
     with_cluster(|judge| {
-        let volumes =
-            [diagnosis::usage::claimed_volumes(judge), diagnosis::usage::released_volumes(judge.facts)].concat();
+        let volumes = [
+            diagnosis::usage::claimed_volumes(judge),
+            diagnosis::usage::released_volumes(judge.facts),
+        ]
+        .concat();
         let nodes = diagnosis::usage::nodes(judge.facts, true);
-        let tables =
-            [false, true].map(|wide| [usage::volume_table(&volumes, wide, wide), usage::node_table(&nodes, wide)]);
-        let text: Vec<String> = tables.iter().flatten().map(|table| table.render(PLAIN)).collect();
-        assert_snapshot!("tables", format!("{}\n{:#}", text.join("\n"), serde_json::json!([volumes[0], nodes[0]])));
+        let tables = [false, true].map(|wide| {
+            [
+                usage::volume_table(&volumes, wide, wide),
+                usage::node_table(&nodes, wide),
+            ]
+        });
+        let text: Vec<String> = tables
+            .iter()
+            .flatten()
+            .map(|table| table.render(PLAIN))
+            .collect();
+        assert_snapshot!(
+            "tables",
+            format!(
+                "{}\n{:#}",
+                text.join("\n"),
+                serde_json::json!([volumes[0], nodes[0]])
+            )
+        );
     });
 }
 
 #[test]
 fn the_manual_has_every_reason_with_its_state() {
     for reason in Reason::ALL {
-        assert!(MANUAL.contains(&format!("| `{reason:?}` | {:?} |", reason.state())), "{reason:?}");
+        assert!(
+            MANUAL.contains(&format!("| `{reason:?}` | {:?} |", reason.state())),
+            "{reason:?}"
+        );
     }
 }

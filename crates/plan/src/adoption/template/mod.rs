@@ -80,8 +80,12 @@ impl Value<'_> {
         match self {
             Self::Text(text) => Ok(text),
             Self::Truth(truth) => Ok(truth.to_string()),
-            Self::Map(_) => Err("uses all labels or annotations as text; pick one with index".into()),
-            Self::Absent(key) => Err(format!("needs the label or annotation {key:?}; add it to the claim")),
+            Self::Map(_) => {
+                Err("uses all labels or annotations as text; pick one with index".into())
+            }
+            Self::Absent(key) => Err(format!(
+                "needs the label or annotation {key:?}; add it to the claim"
+            )),
         }
     }
 }
@@ -95,17 +99,30 @@ struct Scope<'a> {
 impl Template {
     /// An error completes "pathPattern ...".
     pub fn parse(text: &str) -> Result<Self, String> {
-        let reads_labels_or_annotations = text.contains(".PVC.Labels") || text.contains(".PVC.Annotations");
-        Ok(Self { pieces: parse::pieces(text)?, reads_labels_or_annotations })
+        let reads_labels_or_annotations =
+            text.contains(".PVC.Labels") || text.contains(".PVC.Annotations");
+        Ok(Self {
+            pieces: parse::pieces(text)?,
+            reads_labels_or_annotations,
+        })
     }
 
     pub fn expand(&self, pv_name: &str, claim: &Meta) -> Result<String, String> {
-        Scope { pv_name, claim, dot: Value::Absent(".") }.expand(&self.pieces)
+        Scope {
+            pv_name,
+            claim,
+            dot: Value::Absent("."),
+        }
+        .expand(&self.pieces)
     }
 }
 
 fn bounded(text: String) -> Result<String, String> {
-    if text.len() > LONGEST_TEXT { Err("gives too long a path".into()) } else { Ok(text) }
+    if text.len() > LONGEST_TEXT {
+        Err("gives too long a path".into())
+    } else {
+        Ok(text)
+    }
 }
 
 impl<'a> Scope<'a> {
@@ -114,7 +131,12 @@ impl<'a> Scope<'a> {
             let more = match piece {
                 Piece::Text(text) => text.clone(),
                 Piece::Print(expression) => self.value(expression)?.into_text()?,
-                Piece::Choice { test, binds, then, otherwise } => match self.value(test)? {
+                Piece::Choice {
+                    test,
+                    binds,
+                    then,
+                    otherwise,
+                } => match self.value(test)? {
                     value if !value.is_true() => self.expand(otherwise)?,
                     dot if *binds => Scope { dot, ..*self }.expand(then)?,
                     _ => self.expand(then)?,
@@ -142,26 +164,41 @@ impl<'a> Scope<'a> {
             Expression::Uid => text(&self.claim.uid),
             Expression::Map(map) => Value::Map(self.map(*map)),
             Expression::Entry(map, key) => self.map(*map).get(key).map_or(Value::Absent(key), text),
-            Expression::Call(function, arguments) => {
-                call(*function, &arguments.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>, _>>()?)?
-            }
+            Expression::Call(function, arguments) => call(
+                *function,
+                &arguments
+                    .iter()
+                    .map(|argument| self.value(argument))
+                    .collect::<Result<Vec<_>, _>>()?,
+            )?,
         })
     }
 }
 
 fn call<'a>(function: Function, arguments: &[Value<'a>]) -> Result<Value<'a>, String> {
     Ok(match (function, arguments) {
-        (Function::Index, [Value::Map(pairs), Value::Text(key)]) => Value::Text(pairs.get(key).unwrap_or("").into()),
-        (Function::Or, [earlier @ .., last]) => earlier.iter().find(|value| value.is_true()).unwrap_or(last).clone(),
-        (Function::And, [earlier @ .., last]) => earlier.iter().find(|value| !value.is_true()).unwrap_or(last).clone(),
+        (Function::Index, [Value::Map(pairs), Value::Text(key)]) => {
+            Value::Text(pairs.get(key).unwrap_or("").into())
+        }
+        (Function::Or, [earlier @ .., last]) => earlier
+            .iter()
+            .find(|value| value.is_true())
+            .unwrap_or(last)
+            .clone(),
+        (Function::And, [earlier @ .., last]) => earlier
+            .iter()
+            .find(|value| !value.is_true())
+            .unwrap_or(last)
+            .clone(),
         (Function::Not, [value]) => Value::Truth(!value.is_true()),
         (Function::Eq, [first, others @ ..]) => Value::Truth(others.contains(first)),
         (Function::Ne, [one, other]) => Value::Truth(one != other),
         (Function::Printf, [Value::Text(format), values @ ..]) => {
             let format = format.replace("%v", "%s");
             let mut values = values.iter().cloned().map(Value::into_text);
-            let fill =
-                |text: String, part: &str| bounded(text + part + &values.next().transpose()?.unwrap_or_default());
+            let fill = |text: String, part: &str| {
+                bounded(text + part + &values.next().transpose()?.unwrap_or_default())
+            };
             Value::Text(format.split("%s").try_fold(String::new(), fill)?)
         }
         _ => return Err(format!("gives {function:?} arguments of the wrong kind").to_lowercase()),
@@ -182,13 +219,31 @@ mod tests {
     #[test]
     fn the_usual_forms_expand_as_in_go() {
         for (pattern, path) in [
-            ("{{ .PVC.Namespace }}/{{.PVC.Name}}/{{ .PVName }}-{{ $.PVC.UID }}", "db/data/pvc-u1-u1"),
+            (
+                "{{ .PVC.Namespace }}/{{.PVC.Name}}/{{ .PVName }}-{{ $.PVC.UID }}",
+                "db/data/pvc-u1-u1",
+            ),
             ("a {{- /* note */ -}} b {{- .PVC.Labels.app -}} \n", "abpg"),
-            (r#"{{ index .PVC.Annotations "a.io/dir" }}{{ index .PVC.Labels `none` }}"#, "{{ .PVName }}"),
-            (r#"{{ or (index .PVC.Labels "none") .PVC.Labels.none .PVC.Name }}"#, "data"),
-            (r#"{{ "app" | index .PVC.Labels | printf "%s-%v}}" .PVC.Name }}"#, "data-pg}}"),
-            (r#"{{ if .PVC.Labels.none }}a{{ else if eq .PVC.Name "x" "data" }}b{{ else }}c{{ end }}"#, "b"),
-            (r#"{{ if and (not .PVC.Labels.none) (ne .PVC.Name "x") }}a{{ end }}"#, "a"),
+            (
+                r#"{{ index .PVC.Annotations "a.io/dir" }}{{ index .PVC.Labels `none` }}"#,
+                "{{ .PVName }}",
+            ),
+            (
+                r#"{{ or (index .PVC.Labels "none") .PVC.Labels.none .PVC.Name }}"#,
+                "data",
+            ),
+            (
+                r#"{{ "app" | index .PVC.Labels | printf "%s-%v}}" .PVC.Name }}"#,
+                "data-pg}}",
+            ),
+            (
+                r#"{{ if .PVC.Labels.none }}a{{ else if eq .PVC.Name "x" "data" }}b{{ else }}c{{ end }}"#,
+                "b",
+            ),
+            (
+                r#"{{ if and (not .PVC.Labels.none) (ne .PVC.Name "x") }}a{{ end }}"#,
+                "a",
+            ),
             (
                 r#"{{ with index .PVC.Labels "app" }}{{ . }}/{{ $.PVC.Name }}{{ else }}{{ .PVName }}{{ end }}"#,
                 "pg/data",

@@ -20,12 +20,18 @@ type Adopted<'a> = BTreeMap<&'a str, Timestamp>;
 pub fn provisioners(judge: &Judge) -> Vec<Finding> {
     let facts = judge.facts;
     // The inventory of a node that is gone keeps its last settings, as do all after an uninstall.
-    let live = facts.inventories.iter().filter(|(key, _)| facts.nodes.contains_key(key));
+    let live = facts
+        .inventories
+        .iter()
+        .filter(|(key, _)| facts.nodes.contains_key(key));
     let live = live.filter(|_| super::installation::is_installed(facts) != Some(false));
     let (mut adopted, mut problems) = (Adopted::new(), BTreeSet::new());
     for spec in live.filter_map(|(_, inventory)| inventory.spec.adoption.as_ref()) {
         for (name, since) in &spec.provisioners {
-            adopted.entry(name).and_modify(|first| *first = since.0.min(*first)).or_insert(since.0);
+            adopted
+                .entry(name)
+                .and_modify(|first| *first = since.0.min(*first))
+                .or_insert(since.0);
         }
         problems.extend(spec.problem.as_deref());
     }
@@ -38,41 +44,74 @@ pub fn provisioners(judge: &Judge) -> Vec<Finding> {
             "Correct them; `kubectl holdfast check-config FILE` checks them offline.",
         )
     });
-    let classes = facts.classes.values().filter(|class| adopted.contains_key(&*class.provisioner));
+    let classes = facts
+        .classes
+        .values()
+        .filter(|class| adopted.contains_key(&*class.provisioner));
     let mut findings: Vec<Finding> = faulty.chain(classes.filter_map(invalid_class)).collect();
-    findings.extend(adopted.iter().flat_map(|(name, since)| still_running(judge, name, *since)));
-    findings.extend(facts.pvs.values().filter_map(|pv| not_adopted(judge, &adopted, pv)));
+    findings.extend(
+        adopted
+            .iter()
+            .flat_map(|(name, since)| still_running(judge, name, *since)),
+    );
+    findings.extend(
+        facts
+            .pvs
+            .values()
+            .filter_map(|pv| not_adopted(judge, &adopted, pv)),
+    );
     findings
 }
 
 fn maker(pv: &Pv) -> Option<&str> {
-    pv.meta.annotation(names::ADOPTED_FROM).or(pv.meta.annotation(names::PROVISIONED_BY))
+    pv.meta
+        .annotation(names::ADOPTED_FROM)
+        .or(pv.meta.annotation(names::PROVISIONED_BY))
 }
 
 fn still_running(judge: &Judge, name: &str, since: Timestamp) -> Vec<Finding> {
     let facts = judge.facts;
     let (code, remedy) = match name {
-        IN_TREE => {
-            ("HostPathProvisionerOn", "Remove --enable-hostpath-provisioner from kube-controller-manager's flags.")
-        }
-        _ => ("OldProvisionerRunning", "Stop it, and keep its ConfigMap and classes."),
+        IN_TREE => (
+            "HostPathProvisionerOn",
+            "Remove --enable-hostpath-provisioner from kube-controller-manager's flags.",
+        ),
+        _ => (
+            "OldProvisionerRunning",
+            "Stop it, and keep its ConfigMap and classes.",
+        ),
     };
-    let pods = facts.pods.values().filter(|pod| pod.is_active() && pod.provisioner.as_deref() == Some(name));
-    let message = format!("It provisions for {name}, as Holdfast does, so the two race for each claim.");
-    let running: Vec<Finding> =
-        pods.map(|pod| Error.finding(code, &format!("pod/{}", pod.meta.key), &message, remedy)).collect();
+    let pods = facts
+        .pods
+        .values()
+        .filter(|pod| pod.is_active() && pod.provisioner.as_deref() == Some(name));
+    let message =
+        format!("It provisions for {name}, as Holdfast does, so the two race for each claim.");
+    let running: Vec<Finding> = pods
+        .map(|pod| Error.finding(code, &format!("pod/{}", pod.meta.key), &message, remedy))
+        .collect();
     if !running.is_empty() {
         return running;
     }
     // A controller manager need not be a pod. A PV may have been made again by an undone move, so its claim's age tells.
     let is_new = |pv: &&Pv| {
-        let claim = pv.claim.as_ref().and_then(|(key, _)| facts.claims.get(key)).map(|claim| claim.meta.created);
+        let claim = pv
+            .claim
+            .as_ref()
+            .and_then(|(key, _)| facts.claims.get(key))
+            .map(|claim| claim.meta.created);
         claim.is_some_and(|made| made > since) && judge.now.duration_since(pv.meta.created) < RECENT
     };
-    let message =
-        format!("{name} made it within the last hour, although Holdfast had taken over, so that may still run.");
-    let made = facts.pvs.values().filter(|pv| maker(pv) == Some(name)).filter(is_new);
-    made.map(|pv| Warning.finding(code, &format!("pv/{}", pv.meta.name()), &message, remedy)).collect()
+    let message = format!(
+        "{name} made it within the last hour, although Holdfast had taken over, so that may still run."
+    );
+    let made = facts
+        .pvs
+        .values()
+        .filter(|pv| maker(pv) == Some(name))
+        .filter(is_new);
+    made.map(|pv| Warning.finding(code, &format!("pv/{}", pv.meta.name()), &message, remedy))
+        .collect()
 }
 
 fn invalid_class(class: &Class) -> Option<Finding> {
@@ -81,17 +120,40 @@ fn invalid_class(class: &Class) -> Option<Finding> {
         annotations: class.meta.annotations.clone().into(),
         ..Default::default()
     };
-    let read = LocalPathClass::read(&world::Class { meta, parameters: class.parameters.clone(), ..Default::default() });
-    let cause = read.and_then(|class| class.rehearse()).err().filter(|_| !is_host_path(&class.provisioner))?;
-    let remedy = "To change a parameter, delete the class and create it again; its volumes are not touched.";
-    Some(Error.finding("InvalidClass", &format!("class/{}", class.meta.name()), format!("Its {cause}."), remedy))
+    let read = LocalPathClass::read(&world::Class {
+        meta,
+        parameters: class.parameters.clone(),
+        ..Default::default()
+    });
+    let cause = read
+        .and_then(|class| class.rehearse())
+        .err()
+        .filter(|_| !is_host_path(&class.provisioner))?;
+    let remedy =
+        "To change a parameter, delete the class and create it again; its volumes are not touched.";
+    Some(Error.finding(
+        "InvalidClass",
+        &format!("class/{}", class.meta.name()),
+        format!("Its {cause}."),
+        remedy,
+    ))
 }
 
 fn not_adopted(judge: &Judge, adopted: &Adopted, pv: &Pv) -> Option<Finding> {
-    maker(pv).filter(|name| adopted.contains_key(name) && pv.node_volume.is_none() && !pv.path.is_empty())?;
-    let cause =
-        judge.latest(&pv.meta.uid, &[WAITING, NOT_ADOPTED]).map(|event| format!(": {}", quoted(&event.message)));
-    let message =
-        format!("It is not adopted, so Holdfast neither measures nor erases it{}.", cause.unwrap_or_default());
-    Some(Warning.finding(NOT_ADOPTED, &format!("pv/{}", pv.meta.name()), message, "See the PV's Events."))
+    maker(pv).filter(|name| {
+        adopted.contains_key(name) && pv.node_volume.is_none() && !pv.path.is_empty()
+    })?;
+    let cause = judge
+        .latest(&pv.meta.uid, &[WAITING, NOT_ADOPTED])
+        .map(|event| format!(": {}", quoted(&event.message)));
+    let message = format!(
+        "It is not adopted, so Holdfast neither measures nor erases it{}.",
+        cause.unwrap_or_default()
+    );
+    Some(Warning.finding(
+        NOT_ADOPTED,
+        &format!("pv/{}", pv.meta.name()),
+        message,
+        "See the PV's Events.",
+    ))
 }

@@ -9,13 +9,29 @@ pub fn discovery(judge: &Judge) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (key, inventory) in &judge.facts.inventories {
         let subject = format!("node/{}", key.name);
-        if let Some(problem) = inventory.spec.discovery.as_ref().and_then(|spec| spec.problem.as_deref()) {
-            let message = format!("The discovery configuration is not in use: {}.", quoted(problem));
+        if let Some(problem) = inventory
+            .spec
+            .discovery
+            .as_ref()
+            .and_then(|spec| spec.problem.as_deref())
+        {
+            let message = format!(
+                "The discovery configuration is not in use: {}.",
+                quoted(problem)
+            );
             let remedy = "Correct it; `kubectl holdfast check-config FILE` checks it offline.";
             findings.push(Error.finding("BadDiscoveryConfig", &subject, message, remedy));
         }
-        let status = inventory.status.as_ref().and_then(|status| status.discovery.as_ref());
-        findings.extend(status.iter().flat_map(|status| &status.entries).filter_map(|entry| examine(entry, &subject)));
+        let status = inventory
+            .status
+            .as_ref()
+            .and_then(|status| status.discovery.as_ref());
+        findings.extend(
+            status
+                .iter()
+                .flat_map(|status| &status.entries)
+                .filter_map(|entry| examine(entry, &subject)),
+        );
     }
     findings
 }
@@ -37,7 +53,10 @@ fn examine(entry: &DiskEntry, subject: &str) -> Option<Finding> {
         EntryReason::NoFolder | EntryReason::NotADisk | EntryReason::ForeignVolume => Note,
         _ => Warning,
     };
-    let message = format!("{path} of class {} has no PV from Holdfast: {cause}.", entry.class);
+    let message = format!(
+        "{path} of class {} has no PV from Holdfast: {cause}.",
+        entry.class
+    );
     Some(severity.finding(
         "DiskSkipped",
         subject,

@@ -47,7 +47,13 @@ pub struct Finding {
 }
 
 impl Severity {
-    pub fn finding(self, code: &str, subject: &str, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
+    pub fn finding(
+        self,
+        code: &str,
+        subject: &str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Finding {
         Finding {
             severity: self,
             code: code.into(),
@@ -63,7 +69,10 @@ pub fn examine(judge: &Judge) -> Vec<Finding> {
     let mut findings: Vec<Finding> = CHECKS.iter().flat_map(|check| check(judge)).collect();
     let remedy = "Run this as a user with more rights for the whole picture.";
     findings.extend(
-        judge.facts.unchecked().map(|message| Severity::Note.finding("NotChecked", "cluster", message, remedy)),
+        judge
+            .facts
+            .unchecked()
+            .map(|message| Severity::Note.finding("NotChecked", "cluster", message, remedy)),
     );
     findings.sort();
     findings

@@ -14,20 +14,38 @@ const NEARLY_FULL_PERCENT: u128 = 85;
 pub fn pools(judge: &Judge) -> Vec<Finding> {
     let (facts, mut findings) = (judge.facts, Vec::new());
     // A pool without quotas matters only if a class puts directories there, or one did.
-    let ours = facts.classes.values().filter(|class| class.provisioner == names::DRIVER);
+    let ours = facts
+        .classes
+        .values()
+        .filter(|class| class.provisioner == names::DRIVER);
     let parameters = ours.filter_map(|class| Parameters::parse(&class.parameters).ok());
     let lax = parameters.filter(|class| class.kind_on(false, false) == Some(VolumeKind::Directory));
     let lax_names: BTreeSet<String> = lax.map(|class| class.pool).collect();
-    let directories =
-        facts.volumes.values().filter(|volume| volume.spec.kind == VolumeKind::Directory && !volume.spec.unbounded);
+    let directories = facts
+        .volumes
+        .values()
+        .filter(|volume| volume.spec.kind == VolumeKind::Directory && !volume.spec.unbounded);
     let lax_ids: BTreeSet<&String> = directories.map(|volume| &volume.spec.pool).collect();
-    let has_directories = |pool: &PoolStatus| lax_names.contains(&pool.name) || lax_ids.contains(&pool.id);
+    let has_directories =
+        |pool: &PoolStatus| lax_names.contains(&pool.name) || lax_ids.contains(&pool.id);
     for (key, inventory) in &facts.inventories {
         let departed = facts.sees(Kind::Node) && !facts.nodes.contains_key(key);
-        let Some(status) = inventory.status.as_ref().filter(|_| !departed) else { continue };
+        let Some(status) = inventory.status.as_ref().filter(|_| !departed) else {
+            continue;
+        };
         let subject = format!("node/{}", key.name);
-        findings.extend(status.pools.iter().flat_map(|pool| examine_pool(pool, &subject, has_directories(pool))));
-        findings.extend(status.unowned.iter().map(|volume| set_aside(&volume.id, &key.name, TrashReason::Unowned)));
+        findings.extend(
+            status
+                .pools
+                .iter()
+                .flat_map(|pool| examine_pool(pool, &subject, has_directories(pool))),
+        );
+        findings.extend(
+            status
+                .unowned
+                .iter()
+                .map(|volume| set_aside(&volume.id, &key.name, TrashReason::Unowned)),
+        );
     }
     findings
 }
@@ -36,7 +54,11 @@ fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<
     let it = format!("Pool {} at {}", pool.name, pool.path);
     let fault = match pool.state {
         PoolState::Ready => None,
-        PoolState::Offline => Some(("PoolOffline", "is offline", "Mount its disk again; its volumes wait for it.")),
+        PoolState::Offline => Some((
+            "PoolOffline",
+            "is offline",
+            "Mount its disk again; its volumes wait for it.",
+        )),
         PoolState::ReadOnly => Some((
             "PoolReadOnly",
             "is read-only",
@@ -47,20 +69,30 @@ fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<
             "was replaced by a blank one",
             "Put the old disk back, or run `kubectl holdfast recover` for its claims.",
         )),
-        PoolState::Refused => {
-            Some(("PoolRefused", "cannot be used", "Fix the path on the node, or the pool in the chart's values."))
-        }
+        PoolState::Refused => Some((
+            "PoolRefused",
+            "cannot be used",
+            "Fix the path on the node, or the pool in the chart's values.",
+        )),
     };
     if let Some((code, state, remedy)) = fault {
-        let cause = pool.message.as_deref().map(|message| format!(": {}", quoted(message))).unwrap_or_default();
+        let cause = pool
+            .message
+            .as_deref()
+            .map(|message| format!(": {}", quoted(message)))
+            .unwrap_or_default();
         return vec![Error.finding(code, subject, format!("{it} {state}{cause}."), remedy)];
     }
     let mut findings = Vec::new();
     let used = u128::from(pool.total_bytes.saturating_sub(pool.available_bytes));
-    if let Some(percent) =
-        (used * 100).checked_div(pool.total_bytes.into()).filter(|percent| *percent >= NEARLY_FULL_PERCENT)
+    if let Some(percent) = (used * 100)
+        .checked_div(pool.total_bytes.into())
+        .filter(|percent| *percent >= NEARLY_FULL_PERCENT)
     {
-        let message = format!("{it} is {percent}% full, with {} free.", quantity::human(pool.available_bytes));
+        let message = format!(
+            "{it} is {percent}% full, with {} free.",
+            quantity::human(pool.available_bytes)
+        );
         findings.push(Warning.finding(
             "PoolNearlyFull",
             subject,
@@ -69,12 +101,19 @@ fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<
         ));
     }
     if pool.on_root_disk {
-        let message = format!("{it} is on the root disk, so a full volume can get the node's pods evicted.");
-        findings.push(Warning.finding("PoolOnRootDisk", subject, message, "Give the pool a disk of its own."));
+        let message =
+            format!("{it} is on the root disk, so a full volume can get the node's pods evicted.");
+        findings.push(Warning.finding(
+            "PoolOnRootDisk",
+            subject,
+            message,
+            "Give the pool a disk of its own.",
+        ));
     }
     if has_directories && !pool.quotas {
         let message = format!("{it} has no quotas, so a directory volume can outgrow its size.");
-        let remedy = "Set enforceSize: \"true\" in the class, or turn on the filesystem's project quotas.";
+        let remedy =
+            "Set enforceSize: \"true\" in the class, or turn on the filesystem's project quotas.";
         findings.push(Warning.finding("SizeNotEnforced", subject, message, remedy));
     }
     findings
@@ -82,8 +121,11 @@ fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<
 
 pub fn volumes(judge: &Judge) -> Vec<Finding> {
     let facts = judge.facts;
-    let mut findings: Vec<Finding> =
-        facts.volumes.iter().filter_map(|(key, volume)| examine_volume(&key.name, volume)).collect();
+    let mut findings: Vec<Finding> = facts
+        .volumes
+        .iter()
+        .filter_map(|(key, volume)| examine_volume(&key.name, volume))
+        .collect();
     // A lost volume that has a claim is reported with that claim.
     for pv in facts.pvs.values().filter(|pv| pv.phase != "Bound") {
         let gone = facts
@@ -106,12 +148,20 @@ pub fn volumes(judge: &Judge) -> Vec<Finding> {
 fn examine_volume(id: &str, volume: &NodeVolume) -> Option<Finding> {
     let spec = &volume.spec;
     if let Some(trash) = &spec.trash {
-        return (trash.until.is_none() && spec.erase.is_none()).then(|| set_aside(id, &spec.node, trash.reason));
+        return (trash.until.is_none() && spec.erase.is_none())
+            .then(|| set_aside(id, &spec.node, trash.reason));
     }
-    let status = volume.status.as_ref().filter(|status| status.health == Health::OverSize)?;
-    let subject =
-        spec.claim.as_ref().map_or(format!("volume/{id}"), |claim| format!("claim/{}/{}", claim.namespace, claim.name));
-    let (used, size) = (quantity::human(status.used_bytes.unwrap_or(0)), quantity::human(spec.size_bytes));
+    let status = volume
+        .status
+        .as_ref()
+        .filter(|status| status.health == Health::OverSize)?;
+    let subject = spec.claim.as_ref().map_or(format!("volume/{id}"), |claim| {
+        format!("claim/{}/{}", claim.namespace, claim.name)
+    });
+    let (used, size) = (
+        quantity::human(status.used_bytes.unwrap_or(0)),
+        quantity::human(spec.size_bytes),
+    );
     Some(Warning.finding(
         "VolumeOverSize",
         &subject,
@@ -126,5 +176,10 @@ fn set_aside(id: &str, node: &str, reason: TrashReason) -> Finding {
         _ => (Note, "DataSetAside", "Data that is no longer used"),
     };
     let message = format!("{what} takes room on {node}, and is kept until you decide.");
-    severity.finding(code, &format!("volume/{id}"), message, "Restore or purge it with `kubectl holdfast trash`.")
+    severity.finding(
+        code,
+        &format!("volume/{id}"),
+        message,
+        "Restore or purge it with `kubectl holdfast trash`.",
+    )
 }

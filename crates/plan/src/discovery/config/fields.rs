@@ -38,40 +38,61 @@ pub struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     pub fn get(&self, key: &str) -> Field<'a> {
-        self.given.get(key).cloned().unwrap_or_else(|| self.parent.child(key, &Value::Null))
+        self.given
+            .get(key)
+            .cloned()
+            .unwrap_or_else(|| self.parent.child(key, &Value::Null))
     }
 }
 
 impl<'a> Field<'a> {
     pub fn root(value: &'a Value) -> Self {
-        Self { value, place: Vec::new() }
+        Self {
+            value,
+            place: Vec::new(),
+        }
     }
 
     fn child(&self, key: &str, value: &'a Value) -> Self {
-        Self { value, place: self.place.iter().cloned().chain([key.into()]).collect() }
+        Self {
+            value,
+            place: self.place.iter().cloned().chain([key.into()]).collect(),
+        }
     }
 
     pub fn remark(&self, message: impl Into<String>) -> Remark {
-        Remark { place: self.place.clone(), message: message.into() }
+        Remark {
+            place: self.place.clone(),
+            message: message.into(),
+        }
     }
 
     pub fn is_absent(&self) -> bool {
-        self.value.as_str().map_or(self.value.is_null(), |text| text.trim().is_empty())
+        self.value
+            .as_str()
+            .map_or(self.value.is_null(), |text| text.trim().is_empty())
     }
 
     pub fn entries(&self) -> Parsed<Vec<(&'a str, Self)>> {
         match self.value {
-            Value::Object(map) => Ok(map.iter().map(|(key, value)| (key.as_str(), self.child(key, value))).collect()),
+            Value::Object(map) => Ok(map
+                .iter()
+                .map(|(key, value)| (key.as_str(), self.child(key, value)))
+                .collect()),
             _ if self.is_absent() => Ok(Vec::new()),
-            _ => Err(self.remark("must be a map of `key: value` lines; check the indentation and the colons")),
+            _ => Err(self.remark(
+                "must be a map of `key: value` lines; check the indentation and the colons",
+            )),
         }
     }
 
     pub fn items(&self) -> Parsed<Vec<Self>> {
         match self.value {
-            Value::Array(items) => {
-                Ok(items.iter().enumerate().map(|(at, it)| self.child(&at.to_string(), it)).collect())
-            }
+            Value::Array(items) => Ok(items
+                .iter()
+                .enumerate()
+                .map(|(at, it)| self.child(&at.to_string(), it))
+                .collect()),
             _ if self.is_absent() => Ok(Vec::new()),
             _ => Err(self.remark("must be a list, such as [a, b]")),
         }
@@ -81,25 +102,34 @@ impl<'a> Field<'a> {
     pub fn fields(&self, known: &[&'static str]) -> Parsed<Fields<'a>> {
         let mut given = BTreeMap::new();
         for (key, field) in self.entries()? {
-            let name = spelling(key, known).ok_or_else(|| field.remark(unknown("key", key, known)))?;
+            let name =
+                spelling(key, known).ok_or_else(|| field.remark(unknown("key", key, known)))?;
             if given.insert(name, field.clone()).is_some() {
                 return Err(field.remark(format!("{name} is given twice; keep one")));
             }
         }
-        Ok(Fields { parent: self.clone(), given })
+        Ok(Fields {
+            parent: self.clone(),
+            given,
+        })
     }
 
     pub fn text(&self) -> Parsed<Option<String>> {
         match self.value {
             _ if self.is_absent() => Ok(None),
             Value::String(text) => Ok(Some(text.trim().into())),
-            Value::Array(_) | Value::Object(_) => Err(self.remark("must be one value, not a list or a map")),
+            Value::Array(_) | Value::Object(_) => {
+                Err(self.remark("must be one value, not a list or a map"))
+            }
             scalar => Ok(Some(scalar.to_string())),
         }
     }
 
     pub fn texts(&self) -> Parsed<Vec<String>> {
-        self.items()?.iter().map(|item| item.text().map(Option::unwrap_or_default)).collect()
+        self.items()?
+            .iter()
+            .map(|item| item.text().map(Option::unwrap_or_default))
+            .collect()
     }
 
     /// The booleans of YAML 1.1, quoted or not.
@@ -113,18 +143,26 @@ impl<'a> Field<'a> {
 
     /// One of `known`, in any letter case.
     pub fn choice(&self, known: &[&'static str]) -> Parsed<Option<&'static str>> {
-        let choose = |text: String| spelling(&text, known).ok_or_else(|| self.remark(unknown("value", &text, known)));
+        let choose = |text: String| {
+            spelling(&text, known).ok_or_else(|| self.remark(unknown("value", &text, known)))
+        };
         self.text()?.map(choose).transpose()
     }
 }
 
 pub fn spelling(word: &str, known: &[&'static str]) -> Option<&'static str> {
-    known.iter().copied().find(|name| name.eq_ignore_ascii_case(word.trim()))
+    known
+        .iter()
+        .copied()
+        .find(|name| name.eq_ignore_ascii_case(word.trim()))
 }
 
 fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     match nearest(word, known) {
         Some(meant) => format!("unknown {what} {word:?}; did you mean {meant}?"),
-        None => format!("unknown {what} {word:?}; the choices are {}", known.join(", ")),
+        None => format!(
+            "unknown {what} {word:?}; the choices are {}",
+            known.join(", ")
+        ),
     }
 }

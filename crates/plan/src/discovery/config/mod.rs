@@ -29,10 +29,22 @@ pub const KEYS: [&str; 11] = [
 
 /// What happens when one of these is true.
 const NOTICES: [(&str, &str); 4] = [
-    ("useAlphaAPI", "Kubernetes no longer reads the alpha annotation; the affinity goes in each PV's spec"),
-    ("useJobForCleaning", "no Job is made; the agent wipes each device itself, and resumes after a restart"),
-    ("useNodeNameOnly", "this always holds: Holdfast's PVs do not depend on their Node's UID"),
-    ("setPVOwnerRef", "deleting a Node will delete its PVs, even if it registers again with its disks"),
+    (
+        "useAlphaAPI",
+        "Kubernetes no longer reads the alpha annotation; the affinity goes in each PV's spec",
+    ),
+    (
+        "useJobForCleaning",
+        "no Job is made; the agent wipes each device itself, and resumes after a restart",
+    ),
+    (
+        "useNodeNameOnly",
+        "this always holds: Holdfast's PVs do not depend on their Node's UID",
+    ),
+    (
+        "setPVOwnerRef",
+        "deleting a Node will delete its PVs, even if it registers again with its disks",
+    ),
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,18 +68,33 @@ pub fn from_values(values: &Value) -> Result<Reading, Remark> {
         }
     }
     if !fields.get("jobTolerations").items()?.is_empty() {
-        notices.push(fields.get("jobTolerations").remark("no Job is made; the chart's agent.tolerations apply"));
+        notices.push(
+            fields
+                .get("jobTolerations")
+                .remark("no Job is made; the chart's agent.tolerations apply"),
+        );
     }
     let (copied, period) = (fields.get("nodeLabelsForPV"), fields.get("minResyncPeriod"));
-    period.text()?.as_deref().map(duration::parse).transpose().map_err(|error| period.remark(error.to_string()))?;
+    period
+        .text()?
+        .as_deref()
+        .map(duration::parse)
+        .transpose()
+        .map_err(|error| period.remark(error.to_string()))?;
     let config = DiscoveryConfig {
         storage_class_map: classes,
-        node_labels_for_pv: copied.texts()?.iter().map(|key| label_key(key, &copied)).collect::<Parsed<_>>()?,
+        node_labels_for_pv: copied
+            .texts()?
+            .iter()
+            .map(|key| label_key(key, &copied))
+            .collect::<Parsed<_>>()?,
         labels_for_pv: labels(&fields.get("labelsForPV"))?,
         set_pv_owner_ref: fields.get("setPVOwnerRef").flag()?,
         min_resync_period: period.text()?,
         remove_node_not_ready_taint: fields.get("removeNodeNotReadyTaint").flag()?,
-        provisioner_not_ready_node_taint_key: fields.get("provisionerNotReadyNodeTaintKey").text()?,
+        provisioner_not_ready_node_taint_key: fields
+            .get("provisionerNotReadyNodeTaintKey")
+            .text()?,
     };
     Ok(Reading { config, notices })
 }
@@ -78,18 +105,32 @@ pub fn from_config_map(data: &Labels) -> Result<Reading, Remark> {
     for (key, text) in data {
         // As text, a label such as 1.10 keeps its digits.
         let is_labels = key.eq_ignore_ascii_case("labelsForPV");
-        let labels = is_labels.then(|| yaml::<BTreeMap<String, Option<String>>>(key, text).ok()).flatten();
-        document.insert(key.clone(), labels.map_or_else(|| yaml(key, text), |labels| Ok(json!(labels)))?);
+        let labels = is_labels
+            .then(|| yaml::<BTreeMap<String, Option<String>>>(key, text).ok())
+            .flatten();
+        document.insert(
+            key.clone(),
+            labels.map_or_else(|| yaml(key, text), |labels| Ok(json!(labels)))?,
+        );
     }
     let is_class = |value: &Value| {
         let keys = value.as_object().into_iter().flat_map(Map::keys);
-        keys.into_iter().any(|key| spelling(key, &["hostDir", "mountDir"]).is_some())
+        keys.into_iter()
+            .any(|key| spelling(key, &["hostDir", "mountDir"]).is_some())
     };
-    let is_v1 = document.keys().all(|key| spelling(key, &KEYS).is_none()) && document.values().any(is_class);
-    let reading = if is_v1 { from_v1(document)? } else { from_values(&document.into())? };
+    let is_v1 = document.keys().all(|key| spelling(key, &KEYS).is_none())
+        && document.values().any(is_class);
+    let reading = if is_v1 {
+        from_v1(document)?
+    } else {
+        from_values(&document.into())?
+    };
     if reading.config.storage_class_map.is_empty() {
         let message = "names no class, so no disk would be published; add one, such as `fast: {hostDir: /mnt/disks}`";
-        return Err(Remark { place: vec!["storageClassMap".into()], message: message.into() });
+        return Err(Remark {
+            place: vec!["storageClassMap".into()],
+            message: message.into(),
+        });
     }
     Ok(reading)
 }
@@ -112,7 +153,11 @@ fn from_v1(document: Map<String, Value>) -> Parsed<Reading> {
 
 fn yaml<T: DeserializeOwned + Default>(key: &str, text: &str) -> Parsed<T> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    if text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
+    if text
+        .lines()
+        .map(str::trim)
+        .all(|line| line.is_empty() || line.starts_with('#'))
+    {
         return Ok(T::default());
     }
     let mut options = serde_saphyr::Options::default();
@@ -120,28 +165,38 @@ fn yaml<T: DeserializeOwned + Default>(key: &str, text: &str) -> Parsed<T> {
     options.strict_booleans = true;
     options.with_snippet = false;
     // JSON may be indented with tabs, and YAML may not.
-    serde_json::from_str(&text).or_else(|_| serde_saphyr::from_str_with_options(&text, options)).map_err(|error| {
-        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        Remark { place: vec![key.into()], message: format!("its value is neither YAML nor JSON: {cause}") }
-    })
+    serde_json::from_str(&text)
+        .or_else(|_| serde_saphyr::from_str_with_options(&text, options))
+        .map_err(|error| {
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            Remark {
+                place: vec![key.into()],
+                message: format!("its value is neither YAML nor JSON: {cause}"),
+            }
+        })
 }
 
 fn labels(field: &Field) -> Parsed<Labels> {
     let label = |(key, field): (&str, Field)| match field.text()?.unwrap_or_default() {
         value if value.is_empty() || is_label_word(&value) => Ok((label_key(key, &field)?, value)),
-        value => {
-            Err(field.remark(format!("{value:?} is not a label's value; use at most 63 letters, digits, -, _ and .")))
-        }
+        value => Err(field.remark(format!(
+            "{value:?} is not a label's value; use at most 63 letters, digits, -, _ and ."
+        ))),
     };
     field.entries()?.into_iter().map(label).collect()
 }
 
 fn label_key(key: &str, field: &Field) -> Parsed<String> {
-    let valid =
-        key.split_once('/').map_or(is_label_word(key), |(domain, name)| is_dns_name(domain) && is_label_word(name));
-    valid
-        .then(|| key.into())
-        .ok_or_else(|| field.remark(format!("{key:?} is not a label's key, such as example.com/tier")))
+    let valid = key
+        .split_once('/')
+        .map_or(is_label_word(key), |(domain, name)| {
+            is_dns_name(domain) && is_label_word(name)
+        });
+    valid.then(|| key.into()).ok_or_else(|| {
+        field.remark(format!(
+            "{key:?} is not a label's key, such as example.com/tier"
+        ))
+    })
 }
 
 fn is_label_word(word: &str) -> bool {
@@ -154,5 +209,7 @@ pub(super) fn is_dns_name(name: &str) -> bool {
 }
 
 fn is_word(word: &str, plain: fn(char) -> bool, inner: &str) -> bool {
-    word.starts_with(plain) && word.ends_with(plain) && word.chars().all(|one| plain(one) || inner.contains(one))
+    word.starts_with(plain)
+        && word.ends_with(plain)
+        && word.chars().all(|one| plain(one) || inner.contains(one))
 }

@@ -42,7 +42,9 @@ pub fn is_deleting(object: &Value) -> bool {
 }
 
 pub fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(fields) = patch else { return *target = patch.clone() };
+    let Value::Object(fields) = patch else {
+        return *target = patch.clone();
+    };
     if !target.is_object() {
         *target = json!({});
     }
@@ -60,7 +62,11 @@ impl Api {
     }
 
     pub fn list(&self, kind: Kind) -> Vec<Value> {
-        self.objects.iter().filter(|((other, _), _)| *other == kind).map(|(_, object)| object.clone()).collect()
+        self.objects
+            .iter()
+            .filter(|((other, _), _)| *other == kind)
+            .map(|(_, object)| object.clone())
+            .collect()
     }
 
     /// Nothing if the name is taken.
@@ -71,22 +77,32 @@ impl Api {
         let mut object = Value::Null;
         merge(&mut object, given);
         let uid = format!("uid{}", self.log.len());
-        merge(&mut object, &json!({"metadata": {"uid": uid, "generation": 1, "creationTimestamp": stamp(self.now)}}));
+        merge(
+            &mut object,
+            &json!({"metadata": {"uid": uid, "generation": 1, "creationTimestamp": stamp(self.now)}}),
+        );
         let protection = match kind {
             Kind::Claim => "kubernetes.io/pvc-protection",
             Kind::Pv => "kubernetes.io/pv-protection",
             _ => return Some(self.store(kind, object)),
         };
-        object["metadata"]["finalizers"] =
-            [items(&object["metadata"]["finalizers"]), &[protection.into()]].concat().into();
+        object["metadata"]["finalizers"] = [
+            items(&object["metadata"]["finalizers"]),
+            &[protection.into()],
+        ]
+        .concat()
+        .into();
         Some(self.store(kind, object))
     }
 
     /// Nothing if the object is absent, or a precondition in the patch fails.
     pub fn patch(&mut self, kind: Kind, key: &Key, patch: &Value) -> Option<Value> {
         let old = self.get(kind, key)?;
-        let differs =
-            |field: &str| patch["metadata"].get(field).is_some_and(|wanted| *wanted != old["metadata"][field]);
+        let differs = |field: &str| {
+            patch["metadata"]
+                .get(field)
+                .is_some_and(|wanted| *wanted != old["metadata"][field])
+        };
         if differs("uid") || differs("resourceVersion") {
             return None;
         }
@@ -96,18 +112,28 @@ impl Api {
             return Some(new);
         }
         if new["spec"] != old["spec"] {
-            new["metadata"]["generation"] = (old["metadata"]["generation"].as_i64().unwrap() + 1).into();
+            new["metadata"]["generation"] =
+                (old["metadata"]["generation"].as_i64().unwrap() + 1).into();
         }
         let binding = kind == Kind::NodeVolume && old["spec"]["erase"]["onlyIfUnused"] == false;
-        assert!(!binding || !new["spec"]["erase"].is_null(), "the CRD forbids withdrawing an erase order");
+        assert!(
+            !binding || !new["spec"]["erase"].is_null(),
+            "the CRD forbids withdrawing an erase order"
+        );
         Some(self.store(kind, new))
     }
 
     /// A scheduled pod stays until its kubelet or a grace of zero removes it.
     pub fn delete(&mut self, kind: Kind, key: &Key, grace_seconds: Option<u32>) {
-        let Some(object) = self.get(kind, key) else { return };
-        let lingers = kind == Kind::Pod && !object["spec"]["nodeName"].is_null() && grace_seconds != Some(0);
-        let since = object["metadata"].get("deletionTimestamp").cloned().unwrap_or(stamp(self.now).into());
+        let Some(object) = self.get(kind, key) else {
+            return;
+        };
+        let lingers =
+            kind == Kind::Pod && !object["spec"]["nodeName"].is_null() && grace_seconds != Some(0);
+        let since = object["metadata"]
+            .get("deletionTimestamp")
+            .cloned()
+            .unwrap_or(stamp(self.now).into());
         let patch = json!({"metadata": {"deletionTimestamp": since, "deletionGracePeriodSeconds": u8::from(lingers)}});
         self.patch(kind, key, &patch);
     }
@@ -116,8 +142,14 @@ impl Api {
         let metadata = &mut object["metadata"];
         metadata["resourceVersion"] = (self.log.len() + 1).to_string().into();
         let deleted = metadata.get("deletionGracePeriodSeconds") == Some(&json!(0))
-            && metadata.get("finalizers").is_none_or(|finalizers| items(finalizers).is_empty());
-        self.log.push(Change { kind, deleted, json: object.to_string() });
+            && metadata
+                .get("finalizers")
+                .is_none_or(|finalizers| items(finalizers).is_empty());
+        self.log.push(Change {
+            kind,
+            deleted,
+            json: object.to_string(),
+        });
         match deleted {
             true => self.objects.remove(&(kind, key(&object))),
             false => self.objects.insert((kind, key(&object)), object.clone()),
@@ -128,8 +160,11 @@ impl Api {
     pub fn confirms(&self, guard: &Guard) -> bool {
         match guard {
             Guard::At { kind, key, version } => {
-                self.get(*kind, key).map(|object| text(&object["metadata"]["resourceVersion"]).parse().unwrap())
-                    == *version
+                self.get(*kind, key).map(|object| {
+                    text(&object["metadata"]["resourceVersion"])
+                        .parse()
+                        .unwrap()
+                }) == *version
             }
             Guard::NoNodeMatches(affinity) => self.list(Kind::Node).iter().all(|node| {
                 let node = Node::parse(&node.to_string()).unwrap();
@@ -150,9 +185,18 @@ impl Api {
                 self.delete(target.kind, &target.key, None);
                 Some(Value::Null)
             }
-            Write::Delete { target, version, grace_seconds } => {
-                let guard = Guard::At { kind: target.kind, key: target.key.clone(), version: Some(*version) };
-                (self.get(target.kind, &target.key).is_none() || self.confirms(&guard)).then_some(())?;
+            Write::Delete {
+                target,
+                version,
+                grace_seconds,
+            } => {
+                let guard = Guard::At {
+                    kind: target.kind,
+                    key: target.key.clone(),
+                    version: Some(*version),
+                };
+                (self.get(target.kind, &target.key).is_none() || self.confirms(&guard))
+                    .then_some(())?;
                 self.delete(target.kind, &target.key, *grace_seconds);
                 Some(Value::Null)
             }

@@ -31,9 +31,24 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(settings: Settings, faults: Faults, api: &Api) -> Self {
-        let seed = if let Faults::Seeded(seed) = faults { seed } else { 0 };
-        let (engine, dice) = (Engine::new(settings, planners::ALL, api.now), fastrand::Rng::with_seed(seed));
-        Self { engine, writes: 0, notices: Vec::new(), faults, dice, delivered: BTreeMap::new(), running: Vec::new() }
+        let seed = if let Faults::Seeded(seed) = faults {
+            seed
+        } else {
+            0
+        };
+        let (engine, dice) = (
+            Engine::new(settings, planners::ALL, api.now),
+            fastrand::Rng::with_seed(seed),
+        );
+        Self {
+            engine,
+            writes: 0,
+            notices: Vec::new(),
+            faults,
+            dice,
+            delivered: BTreeMap::new(),
+            running: Vec::new(),
+        }
     }
 
     pub fn restart(&mut self, api: &Api) {
@@ -49,7 +64,11 @@ impl Controller {
     fn list(&mut self, kind: Kind, api: &Api) {
         let objects: Vec<String> = api.list(kind).iter().map(ToString::to_string).collect();
         let present = objects.iter().map(|json| Seen::Present(json));
-        for seen in [Seen::ListStarted].into_iter().chain(present).chain([Seen::ListEnded]) {
+        for seen in [Seen::ListStarted]
+            .into_iter()
+            .chain(present)
+            .chain([Seen::ListEnded])
+        {
             self.engine.observe(kind, None, seen, api.now).unwrap();
         }
         self.delivered.insert(kind, api.log.len());
@@ -66,7 +85,11 @@ impl Controller {
                 continue;
             }
             for change in api.log[from..].iter().filter(|change| change.kind == kind) {
-                let seen = if change.deleted { Seen::Deleted(&change.json) } else { Seen::Present(&change.json) };
+                let seen = if change.deleted {
+                    Seen::Deleted(&change.json)
+                } else {
+                    Seen::Present(&change.json)
+                };
                 self.engine.observe(kind, None, seen, api.now).unwrap();
             }
             self.delivered.insert(kind, api.log.len());
@@ -79,23 +102,30 @@ impl Controller {
         self.running.extend(due.into_iter().map(|job| (job, 0)));
         for (job, mut done) in std::mem::take(&mut self.running) {
             let succeeded = loop {
-                let Some(write) = job.step.writes.get(done) else { break Some(true) };
+                let Some(write) = job.step.writes.get(done) else {
+                    break Some(true);
+                };
                 if self.one_in(3) {
                     break None;
                 }
                 if done == 0 && !job.step.guards.iter().all(|guard| api.confirms(guard)) {
                     break Some(false);
                 }
-                let Some(answer) = api.write(write) else { break Some(false) };
+                let Some(answer) = api.write(write) else {
+                    break Some(false);
+                };
                 (done, self.writes) = (done + 1, self.writes + 1);
-                if matches!(self.faults, Faults::CrashAfter(count) if count == self.writes) || self.one_in(25) {
+                if matches!(self.faults, Faults::CrashAfter(count) if count == self.writes)
+                    || self.one_in(25)
+                {
                     return self.restart(api);
                 }
                 if self.one_in(15) {
                     break Some(false);
                 }
                 if !answer.is_null() {
-                    self.engine.written(write.target().0, &answer.to_string(), api.now);
+                    self.engine
+                        .written(write.target().0, &answer.to_string(), api.now);
                 }
             };
             match succeeded {

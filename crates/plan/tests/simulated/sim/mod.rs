@@ -52,7 +52,10 @@ pub fn under_all_faults(settings: Value, scenario: impl Fn(&mut Sim)) {
     };
     let writes = run(Faults::None);
     let seeds = std::env::var("HOLDFAST_SEEDS").map_or(25, |count| count.parse().unwrap());
-    for faults in (1..=writes).map(Faults::CrashAfter).chain((0..seeds).map(Faults::Seeded)) {
+    for faults in (1..=writes)
+        .map(Faults::CrashAfter)
+        .chain((0..seeds).map(Faults::Seeded))
+    {
         run(faults);
     }
 }
@@ -69,13 +72,18 @@ pub fn claim(name: &str, size: &str) -> Value {
 }
 
 pub fn pod(name: &str, claims: &[&str]) -> Value {
-    let volumes: Vec<Value> =
-        claims.iter().map(|claim| json!({"persistentVolumeClaim": {"claimName": claim}})).collect();
+    let volumes: Vec<Value> = claims
+        .iter()
+        .map(|claim| json!({"persistentVolumeClaim": {"claimName": claim}}))
+        .collect();
     json!({"metadata": {"namespace": "default", "name": name}, "spec": {"volumes": volumes}})
 }
 
 pub fn stateful_set(name: &str, replicas: u32, templates: &[&str]) -> Value {
-    let templates: Vec<Value> = templates.iter().map(|template| claim(template, "1Gi")).collect();
+    let templates: Vec<Value> = templates
+        .iter()
+        .map(|template| claim(template, "1Gi"))
+        .collect();
     json!({"metadata": {"namespace": "default", "name": name}, "spec": {"replicas": replicas, "volumeClaimTemplates": templates}})
 }
 
@@ -89,11 +97,27 @@ impl Sim {
         let mut api = Api::default();
         api.now = "2030-01-01T00:00:00Z".parse().unwrap();
         let class = json!({"provisioner": names::DRIVER, "volumeBindingMode": "WaitForFirstConsumer", "reclaimPolicy": "Delete"});
-        api.create(Kind::Class, &with(class, json!({"metadata": {"name": "holdfast"}})));
-        let mut controller = Controller::new(Settings::parse(&settings.to_string(), "holdfast").unwrap(), faults, &api);
+        api.create(
+            Kind::Class,
+            &with(class, json!({"metadata": {"name": "holdfast"}})),
+        );
+        let mut controller = Controller::new(
+            Settings::parse(&settings.to_string(), "holdfast").unwrap(),
+            faults,
+            &api,
+        );
         controller.restart(&api);
         let (machines, shunned, sick, transfers, written) = Default::default();
-        Self { api, machines, controller, controller_down: false, shunned, sick, transfers, written }
+        Self {
+            api,
+            machines,
+            controller,
+            controller_down: false,
+            shunned,
+            sick,
+            transfers,
+            written,
+        }
     }
 
     /// Adds `node-1` and so on, each with disks of these sizes in GiB.
@@ -101,7 +125,13 @@ impl Sim {
         for disks in nodes {
             let node = format!("node-{}", self.machines.len() + 1);
             let disks = disks.iter().map(|size| self.blank_disk(*size)).collect();
-            self.machines.insert(node.clone(), Machine { disks, ..Machine::default() });
+            self.machines.insert(
+                node.clone(),
+                Machine {
+                    disks,
+                    ..Machine::default()
+                },
+            );
             self.boot(&node);
         }
         self.run(5);
@@ -109,8 +139,16 @@ impl Sim {
 
     pub fn blank_disk(&mut self, gib: u64) -> Disk {
         static DISKS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-        let id = format!("pool-{}", DISKS.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
-        Disk { id, bytes: gib * GIB, mounted: true, volumes: BTreeMap::new() }
+        let id = format!(
+            "pool-{}",
+            DISKS.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+        );
+        Disk {
+            id,
+            bytes: gib * GIB,
+            mounted: true,
+            volumes: BTreeMap::new(),
+        }
     }
 
     pub fn machine(&mut self, node: &str) -> &mut Machine {
@@ -119,9 +157,12 @@ impl Sim {
 
     /// Switches the machine on, and registers its Node if there is none. Its hostname label is unlike its name.
     pub fn boot(&mut self, node: &str) {
-        let metadata = json!({"name": node, "labels": {names::HOSTNAME_LABEL: format!("host-{node}")}});
-        self.api
-            .create(Kind::Node, &json!({"metadata": metadata, "status": {"allocatable": {"pods": "110", "cpu": "2"}}}));
+        let metadata =
+            json!({"name": node, "labels": {names::HOSTNAME_LABEL: format!("host-{node}")}});
+        self.api.create(
+            Kind::Node,
+            &json!({"metadata": metadata, "status": {"allocatable": {"pods": "110", "cpu": "2"}}}),
+        );
         self.set_power(node, true);
     }
 
@@ -133,8 +174,17 @@ impl Sim {
         self.machine(node).on = on;
         let ready = json!({"type": "Ready", "status": if on { "True" } else { "Unknown" }});
         self.patch_global(Kind::Node, node, json!({"status": {"conditions": [ready]}}));
-        for pod in self.api.list(Kind::Pod).iter().filter(|pod| pod["spec"]["nodeName"] == node) {
-            self.api.patch(Kind::Pod, &api::key(pod), &json!({"status": {"conditions": []}}));
+        for pod in self
+            .api
+            .list(Kind::Pod)
+            .iter()
+            .filter(|pod| pod["spec"]["nodeName"] == node)
+        {
+            self.api.patch(
+                Kind::Pod,
+                &api::key(pod),
+                &json!({"status": {"conditions": []}}),
+            );
         }
     }
 
@@ -159,7 +209,9 @@ impl Sim {
     }
 
     pub fn patch_global(&mut self, kind: Kind, name: &str, patch: Value) {
-        self.api.patch(kind, &Key::global(name), &patch).expect("the object exists");
+        self.api
+            .patch(kind, &Key::global(name), &patch)
+            .expect("the object exists");
     }
 
     pub fn set_class(&mut self, patch: Value) {
@@ -167,7 +219,11 @@ impl Sim {
     }
 
     pub fn get(&self, kind: Kind, name: &str) -> Value {
-        self.api.get(kind, &local(name)).or(self.api.get(kind, &Key::global(name))).cloned().unwrap_or_default()
+        self.api
+            .get(kind, &local(name))
+            .or(self.api.get(kind, &Key::global(name)))
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn count(&self, kind: Kind) -> usize {
@@ -179,7 +235,10 @@ impl Sim {
     }
 
     pub fn pv_of(&self, claim: &str) -> Value {
-        self.get(Kind::Pv, text(&self.get(Kind::Claim, claim)["spec"]["volumeName"]))
+        self.get(
+            Kind::Pv,
+            text(&self.get(Kind::Claim, claim)["spec"]["volumeName"]),
+        )
     }
 
     /// The node on which the pod is Ready, or "".
@@ -194,12 +253,19 @@ impl Sim {
 
     /// What each volume on the node's disks holds: its content or "empty", and whether it is in the trash.
     pub fn contents(&self, node: &str) -> Vec<String> {
-        let volumes = self.machines[node].disks.iter().flat_map(|disk| disk.volumes.values());
+        let volumes = self.machines[node]
+            .disks
+            .iter()
+            .flat_map(|disk| disk.volumes.values());
         let describe = |data: &machine::Data| {
             format!(
                 "{}{}",
                 data.content.as_deref().unwrap_or("empty"),
-                if data.spec.trash.is_some() { " (trash)" } else { "" }
+                if data.spec.trash.is_some() {
+                    " (trash)"
+                } else {
+                    ""
+                }
             )
         };
         let mut contents: Vec<String> = volumes.map(describe).collect();
@@ -208,19 +274,32 @@ impl Sim {
     }
 
     pub fn erased(&self) -> Vec<&str> {
-        self.machines.values().flat_map(|machine| &machine.erased).map(String::as_str).collect()
+        self.machines
+            .values()
+            .flat_map(|machine| &machine.erased)
+            .map(String::as_str)
+            .collect()
     }
 
     /// Whether an Event with this reason had this text. One can be lost in a crash, unless its cause lasts.
     pub fn said(&self, reason: &str, text: &str) -> bool {
-        self.controller.notices.iter().any(|notice| notice.reason == reason && notice.message.contains(text))
+        self.controller
+            .notices
+            .iter()
+            .any(|notice| notice.reason == reason && notice.message.contains(text))
     }
 
     /// Does what the kubectl plugin does: plans on a fresh list, and applies the step.
-    pub fn command(&mut self, plan: impl FnOnce(&World) -> Result<Step, String>) -> Result<(), String> {
+    pub fn command(
+        &mut self,
+        plan: impl FnOnce(&World) -> Result<Step, String>,
+    ) -> Result<(), String> {
         let mut plugin = Controller::new(Settings::default(), Faults::None, &self.api);
         plugin.restart(&self.api);
-        plan(&plugin.engine.world)?.writes.iter().for_each(|write| drop(self.api.write(write).unwrap()));
+        plan(&plugin.engine.world)?
+            .writes
+            .iter()
+            .for_each(|write| drop(self.api.write(write).unwrap()));
         Ok(())
     }
 
@@ -244,7 +323,9 @@ impl Sim {
             let changes = self.api.log.len();
             if settled_at != Some(changes) {
                 self.run_kubernetes();
-                self.machines.iter_mut().for_each(|(node, machine)| machine.run_agent(node, &mut self.api));
+                self.machines
+                    .iter_mut()
+                    .for_each(|(node, machine)| machine.run_agent(node, &mut self.api));
                 self.run_transfers();
                 settled_at = Some(changes);
                 check(self);
@@ -261,28 +342,48 @@ impl Sim {
         self.run(20);
         let writes = self.controller.writes;
         self.run(30);
-        assert_eq!(self.controller.writes, writes, "an idle cluster got writes: {}", self.api.log.last().unwrap().json);
+        assert_eq!(
+            self.controller.writes,
+            writes,
+            "an idle cluster got writes: {}",
+            self.api.log.last().unwrap().json
+        );
         let volumes = self.api.list(Kind::NodeVolume);
-        let reachable =
-            |machine: &Machine| machine.on && !machine.agent_down && machine.disks.iter().all(|disk| disk.mounted);
-        for (node, machine) in self.machines.iter().filter(|(_, machine)| reachable(machine)) {
-            let on_disk: BTreeSet<&str> =
-                machine.disks.iter().flat_map(|disk| disk.volumes.keys()).map(String::as_str).collect();
+        let reachable = |machine: &Machine| {
+            machine.on && !machine.agent_down && machine.disks.iter().all(|disk| disk.mounted)
+        };
+        for (node, machine) in self
+            .machines
+            .iter()
+            .filter(|(_, machine)| reachable(machine))
+        {
+            let on_disk: BTreeSet<&str> = machine
+                .disks
+                .iter()
+                .flat_map(|disk| disk.volumes.keys())
+                .map(String::as_str)
+                .collect();
             let known = volumes
                 .iter()
                 .filter(|volume| volume["spec"]["disk"].is_null())
-                .filter(|volume| volume["spec"]["node"] == **node && volume["status"]["health"] == "Healthy");
+                .filter(|volume| {
+                    volume["spec"]["node"] == **node && volume["status"]["health"] == "Healthy"
+                });
             assert_eq!(on_disk, known.map(name).collect(), "on {node}");
         }
         let pvs = self.api.list(Kind::Pv);
-        for volume in
-            volumes.iter().filter(|volume| volume["spec"]["trash"].is_null() && volume["spec"]["erase"].is_null())
+        for volume in volumes
+            .iter()
+            .filter(|volume| volume["spec"]["trash"].is_null() && volume["spec"]["erase"].is_null())
         {
             let names_it = |pv: &Value| {
                 pv["spec"]["csi"]["volumeHandle"] == name(volume)
                     || pv["metadata"]["annotations"][names::VOLUME] == name(volume)
             };
-            assert!(pvs.iter().any(names_it) || !volume["spec"]["transfer"]["snapshot"].is_null(), "leaked: {volume}");
+            assert!(
+                pvs.iter().any(names_it) || !volume["spec"]["transfer"]["snapshot"].is_null(),
+                "leaked: {volume}"
+            );
         }
     }
 }

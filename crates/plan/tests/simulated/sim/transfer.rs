@@ -28,13 +28,19 @@ impl Transfers {
         for (claim, volume) in mounts {
             let held = self.held.entry(volume.clone()).or_default();
             let acknowledged = self.acknowledged.entry(claim.clone()).or_insert(*held);
-            assert_eq!(held, acknowledged, "volume {volume} lacks writes that its claim has had");
+            assert_eq!(
+                held, acknowledged,
+                "volume {volume} lacks writes that its claim has had"
+            );
             (*held, *acknowledged) = (*held + 1, *acknowledged + 1);
         }
     }
 
     fn is_mounted(&self, id: &str) -> bool {
-        self.mounts.values().flatten().any(|(_, volume)| volume == id)
+        self.mounts
+            .values()
+            .flatten()
+            .any(|(_, volume)| volume == id)
     }
 }
 
@@ -42,18 +48,34 @@ impl Sim {
     pub(super) fn run_transfers(&mut self) {
         let volumes = self.api.list(Kind::NodeVolume);
         // Scenarios without copies lose data on purpose, and run faster without this.
-        if self.count(Kind::VolumeMove) > 0 || volumes.iter().any(|volume| volume["spec"].get("transfer").is_some()) {
+        if self.count(Kind::VolumeMove) > 0
+            || volumes
+                .iter()
+                .any(|volume| volume["spec"].get("transfer").is_some())
+        {
             self.run_writers();
         }
-        for object in volumes.iter().filter(|it| it["spec"].get("transfer").or(it["status"].get("transfer")).is_some())
-        {
+        for object in volumes.iter().filter(|it| {
+            it["spec"]
+                .get("transfer")
+                .or(it["status"].get("transfer"))
+                .is_some()
+        }) {
             let volume = Volume::parse(&object.to_string()).unwrap();
             if self.is_served(&volume) {
                 let status = self.transfer_status(&volume);
                 if volume.transfer_status().cloned().unwrap_or_default() != status {
                     let mut fields = json!({"fenced": null, "offers": null, "receive": null});
-                    json!(status).as_object().unwrap().iter().for_each(|(key, value)| fields[key] = value.clone());
-                    self.patch_global(Kind::NodeVolume, volume.name(), json!({"status": {"transfer": fields}}));
+                    json!(status)
+                        .as_object()
+                        .unwrap()
+                        .iter()
+                        .for_each(|(key, value)| fields[key] = value.clone());
+                    self.patch_global(
+                        Kind::NodeVolume,
+                        volume.name(),
+                        json!({"status": {"transfer": fields}}),
+                    );
                 }
             }
         }
@@ -61,18 +83,32 @@ impl Sim {
 
     fn is_served(&self, volume: &Volume) -> bool {
         let machine = &self.machines[&volume.spec.node];
-        machine.on && !machine.agent_down && matches!(volume.phase(), VolumePhase::Ready | VolumePhase::Trashed)
+        machine.on
+            && !machine.agent_down
+            && matches!(volume.phase(), VolumePhase::Ready | VolumePhase::Trashed)
     }
 
     /// A pod that has gone wrote once more as it stopped.
     fn run_writers(&mut self) {
-        let pods: Vec<Pod> = self.api.list(Kind::Pod).iter().map(|pod| Pod::parse(&pod.to_string()).unwrap()).collect();
+        let pods: Vec<Pod> = self
+            .api
+            .list(Kind::Pod)
+            .iter()
+            .map(|pod| Pod::parse(&pod.to_string()).unwrap())
+            .collect();
         let before = std::mem::take(&mut self.transfers.mounts);
-        before.values().for_each(|mounts| self.transfers.write(mounts));
-        for pod in pods.iter().filter(|pod| pod.ready || before.contains_key(&pod.meta.uid)) {
+        before
+            .values()
+            .for_each(|mounts| self.transfers.write(mounts));
+        for pod in pods
+            .iter()
+            .filter(|pod| pod.ready || before.contains_key(&pod.meta.uid))
+        {
             let mounts = before.get(&pod.meta.uid).cloned().unwrap_or_else(|| {
-                let id = |pv: Value| Some(Pv::parse(&pv.to_string()).ok()?.volume_id()?.to_string());
-                let mount = |claim: &String| (self.uid(claim), id(self.pv_of(claim)).unwrap_or_default());
+                let id =
+                    |pv: Value| Some(Pv::parse(&pv.to_string()).ok()?.volume_id()?.to_string());
+                let mount =
+                    |claim: &String| (self.uid(claim), id(self.pv_of(claim)).unwrap_or_default());
                 pod.claims.iter().map(mount).collect()
             });
             self.transfers.mounts.insert(pod.meta.uid.clone(), mounts);
@@ -89,7 +125,11 @@ impl Sim {
             address: volume.spec.node.clone(),
             fingerprint: self.fingerprint(volume.name(), target),
         };
-        let remote = volume.spec.grants().iter().filter(|grant| grant.fingerprint.is_some());
+        let remote = volume
+            .spec
+            .grants()
+            .iter()
+            .filter(|grant| grant.fingerprint.is_some());
         TransferStatus {
             fenced: volume.spec.is_fenced() && !self.transfers.is_mounted(volume.name()),
             offers: remote.map(|grant| offer(&grant.target)).collect(),
@@ -104,20 +144,37 @@ impl Sim {
             return Some(whole.clone());
         }
         let ours = self.fingerprint(id, id);
-        let mut status = ReceiveStatus { fingerprint: Some(ours.clone()), round: order.round, ..Default::default() };
-        let last =
-            target.reception().filter(|last| last.fingerprint == status.fingerprint && last.round == order.round);
-        if order.goal == Goal::Draft && last.is_some_and(|last| last.state == ReceiveState::Drafted) {
+        let mut status = ReceiveStatus {
+            fingerprint: Some(ours.clone()),
+            round: order.round,
+            ..Default::default()
+        };
+        let last = target
+            .reception()
+            .filter(|last| last.fingerprint == status.fingerprint && last.round == order.round);
+        if order.goal == Goal::Draft && last.is_some_and(|last| last.state == ReceiveState::Drafted)
+        {
             return last.cloned();
         }
         let source = self.api.get(Kind::NodeVolume, &Key::global(&order.source));
-        let source =
-            source.map(|source| Volume::parse(&source.to_string()).unwrap()).filter(|source| self.is_served(source));
+        let source = source
+            .map(|source| Volume::parse(&source.to_string()).unwrap())
+            .filter(|source| self.is_served(source));
         let is_introduced = |source: &Volume| {
-            source.spec.grants().iter().any(|grant| grant.target == id && grant.fingerprint.as_ref() == Some(&ours))
-                && order.peer.as_ref().is_some_and(|peer| peer.fingerprint == self.fingerprint(source.name(), id))
+            source
+                .spec
+                .grants()
+                .iter()
+                .any(|grant| grant.target == id && grant.fingerprint.as_ref() == Some(&ours))
+                && order
+                    .peer
+                    .as_ref()
+                    .is_some_and(|peer| peer.fingerprint == self.fingerprint(source.name(), id))
         };
-        let Some(source) = source.filter(is_introduced).filter(|_| self.transfers.stalled != Some(order.goal)) else {
+        let Some(source) = source
+            .filter(is_introduced)
+            .filter(|_| self.transfers.stalled != Some(order.goal))
+        else {
             return Some(status);
         };
         if self.transfers.failing == Some(order.goal) {
@@ -132,7 +189,11 @@ impl Sim {
         let held = self.transfers.held.get(source.name()).copied().unwrap_or(0);
         self.transfers.held.insert(id.into(), held);
         status.progress.done_bytes = 1;
-        status.state = if order.goal == Goal::Draft { ReceiveState::Drafted } else { ReceiveState::Complete };
+        status.state = if order.goal == Goal::Draft {
+            ReceiveState::Drafted
+        } else {
+            ReceiveState::Complete
+        };
         if status.state == ReceiveState::Complete {
             self.transfers.whole.insert(id.into(), status.clone());
         }
@@ -140,11 +201,17 @@ impl Sim {
     }
 
     fn data(&mut self, volume: &Volume) -> Option<&mut super::machine::Data> {
-        self.machine(&volume.spec.node).disks.iter_mut().find_map(|disk| disk.volumes.get_mut(volume.name()))
+        self.machine(&volume.spec.node)
+            .disks
+            .iter_mut()
+            .find_map(|disk| disk.volumes.get_mut(volume.name()))
     }
 
     pub fn order_move(&mut self, name: &str, spec: Value) {
-        self.create(Kind::VolumeMove, json!({"metadata": {"namespace": "default", "name": name}, "spec": spec}));
+        self.create(
+            Kind::VolumeMove,
+            json!({"metadata": {"namespace": "default", "name": name}, "spec": spec}),
+        );
     }
 
     pub fn phase_of(&self, order: &str) -> String {
@@ -162,14 +229,20 @@ impl Sim {
         let moves = self.api.list(Kind::VolumeMove);
         panic!(
             "{what} did not happen; moves: {:?}",
-            moves.iter().map(|it| (name(it), it["status"].to_string())).collect::<Vec<_>>()
+            moves
+                .iter()
+                .map(|it| (name(it), it["status"].to_string()))
+                .collect::<Vec<_>>()
         );
     }
 
     /// How many of the pods are Ready and not stopping.
     pub fn ready_pods(&self) -> usize {
         let is_ready = |pod: &&Value| {
-            !is_deleting(pod) && items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready")
+            !is_deleting(pod)
+                && items(&pod["status"]["conditions"])
+                    .iter()
+                    .any(|it| it["type"] == "Ready")
         };
         self.api.list(Kind::Pod).iter().filter(is_ready).count()
     }
