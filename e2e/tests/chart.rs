@@ -119,7 +119,8 @@ fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access()
     c.apply(nodes.map(|node| claim(node).selected_node(node)).to_vec());
     let [own, other] = nodes.map(|node| format!("nodevolume/{}", name(&c.volume_of(node))));
     let agent = api_of(&c, &c.agent("node-1").unwrap());
-    let (policy, rbac) = ("only its own node's", "cannot");
+    let policy = "only its own node's";
+    let rbac = "cannot";
 
     let status = json!({"status": {"observedGeneration": 0}});
     let write_status = |target: &str| agent.patch(&format!("{target}/status?dryRun=All"), &status);

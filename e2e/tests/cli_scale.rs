@@ -88,7 +88,9 @@ fn waiting_for_5000_claims_makes_no_request_for_each() {
         CLAIMS + 1
     );
 
-    let (watches, lists, gets) = (requests("watch"), requests("list"), requests("get"));
+    let watches = requests("watch");
+    let lists = requests("list");
+    let gets = requests("get");
     println!(
         "{} watches, {} lists and {} gets",
         watches.len(),

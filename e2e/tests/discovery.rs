@@ -122,7 +122,8 @@ fn the_static_provisioner_is_replaced_in_place() {
         ));
     }
     start_tenant(&c, "db", "local-hdd/bound");
-    let (pod, spare) = (c.wait_ready("db"), offered(&c, "local-hdd/spare"));
+    let pod = c.wait_ready("db");
+    let spare = offered(&c, "local-hdd/spare");
     c.exec("db", "echo rows >/data/table");
     c.patch(
         "node/node-1",
@@ -133,10 +134,8 @@ fn the_static_provisioner_is_replaced_in_place() {
 
     for (pv_name, capacity, mode, file) in EXPECTED {
         let pv = offered(&c, file);
-        let (spec, rule) = (
-            &pv["spec"],
-            &pv["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0],
-        );
+        let spec = &pv["spec"];
+        let rule = &spec["nodeAffinity"]["required"]["nodeSelectorTerms"][0];
         assert_eq!(
             (
                 name(&pv),
@@ -409,10 +408,8 @@ fn tenants_find_nothing_of_each_other(c: &Cluster) {
 }
 
 fn devices_that_swap_names_are_not_offered_or_wiped_by_mistake(c: &Cluster) {
-    let (bound, spare) = (
-        c.lab.disk_device(NODE, "shred/disk").unwrap(),
-        c.disk(NODE, "shred/spare", "32M", "raw"),
-    );
+    let bound = c.lab.disk_device(NODE, "shred/disk").unwrap();
+    let spare = c.disk(NODE, "shred/spare", "32M", "raw");
     offered(c, "shred/spare");
     c.apply(
         claim("swapped")

@@ -42,7 +42,8 @@ fn members_on(c: &Cluster, node: &str) -> Vec<String> {
 
 /// Causes the loss, and checks that exactly the node's members start again, each on a blank volume.
 fn recovers(c: &Cluster, node: &str, loss: impl FnOnce()) {
-    let (mut before, lost) = (members(c), members_on(c, node));
+    let mut before = members(c);
+    let lost = members_on(c, node);
     assert_eq!(lost.len(), 2);
     loss();
     for member in &lost {
@@ -60,10 +61,8 @@ fn recovers(c: &Cluster, node: &str, loss: impl FnOnce()) {
         noticed.elapsed()
     );
     for member in &lost {
-        let (old, new) = (
-            before.remove(member).unwrap().1,
-            after.remove(member).unwrap().1,
-        );
+        let old = before.remove(member).unwrap().1;
+        let new = after.remove(member).unwrap().1;
         assert!(
             new != old && new.lines().count() == 1,
             "{member} has {new:?}"
@@ -108,7 +107,8 @@ fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
         );
     }
 
-    let (before, away) = (members(&c), members_on(&c, "node-2"));
+    let before = members(&c);
+    let away = members_on(&c, "node-2");
     let health_turns = |health: &str| {
         for volume in away
             .iter()

@@ -29,7 +29,8 @@ fn faults_are_real_and_nothing_is_left() {
     c.lab.start_service(Service::ApiServer).unwrap();
     c.get("pod/app");
 
-    let (name, folder) = (c.lab.name.clone(), c.lab.folder.clone());
+    let name = c.lab.name.clone();
+    let folder = c.lab.folder.clone();
     drop(c);
     assert!(!folder.exists() && !Path::new("/run/netns").join(&name).exists());
     let left = format!("losetup -l; find /sys/fs/cgroup -name '{name}*'");

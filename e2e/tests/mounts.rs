@@ -107,7 +107,8 @@ fn options_apply(c: &Cluster) {
 }
 
 fn a_pods_own_mounts_propagate_and_are_cleaned_up(c: &Cluster) {
-    let (target, volume) = (target(c, "nester"), c.volume_of("nest"));
+    let target = target(c, "nester");
+    let volume = c.volume_of("nest");
     c.exec(
         "nester",
         "mkdir /data/inner; mount -t tmpfs none /data/inner; echo nested >/data/inner/file",

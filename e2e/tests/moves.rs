@@ -59,10 +59,8 @@ fn postgres_under_load_loses_no_commit(c: &Cluster) {
     // With its clients connected it outlasts the grace period and is killed, so the new pod must replay the log.
     c.apply(server.pod_spec(json!({"securityContext": {"runAsUser": image::POSTGRES_UID}})));
     let pod = c.wait_ready("pg-0");
-    let (claim, to) = (
-        c.get("pvc/data-pg-0"),
-        other(text(&pod["spec"]["nodeName"])),
-    );
+    let claim = c.get("pvc/data-pg-0");
+    let to = other(text(&pod["spec"]["nodeName"]));
     let pgbench = || {
         let mut command = c.lab.command("pgbench");
         command.env("PGDATABASE", "postgres").args([
@@ -157,7 +155,8 @@ fn every_claim_of_a_pod_arrives_identical(c: &Cluster) {
         "app-0",
         "head -c 5000000 /dev/urandom | tee /image/file >/dev/raw",
     );
-    let (before, old) = (c.exec("app-0", digest), c.volume_of("tree"));
+    let before = c.exec("app-0", digest);
+    let old = c.volume_of("tree");
     kinds::fill_with_every_kind(&folder_of(c, &old));
     let tree = kinds::describe(&folder_of(c, &old));
 
@@ -216,7 +215,8 @@ fn a_budget_holds_a_move_and_a_cancel_undoes_it(c: &Cluster) {
     c.apply(stateful_set("held", 1).run("echo precious >/data/file"));
     c.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "held"},
         "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "held"}}}}));
-    let (pod, pv) = (c.wait_ready("held-0"), c.wait_bound("data-held-0"));
+    let pod = c.wait_ready("held-0");
+    let pv = c.wait_bound("data-held-0");
     let ordered = c
         .holdfast("move data-held-0 --yes --no-wait -o json")
         .json();

@@ -54,7 +54,8 @@ fn a_pool_is_waited_for_and_never_served_empty() {
     c.apply(pod("app").claim("data").mount("doomed", "/doomed"));
     c.wait_ready("app");
     c.exec("app", "echo precious >/data/file");
-    let (data, doomed) = (c.volume_of("data"), c.volume_of("doomed"));
+    let data = c.volume_of("data");
+    let doomed = c.volume_of("doomed");
     c.remove("pod/app");
 
     offline_then_back(&c, id, &device, &data, &doomed);

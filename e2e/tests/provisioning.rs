@@ -57,7 +57,8 @@ fn a_volume_follows_its_first_pod_and_is_erased_with_its_claim(c: &Cluster) {
     c.wait_exec("app", "grep kept /data/file");
     c.wait_event("data", &["Provisioning:", "node-2"]);
     c.wait_event("data", &["ProvisioningSucceeded"]);
-    let (pv, folder) = (c.wait_bound("data"), folder_of(c, "data"));
+    let pv = c.wait_bound("data");
+    let folder = folder_of(c, "data");
     assert_eq!(host_of(&pv), "node-2");
 
     // Our own object is no order to anyone: it is made again from the PV.
@@ -94,10 +95,8 @@ fn immediate_binding_honours_topology_and_retain_keeps_the_data(c: &Cluster) {
     }
     c.apply(pod("writer").claim("a").run("echo retained >/data/file"));
     c.wait_exec("writer", "grep retained /data/file");
-    let (pv, folder) = (
-        format!("pv/{}", name(&c.wait_bound("a"))),
-        folder_of(c, "a"),
-    );
+    let pv = format!("pv/{}", name(&c.wait_bound("a")));
+    let folder = folder_of(c, "a");
     c.remove("pod/writer");
     c.remove("pvc/a");
     c.wait_for(&pv, "Released", |pv| pv["status"]["phase"] == "Released");

@@ -151,7 +151,8 @@ fn nothing_is_deleted_by_mistake() {
     c.apply(claim("cautious").class("cautious"));
     c.apply(pod("cautious").claim("cautious").on("node-2"));
     c.wait_ready("cautious");
-    let (before, cautious) = (members(&c), claim_uid(&c, "cautious"));
+    let before = members(&c);
+    let cautious = claim_uid(&c, "cautious");
     let untouched = || {
         before
             .iter()

@@ -13,7 +13,8 @@ fn a_driver_that_the_kubelet_refused_is_offered_again() {
     c.wait_for("csinode/node-1", "without the driver", |it| {
         items(&it["spec"]["drivers"]).is_empty()
     });
-    let (api, metadata) = ("admissionregistration.k8s.io/v1", json!({"name": "refuse"}));
+    let api = "admissionregistration.k8s.io/v1";
+    let metadata = json!({"name": "refuse"});
     let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["csinodes"]});
     c.apply(json!([
         {"apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": metadata,

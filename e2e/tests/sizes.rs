@@ -132,7 +132,8 @@ fn limits_hold(c: &Cluster) {
         ""
     );
     for (name, _, size) in FILESYSTEMS {
-        let (volume, enforced) = (c.volume_of(name), name != "plain");
+        let volume = c.volume_of(name);
+        let enforced = name != "plain";
         assert_eq!(volume["status"]["enforced"], enforced, "{name}");
         assert_eq!(
             volume["spec"]["kind"] == "image",

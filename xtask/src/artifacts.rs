@@ -123,11 +123,9 @@ impl Artifacts {
     /// Writes the release files to `target/dist`.
     pub fn dist() -> Result<Self> {
         chart::check()?;
-        let (binary, helm, folder) = (
-            Self::release_binary()?,
-            tools::program("helm")?,
-            target().join("dist"),
-        );
+        let binary = Self::release_binary()?;
+        let helm = tools::program("helm")?;
+        let folder = target().join("dist");
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }

@@ -77,7 +77,8 @@ impl Layer {
 
     /// A file or a whole folder of this machine, with links followed.
     pub fn copy(&mut self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        let (from, to) = (from.as_ref(), to.as_ref());
+        let from = from.as_ref();
+        let to = to.as_ref();
         let about =
             fs::metadata(from).with_context(|| format!("cannot read {}", from.display()))?;
         if about.is_dir() {

@@ -247,7 +247,8 @@ impl Object {
         } else {
             "volumeDevices"
         };
-        (source["name"], usage["name"]) = (name.as_str().into(), name.into());
+        source["name"] = name.as_str().into();
+        usage["name"] = name.into();
         push(&mut pod["volumes"], source);
         push(&mut pod["containers"][0][list], usage);
         self

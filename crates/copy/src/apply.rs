@@ -239,7 +239,8 @@ impl OpenFile {
             // Only a hint. It starts the writing of dirty pages, and does not wait.
             let length = NonZeroU64::new(end.saturating_sub(self.flushed_to));
             let _ = fs::fadvise(&self.file, self.flushed_to, length, Advice::DontNeed);
-            (self.unflushed, self.flushed_to) = (0, end);
+            self.unflushed = 0;
+            self.flushed_to = end;
         }
         Ok(())
     }

@@ -53,7 +53,8 @@ impl<'a> Blocks<'a> {
 
     /// The bytes of data, without reading them.
     pub fn measure(&self) -> Result<u64> {
-        let (mut total, mut from) = (0, 0);
+        let mut total = 0;
+        let mut from = 0;
         while from < self.size {
             let extent = self.next_extent(from)?;
             total += extent.end.saturating_sub(extent.start);
@@ -73,7 +74,8 @@ impl<'a> Blocks<'a> {
         let offset = self.next.max(self.extent.start / BLOCK * BLOCK);
         self.next = offset + BLOCK;
         let end = self.next.min(self.size);
-        let (wanted, mut length) = ((end - offset) as usize, 0);
+        let wanted = (end - offset) as usize;
+        let mut length = 0;
         while length < wanted {
             match rustix::io::pread(
                 self.file,

@@ -89,7 +89,8 @@ impl FrameReader {
     }
 
     pub fn next_frame(&mut self) -> Result<()> {
-        let (mut header, failed) = ([0; HEADER], Error::Link);
+        let mut header = [0; HEADER];
+        let failed = Error::Link;
         self.stream.read_exact(&mut header).map_err(failed)?;
         let length = u32::from_le_bytes([header[0], header[1], header[2], header[3]]) as usize;
         if length > FULL + 2 * LONGEST_MESSAGE {

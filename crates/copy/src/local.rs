@@ -20,10 +20,8 @@ pub fn copy_locally(
     serve: impl FnOnce(Sender, Request) + Send,
 ) -> Result<bool> {
     let (near, far) = UnixStream::pair().map_err(Error::Link)?;
-    let (near, far) = (
-        Link::over(near).map_err(Error::Link)?,
-        Link::over(far).map_err(Error::Link)?,
-    );
+    let near = Link::over(near).map_err(Error::Link)?;
+    let far = Link::over(far).map_err(Error::Link)?;
     let (queue, waiting) = sync_channel(QUEUE);
     let reflinks = match target {
         Root::Tree(root) => Some(Reflinks {

@@ -85,7 +85,8 @@ impl Meta {
     pub fn read(inode: Inode, stat: &Stat) -> Result<Self> {
         let mut names = inode.attribute_names()?;
         names.sort();
-        let (mut attributes, mut bytes) = (Vec::new(), 0);
+        let mut attributes = Vec::new();
+        let mut bytes = 0;
         for name in names {
             let value = match inode.attribute(&name) {
                 Err(Errno::NODATA) => continue,
@@ -120,7 +121,8 @@ impl Meta {
     /// The order matters: a change of owner clears capabilities and set-id bits, and an ACL changes the mode.
     pub fn write(&self, inode: Inode) -> Result<()> {
         let (Inode::Open(fd) | Inode::Pinned(fd)) = inode;
-        let (uid, gid) = (Some(Uid::from_raw(self.uid)), Some(Gid::from_raw(self.gid)));
+        let uid = Some(Uid::from_raw(self.uid));
+        let gid = Some(Gid::from_raw(self.gid));
         fs::chownat(fd, "", uid, gid, AtFlags::EMPTY_PATH).step("set the owner of")?;
 
         // Even a new file may have some, inherited from its folder's default ACL.

@@ -22,11 +22,9 @@ pub(crate) fn receive_with(
     control: &Control,
     reflinks: Option<Receiver<OwnedFd>>,
 ) -> Result<bool> {
-    let (mut input, mut out, close) = (
-        FrameReader::new(link.reader),
-        FrameWriter::new(link.writer),
-        link.closer,
-    );
+    let mut input = FrameReader::new(link.reader);
+    let mut out = FrameWriter::new(link.writer);
+    let close = link.closer;
     // Opened first, since a sync reports the write errors that happened after its descriptor was opened.
     let to_sync = match target {
         Root::Tree(root) => tree::open_folder(root, b".")?,
@@ -101,7 +99,8 @@ fn await_acceptance(input: &mut FrameReader, target: Root) -> Result<()> {
 }
 
 fn apply_all(input: &mut FrameReader, mut target: Target, control: &Control) -> Result<bool> {
-    let (mut progress, mut paid_until) = (Progress::default(), Instant::now());
+    let mut progress = Progress::default();
+    let mut paid_until = Instant::now();
     loop {
         let mut frame = Input(input.unread());
         control.pace(&mut paid_until, frame.0.len())?;

@@ -29,7 +29,8 @@ impl Sender {
         input.next_frame()?;
         let request = Input(input.unread()).request()?;
         input.leave(0);
-        let (out, progress) = (FrameWriter::new(link.writer), Progress::default());
+        let out = FrameWriter::new(link.writer);
+        let progress = Progress::default();
         Ok((
             Self {
                 input,
@@ -55,7 +56,8 @@ impl Sender {
                 // A loop device writes past the page cache, so what an earlier pass left there may be stale.
                 fs::fadvise(file, 0, None, Advice::DontNeed).step("drop the cached pages of")?;
             }
-            let (total, ended) = (AtomicU64::new(0), AtomicBool::new(false));
+            let total = AtomicU64::new(0);
+            let ended = AtomicBool::new(false);
             std::thread::scope(|scope| {
                 let walk = || {
                     let outcome = Walk::new(self, &total).and_then(|walk| walk.run(source));

@@ -96,7 +96,8 @@ pub fn accept<T>(
     admit: impl FnOnce(&str) -> Option<Admission<T>>,
 ) -> Result<(Link, T)> {
     let attempt = || {
-        let (mut socket, mut acceptor) = (Handshake::new(socket), Acceptor::default());
+        let mut socket = Handshake::new(socket);
+        let mut acceptor = Acceptor::default();
         let hello = loop {
             if acceptor.read_tls(&mut socket)? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());

@@ -37,7 +37,8 @@ struct Patch<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(sender: &'a mut Sender, total: &'a AtomicU64) -> Result<Self> {
-        let (reopener, buffer) = (Reopener::new()?, vec![0; BLOCK as usize]);
+        let reopener = Reopener::new()?;
+        let buffer = vec![0; BLOCK as usize];
         Ok(Self {
             sender,
             total,
@@ -214,10 +215,8 @@ impl<'a> Walk<'a> {
 
     fn file(&mut self, entry: &Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
         let file = self.reopener.open(entry, READING)?;
-        let (size, meta) = (
-            entry.stat.st_size as u64,
-            Meta::read(Inode::Open(file.as_fd()), &entry.stat)?,
-        );
+        let size = entry.stat.st_size as u64;
+        let meta = Meta::read(Inode::Open(file.as_fd()), &entry.stat)?;
         if let Some(Held::File {
             size: held_size,
             meta: held_meta,
@@ -281,7 +280,8 @@ impl<'a> Walk<'a> {
     }
 
     fn blocks(&mut self, file: BorrowedFd, stat: &Stat, patch: &mut Patch) -> Result<()> {
-        let (mut blocks, mut buffer) = (Blocks::new(file, stat), std::mem::take(&mut self.buffer));
+        let mut blocks = Blocks::new(file, stat);
+        let mut buffer = std::mem::take(&mut self.buffer);
         while let Some(block) = blocks.read(&mut buffer)? {
             if !(patch.image && block.is_zero()) {
                 let held = self.held_block(block.offset, patch)?;

@@ -24,7 +24,8 @@ impl Volume {
     /// Records the folder as this volume, and changes nothing in it.
     pub fn take_over(&mut self, handed_out: bool) -> Result<()> {
         crate::kinds::directory::open(self)?;
-        (self.record.stage, self.record.handed_out) = (Stage::Made, handed_out);
+        self.record.stage = Stage::Made;
+        self.record.handed_out = handed_out;
         self.save(&[])
     }
 
@@ -48,10 +49,8 @@ impl Volume {
         };
         // This refuses a path that is not plain.
         self.place()?;
-        let (guard, mut parent) = (
-            folder.contains('/').then(lock_parents),
-            self.pool.base.duplicate()?,
-        );
+        let guard = folder.contains('/').then(lock_parents);
+        let mut parent = self.pool.base.duplicate()?;
         for name in Path::new(folder).parent().into_iter().flatten() {
             let child = parent.ensure_child(name, 0o755)?;
             parent.sync()?;

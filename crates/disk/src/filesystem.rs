@@ -93,7 +93,8 @@ impl Filesystem {
         match self {
             Self::Xfs if start.starts_with(b"XFSB") => Ok(false),
             Self::Ext4 if ext4[56..58] == [0x53, 0xef] => {
-                let (clean, needs_recovery) = (ext4[58] == 1, ext4[96] & 4 != 0);
+                let clean = ext4[58] == 1;
+                let needs_recovery = ext4[96] & 4 != 0;
                 if clean && !needs_recovery {
                     Ok(false)
                 } else {

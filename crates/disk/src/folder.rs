@@ -152,7 +152,8 @@ impl Folder {
     /// Durably replaces a small file: after a crash it has the old contents or the new. `first` are made durable
     /// before the new contents show, and share the draft's journal commit.
     pub fn replace(&self, name: &str, bytes: &[u8], first: &[&Folder]) -> Result<()> {
-        let (draft, writing) = (draft_of(name), || self.doing("write", name));
+        let draft = draft_of(name);
+        let writing = || self.doing("write", name);
         let fd = self.open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
         let mut file = File::from(fd.ok_or(Errno::NOENT).step(writing)?);
         file.write_all(bytes)

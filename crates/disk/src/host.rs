@@ -88,11 +88,9 @@ impl Host {
 
     /// Whether any process of the node has the folder mounted. A `hostPath` shows only in its container's table.
     pub fn is_mounted_by_a_process(&self, folder: &Folder) -> Result<bool> {
-        let (ours, processes, mut seen) = (
-            MountTable::read()?,
-            self.prefix.join("proc"),
-            BTreeSet::new(),
-        );
+        let ours = MountTable::read()?;
+        let processes = self.prefix.join("proc");
+        let mut seen = BTreeSet::new();
         let listing = || format!("list the node's processes in {}", processes.display());
         for entry in std::fs::read_dir(&processes).step(listing)? {
             let entry = entry.step(listing)?;

@@ -99,7 +99,8 @@ impl Loop {
     }
 
     fn open(name: String) -> Result<Self, Errno> {
-        let (fd, mut status) = (open_device(&name, OFlags::RDONLY)?, loop_info64::zeroed());
+        let fd = open_device(&name, OFlags::RDONLY)?;
+        let mut status = loop_info64::zeroed();
         sys::loop_status(&fd, &mut status)?;
         Ok(Self { fd, name, status })
     }

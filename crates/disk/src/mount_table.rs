@@ -70,7 +70,8 @@ impl MountTable {
 
     /// The same, in the table of another mount namespace.
     pub fn binds_in<'a>(&self, table: &'a Self, folder: &Folder) -> Result<Vec<&'a Mount>> {
-        let (holder, path) = (self.holding(folder)?, folder.resolved_path()?);
+        let holder = self.holding(folder)?;
+        let path = folder.resolved_path()?;
         let inner = path
             .strip_prefix(&holder.point)
             .map_err(|_| Error::Offline(format!("{path:?} has just moved")))?;
@@ -88,17 +89,13 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let text = |field| std::str::from_utf8(field).ok();
     let id = text(fields.next()?)?.parse().ok()?;
     let (major, minor) = text(fields.nth(1)?)?.split_once(':')?;
-    let (root, point, options) = (
-        unescape(fields.next()?),
-        unescape(fields.next()?),
-        fields.next()?,
-    );
+    let root = unescape(fields.next()?);
+    let point = unescape(fields.next()?);
+    let options = fields.next()?;
     fields.find(|field| *field == b"-")?;
-    let (fs_type, source, shared_options) = (
-        text(fields.next()?)?,
-        unescape(fields.next()?),
-        fields.next()?,
-    );
+    let fs_type = text(fields.next()?)?;
+    let source = unescape(fields.next()?);
+    let shared_options = fields.next()?;
     // ext4 shows `emergency_ro`, and stays `rw`, once an error has stopped its writes.
     let stops_writes = |options: &[u8]| {
         options

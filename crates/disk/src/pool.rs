@@ -53,11 +53,9 @@ impl Pool {
                 "{shown} belongs to another user; check it, then give it to root"
             )));
         }
-        let (identity, records, volumes) = (
-            own.read(IDENTITY)?,
-            own.child(RECORDS)?,
-            own.child(VOLUMES)?,
-        );
+        let identity = own.read(IDENTITY)?;
+        let records = own.child(RECORDS)?;
+        let volumes = own.child(VOLUMES)?;
         let Some(identity) = identity else {
             for folder in records.iter().chain(&volumes) {
                 if !folder.is_empty()? {
@@ -104,10 +102,8 @@ impl Pool {
         }
         let own = base.ensure_child(OWN_FOLDER, 0o700)?;
         fs::fchmod(&own, Mode::RWXU).step(|| own.doing("set the mode of", ""))?;
-        let (records, volumes) = (
-            own.ensure_child(RECORDS, 0o700)?,
-            own.ensure_child(VOLUMES, 0o700)?,
-        );
+        let records = own.ensure_child(RECORDS, 0o700)?;
+        let volumes = own.ensure_child(VOLUMES, 0o700)?;
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
             .step(|| "choose a pool's id")?;

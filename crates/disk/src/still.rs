@@ -29,10 +29,8 @@ impl TreeSnapshot {
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
             .step(|| "name a snapshot")?;
-        let (parent, name) = (
-            volume.pool.volumes.duplicate()?,
-            format!("{SCRATCH}{:x}", u64::from_le_bytes(random)),
-        );
+        let parent = volume.pool.volumes.duplicate()?;
+        let name = format!("{SCRATCH}{:x}", u64::from_le_bytes(random));
         btrfs::snapshot(&folder, &parent, &name)?;
         Ok(Some(Self {
             root: parent.child(&name)?.ok_or_else(|| volume.missing())?,

@@ -96,7 +96,8 @@ fn change_loops(control: impl AsFd, request: u32, number: u32) -> Result<u32> {
 
 /// Changes the flags and propagation of the one mount that `mount` is the root of.
 pub fn set_mount_attributes(mount: impl AsFd, attributes: &general::mount_attr) -> Result<u32> {
-    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(attributes));
+    let fd = mount.as_fd().as_raw_fd();
+    let size = size_of_val(attributes);
     let attributes = std::ptr::from_ref(attributes);
     // SAFETY: the path is a C string, and the kernel reads `size` bytes of `attributes`.
     outcome(unsafe {
@@ -121,7 +122,8 @@ unsafe fn project_quotactl<T>(
 ) -> Result<u32> {
     const PROJECT_QUOTA: u32 = 2;
     let command = (command as u32) << 8 | PROJECT_QUOTA;
-    let (fd, data) = (fd.as_fd().as_raw_fd(), std::ptr::from_mut(data));
+    let fd = fd.as_fd().as_raw_fd();
+    let data = std::ptr::from_mut(data);
     // SAFETY: the caller vouches for the size of `data`.
     outcome(unsafe { libc::syscall(general::__NR_quotactl_fd as _, fd, command, project, data) })
 }

@@ -28,7 +28,8 @@ fn next_name(folder: &mut Dir) -> Result<Option<CString>, Errno> {
 /// The bytes and inodes beneath a folder that may be changing. What lies deeper than 256 folders is left out.
 pub fn measure(root: &Folder) -> Result<(u64, u64)> {
     let walk = || {
-        let (mut bytes, mut inodes) = (0.0, 1.0);
+        let mut bytes = 0.0;
+        let mut inodes = 1.0;
         let mut open = vec![Dir::read_from(root)?];
         while let Some(folder) = open.last_mut() {
             let Some(name) = found(next_name(folder))?.flatten() else {
@@ -88,7 +89,8 @@ pub fn empty(folder: &Folder) -> Result<()> {
 
 fn remove_entry(top: BorrowedFd, name: CString) -> Result<(), Errno> {
     let mut open: Vec<(Dir, CString)> = Vec::new();
-    let (mut next, mut moved) = (Some(name), 0);
+    let mut next = Some(name);
+    let mut moved = 0;
     loop {
         // A folder that has been read to its end is tried again, and entered again if something was moved into it.
         let Some(name) = next.or_else(|| open.pop().map(|(_, name)| name)) else {

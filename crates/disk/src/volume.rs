@@ -228,7 +228,8 @@ impl Volume {
         let footprint_bytes = footprint_bytes.max(self.record.footprint_bytes);
         self.backing().grow(self, size_bytes, footprint_bytes)?;
         self.update(|record| {
-            (record.size_bytes, record.footprint_bytes) = (size_bytes, footprint_bytes);
+            record.size_bytes = size_bytes;
+            record.footprint_bytes = footprint_bytes;
             record.growth_pending = record.filesystem.is_some();
         })
     }

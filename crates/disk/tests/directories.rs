@@ -13,7 +13,8 @@ fn a_pool_is_known_by_its_id_and_leaves_its_path_alone() {
     let rig = Rig::new("ext4");
     rig.sh("mkdir -m 1777 disk/shared; touch disk/shared/theirs; ln -s /disk/shared link");
     // An absolute link means the node's root, not this process's.
-    let (host, path) = (Host::open(rig.folder.path()).unwrap(), Path::new("/link"));
+    let host = Host::open(rig.folder.path()).unwrap();
+    let path = Path::new("/link");
     let at = host.locate(path, &MountTable::read().unwrap()).unwrap();
     assert_eq!(at.mount_point, Path::new("/disk"));
     let id = Pool::set_up(&host, path, &at.mount).unwrap().id;
@@ -54,7 +55,8 @@ fn volumes_without_their_pools_id_get_no_new_one() {
 fn mounting_never_creates_and_follows_nothing() {
     let rig = Rig::new("ext4");
     let mut volume = rig.create(directory(MIB));
-    let (path, target) = (volume.path().display().to_string(), rig.path("target"));
+    let path = volume.path().display().to_string();
+    let target = rig.path("target");
     rig.sh(&format!("rmdir {path}"));
     assert!(matches!(
         volume.publish(&target, &writable()),
@@ -121,11 +123,9 @@ fn a_new_volume_never_takes_over_data_or_leaves_its_pool() {
 fn mounts_are_repeatable_and_hold_off_an_erase() {
     let rig = Rig::new("btrfs");
     let mut volume = rig.mounted(directory(MIB));
-    let (target, other, read_only) = (
-        rig.path("target"),
-        rig.path("other"),
-        MountOptions::parse(&[], true),
-    );
+    let target = rig.path("target");
+    let other = rig.path("other");
+    let read_only = MountOptions::parse(&[], true);
     volume.publish(&target, &writable()).unwrap();
     assert!(matches!(
         volume.publish(&target, &read_only),

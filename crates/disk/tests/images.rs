@@ -50,7 +50,8 @@ fn room_stays_allocated_through_mkfs_and_fstrim_unless_sparse() {
 fn pods_share_one_device_which_goes_with_the_last() {
     let rig = Rig::new("xfs");
     let mut volume = rig.mounted(image(Some(Ext4), 32 * MIB));
-    let (target, other) = (rig.path("target"), rig.path("other"));
+    let target = rig.path("target");
+    let other = rig.path("other");
     volume
         .publish(&other, &MountOptions::parse(&[], true))
         .unwrap();
@@ -96,14 +97,13 @@ fn a_damaged_image_is_an_error_and_is_never_formatted_again() {
     let rig = Rig::new("xfs");
     for record in [image(Some(Ext4), 32 * MIB), image(Some(Xfs), 300 * MIB)] {
         let mut volume = rig.mounted(record.clone());
-        let (target, path) = (rig.path("target"), volume.path());
+        let target = rig.path("target");
+        let path = volume.path();
         rig.sh("echo kept >target/file");
         volume.unpublish(&target).unwrap();
         rig.assert_no_loops();
-        let (file, mut start) = (
-            File::options().read(true).write(true).open(&path).unwrap(),
-            [0; 4096],
-        );
+        let file = File::options().read(true).write(true).open(&path).unwrap();
+        let mut start = [0; 4096];
         file.read_exact_at(&mut start, 0).unwrap();
         file.write_all_at(&[0; 4096], 0).unwrap();
         let sum = || rig.sh(&format!("cksum {}", path.display()));
@@ -140,7 +140,8 @@ fn a_damaged_image_is_an_error_and_is_never_formatted_again() {
 fn an_unclean_ext4_is_checked_before_it_is_mounted() {
     let rig = Rig::new("xfs");
     let mut volume = rig.mounted(image(Some(Ext4), 32 * MIB));
-    let (target, path) = (rig.path("target"), volume.path().display().to_string());
+    let target = rig.path("target");
+    let path = volume.path().display().to_string();
     rig.sh("echo kept >target/file");
     volume.unpublish(&target).unwrap();
     rig.assert_no_loops();
@@ -180,7 +181,8 @@ fn a_raw_device_is_blank_honours_read_only_and_grows() {
 
 #[test]
 fn a_device_on_another_pools_image_of_the_same_name_is_left_alone() {
-    let (theirs, ours) = (Rig::new("ext4"), Rig::new("ext4"));
+    let theirs = Rig::new("ext4");
+    let ours = Rig::new("ext4");
     theirs.sh("truncate -s 1M disk/pool/.holdfast/volumes/pvc-test; losetup -f disk/pool/.holdfast/volumes/pvc-test");
     ours.erase(ours.mounted(image(None, MIB)));
     assert_eq!(theirs.loops(), 1);
@@ -233,7 +235,8 @@ fn a_stopped_filesystem_is_reported_and_is_mounted_anew_only_once_its_pod_has_go
     for (filesystem, size) in [(Ext4, 32 * MIB), (Xfs, 300 * MIB)] {
         let rig = Rig::new("xfs");
         let mut volume = rig.mounted(image(Some(filesystem), size));
-        let (target, other) = (rig.path("target"), rig.path("other"));
+        let target = rig.path("target");
+        let other = rig.path("other");
         // A shared block is written to a new place, and a full disk has none.
         rig.sh(&format!(
             "echo kept >target/file; sync -f target

@@ -33,7 +33,8 @@ fn expression(dice: &mut Rng, depth: u32) -> (String, String) {
         );
         return (source.into(), text.into());
     }
-    let ((a, first), (b, second)) = (expression(dice, depth - 1), expression(dice, depth - 1));
+    let (a, first) = expression(dice, depth - 1);
+    let (b, second) = expression(dice, depth - 1);
     match dice.u8(..4) {
         0 => (
             format!("(or {a} {b})"),
@@ -66,11 +67,9 @@ fn pattern(dice: &mut Rng, depth: u32) -> (String, String) {
             text,
         );
     }
-    let ((a, first), (b, second), (other, compared)) = (
-        pattern(dice, depth - 1),
-        pattern(dice, depth - 1),
-        expression(dice, 0),
-    );
+    let (a, first) = pattern(dice, depth - 1);
+    let (b, second) = pattern(dice, depth - 1);
+    let (other, compared) = expression(dice, 0);
     let choose = |truth: bool| if truth { first.clone() } else { second.clone() };
     match dice.u8(..4) {
         0 => (format!("{a}+{b}"), format!("{first}+{second}")),
@@ -158,7 +157,8 @@ fn no_pattern_and_no_annotation_leads_out_of_the_base() {
         "é",
         "{{ end }}",
     ];
-    let (mut accepted, mut refused) = (0, 0);
+    let mut accepted = 0;
+    let mut refused = 0;
     for mut dice in seeds() {
         let source = format!("{{{{ .PVC.Namespace }}}}/data/{}", pattern(&mut dice, 1).0);
         let source = if dice.bool() {
@@ -166,7 +166,8 @@ fn no_pattern_and_no_annotation_leads_out_of_the_base() {
         } else {
             source
         };
-        let (dir, allow_unsafe) = (mangle(&mut dice, "a/b", &PIECES), dice.bool());
+        let dir = mangle(&mut dice, "a/b", &PIECES);
+        let allow_unsafe = dice.bool();
         match folder(&source, &dir, allow_unsafe) {
             Ok(path) => {
                 assert!(
@@ -194,7 +195,8 @@ fn config(dice: &mut Rng) -> (String, Vec<&'static str>) {
         ("/mnt//b/", "/mnt/b"),
         ("/x/../données c/.", "/données c"),
     ];
-    let (mut entries, mut expected) = (Vec::new(), None);
+    let mut entries = Vec::new();
+    let mut expected = None;
     for node in ["a", "b", "DEFAULT_PATH_FOR_NON_LISTED_NODES"] {
         let (written, clean): (Vec<&str>, Vec<&str>) =
             spellings.into_iter().filter(|_| dice.bool()).unzip();

@@ -188,7 +188,8 @@ fn a_pool_that_leaves_the_settings_serves_its_volumes_under_no_name() {
 #[test]
 fn whatever_is_plugged_where_no_present_pool_is_called_replaced() {
     for seed in 0..300 {
-        let (mut random, mut node) = (fastrand::Rng::with_seed(seed), Node::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut node = Node::new();
         for _ in 0..30 {
             let was_replaced: Vec<_> = node
                 .survey

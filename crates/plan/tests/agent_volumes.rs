@@ -92,7 +92,8 @@ fn cases() -> Vec<(NodeVolume, Found)> {
 #[test]
 fn the_safety_rules_hold_in_every_case() {
     for (mut volume, found) in cases() {
-        let (action, case) = (decide(&volume, &found), format!("{volume:?} {found:?}"));
+        let action = decide(&volume, &found);
+        let case = format!("{volume:?} {found:?}");
         let last = volume.status.clone().unwrap_or_default().phase;
         let has_data = found == made(true) || found == Found::Unrecorded { has_data: true };
         let ordered = volume
@@ -170,7 +171,8 @@ fn an_erase_waits_only_for_data_that_may_come_back() {
 
 #[test]
 fn a_refusal_stands_until_the_spec_changes() {
-    let (mut volume, nothing) = (volume(None, |_| {}), Found::Unrecorded { has_data: false });
+    let mut volume = volume(None, |_| {});
+    let nothing = Found::Unrecorded { has_data: false };
     volume.status = Some(report(
         &volume,
         &nothing,

@@ -386,11 +386,9 @@ fn the_settling_time_starts_again_when_a_claim_recovers() {
         strict: false,
         needs_a_claim: false,
     };
-    let (blocked, idle, mut wait) = (
-        facts(&[PENDING]),
-        facts(&[PENDING, CLASS]),
-        Wait::new(rules, None),
-    );
+    let blocked = facts(&[PENDING]);
+    let idle = facts(&[PENDING, CLASS]);
+    let mut wait = Wait::new(rules, None);
     let mut outcome = |facts, second| {
         wait.assess(
             &Judge::new(facts, jiff::Timestamp::UNIX_EPOCH),

@@ -32,10 +32,8 @@ fn config(manifest: &str) -> DiscoveryConfig {
 #[test]
 fn the_current_format_is_read_with_a_notice_about_jobs() {
     let Reading { config, notices } = from_config_map(&data(CURRENT)).unwrap();
-    let (hdd, raw) = (
-        &config.storage_class_map["local-hdd"],
-        &config.storage_class_map["local-raw"],
-    );
+    let hdd = &config.storage_class_map["local-hdd"];
+    let raw = &config.storage_class_map["local-raw"];
     assert_eq!(
         (&*hdd.host_dir, hdd.plain_folders),
         ("/mnt/local-storage/local-hdd", false)

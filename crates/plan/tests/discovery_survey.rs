@@ -129,13 +129,11 @@ fn names_and_capacities_are_the_static_provisioners() {
 
 #[test]
 fn what_is_never_offered_has_a_reason() {
-    let (plain, block) = (
-        Disk {
-            is_mount_point: false,
-            ..mount("a")
-        },
-        json!({"volumeMode": "Block"}),
-    );
+    let plain = Disk {
+        is_mount_point: false,
+        ..mount("a")
+    };
+    let block = json!({"volumeMode": "Block"});
     let lenient = json!({"allowNonEmpty": true, "plainFolders": true});
     for (class, name, disk, reason) in [
         (
@@ -250,10 +248,8 @@ fn bind_mounts_of_one_filesystem_are_offered_with_a_warning() {
 
 #[test]
 fn after_a_swap_of_names_a_local_pv_blocks_both_disks_and_a_csi_one_follows_its_own() {
-    let (swapped, local) = (
-        [("a", device("two")), ("b", device("one"))],
-        holder("/d/a", "one", Tenancy::Claimed),
-    );
+    let swapped = [("a", device("two")), ("b", device("one"))];
+    let local = holder("/d/a", "one", Tenancy::Claimed);
     let csi = Holder {
         publish_as: PublishAs::Csi,
         ..local.clone()

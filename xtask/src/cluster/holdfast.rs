@@ -37,10 +37,8 @@ impl Cluster {
         let pool = json!({"name": "default", "path": "/var/lib/holdfast", "reserve": "0%"});
         let mut all = json!({"pools": [pool], "agent": {"affinity": {"nodeAffinity": affinity}}});
         merge(&mut all, values);
-        let (file, copy) = (
-            self.lab.folder.join("values.json"),
-            self.lab.folder.join("chart"),
-        );
+        let file = self.lab.folder.join("values.json");
+        let copy = self.lab.folder.join("chart");
         fs::write(&file, all.to_string())?;
         if self.artifacts.chart.is_none() {
             chart::copy_fresh(&copy)?;
@@ -76,7 +74,8 @@ impl Cluster {
     /// Waits until every agent and controller is of the latest rollout, and Ready.
     pub fn wait_holdfast(&self) -> Result<()> {
         wait::until("Holdfast's pods to be Ready", || {
-            let (agents, controllers) = (self.api()?.get(AGENTS)?, self.api()?.get(CONTROLLERS)?);
+            let agents = self.api()?.get(AGENTS)?;
+            let controllers = self.api()?.get(CONTROLLERS)?;
             let rollouts = [
                 (
                     &agents,

@@ -62,11 +62,9 @@ impl Cluster {
             let time = event["lastTimestamp"]
                 .as_str()
                 .unwrap_or(text(&event["metadata"]["creationTimestamp"]));
-            let (about, reason, message) = (
-                &event["involvedObject"],
-                text(&event["reason"]),
-                text(&event["message"]),
-            );
+            let about = &event["involvedObject"];
+            let reason = text(&event["reason"]);
+            let message = text(&event["message"]);
             format!(
                 "{time} {}/{} {reason}: {message}",
                 text(&about["kind"]),

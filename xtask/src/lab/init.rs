@@ -96,10 +96,8 @@ fn run_node(lab: &Lab, node: &str) -> Result<()> {
     }
     mount_new("tmpfs", "/run")?;
     for setting in MACHINE_SETTINGS {
-        let (real, stand_in) = (
-            format!("/proc/sys/{setting}"),
-            format!("/run/{}", setting.replace('/', ".")),
-        );
+        let real = format!("/proc/sys/{setting}");
+        let stand_in = format!("/run/{}", setting.replace('/', "."));
         if let Ok(value) = fs::read(&real) {
             fs::write(&stand_in, value)?;
             mount_bind(stand_in, real)?;

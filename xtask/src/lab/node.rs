@@ -74,10 +74,8 @@ impl Lab {
     }
 
     fn connect(&self, node: &str, number: u8) -> Result<String> {
-        let (network, address) = (
-            format!("{}-{node}", self.name),
-            format!("10.213.0.1{number}"),
-        );
+        let network = format!("{}-{node}", self.name);
+        let address = format!("10.213.0.1{number}");
         cmd!("ip", "netns", "add", network).read()?;
         // A fixed hardware address keeps the others' ARP entries true across a reboot.
         let peer = format!("peer eth0 address 02:00:00:00:00:1{number} netns {network}");

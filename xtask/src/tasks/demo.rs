@@ -71,7 +71,8 @@ fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
         );
     }
 
-    let (survivor, lost) = (&first[0].0, &first[1].0);
+    let survivor = &first[0].0;
+    let lost = &first[1].0;
     say(&format!(
         "Destroying {lost} and its disk. The class says `on-loss: recreate`, so db-1 gets a new volume"
     ));

@@ -135,10 +135,8 @@ fn build() -> Result<Vec<Program>> {
         let package = Path::new(message["manifest_path"].as_str()?)
             .parent()?
             .to_owned();
-        let (name, path) = (
-            text(&message["target"]["name"]).into(),
-            message["executable"].as_str()?.into(),
-        );
+        let name = text(&message["target"]["name"]).into();
+        let path = message["executable"].as_str()?.into();
         (message["profile"]["test"] == true).then_some(Program {
             name,
             path,
@@ -182,7 +180,9 @@ fn tally(outcome: &Outcome) -> (u32, u32) {
 fn run_all(jobs: Vec<Job>, at_once: u8) -> Result<()> {
     let queue = Mutex::new(jobs.into_iter());
     let (give, take) = std::sync::mpsc::channel();
-    let (mut passed, mut failed, mut failures) = (0, 0, Vec::new());
+    let mut passed = 0;
+    let mut failed = 0;
+    let mut failures = Vec::new();
     std::thread::scope(|scope| {
         for give in vec![give; at_once.into()] {
             let queue = &queue;
@@ -205,7 +205,8 @@ fn run_all(jobs: Vec<Job>, at_once: u8) -> Result<()> {
         }
         for (name, outcome, took) in take {
             let (good, bad) = tally(&outcome);
-            (passed, failed) = (passed + good, failed + bad);
+            passed = passed + good;
+            failed = failed + bad;
             if bad > 0 {
                 println!("FAILED {name} after {} s: {outcome}", took.as_secs());
                 failures.push(name);

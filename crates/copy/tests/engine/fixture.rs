@@ -35,10 +35,8 @@ impl Pair {
     }
 
     pub fn try_pass(&self, control: &Control) -> Result<Progress> {
-        let (source, target) = (
-            File::open(&self.source).unwrap(),
-            File::open(&self.target).unwrap(),
-        );
+        let source = File::open(&self.source).unwrap();
+        let target = File::open(&self.target).unwrap();
         pass(
             Root::Tree(source.as_fd()),
             Root::Tree(target.as_fd()),
@@ -54,7 +52,8 @@ impl Pair {
     }
 
     pub fn assert_same(&self) {
-        let (source, target) = (describe(&self.source), describe(&self.target));
+        let source = describe(&self.source);
+        let target = describe(&self.target);
         assert_eq!(
             source.keys().collect::<Vec<_>>(),
             target.keys().collect::<Vec<_>>()
@@ -83,7 +82,8 @@ pub struct Mounted(tempfile::TempDir);
 impl Mounted {
     pub fn new(kind: &str, mebibytes: u64) -> Self {
         let home = tempfile::tempdir().unwrap();
-        let (image, point) = (home.path().join("image"), home.path().join("mounted"));
+        let image = home.path().join("image");
+        let point = home.path().join("mounted");
         File::create(&image)
             .unwrap()
             .set_len(mebibytes << 20)

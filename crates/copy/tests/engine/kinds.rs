@@ -147,7 +147,8 @@ pub fn fill_with_every_kind(root: &Path) {
 
 /// All that a copy must keep, read without the engine's help.
 pub fn describe(root: &Path) -> BTreeMap<PathBuf, String> {
-    let (mut facts, mut inodes) = (BTreeMap::new(), BTreeMap::new());
+    let mut facts = BTreeMap::new();
+    let mut inodes = BTreeMap::new();
     let mut waiting = vec![PathBuf::new()];
     while let Some(relative) = waiting.pop() {
         let path = root.join(&relative);
@@ -182,7 +183,8 @@ pub fn describe(root: &Path) -> BTreeMap<PathBuf, String> {
 }
 
 fn attributes(path: &Path) -> BTreeMap<String, Vec<u8>> {
-    let (mut names, mut value) = ([0; 4096], [0; 4096]);
+    let mut names = [0; 4096];
+    let mut value = [0; 4096];
     let length = sys::llistxattr(path, &mut names[..]).unwrap();
     let names = std::str::from_utf8(&names[..length])
         .unwrap()
@@ -196,7 +198,9 @@ fn attributes(path: &Path) -> BTreeMap<String, Vec<u8>> {
 }
 
 pub fn extents(path: &Path) -> Vec<(u64, u64)> {
-    let (file, mut found, mut from) = (File::open(path).unwrap(), Vec::new(), 0);
+    let file = File::open(path).unwrap();
+    let mut found = Vec::new();
+    let mut from = 0;
     while let Ok(start) = sys::seek(&file, SeekFrom::Data(from)) {
         from = sys::seek(&file, SeekFrom::Hole(start)).unwrap();
         found.push((start, from));

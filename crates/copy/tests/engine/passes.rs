@@ -71,7 +71,9 @@ fn damage_to_the_target_is_repaired() {
 
 #[test]
 fn a_cancelled_pass_resumes_and_a_limit_holds() {
-    let (pair, control, started) = (Pair::new(), Control::default(), Instant::now());
+    let pair = Pair::new();
+    let control = Control::default();
+    let started = Instant::now();
     fs::write(pair.source.join("large"), noise(1, 16 << 20)).unwrap();
     control.limit(Some(2 << 20));
     std::thread::scope(|scope| {
@@ -89,7 +91,8 @@ fn a_cancelled_pass_resumes_and_a_limit_holds() {
 #[test]
 fn an_image_keeps_its_size_and_its_room() {
     let pair = Pair::new();
-    let (from, to) = (pair.source.join("image"), pair.target.join("image"));
+    let from = pair.source.join("image");
+    let to = pair.target.join("image");
     let open = |path, size| {
         let file = File::options()
             .read(true)
@@ -100,7 +103,8 @@ fn an_image_keeps_its_size_and_its_room() {
         fallocate(&file, FallocateFlags::empty(), 0, size).unwrap();
         file
     };
-    let (source, target) = (open(&from, 4 << 20), open(&to, 8 << 20));
+    let source = open(&from, 4 << 20);
+    let target = open(&to, 8 << 20);
     let copy = |source: &File, target: &File| {
         pass(
             Root::Image(source.as_fd()),
@@ -139,7 +143,8 @@ fn reflinks_share_blocks_where_the_filesystem_has_them() {
 
 #[test]
 fn a_full_target_names_the_file() {
-    let (small, mut pair) = (Mounted::new("ext4", 4), Pair::new());
+    let small = Mounted::new("ext4", 4);
+    let mut pair = Pair::new();
     pair.target = small.path();
     fs::create_dir(pair.source.join("folder")).unwrap();
     fs::write(pair.source.join("folder/large"), noise(1, 8 << 20)).unwrap();
@@ -155,7 +160,8 @@ fn a_full_target_names_the_file() {
 
 #[test]
 fn a_mount_inside_the_source_is_not_crossed() {
-    let (inner, mut pair) = (Mounted::new("ext4", 4), Pair::new());
+    let inner = Mounted::new("ext4", 4);
+    let mut pair = Pair::new();
     pair.source = inner.path().parent().unwrap().into();
     let error = pair.try_pass(&Control::default()).unwrap_err();
     assert!(
@@ -170,7 +176,8 @@ fn a_mount_inside_the_source_is_not_crossed() {
 #[test]
 fn a_tree_deeper_than_any_path_is_copied() {
     use rustix::fs::{Mode, OFlags, mkdirat, openat};
-    let (pair, name) = (Pair::new(), "d".repeat(100));
+    let pair = Pair::new();
+    let name = "d".repeat(100);
     let descend = |root: &Path, create: bool| {
         (0..150).fold(
             File::open(root).unwrap().into(),
@@ -195,7 +202,8 @@ fn edit(
     (kind, first, second, amount): (u8, usize, usize, u64),
 ) -> std::io::Result<()> {
     const NAMES: [&str; 8] = ["a", "b", "c", "a/a", "a/b", "b/a", "a/a/a", "a.b"];
-    let (path, other) = (root.join(NAMES[first]), root.join(NAMES[second]));
+    let path = root.join(NAMES[first]);
+    let other = root.join(NAMES[second]);
     let open = || {
         File::options()
             .create(true)

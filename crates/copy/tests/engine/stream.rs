@@ -38,7 +38,8 @@ fn bodies(mut stream: &[u8]) -> Vec<Vec<u8>> {
 
 /// What the sender says to a receiver that says `heard`.
 fn answer(pair: &Pair, heard: Vec<u8>) -> Vec<u8> {
-    let (mut record, mut said) = (tempfile::tempfile().unwrap(), Vec::new());
+    let mut record = tempfile::tempfile().unwrap();
+    let mut said = Vec::new();
     if let Ok((sender, _)) = Sender::accept(Link::new(
         Cursor::new(heard),
         record.try_clone().unwrap(),
@@ -145,18 +146,17 @@ fn no_changes_panic_or_reach_outside() {
         symlink(&model.source, model.source.join(name)).unwrap();
     }
     rustix::fs::removexattr(model.source.join("empty"), "user.large").unwrap();
-    let (honest, before) = (
-        bodies(&first_pass(&model)).concat(),
-        describe(&model.source),
-    );
+    let honest = bodies(&first_pass(&model)).concat();
+    let before = describe(&model.source);
     let byte = prop_oneof![0..17u8, Just(b'/'), Just(b'.'), any::<u8>()];
     proptest!(ProptestConfig::with_cases(256), |(damage in prop::collection::vec((2..honest.len(), byte), 1..4))| {
-        let (pair, mut changes) = (Pair::within(&disk.path()), honest.clone());
-        damage.iter().for_each(|(index, byte)| changes[*index] = *byte);
-        let _ = play(&pair, frames(&[changes]));
-        prop_assert_eq!(fs::read_dir(pair.home.path()).unwrap().count(), 2);
-        prop_assert_eq!(fs::read_dir(&pair.source).unwrap().count(), 0);
-    });
+    let pair = Pair::within(&disk.path());
+    let mut changes = honest.clone();
+            damage.iter().for_each(|(index, byte)| changes[*index] = *byte);
+            let _ = play(&pair, frames(&[changes]));
+            prop_assert_eq!(fs::read_dir(pair.home.path()).unwrap().count(), 2);
+            prop_assert_eq!(fs::read_dir(&pair.source).unwrap().count(), 0);
+        });
     assert_eq!(describe(&model.source), before);
 }
 

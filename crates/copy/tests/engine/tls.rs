@@ -81,7 +81,8 @@ fn both_directions_flow_at_once() {
 
 #[test]
 fn without_the_transfers_keys_nothing_is_sent() {
-    let (transfer, stranger) = (Transfer::new(), Key::generate().unwrap());
+    let transfer = Transfer::new();
+    let stranger = Key::generate().unwrap();
     transfer
         .fetch("ours", &stranger, &transfer.server)
         .unwrap_err();

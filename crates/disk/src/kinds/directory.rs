@@ -116,7 +116,8 @@ impl Backing for Directory {
     }
 
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>> {
-        let (folder, pool) = (open(volume)?, volume.pool.space()?);
+        let folder = open(volume)?;
+        let pool = volume.pool.space()?;
         let (used_bytes, used_inodes) = match Limit::of(volume, &folder)? {
             Limit::Project(project) if !pool.read_only => project::used(&folder, project)?,
             // A quota group counts no inodes, and its bytes lag by a transaction.

@@ -136,7 +136,8 @@ fn release(devices: Vec<Loop>) -> Result<bool> {
     if devices.is_empty() {
         return Ok(false);
     }
-    let (table, mut left) = (MountTable::read()?, false);
+    let table = MountTable::read()?;
+    let mut left = false;
     for device in devices {
         if device.is_bound(&table) || device.is_claimed()? {
             left = true;
@@ -183,7 +184,8 @@ fn mount_filesystem(
     device: &Loop,
     options: &[String],
 ) -> Result<OwnedFd> {
-    let (path, first) = (device.path(), !device.is_claimed()?);
+    let path = device.path();
+    let first = !device.is_claimed()?;
     let mut checked = first && kind.check(&path)?;
     let mut mount = kind.mount(&path, options)?;
     if first && volume.record.growth_pending {
@@ -193,7 +195,8 @@ fn mount_filesystem(
             drop((root, mount));
             soon(|| Ok(!device.is_claimed()?))?;
             filesystem::grow_ext4_offline(&path)?;
-            (mount, checked) = (kind.mount(&path, options)?, true);
+            mount = kind.mount(&path, options)?;
+            checked = true;
         }
         finish_growth(volume, &filesystem::root_of(&mount, &volume.path())?)?;
     }
@@ -276,7 +279,8 @@ impl Backing for Image {
 
     fn check(&self, volume: &Volume) -> Result<bool> {
         let stat = stat(volume)?.ok_or_else(|| volume.missing())?;
-        let (path, bytes) = (volume.path(), volume.record.footprint_bytes);
+        let path = volume.path();
+        let bytes = volume.record.footprint_bytes;
         if !FileType::from_raw_mode(stat.st_mode).is_file() || (stat.st_size as u64) < bytes {
             let path = path.display();
             return Err(Error::Damaged(format!(

@@ -228,7 +228,8 @@ fn identity_at(sysfs: &Path) -> Result<Option<String>> {
         return Ok(uuid.map(|uuid| format!("partuuid:{uuid}")));
     }
     if let Some(file) = attribute(sysfs, "loop/backing_file")? {
-        let (node, mut status) = (node_of(number_at(sysfs)?)?, loop_info64::zeroed());
+        let node = node_of(number_at(sysfs)?)?;
+        let mut status = loop_info64::zeroed();
         let asked = File::open(&node).and_then(|device| Ok(sys::loop_status(device, &mut status)?));
         asked.step(|| format!("examine {}", node.display()))?;
         let file = file.trim_end_matches(" (deleted)");

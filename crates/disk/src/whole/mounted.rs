@@ -31,7 +31,8 @@ impl Mounted {
     pub(super) fn open(host: &Host, path: &Path, table: &MountTable) -> Result<Self> {
         let moved = || Error::Offline(format!("{} has just changed", path.display()));
         let folder = host.folder(path)?.ok_or_else(moved)?;
-        let (mount, resolved) = (table.holding(&folder)?.clone(), folder.resolved_path()?);
+        let mount = table.holding(&folder)?.clone();
+        let resolved = folder.resolved_path()?;
         let below = resolved.strip_prefix(&mount.point).map_err(|_| moved())?;
         let entry = host
             .open_path(path, OFlags::PATH | OFlags::NOFOLLOW)?
@@ -72,10 +73,8 @@ impl Mounted {
         let stat = stat.step(|| self.folder.doing("examine", ""))?;
         let lasts =
             matches!(self.mount.fs_type.as_str(), "ext4" | "xfs") && stat.stx_btime.tv_sec != 0;
-        let (born, told) = (
-            stat.stx_btime,
-            stat.stx_mask & StatxFlags::BTIME.bits() != 0,
-        );
+        let born = stat.stx_btime;
+        let told = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
         Ok(
             (lasts && told)
                 .then(|| format!("{}-{}.{:09}", stat.stx_ino, born.tv_sec, born.tv_nsec)),

@@ -61,9 +61,11 @@ impl Device {
                 random_passes,
                 zero_passes,
             } => {
-                let (size, mut done) = (self.size_bytes, done);
+                let size = self.size_bytes;
+                let mut done = done;
                 while done < size.saturating_mul((random_passes + zero_passes).into()) {
-                    let (pass, start) = (done / size, done % size);
+                    let pass = done / size;
+                    let start = done % size;
                     let end = size.min(start + BETWEEN_CHECKPOINTS);
                     overwrite(&file, start..end, pass < (*random_passes).into()).step(wiping)?;
                     done += end - start;
@@ -135,7 +137,8 @@ fn run(command: &[String], node: &str) -> Result<()> {
 
 /// Whether both ends are blank, and their fingerprint, which records keep: its sum must never change.
 fn examine(device: &Device) -> Result<(bool, String)> {
-    let (mut blank, mut hash) = (true, 0xcbf2_9ce4_8422_2325_u64);
+    let mut blank = true;
+    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
     for end in device.ends(EXAMINED) {
         for offset in end.clone().step_by(PROBE_CHUNK as usize) {
             let bytes = read_direct(device, offset, PROBE_CHUNK.min(end.end - offset) as usize);

@@ -58,7 +58,8 @@ pub fn writable() -> MountOptions {
 
 /// Writes and syncs a file.
 pub fn store(file: &Path, bytes: u64) -> std::io::Result<()> {
-    let (mut file, chunk) = (File::create(file)?, vec![7; MIB as usize]);
+    let mut file = File::create(file)?;
+    let chunk = vec![7; MIB as usize];
     (0..bytes.div_ceil(MIB)).try_for_each(|_| file.write_all(&chunk))?;
     file.sync_all()
 }
@@ -79,7 +80,8 @@ impl Rig {
         rig.sh(&format!(
             "truncate -s {size} disk.img; {mkfs} -q disk.img; mkdir disk; mount -o loop,{options} disk.img disk"
         ));
-        let (path, table) = (rig.path("disk/pool"), MountTable::read().unwrap());
+        let path = rig.path("disk/pool");
+        let table = MountTable::read().unwrap();
         Pool::set_up(
             &rig.host,
             &path,

@@ -115,7 +115,8 @@ fn health_of(error: &Error) -> Health {
 }
 
 fn facts(node: &Node, volume: &Volume) -> Facts {
-    let (record, checked) = (&volume.record, volume.check());
+    let record = &volume.record;
+    let checked = volume.check();
     let state = node.state();
     let usage = state.stock.get(&record.id).and_then(|item| item.usage);
     let pool = state
@@ -215,10 +216,8 @@ fn footprint_at(record: &Record, size: u64) -> u64 {
 
 /// The inner error is a refusal, which left nothing on the disk. After the outer one, something may be there.
 pub fn create(node: &Node, volume: &mut Volume, enforce_size: bool) -> Result<Result<()>> {
-    let (id, began) = (
-        volume.record.id.clone(),
-        node.state().stock.contains_key(&volume.record.id),
-    );
+    let id = volume.record.id.clone();
+    let began = node.state().stock.contains_key(&volume.record.id);
     let admit = || {
         if enforce_size && volume.record.kind == Kind::Directory && !volume.pool.has_quotas()? {
             let path = volume.pool.base.path().display();

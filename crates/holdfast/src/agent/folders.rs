@@ -72,7 +72,8 @@ fn must_wait_for_pods(node: &Node, object: &NodeVolume, volume: &Volume) -> Resu
 }
 
 fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Found, Outcome)>> {
-    let (spec, pool) = (&object.spec, node.open_pool(&object.spec.pool)?);
+    let spec = &object.spec;
+    let pool = node.open_pool(&object.spec.pool)?;
     let recorded = pool.records.read::<Record>(id)?.is_some();
     let mut volume = match recorded {
         true => Volume::open(pool, id)?
@@ -127,7 +128,8 @@ fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Fou
                 )));
             }
         }
-        (sight.recorded, sight.handed_out) = (true, volume.record.handed_out);
+        sight.recorded = true;
+        sight.handed_out = volume.record.handed_out;
     }
     // No mount will announce its pods, so it is measured as if it always had one.
     if spec.folder.as_ref().is_some_and(|folder| folder.direct) {

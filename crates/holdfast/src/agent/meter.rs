@@ -76,8 +76,10 @@ fn tend(node: &Node, id: &str) -> Result<()> {
 }
 
 pub fn measure(node: &Node, volume: &Volume) -> Result<Option<Usage>> {
-    let (id, started) = (&volume.record.id, Instant::now());
-    let (usage, allocated) = (volume.usage()?, volume.allocated_bytes()?);
+    let id = &volume.record.id;
+    let started = Instant::now();
+    let usage = volume.usage()?;
+    let allocated = volume.allocated_bytes()?;
     let mut changed = false;
     node.change_item(id, |item| {
         let essence = |usage: Option<Usage>| usage.map(|usage| (usage.used_bytes, usage.read_only));
@@ -92,8 +94,9 @@ pub fn measure(node: &Node, volume: &Volume) -> Result<Option<Usage>> {
         item.occupied = allocated
             .or(usage.map(|usage| usage.used_bytes))
             .unwrap_or(item.occupied);
-        (item.usage, item.cost, item.measured_at) =
-            (usage, started.elapsed(), Some(Instant::now()));
+        item.usage = usage;
+        item.cost = started.elapsed();
+        item.measured_at = Some(Instant::now());
     });
     if changed {
         node.wake(id);

@@ -33,11 +33,10 @@ pub fn registry(node: &Arc<Node>) -> Registry {
     node.discovery.metrics.register(&mut registry);
     let node = node.clone();
     crate::service::register_gauges(&mut registry, move || {
-        let (name, state) = (&node.name, node.state());
-        let (disks, pools) = (
-            discovery::Metrics::gauges(name, &state),
-            pool_gauges(name, &state),
-        );
+        let name = &node.name;
+        let state = node.state();
+        let disks = discovery::Metrics::gauges(name, &state);
+        let pools = pool_gauges(name, &state);
         disks
             .into_iter()
             .chain(pools)

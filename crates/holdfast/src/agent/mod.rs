@@ -53,10 +53,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let kubelet_dir = std::path::absolute(&options.kubelet_dir)?;
     let own_dir = kubelet_dir.join("plugins").join(DRIVER);
     let _only_agent = lock_folder(&own_dir)?;
-    let (host, transfers) = (
-        Host::open(&options.host_root)?,
-        transfer::Transfers::new(&options.transfer),
-    );
+    let host = Host::open(&options.host_root)?;
+    let transfers = transfer::Transfers::new(&options.transfer);
     let node = Arc::new(Node::new(
         options.node.clone(),
         host,

@@ -139,7 +139,8 @@ impl Node {
         id: &str,
         work: impl FnOnce(&Self, &str) -> T + Send + 'static,
     ) -> T {
-        let (lock, id) = (self.locks.lock(id).await, id.to_string());
+        let lock = self.locks.lock(id).await;
+        let id = id.to_string();
         self.blocking(move |node| {
             let _lock = lock;
             work(node, &id)

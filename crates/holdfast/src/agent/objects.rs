@@ -14,8 +14,8 @@ use tokio::sync::oneshot;
 
 /// Ends once both are known, and goes on in the background.
 pub async fn follow(node: &Arc<Node>, cluster: &Cluster) {
-    let ((inventory_known, inventory), (volumes_known, volumes)) =
-        (oneshot::channel(), oneshot::channel());
+    let (inventory_known, inventory) = oneshot::channel();
+    let (volumes_known, volumes) = oneshot::channel();
     tokio::spawn(follow_inventory(
         node.clone(),
         cluster.clone(),
@@ -65,7 +65,8 @@ async fn follow_inventory(node: Arc<Node>, cluster: Cluster, known: oneshot::Sen
 
 async fn follow_volumes(node: Arc<Node>, cluster: Cluster, known: oneshot::Sender<()>) {
     let collection = Collection::with_fields(Kind::NodeVolume, &format!("spec.node={}", node.name));
-    let (mut known, mut unlisted) = (Some(known), BTreeSet::new());
+    let mut known = Some(known);
+    let mut unlisted = BTreeSet::new();
     let mut report = |seen: Seen| match seen {
         Seen::ListStarted => {
             // After a restore of the cluster, versions may have gone back.
@@ -114,10 +115,8 @@ fn drop_object(node: &Node, id: &str) {
 /// Takes in a NodeVolume from any source, and says whether its spec is news.
 pub fn absorb(node: &Node, mut object: NodeVolume) -> bool {
     object.metadata = essentials(object.metadata);
-    let (id, mut state) = (
-        object.metadata.name.clone().unwrap_or_default(),
-        node.state(),
-    );
+    let id = object.metadata.name.clone().unwrap_or_default();
+    let mut state = node.state();
     let old = state.objects.get(&id).map(|old| &old.metadata);
     if old.is_some_and(|old| is_older(&object.metadata, old)) {
         return false;

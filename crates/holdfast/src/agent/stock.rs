@@ -30,7 +30,8 @@ pub struct Item {
 
 impl Item {
     pub fn describe(&mut self, record: &Record) {
-        (self.size, self.footprint) = (record.size_bytes, record.footprint_bytes);
+        self.size = record.size_bytes;
+        self.footprint = record.footprint_bytes;
         self.needs_object = !record.description.is_null() && record.stage != Stage::Erasing;
         if record.kind == Kind::Image && !record.sparse {
             self.occupied = record.footprint_bytes;

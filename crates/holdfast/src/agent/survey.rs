@@ -35,7 +35,8 @@ pub struct Surveyor {
 impl Surveyor {
     /// Ends after the first survey, and goes on in the background.
     pub async fn start(node: &Arc<Node>) -> Result<()> {
-        let (watch, watcher) = (MountWatch::new()?, node.clone());
+        let watch = MountWatch::new()?;
+        let watcher = node.clone();
         std::thread::spawn(move || {
             while watch.wait().is_ok() {
                 watcher.survey_wanted.notify_one();
@@ -153,7 +154,8 @@ impl Surveyor {
             .stock
             .retain(|_, item| self.counted.contains(&item.pool));
         state.stock.extend(found);
-        (state.survey, state.surveyed_generation) = (survey, generation);
+        state.survey = survey;
+        state.surveyed_generation = generation;
         let mut survey = state.survey.clone();
         for pool in survey
             .configured
@@ -179,7 +181,8 @@ impl Surveyor {
 
     /// Reads the records of pools that have just arrived. One whose records cannot be listed is not served.
     fn take_stock(&mut self, node: &Node, survey: &mut Survey) -> Stock {
-        let (mut found, before) = (Stock::new(), std::mem::take(&mut self.counted));
+        let mut found = Stock::new();
+        let before = std::mem::take(&mut self.counted);
         for pool in survey
             .configured
             .iter_mut()
@@ -323,10 +326,8 @@ impl Mounted<'_> {
     }
 
     fn try_look(&self, path: &Path) -> Result<Sight> {
-        let (at, root) = (
-            self.host.locate(path, &self.table)?,
-            self.host.locate(Path::new("/"), &self.table)?,
-        );
+        let at = self.host.locate(path, &self.table)?;
+        let root = self.host.locate(Path::new("/"), &self.table)?;
         let mut found = PoolStatus {
             path: path.to_string_lossy().into(),
             mount_point: at.mount_point.to_string_lossy().into(),
@@ -338,8 +339,10 @@ impl Mounted<'_> {
         };
         if let Some(pool) = Pool::find(self.host, path)? {
             let space = pool.space()?;
-            (found.total_bytes, found.available_bytes) = (space.total_bytes, space.available_bytes);
-            (found.quotas, found.id) = (pool.has_quotas()?, pool.id);
+            found.total_bytes = space.total_bytes;
+            found.available_bytes = space.available_bytes;
+            found.quotas = pool.has_quotas()?;
+            found.id = pool.id;
         }
         Ok(Sight {
             found,

@@ -47,11 +47,9 @@ pub async fn run(node: Arc<Node>, cluster: Cluster, events: Events) {
         erases,
         requests,
     });
-    let (mut tasks, mut running, mut failures) = (
-        JoinSet::new(),
-        HashMap::new(),
-        HashMap::<String, u32>::new(),
-    );
+    let mut tasks = JoinSet::new();
+    let mut running = HashMap::new();
+    let mut failures = HashMap::<String, u32>::new();
     loop {
         let idle: Vec<_> = node
             .state()
@@ -79,7 +77,8 @@ pub async fn run(node: Arc<Node>, cluster: Cluster, events: Events) {
             .and_modify(|count| *count = count.saturating_add(1))
             .or_default();
         if *count < 20 {
-            let (node, delay) = (node.clone(), FIRST_RETRY * (1 << (*count).min(4)));
+            let node = node.clone();
+            let delay = FIRST_RETRY * (1 << (*count).min(4));
             tokio::spawn(async move {
                 sleep(delay).await;
                 node.wake(&id);
@@ -122,7 +121,8 @@ impl Volumes {
         }
         .acquire()
         .await;
-        let (name, ordered) = (id.to_string(), object.clone());
+        let name = id.to_string();
+        let ordered = object.clone();
         let step = self.node.blocking(move |node| {
             let _lock = lock;
             actions::step(node, &name, &ordered)

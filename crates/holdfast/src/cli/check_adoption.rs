@@ -93,7 +93,8 @@ pub fn check(objects: &[Object], notices: &mut Vec<String>) -> anyhow::Result<Op
                 "a StorageClass needs metadata.name, a provisioner and any mountOptions as text",
             )
         })?;
-        let (at, name) = (format!("{pointer}/parameters"), class.name());
+        let at = format!("{pointer}/parameters");
+        let name = class.name();
         if is_host_path(&class.provisioner) {
             values["hostPath"]["enabled"] = true.into();
         } else if is_local_paths(&class, config.as_ref()) {
@@ -204,7 +205,8 @@ parameters: {nodePath: /opt/a, pathPattern: "{{ .PVC.Namespace }}/{{ .PVC.Name }
 "#;
 
     fn check_text(text: &str) -> anyhow::Result<(Option<Value>, Vec<String>)> {
-        let (documents, mut notices) = (manifest::parse("f", text.as_bytes())?, Vec::new());
+        let documents = manifest::parse("f", text.as_bytes())?;
+        let mut notices = Vec::new();
         Ok((
             check(&check_config::objects(&documents), &mut notices)?,
             notices,

@@ -77,7 +77,8 @@ fn check_values(discovery: &Value) -> Outcome {
 
 pub fn run(options: Options) -> anyhow::Result<Exit> {
     let documents = manifest::read(&options.file)?;
-    let (mut values, mut notices) = (Map::new(), Vec::new());
+    let mut values = Map::new();
+    let mut notices = Vec::new();
     let objects = objects(&documents);
     values.extend(
         check_adoption::check(&objects, &mut notices)?.map(|section| ("adopt".into(), section)),

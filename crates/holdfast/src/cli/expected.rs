@@ -120,11 +120,9 @@ impl Part<'_> {
             }
         }
         for template in self.child("/spec/volumeClaimTemplates").items()? {
-            let (name, mut expected, ordinals) = (
-                template.key()?.name,
-                template.expectation()?,
-                ordinals(self.value),
-            );
+            let name = template.key()?.name;
+            let mut expected = template.expectation()?;
+            let ordinals = ordinals(self.value);
             expected.timeout = expected.timeout.or(self.timeout()?);
             if claims.len() as u64 + (ordinals.end - ordinals.start) > MOST_CLAIMS {
                 return self

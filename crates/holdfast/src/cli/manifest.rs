@@ -260,7 +260,8 @@ impl<'de> Visitor<'de> for TreeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Tree, A::Error> {
-        let (mut items, mut children) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut children = Vec::new();
         while let Some((value, lines)) = access.next_element()?.map(located) {
             children.push((items.len().to_string(), lines));
             items.push(value);
@@ -269,7 +270,8 @@ impl<'de> Visitor<'de> for TreeVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Tree, A::Error> {
-        let (mut fields, mut children) = (serde_json::Map::new(), Vec::new());
+        let mut fields = serde_json::Map::new();
+        let mut children = Vec::new();
         while let Some(key) = access.next_key::<String>()? {
             let (value, lines) = located(access.next_value()?);
             children.push((key.clone(), lines));

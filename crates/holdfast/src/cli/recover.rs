@@ -116,7 +116,8 @@ fn as_data(item: &Item) -> serde_json::Value {
 fn table(items: &[Item]) -> Table {
     let mut table = Table::new(&["CLAIM", "GIVES-UP", "DELETES-PODS", "REMADE-BY", "CAUSE"]);
     for item in items {
-        let (claim, pods) = (item.claim.key().to_string(), item.pods.join(","));
+        let claim = item.claim.key().to_string();
+        let pods = item.pods.join(",");
         table.row(vec![
             claim.into(),
             item.pv.name().into(),

@@ -194,7 +194,8 @@ fn find<'a>(world: &'a World, name: &str, namespace: Option<&str>) -> anyhow::Re
 }
 
 fn describe(world: &World, volume: &Volume) -> Value {
-    let (spec, entry) = (&volume.spec, volume.spec.trash.as_ref());
+    let spec = &volume.spec;
+    let entry = volume.spec.trash.as_ref();
     let state = match world.nodes.named(&spec.node) {
         None => "NodeGone",
         Some(_) if spec.erase.is_some() => "Erasing",

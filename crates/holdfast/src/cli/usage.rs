@@ -27,10 +27,8 @@ pub struct Options {
 
 pub async fn volumes(options: Options) -> anyhow::Result<Exit> {
     let client = options.connection.connect().await?;
-    let (namespace, selector) = (
-        options.selection.namespace(&client),
-        options.selection.selector.as_deref(),
-    );
+    let namespace = options.selection.namespace(&client);
+    let selector = options.selection.selector.as_deref();
     let facts = Observer::read(
         client.clone().into(),
         &Subject::claims(namespace, selector),

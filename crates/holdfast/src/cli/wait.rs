@@ -153,7 +153,8 @@ async fn judge_until_over(observer: &Observer, mut wait: Wait) -> anyhow::Result
         .unchecked()
         .iter()
         .for_each(|unchecked| progress.warn(unchecked));
-    let (started, mut judged) = (Instant::now(), None::<Instant>);
+    let started = Instant::now();
+    let mut judged = None::<Instant>;
     loop {
         let round = {
             let mut observed = observer.observed();

@@ -114,7 +114,8 @@ fn item(chain: &Chain) -> Value {
 }
 
 pub fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
-    let (judgement, state) = (&chain.judgement, chain.judgement.state());
+    let judgement = &chain.judgement;
+    let state = chain.judgement.state();
     let verdict = palette.paint(
         wait::tone(state),
         &format!("{state:?} ({:?})", judgement.reason),

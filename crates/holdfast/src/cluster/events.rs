@@ -69,7 +69,8 @@ async fn gather(
 }
 
 async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc::Receiver<Order>) {
-    let (mut posted, mut swept) = (HashMap::<String, Instant>::new(), Instant::now());
+    let mut posted = HashMap::<String, Instant>::new();
+    let mut swept = Instant::now();
     let mut gathered = VecDeque::new();
     loop {
         if gathered.is_empty() {
@@ -89,7 +90,8 @@ async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc:
             posted.retain(|_, at| at.elapsed() < RENEWAL);
             swept = Instant::now();
         }
-        let (about, reason) = (&notice.about, notice.reason);
+        let about = &notice.about;
+        let reason = notice.reason;
         let id = names::digest(&[&about.key.name, &about.uid, reason, &notice.message]);
         if posted.get(&id).is_some_and(|at| at.elapsed() < RENEWAL) {
             continue;
@@ -131,10 +133,8 @@ async fn post(
     } else {
         &about.key.namespace
     };
-    let (path, name) = (
-        format!("/api/v1/namespaces/{namespace}/events"),
-        format!("holdfast.{id}"),
-    );
+    let path = format!("/api/v1/namespaces/{namespace}/events");
+    let name = format!("holdfast.{id}");
     let now = format!("{:.0}", jiff::Timestamp::now());
     let event = json!({
         "metadata": {"name": name},
@@ -177,7 +177,8 @@ mod tests {
             notice.routine = routine;
             events.post(notice);
         }
-        let (never, at_once) = (Duration::MAX, Duration::ZERO);
+        let never = Duration::MAX;
+        let at_once = Duration::ZERO;
         for (lull, longest, count) in [
             (never, never, 1),
             (never, never, 3),

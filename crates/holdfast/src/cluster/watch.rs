@@ -47,7 +47,8 @@ impl Collection {
     }
 
     fn url(&self, query: &str) -> String {
-        let (fields, labels) = (escape(&self.field_selector), escape(&self.label_selector));
+        let fields = escape(&self.field_selector);
+        let labels = escape(&self.label_selector);
         format!(
             "{}?fieldSelector={fields}&labelSelector={labels}&{query}",
             self.kind.path(&self.namespace)
@@ -90,7 +91,8 @@ type Value = serde_json::Value;
 impl Cluster {
     /// Reports the collection and each change to it. It never ends, and retries all errors.
     pub async fn watch(&self, collection: &Collection, report: &mut (dyn FnMut(Seen) + Send)) {
-        let (mut version, mut retry) = (None, FIRST_RETRY);
+        let mut version = None;
+        let mut retry = FIRST_RETRY;
         loop {
             let began = Instant::now();
             let followed = version.is_some();
@@ -243,7 +245,8 @@ mod tests {
                 .map_or((500, ""), |()| (200, "")),
             false => (200, r#"{"metadata": {"resourceVersion": "7"}}"#),
         });
-        let (cluster, start) = (cluster.await, Instant::now());
+        let cluster = cluster.await;
+        let start = Instant::now();
         tokio::spawn(async move { cluster.watch(&Collection::all(Kind::Pv), &mut |_| {}).await });
         watches.recv().await.unwrap();
         assert!(watches.recv().await.unwrap() >= start + BETWEEN_WATCHES);

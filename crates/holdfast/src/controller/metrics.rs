@@ -20,7 +20,8 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> (Self, Registry) {
-        let (metrics, mut registry) = (Self::default(), Registry::default());
+        let metrics = Self::default();
+        let mut registry = Registry::default();
         registry.register(
             "holdfast_controller_steps",
             "Steps that write to the API server",

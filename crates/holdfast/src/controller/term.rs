@@ -141,7 +141,8 @@ fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
 }
 
 async fn feed(cluster: Cluster, term: Arc<Term>, collection: Collection, scope: Option<Key>) {
-    let (kind, mut listed) = (collection.kind, false);
+    let kind = collection.kind;
+    let mut listed = false;
     let mut report = |seen: Seen| {
         if seen == Seen::ListEnded && !std::mem::replace(&mut listed, true) {
             term.unlisted.fetch_sub(1, Ordering::Relaxed);

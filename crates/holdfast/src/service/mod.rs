@@ -73,10 +73,8 @@ pub async fn start(options: &Options, metrics: Registry) -> anyhow::Result<Readi
 
 /// A future that ends on SIGTERM or SIGINT. Signals are caught from this call on, not from the first poll.
 pub fn shutdown() -> anyhow::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

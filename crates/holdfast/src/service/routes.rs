@@ -16,7 +16,8 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Registry>, readiness: Rea
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (metrics, readiness) = (metrics.clone(), readiness.clone());
+        let metrics = metrics.clone();
+        let readiness = readiness.clone();
         let service = hyper::service::service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(answer(
                 request.uri().path(),

@@ -230,10 +230,8 @@ mod tests {
 
     #[test]
     fn only_an_unsafe_class_leaves_its_claims_folder_and_none_leaves_the_base() {
-        let (safe, lax) = (
-            json!({PATTERN: FROM_CLAIM, UNSAFE: "yes"}),
-            json!({PATTERN: FROM_CLAIM, UNSAFE: "True"}),
-        );
+        let safe = json!({PATTERN: FROM_CLAIM, UNSAFE: "yes"});
+        let lax = json!({PATTERN: FROM_CLAIM, UNSAFE: "True"});
         for dir in ["db/data2", "db", "/db/data"] {
             assert!(
                 folder(safe.clone(), "data", dir)

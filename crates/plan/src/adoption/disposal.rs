@@ -48,7 +48,8 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     else {
         return Step::idle();
     };
-    let (path, pv) = (folder.path_on_node(), world.pv_naming(volume));
+    let path = folder.path_on_node();
+    let pv = world.pv_naming(volume);
     // An old provisioner that still runs gives the claim's PV and folder the same names as we do, and may be first.
     let pv_key = volume.spec.persistent_volume.as_deref().map(Key::global);
     let namesake = pv_key.as_ref().and_then(|key| world.pvs.get(key));
@@ -81,7 +82,8 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     let keeper = paths::neighbours(world, &volume.spec.node, &path)
         .into_iter()
         .find(stays);
-    let (node, own_path) = (&volume.spec.node, pv.and_then(Pv::path).map(paths::clean));
+    let node = &volume.spec.node;
+    let own_path = pv.and_then(Pv::path).map(paths::clean);
     let why_kept = match (keeper, own_path.filter(|own_path| *own_path != path)) {
         (Some(keeper), _) => Some(format!("{} reaches {}", keeper.what, keeper.path)),
         // Such a PV was made from a copy of another's manifest.

@@ -111,7 +111,8 @@ struct Search<'a> {
 }
 
 fn search<'a>(world: &'a World, pv: &Pv, nodes: &[&'a Node]) -> Search<'a> {
-    let (config, mut search) = (Config::current(world), Search::default());
+    let config = Config::current(world);
+    let mut search = Search::default();
     for &node in nodes {
         let Some((base, path)) =
             bases::place(&bases::configured(world, config.as_ref(), node.name()), pv)

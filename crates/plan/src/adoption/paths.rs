@@ -64,7 +64,8 @@ pub struct Neighbour<'a> {
 
 /// The pools within `path`, and the volumes and PVs that overlap it on the node.
 pub fn neighbours<'a>(world: &'a World, node: &str, path: &str) -> Vec<Neighbour<'a>> {
-    let (inventory, live) = (world.inventories.named(node), world.nodes.named(node));
+    let inventory = world.inventories.named(node);
+    let live = world.nodes.named(node);
     let pools = inventory
         .iter()
         .flat_map(|inventory| &inventory.spec.pools)

@@ -53,10 +53,8 @@ mod tests {
 
     #[test]
     fn each_provisioner_is_known_by_the_name_that_it_serves() {
-        let (local, manager) = (
-            "rancher/mirrored-local-path-provisioner:v1",
-            "kube-controller-manager",
-        );
+        let local = "rancher/mirrored-local-path-provisioner:v1";
+        let manager = "kube-controller-manager";
         for (container, name) in [
             (json!({"image": local}), Some(LOCAL_PATH)),
             (

@@ -4,7 +4,8 @@
 /// What a stock setup does beyond making a folder of mode 0777: the mode that k3s's gives to the folder above.
 /// The error is the first command that is not stock.
 pub fn read_setup(script: &str) -> Result<Option<u32>, String> {
-    let (mut made, mut parent_mode) = (false, None);
+    let mut made = false;
+    let mut parent_mode = None;
     for (command, words) in commands(script) {
         match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["mkdir", "-m", "0777" | "777", "-p", "$DIR"]

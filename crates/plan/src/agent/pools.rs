@@ -164,7 +164,8 @@ fn judge_path(
     before: &[PoolStatus],
     disks: &dyn Disks,
 ) -> Result<PoolStatus, Unserved> {
-    let (path, found) = (&spec.path, &sight.found);
+    let path = &spec.path;
+    let found = &sight.found;
     let offline = |message| {
         Err(Unserved {
             state: PoolState::Offline,

@@ -37,8 +37,10 @@ impl Room {
         if bytes <= self.left(pool) {
             return Ok(());
         }
-        let (name, path, needed, left) =
-            (&pool.name, &pool.path, human(bytes), human(self.left(pool)));
+        let name = &pool.name;
+        let path = &pool.path;
+        let needed = human(bytes);
+        let left = human(self.left(pool));
         Err(format!(
             "pool {name} at {path} has {left} left to promise and this needs {needed}; ask for less, or free room"
         ))

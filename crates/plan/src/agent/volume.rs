@@ -161,11 +161,9 @@ pub fn forbids_mount(spec: &NodeVolumeSpec) -> Option<&'static str> {
 
 /// The status after an action had `outcome` and left things as `found`.
 pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolumeStatus {
-    let (spec, last, generation) = (
-        &volume.spec,
-        last(volume),
-        volume.metadata.generation.unwrap_or(0),
-    );
+    let spec = &volume.spec;
+    let last = last(volume);
+    let generation = volume.metadata.generation.unwrap_or(0);
     let mut status = NodeVolumeStatus {
         observed_generation: generation,
         ..last.clone()
@@ -173,7 +171,8 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
     if is_settled(volume) {
         return status;
     }
-    let (made, erasing) = (was_made(volume), must_erase(volume, found));
+    let made = was_made(volume);
+    let erasing = must_erase(volume, found);
     let replaced = matches!(found, Found::Unreachable(Health::Replaced, _));
     let never_made = !made && matches!(found, Found::Unreachable(Health::Offline, _));
     if *outcome == Outcome::Erased || erasing && (replaced || never_made) {
@@ -225,7 +224,8 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
             };
             status.size_bytes = facts.size_bytes;
             status.used_bytes = steady_use(last.used_bytes, facts.used_bytes, facts.size_bytes);
-            (status.enforced, status.path) = (facts.enforced, Some(facts.path.clone()));
+            status.enforced = facts.enforced;
+            status.path = Some(facts.path.clone());
             facts.trouble.clone().or_else(|| over_size(spec, &status))
         }
     };

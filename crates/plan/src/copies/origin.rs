@@ -120,7 +120,8 @@ fn find<'a>(
     claim: &Claim,
     wanted: &DataSource,
 ) -> Result<(&'a Volume, u64), String> {
-    let (namespace, name) = (&claim.key().namespace, &wanted.name);
+    let namespace = &claim.key().namespace;
+    let name = &wanted.name;
     if wanted
         .namespace
         .as_ref()

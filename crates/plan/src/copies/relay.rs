@@ -53,7 +53,8 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
             .reception()
             .and_then(|reception| reception.finished_at.clone());
         return edit(target, |spec, transfer| {
-            (spec.existing, transfer.receive) = (true, None);
+            spec.existing = true;
+            transfer.receive = None;
             if let Some(snapshot) = &mut transfer.snapshot {
                 snapshot.taken_at = finished_at.or(Some(Time(now)));
             }

@@ -79,7 +79,8 @@ impl<'a> Judge<'a> {
                 (cause, "Change where the pod may run, or use another class.")
             });
         };
-        let (place, homes) = (location(pv)?, self.nodes_of(pv));
+        let place = location(pv)?;
+        let homes = self.nodes_of(pv);
         // Taints come and go, so they count only once the scheduler has refused the pod.
         let refused = pod.unschedulable.is_some();
         let obstacle = |node: &&Node| {
@@ -104,7 +105,8 @@ impl<'a> Judge<'a> {
                 .claims
                 .get(&Key::new(&pod.meta.key.namespace, &used.claim))?;
             let other_pv = self.facts.pv(&other.volume)?;
-            let (other_place, other_homes) = (location(other_pv)?, self.nodes_of(other_pv));
+            let other_place = location(other_pv)?;
+            let other_homes = self.nodes_of(other_pv);
             let apart =
                 !other_homes.is_empty() && !homes.iter().any(|home| reaches(home, other_pv));
             let cause = format!(

@@ -136,10 +136,8 @@ impl<'a> Judge<'a> {
 
     fn not_found(&self, key: &Key) -> Judgement {
         // A slip of the keys seldom sorts far from what was meant.
-        let (before, after) = (
-            self.facts.claims.range(..key).rev().take(4),
-            self.facts.claims.range(key..).take(4),
-        );
+        let before = self.facts.claims.range(..key).rev().take(4);
+        let after = self.facts.claims.range(key..).take(4);
         let neighbours = before
             .chain(after)
             .filter(|(other, _)| other.namespace == key.namespace);

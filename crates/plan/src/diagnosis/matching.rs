@@ -39,7 +39,8 @@ impl<'a> Judge<'a> {
             _ => {}
         }
         if pv.capacity < claim.request {
-            let (has, needs) = (quantity::exact(pv.capacity), quantity::exact(claim.request));
+            let has = quantity::exact(pv.capacity);
+            let needs = quantity::exact(claim.request);
             misfits.push(format!(
                 "is too small ({has}, and the claim asks for {needs})"
             ));

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 impl<'a> Judge<'a> {
     /// Why the pod's own spec keeps it off the node, which will not pass by itself.
     pub(super) fn forbids(&self, pod: &Pod, node: &Node) -> Option<String> {
-        let (name, labels) = (node.meta.name(), &node.meta.labels);
+        let name = node.meta.name();
+        let labels = &node.meta.labels;
         if !pod.node.is_empty() {
             return (pod.node != name).then(|| format!("the pod is assigned to {}", pod.node));
         }
@@ -127,7 +128,8 @@ impl<'a> Judge<'a> {
         claim: &'a Claim,
         pod: Option<&'a Pod>,
     ) -> Vec<(&'a Node, Option<String>)> {
-        let (class, fitting) = (self.class(claim), self.fitting(claim));
+        let class = self.class(claim);
+        let fitting = self.fitting(claim);
         let obstacle = |node: &Node| {
             if node.down {
                 return Some("it is not ready".into());

@@ -47,7 +47,8 @@ pub fn claimed_volumes(judge: &Judge) -> Vec<VolumeRow> {
         .values()
         .filter(|claim| matches!(&*claim.phase, "Bound" | "Lost"));
     let rows = claims.map(|claim| {
-        let (pv, judgement) = (judge.facts.pv(&claim.volume), judge.claim(&claim.meta.key));
+        let pv = judge.facts.pv(&claim.volume);
+        let judgement = judge.claim(&claim.meta.key);
         let volume = pv.and_then(|pv| judge.facts.node_volume(pv));
         let health = match volume.and_then(|volume| volume.status.as_ref()) {
             Some(status) if judgement.state() == State::Ready => format!("{:?}", status.health),

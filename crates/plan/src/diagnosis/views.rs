@@ -133,7 +133,8 @@ pub struct Claim {
 
 impl From<&Value> for Claim {
     fn from(object: &Value) -> Self {
-        let (spec, status) = (&object["spec"], &object["status"]);
+        let spec = &object["spec"];
+        let status = &object["status"];
         let step = text(&status["allocatedResourceStatuses"]["storage"]);
         let errors =
             ["ControllerResizeError", "NodeResizeError"].map(|name| condition(object, name));
@@ -178,7 +179,8 @@ pub struct Pv {
 
 impl From<&Value> for Pv {
     fn from(object: &Value) -> Self {
-        let (meta, spec) = (Meta::of(object), &object["spec"]);
+        let meta = Meta::of(object);
+        let spec = &object["spec"];
         let handle = spec["csi"]["volumeHandle"]
             .as_str()
             .filter(|_| spec["csi"]["driver"] == names::DRIVER);
@@ -278,7 +280,9 @@ pub struct Pod {
 
 impl From<&Value> for Pod {
     fn from(object: &Value) -> Self {
-        let (meta, spec, status) = (Meta::of(object), &object["spec"], &object["status"]);
+        let meta = Meta::of(object);
+        let spec = &object["spec"];
+        let status = &object["status"];
         let uses = items(&spec["volumes"]).filter_map(|volume| {
             let listed_in = |list: &str| {
                 let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));

@@ -82,7 +82,8 @@ impl Wait {
     }
 
     pub fn assess(&mut self, judge: &Judge, elapsed: Duration) -> Round {
-        let (rules, unstated) = (&self.rules, Expected::default());
+        let rules = &self.rules;
+        let unstated = Expected::default();
         let targets: Vec<(&Key, &Expected)> = match &self.expected {
             Some(expected) => expected.iter().collect(),
             None => judge
@@ -92,8 +93,10 @@ impl Wait {
                 .map(|key| (key, &unstated))
                 .collect(),
         };
-        let (mut round, mut blocked_since) = (Round::default(), BTreeMap::new());
-        let (mut settled, mut late) = (false, false);
+        let mut round = Round::default();
+        let mut blocked_since = BTreeMap::new();
+        let mut settled = false;
+        let mut late = false;
         for (key, expected) in targets {
             let mut judgement = judge.expected_claim(key, expected);
             if rules.strict {

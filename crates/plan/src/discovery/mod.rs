@@ -18,6 +18,7 @@ use std::path::Path;
 
 /// Whether one path is the other, or lies beneath it.
 pub fn overlap(one: impl AsRef<Path>, other: impl AsRef<Path>) -> bool {
-    let (one, other) = (one.as_ref(), other.as_ref());
+    let one = one.as_ref();
+    let other = other.as_ref();
     one.starts_with(other) || other.starts_with(one)
 }

@@ -26,7 +26,8 @@ impl NamePattern {
 
 /// Go negates a set with `^`, escapes with `\`, and gives `**` no meaning of its own.
 fn translate(pattern: &str) -> Option<String> {
-    let (mut glob, mut in_set) = (String::new(), false);
+    let mut glob = String::new();
+    let mut in_set = false;
     let mut characters = pattern.chars().peekable();
     while let Some(character) = characters.next() {
         match character {

@@ -216,8 +216,8 @@ impl Survey<'_> {
                 }
             }));
         }
-        (entry.identity, entry.mount_point) =
-            (Some(disk.identity.clone()), disk.mount_point.clone());
+        entry.identity = Some(disk.identity.clone());
+        entry.mount_point = disk.mount_point.clone();
         if let Some((first, _)) = taken
             .iter()
             .find(|(_, it)| it.identity == disk.identity || overlap(&it.extent, &disk.extent))
@@ -251,7 +251,8 @@ impl Survey<'_> {
             false => rounded_capacity(disk.total_bytes),
         };
         if let Some(pv) = self.foreign_at(&found.path) {
-            (entry.volume, entry.capacity_bytes) = (Some(probe.next_id(&disk.identity)), 0);
+            entry.volume = Some(probe.next_id(&disk.identity));
+            entry.capacity_bytes = 0;
             return Err(foreign(pv));
         }
         let offerable = self
@@ -350,7 +351,9 @@ impl Survey<'_> {
 /// A record that cannot be read may be about any disk, so none is offered.
 pub fn withhold(entry: &mut DiskEntry, damage: &str) {
     if entry.state == EntryState::Free {
-        (entry.state, entry.volume, entry.capacity_bytes) = (EntryState::Skipped, None, 0);
+        entry.state = EntryState::Skipped;
+        entry.volume = None;
+        entry.capacity_bytes = 0;
         entry.reason = Some(EntryReason::Unreadable);
         entry.message = Some(format!(
             "a record that may be about this disk is unusable: {damage}"

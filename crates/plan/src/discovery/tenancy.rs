@@ -80,7 +80,8 @@ mod tests {
                 .unwrap()
                 .map(|(health, _)| health)
         };
-        let (used, missed) = ((true, Health::Healthy), (true, Health::Missing));
+        let used = (true, Health::Healthy);
+        let missed = (true, Health::Missing);
         assert_eq!(
             judge(PublishAs::Csi, false, (false, Health::Healthy), true),
             None

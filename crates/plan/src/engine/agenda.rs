@@ -48,7 +48,8 @@ impl Agenda {
         while self.entries.contains_key(&self.last_id) {
             self.last_id = self.last_id.wrapping_add(1);
         }
-        let (id, task) = (self.last_id, Arc::new(task));
+        let id = self.last_id;
+        let task = Arc::new(task);
         self.ids.insert(task.clone(), id);
         let reads = Box::default();
         let entry = Entry {
@@ -107,7 +108,9 @@ impl Agenda {
         self.next_due().filter(|due| *due <= now)?;
         let (_, id) = self.due.pop_first()?;
         let entry = self.entries.get_mut(&id)?;
-        (entry.due, entry.running, entry.woken_while_running) = (None, true, false);
+        entry.due = None;
+        entry.running = true;
+        entry.woken_while_running = false;
         Some((id, entry.task.clone()))
     }
 

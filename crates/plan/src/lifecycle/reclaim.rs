@@ -97,9 +97,11 @@ fn follow_claim(world: &World, pv: &Pv, volume: &Volume) -> Step {
         .is_none_or(|order| order.only_if_unused)
         && !volume.is_erased()
     {
-        (wanted.trash, wanted.erase) = (None, None);
+        wanted.trash = None;
+        wanted.erase = None;
         if pv.phase == PvPhase::Bound && claim.is_some() {
-            (wanted.claim, wanted.persistent_volume) = (pv.claim_ref(), Some(pv.name().into()));
+            wanted.claim = pv.claim_ref();
+            wanted.persistent_volume = Some(pv.name().into());
         }
     }
     let only_pv = world.pvs.find(By::Volume, volume.name()).count() == 1;

@@ -35,7 +35,8 @@ pub fn plan(
     template: &VolumeMoveSpec,
     now: Timestamp,
 ) -> (Vec<Survey>, Vec<String>) {
-    let (mut surveys, mut left) = (Vec::new(), Vec::new());
+    let mut surveys = Vec::new();
+    let mut left = Vec::new();
     for key in claims {
         let world = &engine.world;
         let volume = world

@@ -137,7 +137,8 @@ pub fn budget_refusal(world: &World, pods: &[&Pod]) -> Option<String> {
             .iter()
             .filter(|pod| covers(budget, pod) && (pod.ready || !budget.lets_unready_go))
             .count();
-        let (name, allowed) = (budget.name(), budget.allowed);
+        let name = budget.name();
+        let allowed = budget.allowed;
         (needed > allowed).then(|| {
             format!(
                 "waiting for disruption budget {name}: it allows {allowed} of {needed} evictions"

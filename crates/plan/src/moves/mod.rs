@@ -129,7 +129,8 @@ impl<'a> Moving<'a> {
     }
 
     fn leg(self, moved: &'a MovedVolume) -> Result<Leg<'a>, String> {
-        let (name, to) = (&moved.claim, self.to());
+        let name = &moved.claim;
+        let to = self.to();
         let claim = self
             .claim(moved)
             .filter(|claim| !claim.meta.deleting)
@@ -180,8 +181,8 @@ impl<'a> Moving<'a> {
             return Step::idle();
         }
         let mut patch = json!(status);
-        (patch["message"], patch["held"]) =
-            (json!(status.message), json!(status.held.then_some(true)));
+        patch["message"] = json!(status.message);
+        patch["held"] = json!(status.held.then_some(true));
         Write::patch_status(self.order, patch).into()
     }
 
@@ -191,8 +192,9 @@ impl<'a> Moving<'a> {
 
     fn enter(self, phase: MovePhase, change: impl FnOnce(&mut VolumeMoveStatus)) -> Step {
         self.report(|status| {
-            (status.phase, status.message, status.progressed_at) =
-                (phase, None, Some(Time(self.now)));
+            status.phase = phase;
+            status.message = None;
+            status.progressed_at = Some(Time(self.now));
             status.held = false;
             status.finished_at = phase.is_finished().then_some(Time(self.now));
             change(status);
@@ -236,9 +238,8 @@ impl<'a> Moving<'a> {
 
     /// Passes on the agents' progress, or else waits for some.
     fn follow(self, legs: &[Leg], doing: &str) -> Outcome {
-        let (progress, parts) = (self.total(legs), || {
-            legs.iter().filter_map(|leg| leg.target.reception())
-        });
+        let progress = self.total(legs);
+        let parts = || legs.iter().filter_map(|leg| leg.target.reception());
         let message = match (
             parts().find_map(|part| part.message.clone()),
             parts().count() < legs.len(),
@@ -251,8 +252,9 @@ impl<'a> Moving<'a> {
             return self.wait(message, Duration::ZERO);
         }
         Ok(self.report(|status| {
-            (status.progress, status.message, status.progressed_at) =
-                (progress, Some(message), Some(Time(self.now)));
+            status.progress = progress;
+            status.message = Some(message);
+            status.progressed_at = Some(Time(self.now));
         }))
     }
 }

@@ -19,7 +19,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 impl Moving<'_> {
     pub(super) fn start(self) -> Outcome {
-        let (order, later) = (self.order, after(self.now, LOOK_AGAIN));
+        let order = self.order;
+        let later = after(self.now, LOOK_AGAIN);
         let end = |phase, why: String| self.enter(phase, |status| status.message = Some(why));
         if order.is_cancelled() {
             return Ok(end(MovePhase::Cancelled, CANCELLED.into()));
@@ -51,9 +52,11 @@ impl Moving<'_> {
         if !order.meta.has_finalizer(names::MOVE_FINALIZER) {
             return Ok(Write::add_finalizer(order, names::MOVE_FINALIZER).into());
         }
-        let (from, to) = (&survey.from, &survey.to);
+        let from = &survey.from;
+        let to = &survey.to;
         let step = self.enter(MovePhase::Copying, |status| {
-            (status.from, status.to) = (Some(from.clone()), Some(to.clone()));
+            status.from = Some(from.clone());
+            status.to = Some(to.clone());
             status.workload = Some(survey.workload.clone());
             status.volumes = survey
                 .volumes
@@ -128,7 +131,8 @@ impl Moving<'_> {
                 return Ok(step);
             }
         }
-        let (legs, round) = (self.legs()?, self.order.status.round);
+        let legs = self.legs()?;
+        let round = self.order.status.round;
         let limit = survey::bandwidth(&self.order.spec)?;
         let order_draft = |leg: &Leg| {
             edit(leg.target, |_, transfer| {
@@ -174,7 +178,8 @@ impl Moving<'_> {
     }
 
     fn begin_stopping(self, legs: &[Leg]) -> Outcome {
-        let (mut volumes, mut guards) = (Vec::new(), Vec::new());
+        let mut volumes = Vec::new();
+        let mut guards = Vec::new();
         for Leg { moved, .. } in legs {
             let pv = self
                 .world
@@ -194,7 +199,8 @@ impl Moving<'_> {
         let pods = self.pods();
         guards.extend(gates::budgets(self.world, &pods).map(Guard::unchanged));
         let step = self.enter(MovePhase::Stopping, |status| {
-            (status.volumes, status.stopped_at) = (volumes, Some(Time(self.now)));
+            status.volumes = volumes;
+            status.stopped_at = Some(Time(self.now));
             status.stopped_pods = pods.iter().filter(|pod| pod.node.is_some()).count() as u32;
         });
         Ok(step.guards(guards))

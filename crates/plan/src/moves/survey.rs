@@ -101,7 +101,8 @@ pub fn survey(
         "there is no claim {key}; check its name and namespace"
     ))?;
     let first = cargo(world, asked, uid)?;
-    let (from, workload) = (&first.source.spec.node, membership(world, asked).workload);
+    let from = &first.source.spec.node;
+    let workload = membership(world, asked).workload;
     let (claims, pods) = gather(world, asked);
     let is_here = |claim: &&&Claim| {
         volume_of(world, claim).is_some_and(|it| it.spec.node == *from) && !is_ephemeral(claim)
@@ -176,7 +177,8 @@ pub fn survey(
             why => Obstacle::Lasting(why),
         })?;
 
-    let (mut slots, limit) = (slots.into_iter(), bandwidth(spec)?);
+    let mut slots = slots.into_iter();
+    let limit = bandwidth(spec)?;
     let volumes =
         all.iter()
             .zip(needs.iter().zip(reserved))
@@ -218,7 +220,9 @@ fn gather<'a>(
     world: &'a World,
     first: &'a Claim,
 ) -> (BTreeMap<&'a str, &'a Claim>, BTreeMap<&'a str, &'a Pod>) {
-    let (mut claims, mut pods, mut waiting) = (BTreeMap::new(), BTreeMap::new(), vec![first]);
+    let mut claims = BTreeMap::new();
+    let mut pods = BTreeMap::new();
+    let mut waiting = vec![first];
     while let Some(claim) = waiting.pop() {
         // A network volume ties no pod to the node.
         if claims.insert(claim.name(), claim).is_some() || volume_of(world, claim).is_none() {
@@ -354,7 +358,8 @@ impl Cargo<'_> {
         need: &Need,
         bytes_per_second: Option<u64>,
     ) -> (MovedVolume, NodeVolumeSpec) {
-        let (old, source) = (&self.source.spec, self.source.name().to_owned());
+        let old = &self.source.spec;
+        let source = self.source.name().to_owned();
         let receive = Receive {
             source: source.clone(),
             bytes_per_second,
@@ -382,8 +387,10 @@ impl Cargo<'_> {
             ),
             ..NodeVolumeSpec::default()
         };
-        let (claim, claim_uid) = (self.claim.name().into(), self.claim.meta.uid.clone());
-        let (persistent_volume, target) = (self.pv.name().into(), self.target.clone());
+        let claim = self.claim.name().into();
+        let claim_uid = self.claim.meta.uid.clone();
+        let persistent_volume = self.pv.name().into();
+        let target = self.target.clone();
         (
             MovedVolume {
                 claim,

@@ -190,10 +190,8 @@ impl Moving<'_> {
     }
 
     fn hand_over(self, moved: &MovedVolume) -> Option<Step> {
-        let (name, target) = (
-            &moved.persistent_volume,
-            self.world.volumes.named(&moved.target),
-        );
+        let name = &moved.persistent_volume;
+        let target = self.world.volumes.named(&moved.target);
         let is_handed_over = target.is_none_or(|target| target.spec.replaces.is_none());
         match self.world.pvs.named(name) {
             Some(pv) if pv.volume_id() == Some(&moved.target) => {}

@@ -33,7 +33,8 @@ pub fn search<'a>(
         let nodes: Vec<&Node> = world.nodes.all().collect();
         let start = u64::from_str_radix(&crate::names::digest(&[seed]), 16).unwrap_or(0) as usize
             % nodes.len().max(1);
-        let (mut found, mut refusals) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut refusals = Vec::new();
         for &node in nodes[start..].iter().chain(&nodes[..start]) {
             let fit = Room::on(world, node, now)
                 .and_then(|room| Ok((room.fit(needs)?, accept(node)?, room)));

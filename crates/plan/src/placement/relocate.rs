@@ -154,7 +154,9 @@ fn gather_on(world: &World, pod: &Pod, free: &[Free], node: &Node, now: Timestam
         volume["spec"]["replaces"] = old.name().into();
         volume["spec"]["persistentVolume"] = pv.name().into();
         volume["metadata"]["annotations"] = json!({names::SAVED_PV: pv.manifest().to_string()});
-        let (from, to, pod) = (&old.spec.node, node.name(), pod.name());
+        let from = &old.spec.node;
+        let to = node.name();
+        let pod = pod.name();
         let message = format!(
             "pod {pod} cannot be scheduled on {from}; placing this volume, never mounted, on {to}"
         );

@@ -239,7 +239,8 @@ impl<'a> Room<'a> {
     /// The largest request, in whole MiB, that would fit like `need`.
     pub fn largest(&self, need: &Need) -> u64 {
         let on_disk = |(free, status, kind): (u64, &PoolStatus, VolumeKind)| {
-            let (mut fits, mut too_large) = (0, (free >> 20) + 1);
+            let mut fits = 0;
+            let mut too_large = (free >> 20) + 1;
             while too_large - fits > 1 {
                 let middle = fits.midpoint(too_large);
                 *(if need.slot(status, kind, middle << 20).footprint() <= free {

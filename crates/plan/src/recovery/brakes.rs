@@ -264,7 +264,8 @@ fn outage(world: &World) -> Option<Hold> {
         let lost = hosts.entry(host).or_default();
         *lost = *lost || loss::judge(world, pv).is_some();
     }
-    let (lost, of) = (hosts.values().filter(|lost| **lost).count(), hosts.len());
+    let lost = hosts.values().filter(|lost| **lost).count();
+    let of = hosts.len();
     let limits = &world.settings.recovery;
     (lost >= limits.min_lost_nodes && lost as f64 > of as f64 * limits.max_lost_node_fraction)
         .then_some(Hold::TooManyNodes { lost, of })

@@ -163,7 +163,8 @@ struct Recovery<'a> {
 
 impl Recovery<'_> {
     fn delete_claim(&self, claim: &Claim) -> Step {
-        let (world, pv) = (self.world, self.pv);
+        let world = self.world;
+        let pv = self.pv;
         let together = self
             .record
             .together
@@ -253,7 +254,8 @@ impl Recovery<'_> {
     }
 
     fn await_claim(&self) -> Step {
-        let (world, record) = (self.world, &self.record);
+        let world = self.world;
+        let record = &self.record;
         let absent = Guard::as_cached(&world.claims, &self.key);
         let expired = self.now > after(self.since, OWNER_GIVE_UP);
         if let Some(manifest) = record

@@ -99,13 +99,15 @@ pub fn plan<'a>(world: &'a World, claims: &[&'a Claim]) -> Result<(Vec<Item<'a>>
             .iter()
             .any(|lost| claims.iter().any(|claim| claim.key() == lost.claim.key()))
     };
-    let (mut items, mut step) = (Vec::new(), Step::idle());
+    let mut items = Vec::new();
+    let mut step = Step::idle();
     for lost in members(world, pvs)
         .into_iter()
         .filter(asked)
         .flat_map(|member| member.lost)
     {
-        let (claim, pv) = (lost.claim, lost.pv);
+        let claim = lost.claim;
+        let pv = lost.pv;
         let order = Write::annotate(pv, json!({names::RECOVER_REQUESTED: claim.meta.uid}));
         step = step.write(order).inform(
             claim,

@@ -75,7 +75,8 @@ impl View for Node {
             spec,
             status,
         } = serde_json::from_str(json)?;
-        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let spec = spec.unwrap_or_default();
+        let status = status.unwrap_or_default();
         Ok(Self {
             labels: std::mem::take(&mut meta.labels).into(),
             ready: is_true(&status.conditions, "Ready"),

@@ -130,7 +130,8 @@ impl View for Pod {
         meta.annotations = Pairs::default();
         if claims.is_empty() {
             meta.owners = Box::default();
-            (spec.node_selector, spec.tolerations) = (None, None);
+            spec.node_selector = None;
+            spec.tolerations = None;
         }
         // A claim that is handed back again and again shows as an error of the scheduler's.
         let refused = |condition: &&Condition| {

@@ -191,7 +191,8 @@ pub(crate) trait Store {
 impl<T: View> Store for Table<T> {
     fn put(&mut self, json: &str, source: Source) -> serde_json::Result<Option<Change>> {
         let new = T::parse(json)?;
-        let (key, version) = (new.key().clone(), new.meta().version.0);
+        let key = new.key().clone();
+        let version = new.meta().version.0;
         let listed = source == Source::Watch
             && self
                 .unlisted

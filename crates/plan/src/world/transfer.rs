@@ -118,7 +118,8 @@ impl View for Budget {
             spec,
             status,
         } = serde_json::from_str(json)?;
-        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let spec = spec.unwrap_or_default();
+        let status = status.unwrap_or_default();
         meta.annotations = Default::default();
         Ok(Self {
             selector: spec.selector,

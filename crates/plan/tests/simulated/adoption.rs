@@ -479,10 +479,8 @@ fn an_adopted_volume_is_rebuilt_and_comes_back_from_the_trash() {
 fn an_adopted_volume_on_a_lost_node_is_replaced_and_set_aside() {
     under_all_faults(json!({}), |sim| {
         adopted_app(sim);
-        let (uid, policy) = (
-            sim.uid("app"),
-            json!({names::ON_LOSS: "recreate", names::LOSS_GRACE: "5s"}),
-        );
+        let uid = sim.uid("app");
+        let policy = json!({names::ON_LOSS: "recreate", names::LOSS_GRACE: "5s"});
         sim.patch_global(
             Kind::Class,
             "local-path",

@@ -258,10 +258,8 @@ fn a_member_whose_node_comes_back_blank_gets_the_new_disk() {
             with(stateful_set("db", 2, &[]), templates),
         );
         sim.run(10);
-        let (node, before) = (
-            sim.ready_on("db-1"),
-            [sim.uid("data-db-0"), sim.uid("data-db-1")],
-        );
+        let node = sim.ready_on("db-1");
+        let before = [sim.uid("data-db-0"), sim.uid("data-db-1")];
         sim.machine(&node).whole = Default::default();
         plug(sim, &node, "blank", None);
         sim.run(GRACE - 1);

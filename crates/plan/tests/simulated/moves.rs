@@ -59,7 +59,8 @@ fn a_pods_claims_move_together_and_the_old_copies_expire() {
         let uid = sim.uid("data-db-0");
         sim.transfers.stalled = Some(Goal::Final);
         move_until(sim, "Syncing");
-        (sim.transfers.restarts, sim.transfers.stalled) = (1, None);
+        sim.transfers.restarts = 1;
+        sim.transfers.stalled = None;
         assert_moved(sim);
         assert_eq!((sim.uid("data-db-0"), sim.erased().len()), (uid, 0));
         sim.run(610);

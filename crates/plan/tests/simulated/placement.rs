@@ -61,7 +61,8 @@ fn a_silent_or_refusing_agent_loses_the_claim_within_thirty_seconds() {
         under_all_faults(json!({}), |sim| {
             sim.add_nodes(&[&[10], &[10]]);
             let machine = sim.machine("node-1");
-            (machine.agent_down, machine.refuses) = (silent, !silent);
+            machine.agent_down = silent;
+            machine.refuses = !silent;
             two_claim_pod(sim);
             sim.run(30);
             assert_eq!(sim.ready_on("db"), "node-2");

@@ -64,7 +64,8 @@ impl Arguments {
         small.race(&format!("{} small files", self.small_files), pairs)?;
 
         // Told to stop, it changes a mebibyte here and there. The two stamps are the machine's uptime.
-        let (stride, changed) = ((self.large_file / self.changed.max(1)).max(1), self.changed);
+        let stride = (self.large_file / self.changed.max(1)).max(1);
+        let changed = self.changed;
         let script = format!(
             "stamp() {{ cut -d' ' -f1 /proc/uptime >/data/$1; }}; stamp started
              trap 'for n in $(seq 0 $(({changed} - 1))); do
@@ -82,7 +83,8 @@ impl Arguments {
         let downtimes = (0..pairs)
             .map(|_| large.downtime())
             .collect::<Result<Vec<_>>>()?;
-        let (size, middle) = (self.large_file, median(downtimes.iter().copied()));
+        let size = self.large_file;
+        let middle = median(downtimes.iter().copied());
         println!(
             "\nDowntime for {size} MiB with {changed} MiB changed: {middle:.1} s (each: {downtimes:.1?})"
         );
@@ -171,10 +173,8 @@ impl<'a> Subject<'a> {
 
     /// To its own daemon, with no SSH and so no encryption to pay for.
     fn rsync(&self, from: &str, path: &str, to: &str) -> Result<f64> {
-        let (lab, node) = (
-            &self.cluster.lab,
-            self.cluster.api()?.get(&format!("node/{to}"))?,
-        );
+        let lab = &self.cluster.lab;
+        let node = self.cluster.api()?.get(&format!("node/{to}"))?;
         let address = items(&node["status"]["addresses"])
             .iter()
             .find(|it| it["type"] == "InternalIP");
@@ -218,7 +218,8 @@ impl<'a> Subject<'a> {
     }
 
     fn order_move(&self, until: impl Fn(&Value) -> bool) -> Result<Value> {
-        let (api, started) = (self.cluster.api()?, Instant::now());
+        let api = self.cluster.api()?;
+        let started = Instant::now();
         let order = json!({"apiVersion": "holdfast.storage/v1", "kind": "VolumeMove", "metadata": {"generateName": "bench-"},
             "spec": {"claim": format!("data-{}-0", self.set), "keepOld": "0s"}});
         let target = format!("volumemove/{}", name(&api.post("volumemoves", &order)?));

@@ -28,7 +28,8 @@ pub fn compare(
 ) -> Result<()> {
     let mut results = Vec::new();
     for floor_first in (0..pairs).map(|pair| pair % 2 == 0) {
-        let (first, second) = (measure(floor_first)?, measure(!floor_first)?);
+        let first = measure(floor_first)?;
+        let second = measure(!floor_first)?;
         results.push(if floor_first {
             (first, second)
         } else {
@@ -40,10 +41,8 @@ pub fn compare(
         .map(|(floor, subject)| subject / floor)
         .collect();
     let each: Vec<_> = ratios.iter().map(|ratio| format!("{ratio:.2}")).collect();
-    let (floor, subject) = (
-        median(results.iter().map(|pair| pair.0)),
-        median(results.iter().map(|pair| pair.1)),
-    );
+    let floor = median(results.iter().map(|pair| pair.0));
+    let subject = median(results.iter().map(|pair| pair.1));
     println!(
         "| {what} | {floor:.1} {unit} | {subject:.1} {unit} | {:.2} | {} |",
         median(ratios),

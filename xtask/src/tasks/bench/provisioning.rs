@@ -198,7 +198,8 @@ impl<'a> Bench<'a> {
 
     /// Asks for a volume as the scheduler does, with no pod.
     fn order(&self, floor: bool, name: &str, number: usize) -> Result<()> {
-        let (api, node) = (self.cluster.api()?, NODES[number % NODES.len()]);
+        let api = self.cluster.api()?;
+        let node = NODES[number % NODES.len()];
         let made = api.post(
             "pvc",
             &claim(name).class(self.class(floor)).selected_node(node).0,
@@ -231,9 +232,11 @@ impl<'a> Bench<'a> {
         end: &Arrivals,
         order: impl Fn(usize) -> Result<()> + Sync,
     ) -> Result<(f64, Spent)> {
-        let (before, start) = (Spent::so_far(&self.cluster.lab)?, Instant::now());
+        let before = Spent::so_far(&self.cluster.lab)?;
+        let start = Instant::now();
         at_once(names.len(), order)?;
-        let (took, after) = (end.time(start, names)?, Spent::so_far(&self.cluster.lab)?);
+        let took = end.time(start, names)?;
+        let after = Spent::so_far(&self.cluster.lab)?;
         self.clear().map(|()| (took, after.since(before)))
     }
 
@@ -245,7 +248,8 @@ impl<'a> Bench<'a> {
     }
 
     fn pods(&self, floor: bool, count: usize) -> Result<(f64, Spent)> {
-        let (api, names) = (self.cluster.api()?, self.names(count));
+        let api = self.cluster.api()?;
+        let names = self.names(count);
         for node in NODES {
             self.cluster.lab.sh(
                 node,

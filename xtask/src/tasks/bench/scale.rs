@@ -120,8 +120,10 @@ fn tally(requests: &[Value]) -> String {
 
 impl Scale<'_> {
     fn stage(&mut self, nodes: usize, volumes: usize) -> Result<()> {
-        let (cluster, lab) = (self.cluster, &self.cluster.lab);
-        let (mark, began) = (lab.audit_mark(), Instant::now());
+        let cluster = self.cluster;
+        let lab = &self.cluster.lab;
+        let mark = lab.audit_mark();
+        let began = Instant::now();
         let rate = self.grow(nodes, volumes)?;
         let idle_writes = self.idle_writes()?;
         // A watch is logged when it starts too.
@@ -138,14 +140,10 @@ impl Scale<'_> {
             times.push(self.probe(Instant::now())?);
             std::thread::sleep(Duration::from_millis(200));
         }
-        let (leader, agent) = (
-            cluster.leader()?,
-            cluster.memory(&cluster.agent(REAL_NODE)?, "VmRSS")?,
-        );
-        let (resident, peak) = (
-            cluster.memory(&leader, "VmRSS")?,
-            cluster.memory(&leader, "VmHWM")?,
-        );
+        let leader = cluster.leader()?;
+        let agent = cluster.memory(&cluster.agent(REAL_NODE)?, "VmRSS")?;
+        let resident = cluster.memory(&leader, "VmRSS")?;
+        let peak = cluster.memory(&leader, "VmHWM")?;
         let killed = Instant::now();
         cluster.kill(|| cluster.leader())?;
         let serving = self.probe(killed)? / 1e3;
@@ -167,7 +165,8 @@ impl Scale<'_> {
         })?;
         (0..nodes)
             .try_for_each(|number| self.answered.wait(&simulated::node_name(number)).map(drop))?;
-        let (first, count) = (self.filled, volumes - self.filled);
+        let first = self.filled;
+        let count = volumes - self.filled;
         let node = |number: usize| simulated::node_name(number % nodes);
         at_once(count, |number| {
             api.post("pods", &simulated::bystander(first + number, &node(number)))
@@ -179,7 +178,8 @@ impl Scale<'_> {
                 .map(|number| (format!("volume-{number}"), node(number)))
                 .collect::<Vec<_>>(),
         )?;
-        (self.nodes, self.filled) = (nodes, volumes);
+        self.nodes = nodes;
+        self.filled = volumes;
         Ok(count as f64 / start.elapsed().as_secs_f64())
     }
 
@@ -249,7 +249,8 @@ impl Scale<'_> {
     }
 
     fn erase(&self, files: usize) -> Result<()> {
-        let (api, pv) = (self.cluster.api()?, self.cluster.wait_bound("real-0")?);
+        let api = self.cluster.api()?;
+        let pv = self.cluster.wait_bound("real-0")?;
         let volume = api.get(&format!(
             "nodevolume/{}",
             text(&pv["spec"]["csi"]["volumeHandle"])

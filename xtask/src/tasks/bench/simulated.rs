@@ -49,7 +49,8 @@ pub fn agents(api: &Api) -> Result<[Watch; 2]> {
 }
 
 fn answer(api: &Api, kind: &str, status: fn(&Value, i64) -> Value) -> Result<Watch> {
-    let (collection, client) = (api::path(kind)?, api.client());
+    let collection = api::path(kind)?;
+    let client = api.client();
     let writers = std::sync::Arc::new(tokio::sync::Semaphore::new(16));
     Watch::start(api, kind, move |object, _| {
         let generation = object["metadata"]["generation"].as_i64().unwrap_or(0);
@@ -59,7 +60,8 @@ fn answer(api: &Api, kind: &str, status: fn(&Value, i64) -> Value) -> Result<Wat
         }
         let path = format!("{collection}/{}/status", name(&object));
         let body = json!({"status": status(&object, generation)}).to_string();
-        let (client, writers) = (client.clone(), writers.clone());
+        let client = client.clone();
+        let writers = writers.clone();
         tokio::spawn(async move {
             let _turn = writers.acquire().await;
             let request = || {

@@ -88,7 +88,8 @@ impl Ledger {
             let [name, count, _, "seen"] = file.split('.').collect::<Vec<_>>()[..] else {
                 continue;
             };
-            let (acknowledged, found) = (self.acknowledged(name), fs::read(entry.path())?);
+            let acknowledged = self.acknowledged(name);
+            let found = fs::read(entry.path())?;
             let owed = acknowledged
                 .get(..count.parse()?)
                 .context("the ledger has shrunk")?;
@@ -111,10 +112,8 @@ impl Ledger {
                 .filter(|record| owner(record) == Some(name))
                 .count()
         };
-        let (records, starts) = (
-            self.lineages.keys().map(own).sum::<usize>(),
-            self.starts.values().sum::<usize>(),
-        );
+        let records = self.lineages.keys().map(own).sum::<usize>();
+        let starts = self.starts.values().sum::<usize>();
         format!(
             "{} volumes, {records} acknowledged records, {starts} pod starts checked",
             self.lineages.len()
@@ -205,10 +204,8 @@ mod tests {
     #[test]
     fn a_volume_that_cannot_be_read_is_not_taken_for_an_empty_one() -> Result<()> {
         let folder = tempfile::tempdir()?;
-        let (data, mut ledger) = (
-            folder.path().join("data"),
-            Ledger::new(folder.path().join("ledger"))?,
-        );
+        let data = folder.path().join("data");
+        let mut ledger = Ledger::new(folder.path().join("ledger"))?;
         ledger.open("a", None)?;
         fs::write(ledger.folder.join("a.acks"), record("a", 1) + "\n")?;
         let script = REPORT

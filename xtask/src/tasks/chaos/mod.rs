@@ -66,14 +66,14 @@ impl Arguments {
             .into_iter()
             .filter(|operation| !self.without.contains(operation))
             .collect();
-        let (mut fault_deck, mut operation_deck) = (Vec::new(), Vec::new());
+        let mut fault_deck = Vec::new();
+        let mut operation_deck = Vec::new();
         for number in 1..=self.faults {
             let fault = draw(&mut fault_deck, &Fault::ALL, &mut dice).context("no faults")?;
-            let (node, disk) = (
-                &nodes[dice.usize(..nodes.len())],
-                DISKS[dice.usize(..DISKS.len())],
-            );
-            let (lead, length) = (dice.u64(..1500), dice.u64(500..6000));
+            let node = &nodes[dice.usize(..nodes.len())];
+            let disk = DISKS[dice.usize(..DISKS.len())];
+            let lead = dice.u64(..1500);
+            let length = dice.u64(500..6000);
             let mut operate = || {
                 let operation = draw(&mut operation_deck, &operations, &mut dice)
                     .context("every operation is left out")?;

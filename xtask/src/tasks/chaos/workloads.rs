@@ -144,10 +144,8 @@ impl<'a> Workloads<'a> {
     }
 
     fn suits(&self, operation: Operation, workload: &Workload) -> bool {
-        let (in_use, free) = (
-            self.ledger.has_written(&workload.name),
-            !self.is_awaited(&workload.name),
-        );
+        let in_use = self.ledger.has_written(&workload.name);
+        let free = !self.is_awaited(&workload.name);
         match operation {
             Operation::Create => self.live.len() < MOST,
             Operation::Clone => self.live.len() < MOST && in_use,
@@ -167,7 +165,8 @@ impl<'a> Workloads<'a> {
             Some(index) => (wanted, index),
             None => (Operation::Restart, dice.usize(..self.live.len())),
         };
-        let (api, chosen) = (self.cluster.api()?, self.live[index].clone());
+        let api = self.cluster.api()?;
+        let chosen = self.live[index].clone();
         let name = &chosen.name;
         *self.done.entry(operation).or_default() += 1;
         match operation {
@@ -265,10 +264,8 @@ impl<'a> Workloads<'a> {
             ..
         }: &Workload,
     ) -> Result<()> {
-        let (api, pods) = (
-            self.cluster.api()?,
-            format!("pods?labelSelector=app={name}"),
-        );
+        let api = self.cluster.api()?;
+        let pods = format!("pods?labelSelector=app={name}");
         let has_stopped = |volume: &Value| {
             volume["spec"]["claim"]["name"] == **name && volume["status"]["health"] == "ReadOnly"
         };

@@ -278,7 +278,8 @@ fn create(
                 least
             };
             let size_bytes = within(parameters.size_for(kind, block, request), most)?;
-            let (fs_type, root) = (Some(parameters.fs_type), parameters.root);
+            let fs_type = Some(parameters.fs_type);
+            let root = parameters.root;
             let spec = NodeVolumeSpec {
                 kind,
                 pool,

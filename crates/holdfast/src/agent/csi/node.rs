@@ -20,10 +20,8 @@ impl node_server::Node for Driver {
         request: Request<NodePublishVolumeRequest>,
     ) -> Answer<NodePublishVolumeResponse> {
         let request = request.into_inner();
-        let (id, target) = (
-            required(&request.volume_id, "volume_id")?,
-            PathBuf::from(required(&request.target_path, "target_path")?),
-        );
+        let id = required(&request.volume_id, "volume_id")?;
+        let target = PathBuf::from(required(&request.target_path, "target_path")?);
         let access = Access::of(request.volume_capability.as_ref())?;
         let options = MountOptions::parse(
             &access.mount_flags,
@@ -47,10 +45,8 @@ impl node_server::Node for Driver {
         request: Request<NodeUnpublishVolumeRequest>,
     ) -> Answer<NodeUnpublishVolumeResponse> {
         let request = request.into_inner();
-        let (id, target) = (
-            required(&request.volume_id, "volume_id")?,
-            PathBuf::from(required(&request.target_path, "target_path")?),
-        );
+        let id = required(&request.volume_id, "volume_id")?;
+        let target = PathBuf::from(required(&request.target_path, "target_path")?);
         let unpublished = self.0.locked(id, move |node, id| {
             // A pod must be able to go even if its pool has.
             let unpublished = node.open_volume(id).map_or_else(
@@ -70,10 +66,8 @@ impl node_server::Node for Driver {
         request: Request<NodeGetVolumeStatsRequest>,
     ) -> Answer<NodeGetVolumeStatsResponse> {
         let request = request.into_inner();
-        let (id, path) = (
-            required(&request.volume_id, "volume_id")?,
-            PathBuf::from(required(&request.volume_path, "volume_path")?),
-        );
+        let id = required(&request.volume_id, "volume_id")?;
+        let path = PathBuf::from(required(&request.volume_path, "volume_path")?);
         let usage = self
             .0
             .locked(id, move |node, id| figures(node, id, &path))
@@ -87,10 +81,8 @@ impl node_server::Node for Driver {
         request: Request<NodeExpandVolumeRequest>,
     ) -> Answer<NodeExpandVolumeResponse> {
         let request = request.into_inner();
-        let (id, path) = (
-            required(&request.volume_id, "volume_id")?,
-            PathBuf::from(required(&request.volume_path, "volume_path")?),
-        );
+        let id = required(&request.volume_id, "volume_id")?;
+        let path = PathBuf::from(required(&request.volume_path, "volume_path")?);
         let (least, _) = bounds(request.capacity_range)?;
         let expanded = self.0.locked(id, move |node, id| {
             conclude(node, id, "expand", &path, expand(node, id, least))

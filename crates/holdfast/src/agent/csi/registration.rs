@@ -26,8 +26,8 @@ pub async fn serve(node: &Arc<Node>, endpoint: &Path, readiness: Readiness) -> a
         .kubelet_dir
         .join(format!("plugins_registry/{DRIVER}@reg.sock"));
     loop {
-        let ((_announcement, calls), (verdict, verdicts)) =
-            (Socket::listen(path.clone())?, watch::channel(None));
+        let (_announcement, calls) = Socket::listen(path.clone())?;
+        let (verdict, verdicts) = watch::channel(None);
         let endpoint = endpoint.to_string_lossy().into();
         let plugin = Plugin {
             node: node.clone(),

@@ -151,10 +151,8 @@ impl Metrics {
             .iter()
             .flat_map(|status| &status.entries)
         {
-            let (state, reason) = (
-                format!("{:?}", entry.state),
-                entry.reason.map(|reason| format!("{reason:?}")),
-            );
+            let state = format!("{:?}", entry.state);
+            let reason = entry.reason.map(|reason| format!("{reason:?}"));
             let reason = reason.unwrap_or_default();
             entries.add(
                 &[

@@ -21,7 +21,8 @@ pub fn publish(
     alone: bool,
     options: &MountOptions,
 ) -> Result<()> {
-    let (sight, ledger) = (Sight::new(node)?, Ledger::open(node)?);
+    let sight = Sight::new(node)?;
+    let ledger = Ledger::open(node)?;
     let recorded = ledger.read(id)?;
     let known = node
         .state()
@@ -47,7 +48,8 @@ pub fn publish(
             "volume {id} was published with volumeMode {mode}; use it so"
         )));
     }
-    let (Located { disk, .. }, entry) = (located, hold(node, id, &object, recorded)?);
+    let Located { disk, .. } = located;
+    let entry = hold(node, id, &object, recorded)?;
     if entry.stage != Stage::Held {
         return Err(refusal("it has been wiped".into()));
     }

@@ -51,13 +51,11 @@ pub fn start(node: &Arc<Node>) {
         .filter_map(|entry| entry.identity.clone().zip(entry.volume.clone()))
         .collect();
     node.state().discovery.status = last;
-    let (node, mut scanner) = (
-        node.clone(),
-        Scanner {
-            offers,
-            ..Scanner::default()
-        },
-    );
+    let node = node.clone();
+    let mut scanner = Scanner {
+        offers,
+        ..Scanner::default()
+    };
     tokio::spawn(async move {
         let mut changed = false;
         loop {
@@ -134,7 +132,8 @@ impl Scanner {
                 state.settings.discovery.is_some(),
             )
         };
-        let (sight, ledger) = (Sight::new(node)?, Ledger::open(node)?);
+        let sight = Sight::new(node)?;
+        let ledger = Ledger::open(node)?;
         let config = &sight.spec.config;
         for folder in config
             .storage_class_map
@@ -150,7 +149,8 @@ impl Scanner {
                 tracing::debug!(%error, "a folder is not watched");
             }
         }
-        let (found, records) = (sight.entries(), ledger.all()?);
+        let found = sight.entries();
+        let records = ledger.all()?;
         let (holders, reserved) = match found.is_empty() {
             true => Default::default(),
             false => (sight.holders(&found, &records), sight.reserved()),
@@ -282,7 +282,8 @@ fn unowned(node: &Node, found: &[Found], records: BTreeMap<String, Entry>) -> Ve
         };
         // Whatever PV it gets from here is a CSI one.
         let disk = spec.disk.get_or_insert_default();
-        (disk.path, disk.publish_as) = (found.path.clone(), PublishAs::Csi);
+        disk.path = found.path.clone();
+        disk.publish_as = PublishAs::Csi;
         disk.mount_point = found.disk.as_ref().ok()?.mount_point.clone();
         Some(UnownedVolume { id, spec })
     };

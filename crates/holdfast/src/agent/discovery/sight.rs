@@ -122,7 +122,8 @@ impl<'a> Sight<'a> {
         if follow {
             spec.publish_as = PublishAs::Csi;
         }
-        let (mut path, mut seen) = (spec.path.clone(), self.look(&spec.path));
+        let mut path = spec.path.clone();
+        let mut seen = self.look(&spec.path);
         let at_path = seen
             .as_ref()
             .map(|(_, disk)| disk.clone())
@@ -135,7 +136,8 @@ impl<'a> Sight<'a> {
                     .is_ok_and(|disk| disk.identity == volume.pool)
             };
             if let Some(found) = self.entries().into_iter().find(is_it) {
-                (path, seen) = (found.path.clone(), self.look(&found.path));
+                path = found.path.clone();
+                seen = self.look(&found.path);
                 return Ok(Some(Elsewhere::Entry {
                     path: found.path,
                     read_only: found.disk.is_ok_and(|it| it.read_only),

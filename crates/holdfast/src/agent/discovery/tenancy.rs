@@ -26,8 +26,11 @@ pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
 }
 
 fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcome)> {
-    let (spec, sight, ledger) = (&object.spec, Sight::new(node)?, Ledger::open(node)?);
-    let (recorded, last) = (ledger.read(id)?, object.status.clone().unwrap_or_default());
+    let spec = &object.spec;
+    let sight = Sight::new(node)?;
+    let ledger = Ledger::open(node)?;
+    let recorded = ledger.read(id)?;
+    let last = object.status.clone().unwrap_or_default();
     if recorded
         .as_ref()
         .is_some_and(|entry| entry.stage == Stage::Wiped)
@@ -160,7 +163,8 @@ pub(super) fn hold(
 
 /// Wipes the disk, if `step` has recorded the order.
 pub fn finish_erase(node: &Node, id: &str) -> Result<()> {
-    let (sight, ledger) = (Sight::new(node)?, Ledger::open(node)?);
+    let sight = Sight::new(node)?;
+    let ledger = Ledger::open(node)?;
     let entry = ledger.read(id)?.filter(|entry| entry.stage != Stage::Held);
     let entry = entry.ok_or_else(|| Error::NotNow("no order to wipe it is on record".into()))?;
     if entry.stage == Stage::Wiped {
@@ -198,7 +202,8 @@ fn wipe(
     let Located { disk, path, .. } = sight
         .locate(&entry.description, true)
         .map_err(|(_, why)| Error::Offline(why))?;
-    let (found, reserved) = (sight.entries(), sight.reserved());
+    let found = sight.entries();
+    let reserved = sight.reserved();
     let holders = sight.holders(&found, &ledger.all()?);
     let survey = Survey {
         config: &sight.spec.config,
@@ -217,7 +222,8 @@ fn wipe(
         WholeDisk::Device(device) => {
             let method = method_of(Cleaner::parse(&cleaner).map_err(Error::Invalid)?);
             if entry.cleaner != cleaner {
-                (entry.cleaner, entry.wiped_bytes) = (cleaner, 0);
+                entry.cleaner = cleaner;
+                entry.wiped_bytes = 0;
             }
             tracing::info!(
                 volume = id,

@@ -30,10 +30,8 @@ struct Rig {
 impl Rig {
     fn new(mut class: Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (kubelet, own) = (
-            folder.path().join("kubelet"),
-            folder.path().join("kubelet/own"),
-        );
+        let kubelet = folder.path().join("kubelet");
+        let own = folder.path().join("kubelet/own");
         std::fs::create_dir_all(own.join("disks")).unwrap();
         std::fs::create_dir(folder.path().join("disks")).unwrap();
         let defaults =
@@ -321,7 +319,8 @@ fn a_cleaner_that_fails_leaves_the_disk_unoffered() {
 #[test]
 fn a_device_with_a_held_partition_is_neither_offered_nor_wiped() {
     let rig = Rig::with_device(json!([]));
-    let (id, device) = (rig.let_out(), rig.device.clone().unwrap());
+    let id = rig.let_out();
+    let device = rig.device.clone().unwrap();
     rig.sh(&format!("addpart {device} 1 2048 8192"));
     // A mount claims a device in the same way.
     let held = rustix::fs::open(
@@ -455,7 +454,8 @@ proptest! {
         byte: u8,
         cut in 0..4 * FIRST_FORMAT.len(),
     ) {
-        let (rig, mut bytes) = (Rig::new(json!({})), FIRST_FORMAT.as_bytes().to_vec());
+let rig = Rig::new(json!({}));
+let mut bytes = FIRST_FORMAT.as_bytes().to_vec();
         bytes[at] = byte;
         bytes.truncate(cut);
         std::fs::write(rig.record("disk-first"), bytes).unwrap();

@@ -143,7 +143,9 @@ pub async fn attend(
                 .get(id)
                 .map(|reception| reception.status())
                 .or(last);
-            let (state, fingerprint, message) = (ReceiveState::Complete, None, None);
+            let state = ReceiveState::Complete;
+            let fingerprint = None;
+            let message = None;
             status.receive = Some(ReceiveStatus {
                 state,
                 fingerprint,
@@ -167,7 +169,8 @@ pub async fn attend(
             })
             .await;
         if !status.fenced {
-            let (node, id) = (node.clone(), id.to_owned());
+            let node = node.clone();
+            let id = id.to_owned();
             tokio::spawn(async move {
                 tokio::time::sleep(FENCE_CHECK).await;
                 node.wake(&id);

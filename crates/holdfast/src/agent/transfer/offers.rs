@@ -30,12 +30,11 @@ impl Drop for Offered {
 
 /// Makes the volume's offers match its grants. A target with a new key gets a new key from us too.
 pub fn align(node: &Node, source: &str, grants: &[Grant]) -> Vec<Offer> {
-    let (transfers, volumes) = (&node.transfers, node.state());
+    let transfers = &node.transfers;
+    let volumes = node.state();
     let offers = &mut transfers.state().offers;
-    let (is_remote, was_empty) = (
-        |grant: &&Grant| grant.fingerprint.is_some(),
-        offers.is_empty(),
-    );
+    let is_remote = |grant: &&Grant| grant.fingerprint.is_some();
+    let was_empty = offers.is_empty();
     offers.retain(|target, offered| match offered.source == source {
         true => grants.iter().any(|it| {
             it.target == *target && it.fingerprint.as_ref() == Some(&offered.peer_fingerprint)
@@ -54,8 +53,8 @@ pub fn align(node: &Node, source: &str, grants: &[Grant]) -> Vec<Offer> {
             else {
                 continue;
             };
-            let (source, peer_fingerprint) =
-                (source.into(), fingerprint.clone().unwrap_or_default());
+            let source = source.into();
+            let peer_fingerprint = fingerprint.clone().unwrap_or_default();
             offers.insert(
                 target.clone(),
                 Offered {
@@ -66,10 +65,8 @@ pub fn align(node: &Node, source: &str, grants: &[Grant]) -> Vec<Offer> {
                 },
             );
         }
-        let (address, fingerprint) = (
-            transfers.address.to_string(),
-            offers[target].key.fingerprint(),
-        );
+        let address = transfers.address.to_string();
+        let fingerprint = offers[target].key.fingerprint();
         made.push(Offer {
             target: target.clone(),
             address,
@@ -84,7 +81,8 @@ pub fn align(node: &Node, source: &str, grants: &[Grant]) -> Vec<Offer> {
 
 /// The port is open only while something is on offer.
 pub async fn listen(node: Arc<Node>) {
-    let (transfers, strangers) = (&node.transfers, Arc::new(Semaphore::new(STRANGERS)));
+    let transfers = &node.transfers;
+    let strangers = Arc::new(Semaphore::new(STRANGERS));
     let is_wanted = || !transfers.state().offers.is_empty();
     loop {
         while !is_wanted() {
@@ -100,11 +98,9 @@ pub async fn listen(node: Arc<Node>) {
                 let Ok(turn) = strangers.clone().try_acquire_owned() else {
                     continue;
                 };
-                let (node, socket, runtime) = (
-                    node.clone(),
-                    socket.into_std()?,
-                    tokio::runtime::Handle::current(),
-                );
+                let node = node.clone();
+                let socket = socket.into_std()?;
+                let runtime = tokio::runtime::Handle::current();
                 socket.set_nonblocking(false)?;
                 std::thread::Builder::new().spawn(move || {
                     let _runtime = runtime.enter();
@@ -129,7 +125,8 @@ fn admit(node: &Node, socket: TcpStream, turn: OwnedSemaphorePermit) -> holdfast
             .offers
             .iter()
             .find(|(target, _)| tls::server_name(target) == name)?;
-        let (key, peer_fingerprint) = (offered.key.clone(), offered.peer_fingerprint.clone());
+        let key = offered.key.clone();
+        let peer_fingerprint = offered.peer_fingerprint.clone();
         Some(Admission {
             grant: (target.clone(), key.clone()),
             key,

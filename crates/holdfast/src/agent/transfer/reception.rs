@@ -114,7 +114,9 @@ impl Task {
 
     async fn run(self) {
         let running = self.reception.running.lock().await;
-        let (mut key, mut drafts, mut retry) = (None, 0, FIRST_RETRY);
+        let mut key = None;
+        let mut drafts = 0;
+        let mut retry = FIRST_RETRY;
         while let Some(order) = self.order() {
             let status = self.reception.status();
             let Some(route) = self
@@ -127,7 +129,8 @@ impl Task {
             let started = Instant::now();
             match self.pass(&order, route, drafts > 0).await {
                 Ok(exact) => {
-                    (drafts, retry) = (drafts + 1, FIRST_RETRY);
+                    drafts = drafts + 1;
+                    retry = FIRST_RETRY;
                     let state = plan::after_pass(order.goal, exact, started.elapsed(), drafts);
                     self.report(|status| {
                         (status.state, status.round, status.message) = (state, order.round, None)
@@ -148,7 +151,8 @@ impl Task {
                         tracing::warn!(volume = self.id, source = order.source, %error, "the copy cannot go on for now");
                     }
                     self.report(|status| (status.state, status.message) = (state, message));
-                    (drafts, retry) = (0, LAST_RETRY.min(retry * 2));
+                    drafts = 0;
+                    retry = LAST_RETRY.min(retry * 2);
                     self.rest(&order, pause).await;
                 }
             }
@@ -184,7 +188,8 @@ impl Task {
                 () = self.rest(order, Duration::MAX) => return Err(Error::Cancelled),
             },
         };
-        let (control, (answer, mut answered)) = (Arc::new(Control::default()), oneshot::channel());
+        let control = Arc::new(Control::default());
+        let (answer, mut answered) = oneshot::channel();
         control.limit(order.bytes_per_second);
         let work = (
             self.node.clone(),
@@ -200,26 +205,28 @@ impl Task {
             let _ = answer.send(fill(&node, &id, &order, route, drafted, &control));
         });
         thread.map_err(Error::Link)?;
-        let (mut meter, mut tick) = (Meter::new(), Box::pin(sleep(REPORT_EVERY)));
+        let mut meter = Meter::new();
+        let mut tick = Box::pin(sleep(REPORT_EVERY));
         loop {
             tokio::select! {
-                outcome = &mut answered => {
-                    let outcome = outcome.unwrap_or(Err(Error::Protocol("something that stopped the copy")));
-                    if outcome.is_ok() {
-                        let (progress, now) = (meter.read(&control), Some(Time(jiff::Timestamp::now())));
-                        self.report(|status| (status.progress, status.finished_at) = (progress, now));
-                    }
-                    return outcome;
-                }
-                () = &mut tick => {
-                    tick = Box::pin(sleep(REPORT_EVERY));
-                    let progress = meter.read(&control);
-                    if progress != Progress::default() {
-                        self.report(|it| (it.state, it.message, it.progress) = (ReceiveState::Copying, None, progress));
-                    }
-                }
-                () = self.reception.changed.notified() => {}
-            }
+                            outcome = &mut answered => {
+                                let outcome = outcome.unwrap_or(Err(Error::Protocol("something that stopped the copy")));
+                                if outcome.is_ok() {
+            let progress = meter.read(&control);
+            let now = Some(Time(jiff::Timestamp::now()));
+                                    self.report(|status| (status.progress, status.finished_at) = (progress, now));
+                                }
+                                return outcome;
+                            }
+                            () = &mut tick => {
+                                tick = Box::pin(sleep(REPORT_EVERY));
+                                let progress = meter.read(&control);
+                                if progress != Progress::default() {
+                                    self.report(|it| (it.state, it.message, it.progress) = (ReceiveState::Copying, None, progress));
+                                }
+                            }
+                            () = self.reception.changed.notified() => {}
+                        }
             match self.order() {
                 Some(now) if (now.goal, &now.peer) == (order.goal, &order.peer) => {
                     control.limit(now.bytes_per_second)
@@ -296,10 +303,8 @@ fn fill(
         Goal::Consistent => Demand::Consistent,
         Goal::BestEffort => Demand::BestEffort,
     };
-    let (data, request) = (
-        Data::of(&volume, OFlags::RDWR)?,
-        Request { demand, drafted },
-    );
+    let data = Data::of(&volume, OFlags::RDWR)?;
+    let request = Request { demand, drafted };
     let is_instant = matches!(demand, Demand::Consistent | Demand::BestEffort);
     let exact = match (route, data.root()) {
         (Route::Local, Root::Image(file))

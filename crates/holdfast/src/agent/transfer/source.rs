@@ -209,7 +209,8 @@ impl Pass<'_> {
     }
 
     fn live(&mut self) -> Result<()> {
-        let (lock, source) = (lock(self.node, self.id), open(self.node, self.id)?);
+        let lock = lock(self.node, self.id);
+        let source = open(self.node, self.id)?;
         if let Some(image) = source
             .pooled()
             .filter(|volume| volume.record.kind == Kind::Image)
@@ -222,7 +223,8 @@ impl Pass<'_> {
 
     /// The controller asks for this only of a silenced volume, but the data's safety does not rest on that.
     fn last(&mut self) -> Result<bool> {
-        let (node, id) = (self.node, self.id);
+        let node = self.node;
+        let id = self.id;
         let silenced = || {
             let lock = lock(node, id);
             is_silenced(node, id)?
@@ -235,7 +237,8 @@ impl Pass<'_> {
     }
 
     fn at_one_instant(&mut self, request: Request) -> Result<bool> {
-        let (node, id) = (self.node, self.id);
+        let node = self.node;
+        let id = self.id;
         let source = open(node, id)?;
         if let Some(image) = source
             .pooled()
@@ -292,7 +295,9 @@ impl Pass<'_> {
 
     /// The lock keeps a mount or an unmount from running into the frozen filesystem.
     fn frozen(&mut self, volume: &Volume, _lock: VolumeLock) -> Result<bool> {
-        let (node, id, control) = (self.node, self.id, self.control);
+        let node = self.node;
+        let id = self.id;
+        let control = self.control;
         let frozen = match node.transfers.leaving.read().as_deref() {
             Ok(false) => Frozen::freeze(volume, &freeze_notes(node)).map_err(refusal)?,
             _ => return Err(not_now("the source's agent is stopping")),

@@ -41,10 +41,8 @@ pub async fn run(
             return Err(Exit::Failed.because(format!("claim {claim} is not being moved")));
         }
         (Some(running), false) => {
-            let (name, to) = (
-                running.name(),
-                running.status.to.as_ref().or(running.spec.to.as_ref()),
-            );
+            let name = running.name();
+            let to = running.status.to.as_ref().or(running.spec.to.as_ref());
             if flags.to.is_some() && flags.to.as_ref() != to {
                 let why = format!(
                     "claim {claim} is being moved elsewhere by {name}; stop that first with --cancel"

@@ -37,7 +37,8 @@ pub async fn follow(
     } else {
         ProgressDrawTarget::hidden()
     });
-    let (started, mut answered) = (Instant::now(), Instant::now());
+    let started = Instant::now();
+    let mut answered = Instant::now();
     let begin = |key| Followed {
         key,
         latest: None,

@@ -111,7 +111,8 @@ fn table(surveys: &[Survey], palette: Palette) -> String {
     ]);
     for survey in surveys {
         for (moved, spec) in &survey.volumes {
-            let (size, pods) = (quantity::human(spec.size_bytes), survey.pods.join(","));
+            let size = quantity::human(spec.size_bytes);
+            let pods = survey.pods.join(",");
             let cells = [
                 &survey.namespace,
                 &moved.claim,
@@ -202,13 +203,11 @@ async fn order(cluster: &Cluster, survey: &Survey, spec: VolumeMoveSpec) -> anyh
 }
 
 async fn labelled_claims(cluster: &Cluster, selector: &str) -> anyhow::Result<Vec<Key>> {
-    let (mut keys, claims) = (
-        Vec::new(),
-        Collection {
-            label_selector: selector.into(),
-            ..Collection::all(Kind::Claim)
-        },
-    );
+    let mut keys = Vec::new();
+    let claims = Collection {
+        label_selector: selector.into(),
+        ..Collection::all(Kind::Claim)
+    };
     let mut take = |seen: Seen| {
         if let Seen::Present(json) = seen {
             keys.extend(Meta::of_json(json).map(|meta| meta.key));

@@ -138,7 +138,8 @@ fn block<'t>(
 }
 
 fn choice(keyword: &str, test: &[Token], items: &mut Items, bound: bool) -> Result<Piece, String> {
-    let (test, binds) = (whole_pipeline(test, bound)?, keyword == "with");
+    let test = whole_pipeline(test, bound)?;
+    let binds = keyword == "with";
     let unended = || format!("has {keyword} with no plain end");
     let (then, closing) = block(items, bound || binds)?;
     let otherwise = match &closing.unwrap_or_default()[..] {

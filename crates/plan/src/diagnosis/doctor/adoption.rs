@@ -25,7 +25,8 @@ pub fn provisioners(judge: &Judge) -> Vec<Finding> {
         .iter()
         .filter(|(key, _)| facts.nodes.contains_key(key));
     let live = live.filter(|_| super::installation::is_installed(facts) != Some(false));
-    let (mut adopted, mut problems) = (Adopted::new(), BTreeSet::new());
+    let mut adopted = Adopted::new();
+    let mut problems = BTreeSet::new();
     for spec in live.filter_map(|(_, inventory)| inventory.spec.adoption.as_ref()) {
         for (name, since) in &spec.provisioners {
             adopted

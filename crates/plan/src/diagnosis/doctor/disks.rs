@@ -37,7 +37,8 @@ pub fn discovery(judge: &Judge) -> Vec<Finding> {
 }
 
 fn examine(entry: &DiskEntry, subject: &str) -> Option<Finding> {
-    let (path, cause) = (quoted(&entry.path), quoted(entry.message.as_deref()?));
+    let path = quoted(&entry.path);
+    let cause = quoted(entry.message.as_deref()?);
     let severity = match entry.reason? {
         // These are as the operator meant, or are reported with their volume.
         EntryReason::NameNotMatched | EntryReason::SetAside | EntryReason::Wiping => return None,

@@ -104,7 +104,8 @@ pub fn agents(judge: &Judge) -> Vec<Finding> {
         .map(|volume| &*volume.spec.node)
         .collect();
     let examine = |node: &Node| {
-        let (name, subject) = (node.meta.name(), format!("node/{}", node.meta.name()));
+        let name = node.meta.name();
+        let subject = format!("node/{}", node.meta.name());
         let inventory = facts.inventories.get(&node.meta.key);
         let agent = inventory
             .and_then(|inventory| inventory.status.as_ref())

@@ -12,7 +12,8 @@ use std::collections::BTreeSet;
 const NEARLY_FULL_PERCENT: u128 = 85;
 
 pub fn pools(judge: &Judge) -> Vec<Finding> {
-    let (facts, mut findings) = (judge.facts, Vec::new());
+    let facts = judge.facts;
+    let mut findings = Vec::new();
     // A pool without quotas matters only if a class puts directories there, or one did.
     let ours = facts
         .classes
@@ -158,10 +159,8 @@ fn examine_volume(id: &str, volume: &NodeVolume) -> Option<Finding> {
     let subject = spec.claim.as_ref().map_or(format!("volume/{id}"), |claim| {
         format!("claim/{}/{}", claim.namespace, claim.name)
     });
-    let (used, size) = (
-        quantity::human(status.used_bytes.unwrap_or(0)),
-        quantity::human(spec.size_bytes),
-    );
+    let used = quantity::human(status.used_bytes.unwrap_or(0));
+    let size = quantity::human(spec.size_bytes);
     Some(Warning.finding(
         "VolumeOverSize",
         &subject,

@@ -159,7 +159,8 @@ fn requirement(field: &Field) -> Parsed<NodeSelectorRequirement> {
             .get("operator")
             .choice(&["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])?;
     let operator = operator.ok_or_else(|| field.remark("has no operator; add one, such as In"))?;
-    let (key, values) = (fields.get("key"), fields.get("values").texts()?);
+    let key = fields.get("key");
+    let values = fields.get("values").texts()?;
     if values.is_empty() != operator.contains("Exist") {
         let need = if values.is_empty() {
             "needs"

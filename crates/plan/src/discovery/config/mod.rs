@@ -74,7 +74,8 @@ pub fn from_values(values: &Value) -> Result<Reading, Remark> {
                 .remark("no Job is made; the chart's agent.tolerations apply"),
         );
     }
-    let (copied, period) = (fields.get("nodeLabelsForPV"), fields.get("minResyncPeriod"));
+    let copied = fields.get("nodeLabelsForPV");
+    let period = fields.get("minResyncPeriod");
     period
         .text()?
         .as_deref()

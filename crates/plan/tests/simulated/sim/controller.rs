@@ -36,10 +36,8 @@ impl Controller {
         } else {
             0
         };
-        let (engine, dice) = (
-            Engine::new(settings, planners::ALL, api.now),
-            fastrand::Rng::with_seed(seed),
-        );
+        let engine = Engine::new(settings, planners::ALL, api.now);
+        let dice = fastrand::Rng::with_seed(seed);
         Self {
             engine,
             writes: 0,
@@ -114,7 +112,8 @@ impl Controller {
                 let Some(answer) = api.write(write) else {
                     break Some(false);
                 };
-                (done, self.writes) = (done + 1, self.writes + 1);
+                done = done + 1;
+                self.writes = self.writes + 1;
                 if matches!(self.faults, Faults::CrashAfter(count) if count == self.writes)
                     || self.one_in(25)
                 {

@@ -42,7 +42,8 @@ impl Machine {
     }
 
     pub(super) fn converge_folder(&mut self, volume: &Volume) -> NodeVolumeStatus {
-        let (id, spec) = (volume.name(), &volume.spec);
+        let id = volume.name();
+        let spec = &volume.spec;
         let path = spec.folder.as_ref().unwrap().path_on_node();
         let phase = |phase| NodeVolumeStatus {
             phase,

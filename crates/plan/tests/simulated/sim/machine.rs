@@ -150,7 +150,8 @@ impl Machine {
     }
 
     pub(super) fn converge(&mut self, volume: &Volume) -> NodeVolumeStatus {
-        let (id, spec) = (volume.name(), &volume.spec);
+        let id = volume.name();
+        let spec = &volume.spec;
         let last = volume.status.clone().unwrap_or_default();
         let phase = |phase| NodeVolumeStatus {
             phase,

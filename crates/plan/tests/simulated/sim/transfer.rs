@@ -32,7 +32,8 @@ impl Transfers {
                 held, acknowledged,
                 "volume {volume} lacks writes that its claim has had"
             );
-            (*held, *acknowledged) = (*held + 1, *acknowledged + 1);
+            *held = *held + 1;
+            *acknowledged = *acknowledged + 1;
         }
     }
 
@@ -139,7 +140,8 @@ impl Sim {
 
     /// It takes the controller's word that the source is fenced, so a last pass that is ordered too early loses a write.
     fn receive(&mut self, target: &Volume) -> Option<ReceiveStatus> {
-        let (id, order) = (target.name(), target.spec.filling()?);
+        let id = target.name();
+        let order = target.spec.filling()?;
         if let Some(whole) = self.transfers.whole.get(id) {
             return Some(whole.clone());
         }

@@ -57,7 +57,8 @@ impl WholeDisks {
 
     pub fn converge(&mut self, object: &Value) -> NodeVolumeStatus {
         let (id, volume): (_, NodeVolume) = (name(object), typed(object));
-        let (spec, disk) = (&volume.spec, volume.spec.disk.as_ref().unwrap());
+        let spec = &volume.spec;
+        let disk = volume.spec.disk.as_ref().unwrap();
         if self.wiped.iter().any(|wiped| wiped == id) {
             return plan::report(
                 &volume,
@@ -168,7 +169,8 @@ fn typed(object: &Value) -> NodeVolume {
 }
 
 fn holder(id: &str, spec: &NodeVolumeSpec, tenancy: Tenancy) -> Holder {
-    let (identity, path) = (spec.pool.clone(), spec.disk.as_ref().unwrap().path.clone());
+    let identity = spec.pool.clone();
+    let path = spec.disk.as_ref().unwrap().path.clone();
     Holder {
         id: id.into(),
         identity,
