@@ -1,7 +1,7 @@
 //! Applies the sender's changes, none of which can reach outside the target.
 
 use crate::blocks::{BLOCK, ZEROS};
-use crate::error::Step;
+use crate::error::IoContext;
 use crate::message::Change;
 use crate::meta::{Inode, Meta};
 use crate::tree::{self, Pinned, Reopener};
@@ -49,7 +49,8 @@ impl Target {
                 .folders
                 .push((tree::open_folder(root, b".")?, Vec::new())),
             Root::Image(file) => {
-                let file = OpenFile::existing(file.try_clone_to_owned().step("open")?, b"image")?;
+                let file =
+                    OpenFile::existing(file.try_clone_to_owned().io_context("open")?, b"image")?;
                 target.file = Some(OpenFile {
                     image: true,
                     ..file
@@ -111,7 +112,7 @@ impl Target {
             Change::Symlink { name, to, meta } if meta.file_type() == FileType::Symlink => (
                 name,
                 fs::symlinkat(to, folder, name)
-                    .step("create")
+                    .io_context("create")
                     .and_then(|()| describe(folder, name, &meta)),
             ),
             Change::Special { name, device, meta } => {
@@ -127,7 +128,7 @@ impl Target {
         if create {
             let file =
                 tree::open_within(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL);
-            return Ok(OpenFile::new(file.step("create")?, name, 0));
+            return Ok(OpenFile::new(file.io_context("create")?, name, 0));
         }
         let entry = Pinned::existing(folder, name)?;
         if entry.file_type() != FileType::RegularFile {
@@ -149,23 +150,27 @@ impl Target {
             name,
             AtFlags::SYMLINK_FOLLOW,
         )
-        .step("create")?;
+        .io_context("create")?;
         OpenFile::existing(file, name)
     }
 
     fn link(&self, folder: BorrowedFd, name: &[u8], first: &[&[u8]]) -> Result<()> {
         let (first_name, parents) = first.split_last().ok_or(OUT_OF_PLACE)?;
-        let root = self.folders[0].0.try_clone().step("open the folder")?;
+        let root = self.folders[0]
+            .0
+            .try_clone()
+            .io_context("open the folder")?;
         let parent = parents
             .iter()
             .try_fold(root, |parent, part| tree::open_folder(parent.as_fd(), part))?;
-        fs::linkat(parent, *first_name, folder, name, AtFlags::empty()).step("create the hard link")
+        fs::linkat(parent, *first_name, folder, name, AtFlags::empty())
+            .io_context("create the hard link")
     }
 }
 
 fn enter(folder: BorrowedFd, name: &[u8], create: bool) -> Result<OwnedFd> {
     if create {
-        fs::mkdirat(folder, name, Mode::RWXU).step("create the folder")?;
+        fs::mkdirat(folder, name, Mode::RWXU).io_context("create the folder")?;
     }
     tree::open_folder(folder, name)
 }
@@ -178,7 +183,7 @@ fn make_special(folder: BorrowedFd, name: &[u8], device: u64, meta: &Meta) -> Re
     ) {
         return Err(Error::Protocol("a special file of no known type"));
     }
-    fs::mknodat(folder, name, meta.file_type(), Mode::empty(), device).step("create")?;
+    fs::mknodat(folder, name, meta.file_type(), Mode::empty(), device).io_context("create")?;
     describe(folder, name, meta)
 }
 
@@ -199,7 +204,7 @@ impl OpenFile {
     }
 
     fn existing(file: OwnedFd, name: &[u8]) -> Result<Self> {
-        let size = fs::fstat(&file).step("look at")?.st_size as u64;
+        let size = fs::fstat(&file).io_context("look at")?.st_size as u64;
         Ok(Self::new(file, name, size))
     }
 
@@ -211,7 +216,7 @@ impl OpenFile {
             Change::Close { size, .. } if self.image => self.check_room(size).map(|()| false),
             Change::Close { size, meta } => {
                 if size != self.size {
-                    self.file.set_len(size).step("set the size of")?;
+                    self.file.set_len(size).io_context("set the size of")?;
                 }
                 meta.write(Inode::Open(self.file.as_fd())).map(|()| false)
             }
@@ -224,7 +229,7 @@ impl OpenFile {
             return Err(std::io::Error::other(
                 "the source is larger than the target",
             ))
-            .step("fill");
+            .io_context("fill");
         }
         Ok(())
     }
@@ -232,7 +237,7 @@ impl OpenFile {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         let end = offset + bytes.len() as u64;
         self.check_room(end)?;
-        self.file.write_all_at(bytes, offset).step("write")?;
+        self.file.write_all_at(bytes, offset).io_context("write")?;
         self.size = self.size.max(end);
         self.unflushed += bytes.len() as u64;
         if self.unflushed >= WRITE_BEHIND {
@@ -254,7 +259,7 @@ impl OpenFile {
                 BLOCK,
             ) {
                 Err(Errno::NOTSUP) => {}
-                other => return other.step("make a hole in"),
+                other => return other.io_context("make a hole in"),
             }
         }
         let length = self.size.saturating_sub(offset).min(BLOCK) as usize;

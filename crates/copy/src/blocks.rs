@@ -1,7 +1,7 @@
 //! Reads a file as aligned blocks, passing over its holes.
 
 use crate::Result;
-use crate::error::Step;
+use crate::error::IoContext;
 use rustix::fs::{self, SeekFrom, Stat};
 use rustix::io::Errno;
 use std::ops::Range;
@@ -45,7 +45,7 @@ impl<'a> Blocks<'a> {
             Err(Errno::NXIO) => Ok(self.size),
             other => other
                 .map(|found| found.min(self.size))
-                .step("find the holes in"),
+                .io_context("find the holes in"),
         };
         let start = seek(SeekFrom::Data(from))?;
         Ok(start..seek(SeekFrom::Hole(start))?)
@@ -84,7 +84,7 @@ impl<'a> Blocks<'a> {
             ) {
                 Ok(0) => break,
                 Err(Errno::INTR) => {}
-                other => length += other.step("read")?,
+                other => length += other.io_context("read")?,
             }
         }
         let has_holes = self.extent.start > offset || self.extent.end < end;

@@ -49,12 +49,12 @@ impl Error {
     }
 }
 
-pub(crate) trait Step<T> {
-    fn step(self, step: &'static str) -> Result<T>;
+pub(crate) trait IoContext<T> {
+    fn io_context(self, step: &'static str) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, step: &'static str) -> Result<T> {
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
+    fn io_context(self, step: &'static str) -> Result<T> {
         self.map_err(|cause| Error::Disk {
             step,
             path: ".".into(),

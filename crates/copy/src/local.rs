@@ -1,6 +1,6 @@
 //! A copy within one node: the same two ends, joined by a socket pair, sharing blocks where the filesystem can.
 
-use crate::error::Step;
+use crate::error::IoContext;
 use crate::receive::receive_with;
 use crate::{Control, Error, Link, Request, Result, Root, Sender, tree};
 use rustix::fs::{self, Mode, OFlags};
@@ -40,7 +40,7 @@ pub fn copy_locally(
         };
         std::thread::Builder::new()
             .spawn_scoped(scope, send)
-            .step("start a thread to read")?;
+            .io_context("start a thread to read")?;
         receive_with(near, target, request, control, Some(waiting))
     })
 }
@@ -50,7 +50,7 @@ pub fn copy_locally(
 pub fn reflink(source: BorrowedFd, target: BorrowedFd) -> Result<bool> {
     match fs::ioctl_ficlone(target, source) {
         Err(Errno::XDEV | Errno::NOTSUP | Errno::INVAL | Errno::NOTTY) => Ok(false),
-        other => other.map(|()| true).step("reflink"),
+        other => other.map(|()| true).io_context("reflink"),
     }
 }
 

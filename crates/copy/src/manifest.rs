@@ -4,7 +4,7 @@
 //! after it has read this list past that entry.
 
 use crate::blocks::{BLOCK, Blocks};
-use crate::error::Step;
+use crate::error::IoContext;
 use crate::frame::FrameWriter;
 use crate::message::Held;
 use crate::meta::{Inode, Meta};
@@ -34,7 +34,9 @@ pub fn write(target: Root, drafted: bool, out: FrameWriter) -> Result<()> {
     };
     match target {
         Root::Tree(root) => manifest.folder(tree::open_folder(root, b".")?.as_fd(), 0)?,
-        Root::Image(file) => manifest.blocks(file, &fs::fstat(file).step("look at")?, true)?,
+        Root::Image(file) => {
+            manifest.blocks(file, &fs::fstat(file).io_context("look at")?, true)?
+        }
     }
     manifest.out.flush()
 }
@@ -90,7 +92,8 @@ impl Manifest {
     fn blocks(&mut self, file: BorrowedFd, stat: &Stat, image: bool) -> Result<()> {
         if !self.drafted {
             // After a failed sync the cache can hold, as clean, pages that never reached the disk.
-            fs::fadvise(file, 0, None, fs::Advice::DontNeed).step("drop the cached pages of")?;
+            fs::fadvise(file, 0, None, fs::Advice::DontNeed)
+                .io_context("drop the cached pages of")?;
         }
         let mut blocks = Blocks::new(file, stat);
         while let Some(block) = blocks.read(&mut self.buffer)? {

@@ -1,7 +1,7 @@
 //! An inode's owner, mode, times and extended attributes. ACLs and capabilities are extended attributes.
 
 use crate::Result;
-use crate::error::Step;
+use crate::error::IoContext;
 use crate::frame::{Encode, LONGEST_MESSAGE};
 use crate::message::Digest;
 use crate::tree::proc_path;
@@ -53,7 +53,7 @@ impl Inode<'_> {
             Self::Pinned(fd) => fs::listxattr(proc_path(fd), buffer),
         }) {
             Err(Errno::NOTSUP) => Vec::new(),
-            other => other.step("list the extended attributes of")?,
+            other => other.io_context("list the extended attributes of")?,
         };
         Ok(list
             .split(|byte| *byte == 0)
@@ -90,11 +90,12 @@ impl Meta {
         for name in names {
             let value = match inode.attribute(&name) {
                 Err(Errno::NODATA) => continue,
-                other => other.step("read an extended attribute of")?,
+                other => other.io_context("read an extended attribute of")?,
             };
             bytes += 8 + name.len() + value.len();
             if bytes > LONGEST_MESSAGE {
-                return Err(Errno::TOOBIG).step("copy more than 2 MiB of extended attributes of");
+                return Err(Errno::TOOBIG)
+                    .io_context("copy more than 2 MiB of extended attributes of");
             }
             attributes.push((name, value));
         }
@@ -123,20 +124,20 @@ impl Meta {
         let (Inode::Open(fd) | Inode::Pinned(fd)) = inode;
         let uid = Some(Uid::from_raw(self.uid));
         let gid = Some(Gid::from_raw(self.gid));
-        fs::chownat(fd, "", uid, gid, AtFlags::EMPTY_PATH).step("set the owner of")?;
+        fs::chownat(fd, "", uid, gid, AtFlags::EMPTY_PATH).io_context("set the owner of")?;
 
         // Even a new file may have some, inherited from its folder's default ACL.
         for name in inode.attribute_names()? {
             if !self.attributes.iter().any(|(wanted, _)| *wanted == name) {
                 inode
                     .set_attribute(&name, None)
-                    .step("remove an extended attribute of")?;
+                    .io_context("remove an extended attribute of")?;
             }
         }
         for (name, value) in self.attributes.iter().filter(|(name, _)| !is_local(name)) {
             inode
                 .set_attribute(name, Some(value))
-                .step("store an extended attribute or ACL of")?;
+                .io_context("store an extended attribute or ACL of")?;
         }
 
         let mode = Mode::from_raw_mode(self.mode & 0o7777);
@@ -145,7 +146,7 @@ impl Meta {
             Inode::Pinned(_) if self.file_type() == FileType::Symlink => Ok(()),
             Inode::Pinned(fd) => fs::chmod(proc_path(fd), mode),
         }
-        .step("set the mode of")?;
+        .io_context("set the mode of")?;
 
         let time = |(tv_sec, nanos): (i64, u32)| Timespec {
             tv_sec,
@@ -159,6 +160,6 @@ impl Meta {
             Inode::Open(fd) => fs::futimens(fd, &times),
             Inode::Pinned(fd) => fs::utimensat(fs::CWD, proc_path(fd), &times, AtFlags::empty()),
         }
-        .step("set the times of")
+        .io_context("set the times of")
     }
 }

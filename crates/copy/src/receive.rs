@@ -1,7 +1,7 @@
 //! The receiving end of a pass.
 
 use crate::apply::Target;
-use crate::error::Step;
+use crate::error::IoContext;
 use crate::frame::{FrameReader, FrameWriter};
 use crate::message::{Change, Input, Request};
 use crate::{Control, Error, Link, Progress, Result, Root, manifest, tree};
@@ -28,7 +28,7 @@ pub(crate) fn receive_with(
     // Opened first, since a sync reports the write errors that happened after its descriptor was opened.
     let to_sync = match target {
         Root::Tree(root) => tree::open_folder(root, b".")?,
-        Root::Image(file) => file.try_clone_to_owned().step("open")?,
+        Root::Image(file) => file.try_clone_to_owned().io_context("open")?,
     };
     let outcome = control.run(close.clone(), || {
         out.put(&request);
@@ -42,12 +42,12 @@ pub(crate) fn receive_with(
             };
             let listing = tree::deep_thread()
                 .spawn_scoped(scope, list)
-                .step("start a thread to read")?;
+                .io_context("start a thread to read")?;
             let apply = || apply_all(&mut input, Target::new(target, reflinks)?, control);
             let outcome = std::thread::scope(|scope| {
                 tree::deep_thread()
                     .spawn_scoped(scope, apply)
-                    .step("start a thread to write")
+                    .io_context("start a thread to write")
                     .and_then(tree::join)
             });
             close();
@@ -64,7 +64,7 @@ pub(crate) fn receive_with(
     } else {
         rustix::fs::syncfs(to_sync)
     }
-    .step("sync")?;
+    .io_context("sync")?;
     Ok(exact)
 }
 

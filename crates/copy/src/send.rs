@@ -1,6 +1,6 @@
 //! The sending end of a pass.
 
-use crate::error::Step;
+use crate::error::IoContext;
 use crate::frame::{FrameReader, FrameWriter};
 use crate::link::Closer;
 use crate::local::Reflinks;
@@ -54,7 +54,8 @@ impl Sender {
             self.out.flush()?;
             if let Root::Image(file) = source {
                 // A loop device writes past the page cache, so what an earlier pass left there may be stale.
-                fs::fadvise(file, 0, None, Advice::DontNeed).step("drop the cached pages of")?;
+                fs::fadvise(file, 0, None, Advice::DontNeed)
+                    .io_context("drop the cached pages of")?;
             }
             let total = AtomicU64::new(0);
             let ended = AtomicBool::new(false);
@@ -66,7 +67,7 @@ impl Sender {
                 };
                 let walking = tree::deep_thread()
                     .spawn_scoped(scope, walk)
-                    .step("start a thread to read")?;
+                    .io_context("start a thread to read")?;
                 // Only the progress bar needs the total, so a failure to measure is none.
                 let _ = tree::deep_thread()
                     .spawn_scoped(scope, || total.store(measure(source, &ended), Relaxed));
@@ -146,7 +147,7 @@ impl Sender {
 
 fn measure(source: Root, ended: &AtomicBool) -> u64 {
     let bytes = || match source {
-        Root::Image(file) => Blocks::new(file, &fs::fstat(file).step("measure")?).measure(),
+        Root::Image(file) => Blocks::new(file, &fs::fstat(file).io_context("measure")?).measure(),
         Root::Tree(root) => measure_folder(root, b".", 0, ended),
     };
     bytes().unwrap_or(0)

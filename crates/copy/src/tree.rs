@@ -1,7 +1,7 @@
 //! Steps through an untrusted tree, one name at a time.
 
 use crate::Result;
-use crate::error::Step;
+use crate::error::IoContext;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
 use rustix::io::Errno;
 use rustix::path::DecInt;
@@ -29,7 +29,7 @@ pub fn join<T>(thread: std::thread::ScopedJoinHandle<T>) -> T {
 
 pub fn check_depth(depth: usize) -> Result<()> {
     if depth > DEEPEST {
-        Err(io::Error::other("folders are nested too deeply")).step("enter")
+        Err(io::Error::other("folders are nested too deeply")).io_context("enter")
     } else {
         Ok(())
     }
@@ -60,7 +60,7 @@ pub fn open_within(folder: BorrowedFd, name: &[u8], flags: OFlags) -> io::Result
 }
 
 pub fn open_folder(parent: BorrowedFd, name: &[u8]) -> Result<OwnedFd> {
-    open_within(parent, name, READING | OFlags::DIRECTORY).step("open the folder")
+    open_within(parent, name, READING | OFlags::DIRECTORY).io_context("open the folder")
 }
 
 /// An entry that is held but not opened. A pod could put a device in a file's place at any moment, and merely
@@ -75,16 +75,18 @@ impl Pinned {
     pub fn at(folder: BorrowedFd, name: &[u8]) -> Result<Option<Self>> {
         let fd = match open_within(folder, name, OFlags::PATH) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.step("look at")?,
+            other => other.io_context("look at")?,
         };
         Ok(Some(Self {
-            stat: fs::fstat(&fd).step("look at")?,
+            stat: fs::fstat(&fd).io_context("look at")?,
             fd,
         }))
     }
 
     pub fn existing(folder: BorrowedFd, name: &[u8]) -> Result<Self> {
-        Self::at(folder, name)?.ok_or(Errno::NOENT).step("look at")
+        Self::at(folder, name)?
+            .ok_or(Errno::NOENT)
+            .io_context("look at")
     }
 
     pub fn file_type(&self) -> FileType {
@@ -107,7 +109,7 @@ impl Reopener {
             Mode::empty(),
         )
         .map(Self)
-        .step("use /proc to read")
+        .io_context("use /proc to read")
     }
 
     pub fn open(&self, entry: &Pinned, flags: OFlags) -> Result<OwnedFd> {
@@ -117,7 +119,7 @@ impl Reopener {
             flags | OFlags::CLOEXEC,
             Mode::empty(),
         )
-        .step("open")
+        .io_context("open")
     }
 }
 
@@ -129,7 +131,7 @@ pub fn list(folder: BorrowedFd) -> Result<Vec<Box<[u8]>>> {
     while let Some(entry) = entries.next() {
         match entry {
             Err(Errno::NOENT) => break,
-            Err(errno) => return Err(errno).step("list"),
+            Err(errno) => return Err(errno).io_context("list"),
             Ok(entry) => match entry.file_name().to_bytes() {
                 b"." | b".." => {}
                 name => names.push(name.into()),
@@ -146,14 +148,14 @@ pub fn list(folder: BorrowedFd) -> Result<Vec<Box<[u8]>>> {
 pub fn remove(folder: BorrowedFd, name: &[u8], depth: usize) -> Result<()> {
     match fs::unlinkat(folder, name, AtFlags::empty()) {
         Err(Errno::ISDIR) => {}
-        other => return other.step("remove"),
+        other => return other.io_context("remove"),
     }
     check_depth(depth + 1)?;
     let inner = open_folder(folder, name)?;
     for child in list(inner.as_fd())? {
         remove(inner.as_fd(), &child, depth + 1).map_err(|error| error.within(&child))?;
     }
-    fs::unlinkat(folder, name, AtFlags::REMOVEDIR).step("remove")
+    fs::unlinkat(folder, name, AtFlags::REMOVEDIR).io_context("remove")
 }
 
 #[allow(clippy::unnecessary_cast, reason = "it has 32 bits on Arm")]

@@ -1,7 +1,7 @@
 //! Merges the source with the receiver's list, both in name order, and sends the difference.
 
 use crate::blocks::{BLOCK, Block, Blocks};
-use crate::error::Step;
+use crate::error::IoContext;
 use crate::message::{Change, Digest, Held};
 use crate::meta::{Inode, Meta};
 use crate::tree::{self, Pinned, READING, Reopener};
@@ -53,7 +53,7 @@ impl<'a> Walk<'a> {
         match source {
             Root::Tree(root) => self.folder(tree::open_folder(root, b".")?.as_fd(), true),
             Root::Image(file) => {
-                let stat = fs::fstat(file).step("look at")?;
+                let stat = fs::fstat(file).io_context("look at")?;
                 self.blocks(
                     file,
                     &stat,
@@ -81,7 +81,10 @@ impl<'a> Walk<'a> {
 
     fn folder(&mut self, folder: BorrowedFd, held: bool) -> Result<()> {
         tree::check_depth(self.folders.len())?;
-        let meta = Meta::read(Inode::Open(folder), &fs::fstat(folder).step("look at")?)?;
+        let meta = Meta::read(
+            Inode::Open(folder),
+            &fs::fstat(folder).io_context("look at")?,
+        )?;
         for name in tree::list(folder)? {
             let counterpart = if held {
                 self.held_entry(Some(&name))?
@@ -152,7 +155,7 @@ impl<'a> Walk<'a> {
         self.discard(name, held)?;
         let meta = Meta::read(Inode::Pinned(entry.fd.as_fd()), &entry.stat)?;
         if entry.file_type() == FileType::Symlink {
-            let to = fs::readlinkat(&entry.fd, "", Vec::new()).step("read the symlink")?;
+            let to = fs::readlinkat(&entry.fd, "", Vec::new()).io_context("read the symlink")?;
             return self.sender.put(Change::Symlink {
                 name,
                 to: to.as_bytes(),
@@ -175,7 +178,7 @@ impl<'a> Walk<'a> {
             return Err(std::io::Error::other(
                 "a snapshot does not hold nested subvolumes",
             ))
-            .step("copy");
+            .io_context("copy");
         }
         drop(entry);
         let create = !matches!(held, Some(Held::Folder(_)));

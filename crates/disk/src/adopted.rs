@@ -1,6 +1,6 @@
 //! Volumes whose folder has another provisioner's name for it, beneath the pool's path. Others can reach it there.
 
-use crate::{Error, Folder, Pool, Result, Stage, Step, Volume, effect};
+use crate::{Error, Folder, IoContext, Pool, Result, Stage, Volume, effect};
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
 use std::path::Path;
@@ -58,7 +58,7 @@ impl Volume {
         }
         if let Some(mode) = self.record.parent_mode {
             fs::fchmod(&parent, Mode::from_raw_mode(mode))
-                .step(|| parent.doing("set the mode of", ""))?;
+                .io_context(|| parent.doing("set the mode of", ""))?;
         }
         Ok(guard)
     }
@@ -97,7 +97,7 @@ fn remove_while_empty(base: &Folder, path: &Path) -> Result<()> {
                 | Errno::ROFS,
             ) => break,
             removed => {
-                removed.step(|| parent.doing("remove", name))?;
+                removed.io_context(|| parent.doing("remove", name))?;
                 effect::done("remove empty folder");
                 parent.sync()?;
             }

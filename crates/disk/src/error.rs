@@ -37,12 +37,12 @@ impl Error {
 }
 
 /// Names the step that a system call was for, in words that follow "cannot".
-pub trait Step<T> {
-    fn step<S: Into<String>>(self, step: impl FnOnce() -> S) -> Result<T>;
+pub trait IoContext<T> {
+    fn io_context<S: Into<String>>(self, step: impl FnOnce() -> S) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step<S: Into<String>>(self, step: impl FnOnce() -> S) -> Result<T> {
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
+    fn io_context<S: Into<String>>(self, step: impl FnOnce() -> S) -> Result<T> {
         self.map_err(|cause| {
             let (step, cause): (String, io::Error) = (step().into(), cause.into());
             match cause.kind() {

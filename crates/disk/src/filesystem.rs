@@ -1,6 +1,6 @@
 //! The filesystems inside images: making, checking, mounting and growing them.
 
-use crate::{Error, Folder, Result, Step, effect, sys};
+use crate::{Error, Folder, IoContext, Result, effect, sys};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
@@ -88,7 +88,7 @@ impl Filesystem {
     pub fn check(self, device: &str) -> Result<bool> {
         let mut start = [0; 2048];
         let read = File::open(device).and_then(|device| device.read_exact_at(&mut start, 0));
-        read.step(|| format!("read {device}"))?;
+        read.io_context(|| format!("read {device}"))?;
         let ext4 = &start[1024..];
         match self {
             Self::Xfs if start.starts_with(b"XFSB") => Ok(false),
@@ -115,7 +115,7 @@ impl Filesystem {
             image
                 .read_exact_at(&mut bytes, offset)
                 .map(|()| bytes)
-                .step(|| "read an image's superblock")
+                .io_context(|| "read an image's superblock")
         };
         let (high, low) = match self {
             Self::Ext4 => (
@@ -130,8 +130,9 @@ impl Filesystem {
     /// A mount that is attached nowhere, so that it goes when its descriptor does, however the process ends.
     pub fn mount(self, device: &str, options: &[String]) -> Result<OwnedFd> {
         let mounting = || format!("mount {device} as {}", self.name());
-        let context = mount::fsopen(self.name(), FsOpenFlags::FSOPEN_CLOEXEC).step(mounting)?;
-        mount::fsconfig_set_string(&context, "source", device).step(mounting)?;
+        let context =
+            mount::fsopen(self.name(), FsOpenFlags::FSOPEN_CLOEXEC).io_context(mounting)?;
+        mount::fsconfig_set_string(&context, "source", device).io_context(mounting)?;
         let ours = match self {
             // The tables are zeroes already, and zeroing them again would punch holes in the image.
             Self::Ext4 => "noinit_itable",
@@ -165,14 +166,14 @@ impl Filesystem {
                     self.name()
                 )));
             }
-            created => created.step(mounting)?,
+            created => created.io_context(mounting)?,
         }
         mount::fsmount(
             &context,
             FsMountFlags::FSMOUNT_CLOEXEC,
             MountAttrFlags::empty(),
         )
-        .step(mounting)
+        .io_context(mounting)
     }
 
     /// Grows a mounted filesystem. False if the kernel does not allow that.
@@ -192,7 +193,7 @@ impl Filesystem {
             Err(Errno::PERM | Errno::OPNOTSUPP) if self == Self::Ext4 => Ok(false),
             other => other
                 .map(|_| true)
-                .step(|| root.doing("grow the filesystem in", "")),
+                .io_context(|| root.doing("grow the filesystem in", "")),
         }
     }
 }
@@ -212,7 +213,7 @@ pub fn root_of(mount: impl AsFd, shown: &std::path::Path) -> Result<Folder> {
         Mode::empty(),
     );
     Ok(Folder::new(
-        root.step(|| format!("open the filesystem in {}", shown.display()))?,
+        root.io_context(|| format!("open the filesystem in {}", shown.display()))?,
         shown,
     ))
 }
@@ -237,7 +238,7 @@ fn e2fsck(device: &str, flags: &str) -> Result<()> {
             "e2fsck cannot repair it unaided: {}",
             said(&output)
         ))),
-        _ => Err(std::io::Error::other(said(&output))).step(|| "run e2fsck"),
+        _ => Err(std::io::Error::other(said(&output))).io_context(|| "run e2fsck"),
     }
 }
 
@@ -245,7 +246,7 @@ fn run(command: &mut Command) -> Result<Output> {
     command
         .stdin(Stdio::null())
         .output()
-        .step(|| format!("run {}", command.get_program().display()))
+        .io_context(|| format!("run {}", command.get_program().display()))
 }
 
 pub(crate) fn succeed(command: &mut Command) -> Result<()> {
@@ -255,7 +256,7 @@ pub(crate) fn succeed(command: &mut Command) -> Result<()> {
     } else {
         Err(std::io::Error::other(said(&output)))
     };
-    outcome.step(|| format!("run {}", command.get_program().display()))
+    outcome.io_context(|| format!("run {}", command.get_program().display()))
 }
 
 fn said(output: &Output) -> String {

@@ -1,7 +1,7 @@
 //! An open folder. Paths are resolved beneath it, following no symlink and crossing no mount.
 
 use crate::error::found;
-use crate::{Error, Result, Step, effect};
+use crate::{Error, IoContext, Result, effect};
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 use std::fs::File;
@@ -53,12 +53,12 @@ impl Folder {
     /// Where this process's mount table has the folder.
     pub fn resolved_path(&self) -> Result<PathBuf> {
         std::fs::read_link(format!("/proc/self/fd/{}", self.fd.as_raw_fd()))
-            .step(|| self.doing("locate", ""))
+            .io_context(|| self.doing("locate", ""))
     }
 
     pub fn duplicate(&self) -> Result<Self> {
         Ok(Self::new(
-            self.fd.try_clone().step(|| self.doing("open", ""))?,
+            self.fd.try_clone().io_context(|| self.doing("open", ""))?,
             &self.path,
         ))
     }
@@ -82,7 +82,7 @@ impl Folder {
                  put the original back",
                 self.path.join(name).display()
             ))),
-            other => other.step(|| self.doing("open", name)),
+            other => other.io_context(|| self.doing("open", name)),
         }
     }
 
@@ -102,29 +102,29 @@ impl Folder {
             Err(Errno::EXIST) => {}
             made => made
                 .map(|()| effect::done("make folder"))
-                .step(|| self.doing("make", name))?,
+                .io_context(|| self.doing("make", name))?,
         }
         self.child(name)?
             .ok_or(Errno::NOENT)
-            .step(|| self.doing("open", name))
+            .io_context(|| self.doing("open", name))
     }
 
     pub fn stat(&self, name: impl AsRef<Path>) -> Result<Option<Stat>> {
         self.open(&name, OFlags::PATH)?
             .map(fs::fstat)
             .transpose()
-            .step(|| self.doing("examine", name))
+            .io_context(|| self.doing("examine", name))
     }
 
     pub fn sync(&self) -> Result<()> {
-        fs::fsync(self).step(|| self.doing("sync", ""))
+        fs::fsync(self).io_context(|| self.doing("sync", ""))
     }
 
     pub fn names(&self) -> Result<impl Iterator<Item = Result<String>>> {
-        let entries = fs::Dir::read_from(self).step(|| self.doing("list", ""))?;
+        let entries = fs::Dir::read_from(self).io_context(|| self.doing("list", ""))?;
         let names = entries.map(|entry| {
             Ok(entry
-                .step(|| self.doing("list", ""))?
+                .io_context(|| self.doing("list", ""))?
                 .file_name()
                 .to_string_lossy()
                 .into())
@@ -145,7 +145,7 @@ impl Folder {
         File::from(fd)
             .take(LARGEST_RECORD)
             .read_to_end(&mut bytes)
-            .step(|| self.doing("read", name))?;
+            .io_context(|| self.doing("read", name))?;
         Ok(Some(bytes))
     }
 
@@ -155,13 +155,13 @@ impl Folder {
         let draft = draft_of(name);
         let writing = || self.doing("write", name);
         let fd = self.open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
-        let mut file = File::from(fd.ok_or(Errno::NOENT).step(writing)?);
+        let mut file = File::from(fd.ok_or(Errno::NOENT).io_context(writing)?);
         file.write_all(bytes)
             .and_then(|()| file.sync_all())
-            .step(writing)?;
+            .io_context(writing)?;
         effect::done("write draft");
         first.iter().try_for_each(|folder| folder.sync())?;
-        fs::renameat(self, &draft, self, name).step(writing)?;
+        fs::renameat(self, &draft, self, name).io_context(writing)?;
         effect::done("rename draft");
         self.sync()
     }
@@ -170,7 +170,7 @@ impl Folder {
     pub fn remove(&self, name: &str) -> Result<()> {
         for name in [&draft_of(name), name] {
             found(fs::unlinkat(self, name, AtFlags::empty()))
-                .step(|| self.doing("remove", name))?;
+                .io_context(|| self.doing("remove", name))?;
             effect::done("remove file");
         }
         self.sync()

@@ -2,7 +2,7 @@
 
 use crate::error::found;
 use crate::mount_table::{Mount, MountTable};
-use crate::{Error, Folder, Result, Step};
+use crate::{Error, Folder, IoContext, Result};
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use std::collections::BTreeSet;
@@ -27,13 +27,13 @@ pub struct Location {
 impl Host {
     pub fn open(root: &Path) -> Result<Self> {
         let opening = || format!("open the host's root at {}", root.display());
-        let prefix = root.canonicalize().step(opening)?;
+        let prefix = root.canonicalize().io_context(opening)?;
         let root = fs::open(
             &prefix,
             OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
             Mode::empty(),
         )
-        .step(opening)?;
+        .io_context(opening)?;
         Ok(Self { root, prefix })
     }
 
@@ -53,7 +53,8 @@ impl Host {
         let settled = (0..100)
             .map(|_| open())
             .find(|opened| !matches!(opened, Err(Errno::AGAIN)));
-        found(settled.unwrap_or(Err(Errno::AGAIN))).step(|| format!("open {}", path.display()))
+        found(settled.unwrap_or(Err(Errno::AGAIN)))
+            .io_context(|| format!("open {}", path.display()))
     }
 
     pub fn folder(&self, path: &Path) -> Result<Option<Folder>> {
@@ -79,7 +80,7 @@ impl Host {
             return Ok(false);
         };
         let stat = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
-        let stat = stat.step(|| format!("examine {}", path.display()))?;
+        let stat = stat.io_context(|| format!("examine {}", path.display()))?;
         Ok(path == Path::new("/")
             || stat
                 .stx_attributes
@@ -92,8 +93,8 @@ impl Host {
         let processes = self.prefix.join("proc");
         let mut seen = BTreeSet::new();
         let listing = || format!("list the node's processes in {}", processes.display());
-        for entry in std::fs::read_dir(&processes).step(listing)? {
-            let entry = entry.step(listing)?;
+        for entry in std::fs::read_dir(&processes).io_context(listing)? {
+            let entry = entry.io_context(listing)?;
             let process = entry.path();
             // What a table lists depends on the process's root as well.
             let view = ["ns/mnt", "root"].map(|link| std::fs::read_link(process.join(link)).ok());
@@ -116,7 +117,7 @@ impl Host {
                     continue;
                 }
                 table => MountTable::parse(
-                    &table.step(|| format!("read the mounts of {}", process.display()))?,
+                    &table.io_context(|| format!("read the mounts of {}", process.display()))?,
                 ),
             };
             if !ours.binds_in(&table, folder)?.is_empty() {
@@ -217,6 +218,6 @@ impl Host {
         let existing = path
             .ancestors()
             .find_map(|ancestor| self.folder(ancestor).transpose());
-        existing.unwrap_or_else(|| Err(Errno::NOENT).step(|| "open the host's root"))
+        existing.unwrap_or_else(|| Err(Errno::NOENT).io_context(|| "open the host's root"))
     }
 }

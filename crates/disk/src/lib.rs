@@ -22,7 +22,7 @@ pub mod tree;
 mod volume;
 pub mod whole;
 
-pub use error::{Error, Result, Step};
+pub use error::{Error, IoContext, Result};
 pub use folder::Folder;
 pub use host::{Host, Location};
 pub use pool::Pool;

@@ -5,7 +5,7 @@
 
 use crate::mount_table::MountTable;
 use crate::sys::{self, Plain};
-use crate::{Result, Step, effect};
+use crate::{IoContext, Result, effect};
 use linux_raw_sys::loop_device::{self as kernel, loop_config, loop_info64};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
@@ -63,7 +63,7 @@ impl Loop {
             .find(|device| !matches!(device, Err(Errno::EXIST | Errno::BUSY | Errno::NXIO)));
         let device = taken
             .unwrap_or(Err(Errno::BUSY))
-            .step(|| "attach a loop device")?;
+            .io_context(|| "attach a loop device")?;
         let limit = sysfs.join(format!("block/{}/queue/discard_max_bytes", device.name));
         if !discards && let Err(error) = std::fs::write(limit, "0") {
             tracing::warn!(device = device.name, %error, "cannot turn discards off, so fstrim will give room away");
@@ -75,8 +75,8 @@ impl Loop {
     /// The devices that `image`, a file called `name`, backs.
     pub fn backed_by(image: &Stat, name: &str) -> Result<Vec<Self>> {
         let mut devices = Vec::new();
-        for entry in std::fs::read_dir("/sys/block").step(|| "list block devices")? {
-            let entry = entry.step(|| "list block devices")?;
+        for entry in std::fs::read_dir("/sys/block").io_context(|| "list block devices")? {
+            let entry = entry.io_context(|| "list block devices")?;
             let backing =
                 std::fs::read_to_string(entry.path().join("loop/backing_file")).unwrap_or_default();
             if backing.trim_end().rsplit('/').next() != Some(name) {
@@ -91,7 +91,7 @@ impl Loop {
                 }
                 Ok(_) | Err(Errno::NXIO) => {}
                 Err(error) => {
-                    return Err(error).step(|| format!("examine {:?}", entry.file_name()));
+                    return Err(error).io_context(|| format!("examine {:?}", entry.file_name()));
                 }
             }
         }
@@ -111,7 +111,7 @@ impl Loop {
 
     pub fn number(&self) -> Result<u64> {
         Ok(fs::fstat(self)
-            .step(|| format!("examine {}", self.path()))?
+            .io_context(|| format!("examine {}", self.path()))?
             .st_rdev)
     }
 
@@ -125,7 +125,7 @@ impl Loop {
             Err(Errno::BUSY) => Ok(true),
             other => other
                 .map(|_| false)
-                .step(|| format!("open {}", self.path())),
+                .io_context(|| format!("open {}", self.path())),
         }
     }
 
@@ -144,7 +144,7 @@ impl Loop {
         if self.status.lo_flags & AUTOCLEAR != 0 {
             self.status.lo_flags &= !AUTOCLEAR;
             sys::loop_set_status(&self.fd, &mut self.status)
-                .step(|| format!("keep {} attached", self.path()))?;
+                .io_context(|| format!("keep {} attached", self.path()))?;
             effect::done("pin loop");
         }
         Ok(())
@@ -153,12 +153,12 @@ impl Loop {
     pub fn follow_file_size(&self) -> Result<()> {
         sys::loop_set_capacity(self)
             .map(drop)
-            .step(|| format!("resize {}", self.path()))
+            .io_context(|| format!("resize {}", self.path()))
     }
 
     /// Takes effect when the last user closes the device.
     pub fn detach(self) -> Result<()> {
-        sys::loop_clear(&self).step(|| format!("detach {}", self.path()))?;
+        sys::loop_clear(&self).io_context(|| format!("detach {}", self.path()))?;
         let number = self.status.lo_number;
         drop(self);
         effect::done("detach loop");
@@ -171,7 +171,8 @@ impl Loop {
 }
 
 fn control() -> Result<File> {
-    File::open("/dev/loop-control").step(|| "open /dev/loop-control (is the loop module loaded?)")
+    File::open("/dev/loop-control")
+        .io_context(|| "open /dev/loop-control (is the loop module loaded?)")
 }
 
 /// Makes the node where `/dev` is a copy that does not follow the kernel, as in a node that is itself a container.

@@ -5,7 +5,7 @@
 
 use crate::error::found;
 use crate::mount_table::MountTable;
-use crate::{Error, Result, Step, effect, sys};
+use crate::{Error, IoContext, Result, effect, sys};
 use linux_raw_sys::general as kernel;
 use rustix::fs::{
     self, AtFlags, CWD, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
@@ -72,18 +72,18 @@ pub fn bind(source: impl AsFd, target: &Path, options: &MountOptions) -> Result<
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;
     let detached = mount::open_tree(source, "", flags)
-        .step(|| format!("bind the volume to {}", target.display()))?;
+        .io_context(|| format!("bind the volume to {}", target.display()))?;
     attach(detached, target, options)
 }
 
 /// Puts a detached mount at `target`, unless the same thing is there already.
 pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Result<()> {
     let mounting = || format!("mount the volume at {}", target.display());
-    let source = fs::fstat(&detached).step(mounting)?;
+    let source = fs::fstat(&detached).io_context(mounting)?;
     if is_mounted(target)? {
-        let there = fs::stat(target).step(mounting)?;
+        let there = fs::stat(target).io_context(mounting)?;
         let read_only = fs::statvfs(target)
-            .step(mounting)?
+            .io_context(mounting)?
             .f_flag
             .contains(StatVfsMountFlags::RDONLY);
         let same = (there.st_dev, there.st_ino, read_only)
@@ -107,7 +107,7 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
         propagation: kernel::MS_PRIVATE.into(),
         userns_fd: 0,
     };
-    sys::set_mount_attributes(&detached, &attributes).step(mounting)?;
+    sys::set_mount_attributes(&detached, &attributes).io_context(mounting)?;
     let made = match FileType::from_raw_mode(source.st_mode) {
         FileType::Directory => fs::mkdir(target, Mode::from_raw_mode(0o750)),
         _ => fs::open(
@@ -124,7 +124,7 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
             Err(error)
         }
     })
-    .step(mounting)?;
+    .io_context(mounting)?;
     effect::done("make target");
     mount::move_mount(
         detached,
@@ -133,7 +133,7 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
         target,
         MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
     )
-    .step(mounting)?;
+    .io_context(mounting)?;
     effect::done("mount");
     Ok(())
 }
@@ -149,7 +149,7 @@ pub(crate) fn allow_writes(folder: &crate::Folder) -> Result<()> {
     };
     sys::set_mount_attributes(folder, &attributes)
         .map(drop)
-        .step(|| folder.doing("allow writes to", ""))
+        .io_context(|| folder.doing("allow writes to", ""))
 }
 
 pub fn is_mounted(target: &Path) -> Result<bool> {
@@ -159,7 +159,7 @@ pub fn is_mounted(target: &Path) -> Result<bool> {
         AtFlags::SYMLINK_NOFOLLOW,
         StatxFlags::empty(),
     ));
-    let stat = stat.step(|| format!("examine {}", target.display()))?;
+    let stat = stat.io_context(|| format!("examine {}", target.display()))?;
     Ok(stat.is_some_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)))
 }
 
@@ -175,7 +175,7 @@ pub fn unmount(target: &Path) -> Result<()> {
                 unmount_beneath(target)?;
                 std::thread::sleep(Duration::from_millis(25));
             }
-            Err(error) => return Err(error).step(|| format!("unmount {}", target.display())),
+            Err(error) => return Err(error).io_context(|| format!("unmount {}", target.display())),
         }
     }
     let removed = match fs::rmdir(target) {
@@ -186,14 +186,14 @@ pub fn unmount(target: &Path) -> Result<()> {
     };
     found(removed)
         .map(drop)
-        .step(|| format!("remove {}", target.display()))
+        .io_context(|| format!("remove {}", target.display()))
 }
 
 /// A pod with bidirectional propagation can leave mounts inside its volume.
 fn unmount_beneath(target: &Path) -> Result<()> {
     let target = target
         .canonicalize()
-        .step(|| format!("resolve {}", target.display()))?;
+        .io_context(|| format!("resolve {}", target.display()))?;
     let mut points: Vec<_> = MountTable::read()?
         .0
         .into_iter()

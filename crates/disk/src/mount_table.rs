@@ -1,6 +1,6 @@
 //! This thread's mount table, and waiting for it to change.
 
-use crate::{Error, Folder, Result, Step};
+use crate::{Error, Folder, IoContext, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{self, AtFlags, StatxFlags};
 use std::ffi::OsString;
@@ -39,7 +39,7 @@ pub struct MountTable(pub Vec<Mount>);
 impl MountTable {
     pub fn read() -> Result<Self> {
         Ok(Self::parse(
-            &std::fs::read(TABLE).step(|| "read the mount table")?,
+            &std::fs::read(TABLE).io_context(|| "read the mount table")?,
         ))
     }
 
@@ -53,7 +53,7 @@ impl MountTable {
 
     pub fn holding(&self, folder: &Folder) -> Result<&Mount> {
         let stat = fs::statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
-            .step(|| folder.doing("examine", ""))?;
+            .io_context(|| folder.doing("examine", ""))?;
         let mount = self.0.iter().find(|mount| mount.id == stat.stx_mnt_id);
         mount.ok_or_else(|| {
             Error::Offline(format!(
@@ -137,7 +137,9 @@ pub struct MountWatch(File);
 
 impl MountWatch {
     pub fn new() -> Result<Self> {
-        File::open(TABLE).map(Self).step(|| "open the mount table")
+        File::open(TABLE)
+            .map(Self)
+            .io_context(|| "open the mount table")
     }
 
     /// Blocks until the table has changed since the last call.
@@ -145,7 +147,7 @@ impl MountWatch {
         let changed = || poll(&mut [PollFd::new(&self.0, PollFlags::PRI)], None);
         rustix::io::retry_on_intr(changed)
             .map(drop)
-            .step(|| "watch the mount table")
+            .io_context(|| "watch the mount table")
     }
 }
 

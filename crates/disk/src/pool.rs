@@ -11,7 +11,7 @@
 
 use crate::mount_table::Mount;
 use crate::quota::Quotas;
-use crate::{Error, Folder, Host, Records, Result, Step, Usage, record};
+use crate::{Error, Folder, Host, IoContext, Records, Result, Usage, record};
 use rustix::fs::{self, Mode};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -46,7 +46,9 @@ impl Pool {
             return Ok(None);
         };
         let shown = own.path().display();
-        if fs::fstat(&own).step(|| own.doing("examine", ""))?.st_uid
+        if fs::fstat(&own)
+            .io_context(|| own.doing("examine", ""))?
+            .st_uid
             != rustix::process::geteuid().as_raw()
         {
             return Err(Error::Damaged(format!(
@@ -101,12 +103,12 @@ impl Pool {
             return Ok(pool);
         }
         let own = base.ensure_child(OWN_FOLDER, 0o700)?;
-        fs::fchmod(&own, Mode::RWXU).step(|| own.doing("set the mode of", ""))?;
+        fs::fchmod(&own, Mode::RWXU).io_context(|| own.doing("set the mode of", ""))?;
         let records = own.ensure_child(RECORDS, 0o700)?;
         let volumes = own.ensure_child(VOLUMES, 0o700)?;
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .step(|| "choose a pool's id")?;
+            .io_context(|| "choose a pool's id")?;
         let id = format!("{:032x}", u128::from_le_bytes(random));
         own.replace(
             IDENTITY,
@@ -124,7 +126,7 @@ impl Pool {
 
     /// The figures of the pool's whole filesystem.
     pub fn space(&self) -> Result<Usage> {
-        Usage::of_filesystem(&self.volumes).step(|| self.base.doing("measure", ""))
+        Usage::of_filesystem(&self.volumes).io_context(|| self.base.doing("measure", ""))
     }
 
     /// Whether new directories are held to their size.

@@ -2,7 +2,7 @@
 //! `VERSION`.
 
 use crate::filesystem::Filesystem;
-use crate::{Error, Folder, Result, Step};
+use crate::{Error, Folder, IoContext, Result};
 use rustix::fs::{self, Gid, Mode, Uid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -108,7 +108,7 @@ impl Root {
             Some(Gid::from_raw(self.gid)),
         )
         .and_then(|()| fs::fchmod(folder, Mode::from_raw_mode(self.mode)))
-        .step(|| folder.doing("set the owner and mode of", ""))
+        .io_context(|| folder.doing("set the owner and mode of", ""))
     }
 }
 
@@ -134,7 +134,7 @@ pub(crate) fn encode(contents: &impl Serialize) -> Result<Vec<u8>> {
         version: VERSION,
         contents,
     })
-    .step(|| "encode a record")?;
+    .io_context(|| "encode a record")?;
     bytes.push(b'\n');
     Ok(bytes)
 }

@@ -3,7 +3,7 @@
 use crate::kinds::{directory, image};
 use crate::mount_table::MountTable;
 use crate::quota::{Quotas, btrfs};
-use crate::{Error, Folder, Pool, Result, Step, Volume, effect, sys, tree};
+use crate::{Error, Folder, IoContext, Pool, Result, Volume, effect, sys, tree};
 use rustix::fs::{self, IFlags, Mode, OFlags};
 use rustix::io::Errno;
 use std::fs::{DirEntry, File};
@@ -28,7 +28,7 @@ impl TreeSnapshot {
         }
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .step(|| "name a snapshot")?;
+            .io_context(|| "name a snapshot")?;
         let parent = volume.pool.volumes.duplicate()?;
         let name = format!("{SCRATCH}{:x}", u64::from_le_bytes(random));
         btrfs::snapshot(&folder, &parent, &name)?;
@@ -81,7 +81,7 @@ pub fn flush_image(volume: &Volume) -> Result<()> {
         return Ok(());
     }
     image::mounted_root(volume)?.map_or(Ok(()), |root| {
-        fs::syncfs(&root).step(|| root.doing("sync", ""))
+        fs::syncfs(&root).io_context(|| root.doing("sync", ""))
     })
 }
 
@@ -100,17 +100,19 @@ impl Frozen {
         let Some(root) = image::mounted_root(volume)? else {
             return Ok(None);
         };
-        let device = fs::fstat(&root).step(|| root.doing("examine", ""))?.st_dev;
+        let device = fs::fstat(&root)
+            .io_context(|| root.doing("examine", ""))?
+            .st_dev;
         let note = notes.join(device.to_string());
         std::fs::create_dir_all(notes)
             .and_then(|()| File::create(&note))
-            .step(|| format!("write {}", note.display()))?;
+            .io_context(|| format!("write {}", note.display()))?;
         let mut frozen = Self { root: None, note };
         match sys::freeze(&root) {
             Err(Errno::BUSY) => {
                 return Err(Error::NotNow("something else has frozen the source".into()));
             }
-            other => other.step(|| root.doing("freeze", ""))?,
+            other => other.io_context(|| root.doing("freeze", ""))?,
         };
         frozen.root = Some(root);
         effect::done("freeze");
@@ -123,7 +125,7 @@ impl Frozen {
             Some(Err(Errno::INVAL)) => Err(Error::NotNow(
                 "the source was thawed during the copy".into(),
             )),
-            other => other.transpose().map(drop).step(|| "thaw the source"),
+            other => other.transpose().map(drop).io_context(|| "thaw the source"),
         }
     }
 }
@@ -166,7 +168,7 @@ fn thaw_one(note: &DirEntry) -> Result<()> {
         None | Some(Err(Errno::INVAL)) => {}
         Some(thawed) => thawed
             .map(|_| tracing::warn!("thawed an image that a copy left frozen"))
-            .step(|| "thaw an image")?,
+            .io_context(|| "thaw an image")?,
     }
-    std::fs::remove_file(note.path()).step(|| format!("remove {}", note.path().display()))
+    std::fs::remove_file(note.path()).io_context(|| format!("remove {}", note.path().display()))
 }

@@ -2,7 +2,7 @@
 
 use crate::error::found;
 use crate::folder::open_beneath;
-use crate::{Folder, Result, Step, effect};
+use crate::{Folder, IoContext, Result, effect};
 use rustix::fs::{self, AtFlags, Dir, FileType, IFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
 use std::ffi::{CStr, CString};
@@ -61,7 +61,7 @@ pub fn measure(root: &Folder) -> Result<(u64, u64)> {
         }
         Ok((f64::round(bytes) as u64, f64::round(inodes) as u64))
     };
-    walk().step(|| root.doing("measure", ""))
+    walk().io_context(|| root.doing("measure", ""))
 }
 
 /// Removes `name`, a single component, and all beneath it. The caller syncs.
@@ -72,7 +72,7 @@ pub fn remove(parent: &Folder, name: &str) -> Result<()> {
     entry
         .ok_or(Errno::INVAL)
         .and_then(|entry| remove_entry(parent.as_fd(), entry))
-        .step(|| parent.doing("erase", name))
+        .io_context(|| parent.doing("erase", name))
 }
 
 /// Removes all that is in a folder, which stays. The caller syncs.
@@ -84,7 +84,7 @@ pub fn empty(folder: &Folder) -> Result<()> {
         }
         Ok::<_, Errno>(())
     };
-    clear().step(|| folder.doing("empty", ""))
+    clear().io_context(|| folder.doing("empty", ""))
 }
 
 fn remove_entry(top: BorrowedFd, name: CString) -> Result<(), Errno> {

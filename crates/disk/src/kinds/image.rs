@@ -8,7 +8,7 @@ use crate::filesystem::{self, BLOCK_SIZE, Filesystem};
 use crate::loop_device::Loop;
 use crate::mount::{self, MountOptions};
 use crate::mount_table::{Mount, MountTable};
-use crate::{Error, Folder, Result, Stage, Step, Usage, Volume, effect, tree};
+use crate::{Error, Folder, IoContext, Result, Stage, Usage, Volume, effect, tree};
 use rustix::fs::{self, AtFlags, FallocateFlags, FileType, IFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use std::fs::File;
@@ -79,7 +79,7 @@ fn stat(volume: &Volume) -> Result<Option<Stat>> {
 /// Makes the file at least `bytes` long and, unless it is sparse, fills its holes.
 fn allocate(volume: &Volume, file: &File, bytes: u64) -> Result<()> {
     let allocating = || format!("allocate {bytes} bytes for {}", volume.path().display());
-    let before = fs::fstat(file).step(allocating)?;
+    let before = fs::fstat(file).io_context(allocating)?;
     let short = (before.st_size as u64) < bytes;
     let hollow = !volume.record.sparse && before.st_blocks as u64 * 512 < bytes;
     if hollow {
@@ -90,17 +90,17 @@ fn allocate(volume: &Volume, file: &File, bytes: u64) -> Result<()> {
             Err(error) => {
                 // Give back what was allocated beyond the end.
                 let _ = file.set_len(before.st_size as u64);
-                return Err(error).step(allocating);
+                return Err(error).io_context(allocating);
             }
             Ok(()) => effect::done("allocate image"),
         }
     }
     if short {
-        file.set_len(bytes).step(allocating)?;
+        file.set_len(bytes).io_context(allocating)?;
         effect::done("lengthen image");
     }
     if short || hollow {
-        file.sync_all().step(allocating)
+        file.sync_all().io_context(allocating)
     } else {
         Ok(())
     }
@@ -165,7 +165,7 @@ fn format(volume: &Volume, kind: Filesystem) -> Result<()> {
     let root = filesystem::root_of(kind.mount(&device.path(), &[])?, &volume.path())?;
     remove_empty_lost_and_found(&root);
     volume.record.root.apply(&root)?;
-    fs::syncfs(&root).step(|| root.doing("sync", ""))?;
+    fs::syncfs(&root).io_context(|| root.doing("sync", ""))?;
     effect::done("prepare root");
     drop(root);
     soon(|| Ok(!device.is_claimed()?))?;
@@ -207,7 +207,7 @@ fn mount_filesystem(
 }
 
 fn finish_growth(volume: &mut Volume, root: &Folder) -> Result<()> {
-    fs::syncfs(root).step(|| root.doing("sync", ""))?;
+    fs::syncfs(root).io_context(|| root.doing("sync", ""))?;
     effect::done("grow filesystem");
     allocate(
         volume,
@@ -271,7 +271,7 @@ impl Backing for Image {
             format(volume, kind)?;
             allocate(volume, &file, volume.record.footprint_bytes)?;
             file.sync_all()
-                .step(|| format!("sync {}", volume.path().display()))?;
+                .io_context(|| format!("sync {}", volume.path().display()))?;
         }
         volume.record.stage = Stage::Made;
         volume.save(&[&volume.pool.volumes])
@@ -373,10 +373,10 @@ impl Backing for Image {
         let measuring = || format!("measure {}", volume.path().display());
         if let Some(mount) = stopped_mount(volume)? {
             let root = fs::open(mount.point, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-                .step(measuring)?;
+                .io_context(measuring)?;
             return Ok(Some(Usage {
                 read_only: true,
-                ..Usage::of_filesystem(root).step(measuring)?
+                ..Usage::of_filesystem(root).io_context(measuring)?
             }));
         }
         let Some(root) = mounted_root(volume)? else {
@@ -385,7 +385,7 @@ impl Backing for Image {
         // That one pod's mount is read-only says nothing of the filesystem.
         Ok(Some(Usage {
             read_only: false,
-            ..Usage::of_filesystem(root).step(measuring)?
+            ..Usage::of_filesystem(root).io_context(measuring)?
         }))
     }
 

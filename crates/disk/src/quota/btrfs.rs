@@ -1,7 +1,7 @@
 //! btrfs subvolumes and their quota groups.
 
 use crate::sys::{self, Plain};
-use crate::{Folder, Result, Step, effect};
+use crate::{Folder, IoContext, Result, effect};
 use linux_raw_sys::btrfs::*;
 use rustix::io::Errno;
 use std::os::fd::{AsFd, AsRawFd};
@@ -12,7 +12,8 @@ const SUBVOLUME_INODE: u64 = 256;
 /// The folder in sysfs that exists while quotas are on.
 pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
     let mut info = btrfs_ioctl_fs_info_args::zeroed();
-    sys::btrfs_info(folder, &mut info).step(|| folder.doing("identify the filesystem of", ""))?;
+    sys::btrfs_info(folder, &mut info)
+        .io_context(|| folder.doing("identify the filesystem of", ""))?;
     Ok(format!(
         "/sys/fs/btrfs/{}/qgroups",
         crate::filesystem::uuid_text(info.fsid)
@@ -23,7 +24,7 @@ pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
 /// For a folder on btrfs.
 pub fn is_subvolume(folder: &Folder) -> Result<bool> {
     Ok(rustix::fs::fstat(folder)
-        .step(|| folder.doing("examine", ""))?
+        .io_context(|| folder.doing("examine", ""))?
         .st_ino
         == SUBVOLUME_INODE)
 }
@@ -33,7 +34,7 @@ pub fn create(parent: &Folder, name: &str) -> Result<()> {
         Err(Errno::EXIST) => Ok(()),
         made => made
             .map(|_| effect::done("make subvolume"))
-            .step(|| parent.doing("make the subvolume", name)),
+            .io_context(|| parent.doing("make the subvolume", name)),
     }
 }
 
@@ -45,7 +46,7 @@ pub fn snapshot(subvolume: &Folder, parent: &Folder, name: &str) -> Result<()> {
     let taken = sys::btrfs_snapshot(parent, &mut arguments);
     taken
         .map(|_| effect::done("snapshot subvolume"))
-        .step(|| subvolume.doing("snapshot", ""))
+        .io_context(|| subvolume.doing("snapshot", ""))
 }
 
 /// Drops a subvolume at once, if the kernel will: it refuses one that holds another.
@@ -71,7 +72,8 @@ pub fn limit(subvolume: &Folder, bytes: u64) -> Result<()> {
     let mut limit = btrfs_ioctl_qgroup_limit_args::zeroed();
     limit.lim.flags = BTRFS_QGROUP_LIMIT_MAX_RFER.into();
     limit.lim.max_rfer = bytes;
-    sys::btrfs_limit(subvolume, &mut limit).step(|| subvolume.doing("set the quota of", ""))?;
+    sys::btrfs_limit(subvolume, &mut limit)
+        .io_context(|| subvolume.doing("set the quota of", ""))?;
     effect::done("set quota");
     Ok(())
 }
@@ -91,7 +93,7 @@ fn id_of(subvolume: &Folder) -> Result<u64> {
         ..Plain::zeroed()
     };
     sys::btrfs_look_up(subvolume, &mut lookup)
-        .step(|| subvolume.doing("identify the subvolume", ""))?;
+        .io_context(|| subvolume.doing("identify the subvolume", ""))?;
     Ok(lookup.treeid)
 }
 

@@ -3,7 +3,7 @@
 pub mod btrfs;
 pub mod project;
 
-use crate::{Folder, Result, Step, sys};
+use crate::{Folder, IoContext, Result, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quotas {
@@ -18,7 +18,7 @@ pub enum Quotas {
 
 impl Quotas {
     pub fn of(folder: &Folder) -> Result<Self> {
-        let stat = rustix::fs::fstatfs(folder).step(|| folder.doing("examine", ""))?;
+        let stat = rustix::fs::fstatfs(folder).io_context(|| folder.doing("examine", ""))?;
         Ok(
             if stat.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC {
                 Self::Btrfs {

@@ -1,7 +1,7 @@
 //! Project quotas, on XFS and ext4.
 
 use crate::sys::{self, Plain};
-use crate::{Error, Folder, Result, Step, effect};
+use crate::{Error, Folder, IoContext, Result, effect};
 use linux_raw_sys::general::{FS_XFLAG_PROJINHERIT, fsxattr};
 use rustix::io::Errno;
 use std::collections::BTreeSet;
@@ -50,7 +50,7 @@ pub fn assign(folder: &Folder, project: u32) -> Result<()> {
     attributes.fsx_projid = project;
     attributes.fsx_xflags |= FS_XFLAG_PROJINHERIT;
     sys::set_attributes(folder, &mut attributes)
-        .step(|| folder.doing("set the quota project of", ""))?;
+        .io_context(|| folder.doing("set the quota project of", ""))?;
     effect::done("assign project");
     Ok(())
 }
@@ -79,7 +79,7 @@ fn set_kibibytes(folder: &Folder, project: u32, limit: u64) -> Result<()> {
         ..Plain::zeroed()
     };
     sys::set_project_quota(folder, project, &mut quota)
-        .step(|| folder.doing("set the quota of", ""))?;
+        .io_context(|| folder.doing("set the quota of", ""))?;
     effect::done("set quota");
     Ok(())
 }
@@ -87,13 +87,13 @@ fn set_kibibytes(folder: &Folder, project: u32, limit: u64) -> Result<()> {
 fn read(folder: &Folder, project: u32) -> Result<libc::dqblk> {
     match sys::project_quota(folder, project) {
         Err(Errno::NOENT) => Ok(Plain::zeroed()),
-        other => other.step(|| folder.doing("read the quota of", "")),
+        other => other.io_context(|| folder.doing("read the quota of", "")),
     }
 }
 
 fn attributes(folder: &Folder) -> Result<fsxattr> {
     let mut attributes = fsxattr::zeroed();
     sys::get_attributes(folder, &mut attributes)
-        .step(|| folder.doing("read the quota project of", ""))?;
+        .io_context(|| folder.doing("read the quota project of", ""))?;
     Ok(attributes)
 }

@@ -3,7 +3,7 @@
 use crate::filesystem::{EXT4_FEATURES, Filesystem, succeed};
 use crate::mount_table::MountTable;
 use crate::sys::{self, Plain};
-use crate::{Error, Result, Step, effect};
+use crate::{Error, IoContext, Result, effect};
 use linux_raw_sys::loop_device::loop_info64;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -58,7 +58,7 @@ impl Device {
                 size_bytes,
             })
         };
-        open().step(|| format!("open {}", path.display()))
+        open().io_context(|| format!("open {}", path.display()))
     }
 
     pub(super) fn identity(&self) -> Result<Option<String>> {
@@ -85,7 +85,7 @@ impl Device {
             Err(error) if error.raw_os_error() == Some(Errno::BUSY.raw_os_error()) => Err(
                 Error::NotNow("it, or a partition of it, is mounted or held".into()),
             ),
-            other => other.step(|| format!("open {}", self.path.display())),
+            other => other.io_context(|| format!("open {}", self.path.display())),
         }
     }
 
@@ -93,7 +93,7 @@ impl Device {
     pub fn user(&self, table: &MountTable) -> Result<Option<String>> {
         let listing = || format!("list the partitions of {}", self.path.display());
         let parts = std::fs::read_dir(&self.sysfs)
-            .step(listing)?
+            .io_context(listing)?
             .flatten()
             .map(|entry| entry.path());
         let all = parts
@@ -112,7 +112,7 @@ impl Device {
             return Ok(Some(format!("it is bound at {}", mount.point.display())));
         }
         for other in std::fs::read_dir("/sys/block")
-            .step(|| "list block devices")?
+            .io_context(|| "list block devices")?
             .flatten()
         {
             let backing = attribute(&other.path(), "loop/backing_file")
@@ -188,14 +188,15 @@ fn sysfs_of((major, minor): (u32, u32)) -> io::Result<PathBuf> {
 pub(super) fn node_of(number: (u32, u32)) -> Result<PathBuf> {
     let finding = || format!("find device {}:{} in /dev", number.0, number.1);
     let name = sysfs_of(number)
-        .step(finding)?
+        .io_context(finding)?
         .file_name()
         .unwrap_or_default()
         .to_string_lossy()
         .replace('!', "/");
     let node = Path::new("/dev").join(name);
-    let same = std::fs::metadata(&node).step(finding)?.rdev() == fs::makedev(number.0, number.1);
-    same.then_some(node).ok_or(Errno::NODEV).step(finding)
+    let same =
+        std::fs::metadata(&node).io_context(finding)?.rdev() == fs::makedev(number.0, number.1);
+    same.then_some(node).ok_or(Errno::NODEV).io_context(finding)
 }
 
 /// Nothing if the device has no such attribute.
@@ -205,7 +206,7 @@ fn attribute(sysfs: &Path, name: &str) -> Result<Option<String>> {
     match std::fs::read(sysfs.join(name)) {
         Err(error) if unsupported.contains(&error.raw_os_error()) => Ok(None),
         read => {
-            let bytes = read.step(|| format!("read {}", sysfs.join(name).display()))?;
+            let bytes = read.io_context(|| format!("read {}", sysfs.join(name).display()))?;
             let text = String::from_utf8_lossy(&bytes).replace(char::is_control, " ");
             Ok(Some(text.trim().to_string()).filter(|text| !text.is_empty()))
         }
@@ -219,7 +220,7 @@ fn number_at(sysfs: &Path) -> Result<(u32, u32)> {
         .and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
     number
         .ok_or(Errno::NODEV)
-        .step(|| format!("read {}/dev", sysfs.display()))
+        .io_context(|| format!("read {}/dev", sysfs.display()))
 }
 
 fn identity_at(sysfs: &Path) -> Result<Option<String>> {
@@ -231,7 +232,7 @@ fn identity_at(sysfs: &Path) -> Result<Option<String>> {
         let node = node_of(number_at(sysfs)?)?;
         let mut status = loop_info64::zeroed();
         let asked = File::open(&node).and_then(|device| Ok(sys::loop_status(device, &mut status)?));
-        asked.step(|| format!("examine {}", node.display()))?;
+        asked.io_context(|| format!("examine {}", node.display()))?;
         let file = file.trim_end_matches(" (deleted)");
         return Ok(Some(format!(
             "loop:{}:{}:{file}",
@@ -265,7 +266,7 @@ pub(super) fn probe(node: &Path, tag: &str) -> Result<Option<String>> {
         .arg(node)
         .stdin(Stdio::null())
         .output();
-    let output = output.step(probing)?;
+    let output = output.io_context(probing)?;
     match output.status.code() {
         Some(0 | 2) => Ok(String::from_utf8_lossy(&output.stdout)
             .split_whitespace()
@@ -274,13 +275,13 @@ pub(super) fn probe(node: &Path, tag: &str) -> Result<Option<String>> {
         _ => Err(io::Error::other(
             String::from_utf8_lossy(&output.stderr).trim(),
         ))
-        .step(probing),
+        .io_context(probing),
     }
 }
 
 pub(super) fn search(identity: &str) -> Result<Option<PathBuf>> {
     for entry in std::fs::read_dir("/sys/class/block")
-        .step(|| "list block devices")?
+        .io_context(|| "list block devices")?
         .flatten()
     {
         let sysfs = entry.path();

@@ -13,7 +13,7 @@ pub use watch::FolderWatch;
 pub use wipe::Method;
 
 use crate::mount_table::MountTable;
-use crate::{Error, Host, Result, Step};
+use crate::{Error, Host, IoContext, Result};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -31,7 +31,7 @@ impl WholeDisk {
         let absent =
             || Error::Missing("nothing is there, or it is a link that leads nowhere".into());
         let handle = host.open_path(path, OFlags::PATH)?.ok_or_else(absent)?;
-        let stat = fs::fstat(&handle).step(|| format!("examine {}", path.display()))?;
+        let stat = fs::fstat(&handle).io_context(|| format!("examine {}", path.display()))?;
         match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory if stat.st_nlink == 0 => Err(Error::Missing(
                 "it is a bind mount of a folder that has been deleted".into(),
@@ -69,7 +69,7 @@ impl WholeDisk {
             Self::Mounted(mounted) => open(mounted.folder.as_fd()),
             Self::Device(device) => open(device.mount(device.filesystem()?, &[])?.as_fd()),
         }
-        .step(|| "open a disk's root folder")
+        .io_context(|| "open a disk's root folder")
     }
 
     /// What shows that it holds data. `wiped` is the fingerprint that its last wipe gave.

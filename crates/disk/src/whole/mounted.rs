@@ -3,7 +3,7 @@
 use super::device::{self, read_direct};
 use crate::mount_table::{Mount, MountTable};
 use crate::sys::{self, Plain};
-use crate::{Error, Folder, Host, Result, Step, Usage, tree};
+use crate::{Error, Folder, Host, IoContext, Result, Usage, tree};
 use linux_raw_sys::btrfs::btrfs_ioctl_fs_info_args;
 use rustix::fs::{self, AtFlags, FileType, OFlags, StatxFlags};
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ impl Mounted {
             .ok_or_else(moved)?;
         let is_link = FileType::from_raw_mode(
             fs::fstat(entry)
-                .step(|| folder.doing("examine", ""))?
+                .io_context(|| folder.doing("examine", ""))?
                 .st_mode,
         )
         .is_symlink();
@@ -70,7 +70,7 @@ impl Mounted {
             AtFlags::EMPTY_PATH,
             StatxFlags::INO | StatxFlags::BTIME,
         );
-        let stat = stat.step(|| self.folder.doing("examine", ""))?;
+        let stat = stat.io_context(|| self.folder.doing("examine", ""))?;
         let lasts =
             matches!(self.mount.fs_type.as_str(), "ext4" | "xfs") && stat.stx_btime.tv_sec != 0;
         let born = stat.stx_btime;
@@ -95,11 +95,11 @@ impl Mounted {
             "btrfs" => {
                 let mut info = btrfs_ioctl_fs_info_args::zeroed();
                 sys::btrfs_info(&self.folder, &mut info)
-                    .step(reading)
+                    .io_context(reading)
                     .map(|_| uuid_text(&info.fsid))
             }
             "tmpfs" | "zfs" => {
-                let id = fs::fstatvfs(&self.folder).step(reading)?.f_fsid;
+                let id = fs::fstatvfs(&self.folder).io_context(reading)?.f_fsid;
                 Ok((id != 0).then(|| format!("{id:016x}")))
             }
             _ if self.mount.device.0 == 0 => Ok(None),
@@ -111,7 +111,7 @@ impl Mounted {
     pub fn uuid_in_superblock(&self) -> Result<Option<String>> {
         let node = device::node_of(self.mount.device)?;
         let start = std::fs::File::open(&node).and_then(|file| read_direct(&file, 0, 4096));
-        let start = start.step(|| format!("read {}", node.display()))?;
+        let start = start.io_context(|| format!("read {}", node.display()))?;
         let at = if self.mount.fs_type == "xfs" {
             32
         } else {
@@ -130,7 +130,7 @@ impl Mounted {
     }
 
     pub fn usage(&self) -> Result<Usage> {
-        Usage::of_filesystem(&self.folder).step(|| self.folder.doing("measure", ""))
+        Usage::of_filesystem(&self.folder).io_context(|| self.folder.doing("measure", ""))
     }
 
     pub(super) fn sign_of_data(&self) -> Result<Option<String>> {
@@ -156,7 +156,7 @@ impl Mounted {
 
     pub fn wipe(&self) -> Result<()> {
         tree::empty(&self.folder)?;
-        fs::syncfs(&self.folder).step(|| self.folder.doing("sync", ""))?;
+        fs::syncfs(&self.folder).io_context(|| self.folder.doing("sync", ""))?;
         match self.folder.is_empty()? {
             true => Ok(()),
             false => Err(Error::NotNow(format!(

@@ -1,6 +1,6 @@
 //! Waiting for an entry to appear in, or leave, some folders.
 
-use crate::{Host, Result, Step};
+use crate::{Host, IoContext, Result};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
@@ -11,7 +11,7 @@ impl FolderWatch {
     pub fn new() -> Result<Self> {
         inotify::init(CreateFlags::CLOEXEC)
             .map(Self)
-            .step(|| "start an inotify watch")
+            .io_context(|| "start an inotify watch")
     }
 
     /// Watches the folder, or its nearest parent that exists. A watch keeps no disk busy, and adding it twice is free.
@@ -31,13 +31,13 @@ impl FolderWatch {
         );
         added
             .map(drop)
-            .step(|| format!("watch {}", folder.path().display()))
+            .io_context(|| format!("watch {}", folder.path().display()))
     }
 
     /// Blocks until something has changed.
     pub fn wait(&self) -> Result<()> {
         rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut [0; 4096]))
             .map(drop)
-            .step(|| "read an inotify watch")
+            .io_context(|| "read an inotify watch")
     }
 }

@@ -1,7 +1,7 @@
 //! Wiping a device, and telling whether one is blank.
 
 use super::device::{Device, aligned, read_direct};
-use crate::{Error, Result, Step, effect, sys};
+use crate::{Error, IoContext, Result, effect, sys};
 use rustix::fs::OFlags;
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::fs::File;
@@ -55,7 +55,7 @@ impl Device {
                 self.ends(ZEROED)
                     .into_iter()
                     .try_for_each(|end| overwrite(&file, end, false))
-                    .step(wiping)?;
+                    .io_context(wiping)?;
             }
             Method::Overwrite {
                 random_passes,
@@ -67,7 +67,8 @@ impl Device {
                     let pass = done / size;
                     let start = done % size;
                     let end = size.min(start + BETWEEN_CHECKPOINTS);
-                    overwrite(&file, start..end, pass < (*random_passes).into()).step(wiping)?;
+                    overwrite(&file, start..end, pass < (*random_passes).into())
+                        .io_context(wiping)?;
                     done += end - start;
                     checkpoint(done)?;
                 }
@@ -76,7 +77,7 @@ impl Device {
                 // The usual tools claim the device themselves.
                 drop(file);
                 run(command, &self.node()?)?;
-                self.claim(OFlags::RDONLY)?.sync_all().step(wiping)?;
+                self.claim(OFlags::RDONLY)?.sync_all().io_context(wiping)?;
                 return Ok(examine(self)?.1);
             }
         }
@@ -116,14 +117,14 @@ fn run(command: &[String], node: &str) -> Result<()> {
     let (program, arguments) = command
         .split_first()
         .ok_or(io::ErrorKind::InvalidInput)
-        .step(running)?;
+        .io_context(running)?;
     // Its output goes to the agent's log.
     let status = Command::new(program)
         .args(arguments)
         .env("LOCAL_PV_BLKDEVICE", node)
         .stdin(Stdio::null())
         .status();
-    match status.step(running)? {
+    match status.io_context(running)? {
         status if status.success() => {
             effect::done("run cleaner");
             Ok(())
@@ -131,7 +132,7 @@ fn run(command: &[String], node: &str) -> Result<()> {
         status => Err(io::Error::other(format!(
             "it ended with {status}; see the agent's log"
         )))
-        .step(running),
+        .io_context(running),
     }
 }
 
@@ -142,7 +143,7 @@ fn examine(device: &Device) -> Result<(bool, String)> {
     for end in device.ends(EXAMINED) {
         for offset in end.clone().step_by(PROBE_CHUNK as usize) {
             let bytes = read_direct(device, offset, PROBE_CHUNK.min(end.end - offset) as usize);
-            let bytes = bytes.step(|| format!("read {}", device.path.display()))?;
+            let bytes = bytes.io_context(|| format!("read {}", device.path.display()))?;
             // Some flash reads as ones after a discard.
             blank &= matches!(bytes[0], 0 | 0xff) && bytes[1..] == bytes[..bytes.len() - 1];
             for word in bytes.as_chunks().0 {

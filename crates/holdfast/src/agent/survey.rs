@@ -3,7 +3,7 @@
 use super::node::Node;
 use super::stock::{Item, Stock};
 use holdfast_disk::mount_table::{MountTable, MountWatch};
-use holdfast_disk::{Error, Folder, Host, Pool, Record, Records, Result, Step, Volume};
+use holdfast_disk::{Error, Folder, Host, IoContext, Pool, Record, Records, Result, Volume};
 use holdfast_plan::agent::pools::{Disks, Sight, Survey, is_served, without_figures};
 use holdfast_plan::api::{NodeVolumeSpec, PoolState, PoolStatus, UnownedVolume};
 use serde::{Deserialize, Serialize};
@@ -226,8 +226,8 @@ impl Surveyor {
 
 /// The records in the agent's folder under the kubelet's.
 pub fn own_records(node: &Node) -> Result<Records> {
-    let folder =
-        std::fs::File::open(&node.own_dir).step(|| format!("open {}", node.own_dir.display()))?;
+    let folder = std::fs::File::open(&node.own_dir)
+        .io_context(|| format!("open {}", node.own_dir.display()))?;
     Ok(Records(Folder::new(folder.into(), &node.own_dir)))
 }
 

@@ -7,7 +7,7 @@ use crate::agent::node::Node;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::mount::{self, MountOptions};
 use holdfast_disk::whole::{Device, WholeDisk};
-use holdfast_disk::{Error, Result, Step, Usage};
+use holdfast_disk::{Error, IoContext, Result, Usage};
 use holdfast_plan::agent::volume::FENCE;
 use holdfast_plan::api::{FsType, NodeVolume};
 use std::path::Path;
@@ -161,6 +161,6 @@ pub fn figures(node: &Node, id: &str, path: &Path) -> Result<(u64, Option<Usage>
         size,
         usage
             .transpose()
-            .step(|| format!("measure {}", path.display()))?,
+            .io_context(|| format!("measure {}", path.display()))?,
     ))
 }
