@@ -3,7 +3,7 @@
 mod rig;
 
 use holdfast_disk::mount_table::MountTable;
-use holdfast_disk::whole::{self, WholeDisk};
+use holdfast_disk::whole_disk::{self, WholeDisk};
 use rig::*;
 
 fn open(rig: &Rig, path: &str) -> WholeDisk {
@@ -35,7 +35,8 @@ fn a_mount_is_known_by_the_uuid_that_blkid_reads_on_any_kernel() {
 fn without_a_uuid_a_folder_is_known_wherever_it_is_mounted_and_told_from_a_new_one() {
     let rig = Rig::with("64M", "mkfs.ext4 -U clear", "rw");
     let first = identity(&rig, "disk/pool");
-    let search = || whole::search(&rig.host, &MountTable::read().unwrap(), &first, &[]).unwrap();
+    let search =
+        || whole_disk::search(&rig.host, &MountTable::read().unwrap(), &first, &[]).unwrap();
     rig.sh("mkdir other; mount --move disk other");
     assert_eq!(
         (identity(&rig, "other/pool"), search()),

@@ -6,7 +6,7 @@ use super::tenancy::{emptied, hold};
 use crate::agent::node::Node;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::mount::{self, MountOptions};
-use holdfast_disk::whole::{Device, WholeDisk};
+use holdfast_disk::whole_disk::{Device, WholeDisk};
 use holdfast_disk::{Error, IoContext, Result, Usage};
 use holdfast_plan::agent::volume::FENCE;
 use holdfast_plan::api::{FsType, NodeVolume};

@@ -6,7 +6,7 @@ use super::{ID_PREFIX, Report};
 use crate::agent::node::Node;
 use holdfast_disk::Result;
 use holdfast_disk::mount_table::{MountTable, MountWatch};
-use holdfast_disk::whole::FolderWatch;
+use holdfast_disk::whole_disk::FolderWatch;
 use holdfast_plan::api::discovery::{
     DiscoveryStatus, DiskEntry, EntryReason, EntryState, PublishAs,
 };

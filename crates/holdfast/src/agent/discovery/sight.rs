@@ -3,7 +3,7 @@
 use super::ledger::{Entry, Stage};
 use crate::agent::node::Node;
 use holdfast_disk::mount_table::MountTable;
-use holdfast_disk::whole::{self, WholeDisk};
+use holdfast_disk::whole_disk::{self, WholeDisk};
 use holdfast_disk::{Error, Result};
 use holdfast_plan::api::discovery::{DiscoverySpec, EntryReason, PublishAs};
 use holdfast_plan::api::{Health, NodeVolumeSpec, VolumeKind};
@@ -145,7 +145,7 @@ impl<'a> Sight<'a> {
             }
             // A pod's mount of a disk that has been pulled out is no sign that the disk is there.
             let ignored = [&self.node.kubelet_dir, Path::new("/run")];
-            let outside = whole::search(&self.node.host, &self.table, &volume.pool, &ignored);
+            let outside = whole_disk::search(&self.node.host, &self.table, &volume.pool, &ignored);
             outside
                 .map(|at| at.map(|at| Elsewhere::Outside(at.to_string_lossy().into())))
                 .map_err(|error| error.to_string())
@@ -257,7 +257,7 @@ impl<'a> Sight<'a> {
         let reserve = |(path, pv): (String, _)| {
             let extent = self.open(&path).map(|disk| disk.extent());
             let extent = extent
-                .or_else(|_| whole::extent_of(&self.node.host, Path::new(&path), &self.table));
+                .or_else(|_| whole_disk::extent_of(&self.node.host, Path::new(&path), &self.table));
             Reserved {
                 extent: extent.unwrap_or_else(|_| format!("/unknown/{path}").into()),
                 path,

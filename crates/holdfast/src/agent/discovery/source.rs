@@ -3,7 +3,7 @@
 use super::ledger::{Ledger, Stage};
 use super::sight::Sight;
 use crate::agent::node::Node;
-use holdfast_disk::whole::WholeDisk;
+use holdfast_disk::whole_disk::WholeDisk;
 use holdfast_disk::{Error, Result};
 use holdfast_plan::api::discovery::PublishAs;
 

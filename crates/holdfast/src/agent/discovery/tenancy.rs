@@ -3,7 +3,7 @@
 use super::ledger::{Entry, Format, Ledger, Stage};
 use super::sight::{Located, Sight};
 use crate::agent::node::Node;
-use holdfast_disk::whole::{Method, WholeDisk};
+use holdfast_disk::whole_disk::{Method, WholeDisk};
 use holdfast_disk::{Error, Result};
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec};

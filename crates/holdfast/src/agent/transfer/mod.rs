@@ -7,7 +7,7 @@ mod source;
 pub use source::forbids_mount;
 
 use super::node::Node;
-use holdfast_disk::still;
+use holdfast_disk::point_in_time;
 use holdfast_plan::agent::volume::{Found, Stage};
 use holdfast_plan::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
 use holdfast_plan::api::{Health, NodeVolume};
@@ -77,7 +77,7 @@ fn freeze_notes(node: &Node) -> PathBuf {
 
 /// The agent's first act. It needs neither the API server nor a pool.
 pub fn thaw(node: &Node) {
-    if let Err(error) = still::thaw_noted(&freeze_notes(node)) {
+    if let Err(error) = point_in_time::thaw_noted(&freeze_notes(node)) {
         tracing::error!(%error, "an image may still be frozen; thaw it with fsfreeze --unfreeze");
     }
 }
@@ -97,7 +97,7 @@ pub async fn start(node: &Arc<Node>) {
     node.blocking(|node| {
         let pools = node.state().named_pools();
         for pool in pools.iter().filter_map(|id| node.open_pool(id).ok()) {
-            if let Err(error) = still::remove_stale_snapshots(&pool) {
+            if let Err(error) = point_in_time::remove_stale_snapshots(&pool) {
                 tracing::warn!(%error, "cannot remove a temporary snapshot");
             }
         }

@@ -6,7 +6,7 @@ use crate::agent::locks::VolumeLock;
 use crate::agent::node::Node;
 use holdfast_copy::{Control, Demand, Error, Request, Result, Root, Sender, reflink};
 use holdfast_disk::kinds::{directory, image};
-use holdfast_disk::still::{self, Frozen, TreeSnapshot};
+use holdfast_disk::point_in_time::{self, Frozen, TreeSnapshot};
 use holdfast_disk::{Filling, Kind, Stage, Volume};
 use holdfast_plan::agent::copy::{self as plan, Reading};
 use rustix::fs::OFlags;
@@ -192,7 +192,7 @@ pub fn serve(node: &Node, id: &str, mut sender: Sender, request: Request, contro
 pub fn reflink_image(node: &Node, id: &str, target: BorrowedFd) -> Result<bool> {
     let _lock = lock(node, id);
     let volume = open_pooled(node, id)?;
-    still::flush_image(&volume).map_err(refusal)?;
+    point_in_time::flush_image(&volume).map_err(refusal)?;
     reflink(Data::of(&volume, OFlags::RDONLY)?.fd.as_fd(), target)
 }
 
@@ -215,7 +215,7 @@ impl Pass<'_> {
             .pooled()
             .filter(|volume| volume.record.kind == Kind::Image)
         {
-            still::flush_image(image).map_err(refusal)?;
+            point_in_time::flush_image(image).map_err(refusal)?;
         }
         drop(lock);
         self.send(&source)
@@ -244,7 +244,7 @@ impl Pass<'_> {
             .pooled()
             .filter(|volume| volume.record.kind == Kind::Image)
         {
-            if let Some(twin) = still::nameless_file(image)
+            if let Some(twin) = point_in_time::nameless_file(image)
                 && reflink_image(node, id, twin.as_fd())?
             {
                 return self

@@ -1,9 +1,9 @@
 //! A block device, known by what its hardware or its maker calls it, never by its name or its contents.
 
-use crate::filesystem::{EXT4_FEATURES, Filesystem, succeed};
-use crate::mount_table::MountTable;
-use crate::sys::{self, Plain};
-use crate::{Error, IoContext, Result, effect};
+use crate::os::filesystem::{EXT4_FEATURES, Filesystem, succeed};
+use crate::os::mount_table::MountTable;
+use crate::os::sys::{self, Plain};
+use crate::os::{Error, IoContext, Result, effect};
 use linux_raw_sys::loop_device::loop_info64;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;

@@ -1,6 +1,9 @@
 //! Volumes whose folder has another provisioner's name for it, beneath the pool's path. Others can reach it there.
 
-use crate::{Error, Folder, IoContext, Pool, Result, Stage, Volume, effect};
+use super::Volume;
+use crate::os::{Error, Folder, IoContext, Result, effect};
+use crate::pool::Pool;
+use crate::pool::record::Stage;
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
 use std::path::Path;
@@ -23,7 +26,7 @@ impl Pool {
 impl Volume {
     /// Records the folder as this volume, and changes nothing in it.
     pub fn take_over(&mut self, handed_out: bool) -> Result<()> {
-        crate::kinds::directory::open(self)?;
+        super::kinds::directory::open(self)?;
         self.record.stage = Stage::Made;
         self.record.handed_out = handed_out;
         self.save(&[])

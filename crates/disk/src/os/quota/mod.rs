@@ -3,7 +3,9 @@
 pub mod btrfs;
 pub mod project;
 
-use crate::{Folder, IoContext, Result, sys};
+use super::error::{IoContext, Result};
+use super::folder::Folder;
+use super::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quotas {

@@ -1,8 +1,8 @@
 //! The durable record of a volume. Its format is a promise: a change that an older release must not ignore raises
 //! `VERSION`.
 
-use crate::filesystem::Filesystem;
-use crate::{Error, Folder, IoContext, Result};
+use crate::os::filesystem::Filesystem;
+use crate::os::{Error, Folder, IoContext, Result};
 use rustix::fs::{self, Gid, Mode, Uid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

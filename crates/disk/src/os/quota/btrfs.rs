@@ -1,7 +1,7 @@
 //! btrfs subvolumes and their quota groups.
 
-use crate::sys::{self, Plain};
-use crate::{Folder, IoContext, Result, effect};
+use crate::os::sys::{self, Plain};
+use crate::os::{Folder, IoContext, Result, effect};
 use linux_raw_sys::btrfs::*;
 use rustix::io::Errno;
 use std::os::fd::{AsFd, AsRawFd};
@@ -16,7 +16,7 @@ pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
         .io_context(|| folder.doing("identify the filesystem of", ""))?;
     Ok(format!(
         "/sys/fs/btrfs/{}/qgroups",
-        crate::filesystem::uuid_text(info.fsid)
+        crate::os::filesystem::uuid_text(info.fsid)
     )
     .into())
 }

@@ -9,9 +9,12 @@
 //!
 //! An open pool keeps its disk busy, so it is opened for one operation and dropped.
 
-use crate::mount_table::Mount;
-use crate::quota::Quotas;
-use crate::{Error, Folder, Host, IoContext, Records, Result, Usage, record};
+pub mod record;
+
+use self::record::Records;
+use crate::os::mount_table::Mount;
+use crate::os::quota::Quotas;
+use crate::os::{Error, Folder, Host, IoContext, Result, Usage};
 use rustix::fs::{self, Mode};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};

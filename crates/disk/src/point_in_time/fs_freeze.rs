@@ -1,89 +1,13 @@
-//! Ways to read a volume as it was at one instant, while a pod goes on using it.
+//! Freezing the filesystem in an image, and making sure that it is thawed again.
 
-use crate::kinds::{directory, image};
-use crate::mount_table::MountTable;
-use crate::quota::{Quotas, btrfs};
-use crate::{Error, Folder, IoContext, Pool, Result, Volume, effect, sys, tree};
-use rustix::fs::{self, IFlags, Mode, OFlags};
+use crate::os::mount_table::MountTable;
+use crate::os::{Error, Folder, IoContext, Result, effect, sys};
+use crate::volume::Volume;
+use crate::volume::kinds::image;
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use std::fs::{DirEntry, File};
 use std::path::{Path, PathBuf};
-
-/// Temporary snapshots lie among the volumes, under names that no id can have.
-const SCRATCH: &str = ".reading-";
-
-/// A btrfs snapshot that is removed when dropped.
-pub struct TreeSnapshot {
-    pub root: Folder,
-    parent: Folder,
-    name: String,
-}
-
-impl TreeSnapshot {
-    /// Nothing unless the volume is a btrfs subvolume.
-    pub fn take(volume: &Volume) -> Result<Option<Self>> {
-        let folder = directory::open(volume)?;
-        if !matches!(Quotas::of(&folder)?, Quotas::Btrfs { .. }) || !btrfs::is_subvolume(&folder)? {
-            return Ok(None);
-        }
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .io_context(|| "name a snapshot")?;
-        let parent = volume.pool.volumes.duplicate()?;
-        let name = format!("{SCRATCH}{:x}", u64::from_le_bytes(random));
-        btrfs::snapshot(&folder, &parent, &name)?;
-        Ok(Some(Self {
-            root: parent.child(&name)?.ok_or_else(|| volume.missing())?,
-            parent,
-            name,
-        }))
-    }
-}
-
-impl Drop for TreeSnapshot {
-    fn drop(&mut self) {
-        if let Err(error) = remove_snapshot(&self.parent, &self.name) {
-            tracing::warn!(%error, "a temporary snapshot stays until the agent restarts");
-        }
-    }
-}
-
-fn remove_snapshot(parent: &Folder, name: &str) -> Result<()> {
-    parent.child(name)?.map_or(Ok(()), |snapshot| {
-        btrfs::try_destroy(parent, name, snapshot)
-    })?;
-    tree::remove(parent, name)
-}
-
-/// Removes the temporary snapshots that an agent's death left. None may be in use.
-pub fn remove_stale_snapshots(pool: &Pool) -> Result<()> {
-    let names = pool.volumes.names()?.collect::<Result<Vec<_>>>()?;
-    names
-        .iter()
-        .filter(|name| name.starts_with(SCRATCH))
-        .try_for_each(|name| remove_snapshot(&pool.volumes, name))
-}
-
-/// An empty file beside the image, with no name to leak, that a reflink of the image can be made in.
-pub fn nameless_file(volume: &Volume) -> Option<File> {
-    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    let file = fs::openat(&volume.pool.volumes, ".", flags, Mode::RUSR | Mode::WUSR).ok()?;
-    // btrfs shares blocks only between files that agree on this flag, and images have it.
-    let _ = fs::ioctl_getflags(&file)
-        .and_then(|flags| fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
-    Some(file.into())
-}
-
-/// Writes what a pod has left in the cache of the image's filesystem into the image.
-pub fn flush_image(volume: &Volume) -> Result<()> {
-    // It will write no more, and that must not keep its data from leaving a bad disk.
-    if image::stopped_mount(volume)?.is_some() {
-        return Ok(());
-    }
-    image::mounted_root(volume)?.map_or(Ok(()), |root| {
-        fs::syncfs(&root).io_context(|| root.doing("sync", ""))
-    })
-}
 
 /// An image's filesystem that takes no writes until this is thawed or dropped.
 ///

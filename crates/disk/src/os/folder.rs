@@ -1,7 +1,7 @@
 //! An open folder. Paths are resolved beneath it, following no symlink and crossing no mount.
 
-use crate::error::found;
-use crate::{Error, IoContext, Result, effect};
+use super::effect;
+use super::error::{Error, IoContext, Result, found};
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 use std::fs::File;

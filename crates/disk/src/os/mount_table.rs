@@ -1,6 +1,7 @@
 //! This thread's mount table, and waiting for it to change.
 
-use crate::{Error, Folder, IoContext, Result};
+use super::error::{Error, IoContext, Result};
+use super::folder::Folder;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{self, AtFlags, StatxFlags};
 use std::ffi::OsString;

@@ -1,6 +1,8 @@
 //! The filesystems inside images: making, checking, mounting and growing them.
 
-use crate::{Error, Folder, IoContext, Result, effect, sys};
+use super::error::{Error, IoContext, Result};
+use super::folder::Folder;
+use super::{effect, sys};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};

@@ -1,7 +1,7 @@
 //! Project quotas, on XFS and ext4.
 
-use crate::sys::{self, Plain};
-use crate::{Error, Folder, IoContext, Result, effect};
+use crate::os::sys::{self, Plain};
+use crate::os::{Error, Folder, IoContext, Result, effect};
 use linux_raw_sys::general::{FS_XFLAG_PROJINHERIT, fsxattr};
 use rustix::io::Errno;
 use std::collections::BTreeSet;

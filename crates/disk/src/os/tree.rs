@@ -1,8 +1,8 @@
 //! Measuring and removing a tree of untrusted files, in bounded memory, with no symlink followed and no mount crossed.
 
-use crate::error::found;
-use crate::folder::open_beneath;
-use crate::{Folder, IoContext, Result, effect};
+use super::effect;
+use super::error::{IoContext, Result, found};
+use super::folder::{Folder, open_beneath};
 use rustix::fs::{self, AtFlags, Dir, FileType, IFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
 use std::ffi::{CStr, CString};

@@ -4,11 +4,13 @@
 //! path is bound to it.
 
 use super::Backing;
-use crate::filesystem::{self, BLOCK_SIZE, Filesystem};
-use crate::loop_device::Loop;
-use crate::mount::{self, MountOptions};
-use crate::mount_table::{Mount, MountTable};
-use crate::{Error, Folder, IoContext, Result, Stage, Usage, Volume, effect, tree};
+use crate::os::filesystem::{self, BLOCK_SIZE, Filesystem};
+use crate::os::loop_device::Loop;
+use crate::os::mount::{self, MountOptions};
+use crate::os::mount_table::{Mount, MountTable};
+use crate::os::{Error, Folder, IoContext, Result, Usage, effect, tree};
+use crate::pool::record::Stage;
+use crate::volume::Volume;
 use rustix::fs::{self, AtFlags, FallocateFlags, FileType, IFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use std::fs::File;

@@ -3,8 +3,10 @@
 pub mod directory;
 pub mod image;
 
-use crate::mount::{self, MountOptions};
-use crate::{Kind, Result, Usage, Volume};
+use super::Volume;
+use crate::os::mount::{self, MountOptions};
+use crate::os::{Result, Usage};
+use crate::pool::record::Kind;
 use std::path::Path;
 
 /// What differs between kinds. `Volume`'s methods of the same names say what each is for, and check the record first.

@@ -3,9 +3,10 @@
 //! A mount gets its flags while it is detached. A later remount would not propagate to the kubelet's namespace, and a
 //! crash in between would leave a read-only volume writable.
 
-use crate::error::found;
-use crate::mount_table::MountTable;
-use crate::{Error, IoContext, Result, effect, sys};
+use super::error::{Error, IoContext, Result, found};
+use super::folder::Folder;
+use super::mount_table::MountTable;
+use super::{effect, sys};
 use linux_raw_sys::general as kernel;
 use rustix::fs::{
     self, AtFlags, CWD, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
@@ -139,7 +140,7 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
 }
 
 /// Clears the read-only flag of the mount whose root is `folder`, in this namespace only.
-pub(crate) fn allow_writes(folder: &crate::Folder) -> Result<()> {
+pub(crate) fn allow_writes(folder: &Folder) -> Result<()> {
     let attr_clr = kernel::MOUNT_ATTR_RDONLY.into();
     let attributes = kernel::mount_attr {
         attr_set: 0,

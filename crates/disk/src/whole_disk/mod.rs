@@ -12,8 +12,8 @@ pub use mounted::{Mounted, extent_of};
 pub use watch::FolderWatch;
 pub use wipe::Method;
 
-use crate::mount_table::MountTable;
-use crate::{Error, Host, IoContext, Result};
+use crate::os::mount_table::MountTable;
+use crate::os::{Error, Host, IoContext, Result};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Wiping a device, and telling whether one is blank.
 
 use super::device::{Device, aligned, read_direct};
-use crate::{Error, IoContext, Result, effect, sys};
+use crate::os::{Error, IoContext, Result, effect, sys};
 use rustix::fs::OFlags;
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::fs::File;

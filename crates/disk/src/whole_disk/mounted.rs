@@ -1,9 +1,9 @@
 //! A mount point or a plain folder, known by its filesystem's UUID and its path in that filesystem.
 
 use super::device::{self, read_direct};
-use crate::mount_table::{Mount, MountTable};
-use crate::sys::{self, Plain};
-use crate::{Error, Folder, Host, IoContext, Result, Usage, tree};
+use crate::os::mount_table::{Mount, MountTable};
+use crate::os::sys::{self, Plain};
+use crate::os::{Error, Folder, Host, IoContext, Result, Usage, tree};
 use linux_raw_sys::btrfs::btrfs_ioctl_fs_info_args;
 use rustix::fs::{self, AtFlags, FileType, OFlags, StatxFlags};
 use std::path::{Path, PathBuf};
@@ -217,7 +217,7 @@ fn shows(host: &Host, table: &MountTable, point: &Path, identity: &str) -> Optio
 }
 
 fn uuid_text(bytes: &[u8]) -> Option<String> {
-    Some(crate::filesystem::uuid_text(
+    Some(crate::os::filesystem::uuid_text(
         bytes.try_into().ok().filter(|bytes| *bytes != [0; 16])?,
     ))
 }

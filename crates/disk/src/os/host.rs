@@ -1,8 +1,8 @@
 //! The node's own filesystem tree, as the agent's container sees it under one folder.
 
-use crate::error::found;
-use crate::mount_table::{Mount, MountTable};
-use crate::{Error, Folder, IoContext, Result};
+use super::error::{Error, IoContext, Result, found};
+use super::folder::Folder;
+use super::mount_table::{Mount, MountTable};
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use std::collections::BTreeSet;
@@ -164,7 +164,7 @@ impl Host {
                 && let Ok(Some(folder)) = self.folder(&point)
                 && ours.holding(&folder).is_ok_and(|top| top.id == mount.id)
             {
-                match crate::mount::allow_writes(&folder) {
+                match super::mount::allow_writes(&folder) {
                     Ok(()) => changed = true,
                     Err(error) => {
                         tracing::warn!(%error, "a remounted disk stays read-only until the agent restarts")

@@ -1,6 +1,6 @@
 //! Waiting for an entry to appear in, or leave, some folders.
 
-use crate::{Host, IoContext, Result};
+use crate::os::{Host, IoContext, Result};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;

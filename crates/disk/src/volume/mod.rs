@@ -1,9 +1,14 @@
 //! A volume's life, the same for every kind: what is recorded when, and what each stage allows.
 
-use crate::kinds::{self, Backing};
-use crate::mount::{self, MountOptions};
-use crate::{Error, Filling, Folder, Pool, Record, Result, Stage, check_id};
-use std::os::fd::AsFd;
+mod adopted;
+pub mod kinds;
+
+use self::kinds::Backing;
+use crate::os::Usage;
+use crate::os::mount::{self, MountOptions};
+use crate::os::{Error, Folder, Result};
+use crate::pool::Pool;
+use crate::pool::record::{Filling, Record, Stage, check_id};
 use std::path::{Path, PathBuf};
 
 /// A record, and the open pool that it was read from.
@@ -11,32 +16,6 @@ use std::path::{Path, PathBuf};
 pub struct Volume {
     pub pool: Pool,
     pub record: Record,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub total_bytes: u64,
-    pub used_bytes: u64,
-    pub available_bytes: u64,
-    pub used_inodes: u64,
-    pub available_inodes: u64,
-    pub read_only: bool,
-}
-
-impl Usage {
-    /// The figures of the filesystem that holds an open file.
-    pub fn of_filesystem(file: impl AsFd) -> std::io::Result<Self> {
-        let stat = rustix::fs::fstatvfs(file)?;
-        let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
-        Ok(Self {
-            total_bytes: bytes(stat.f_blocks),
-            used_bytes: bytes(stat.f_blocks.saturating_sub(stat.f_bfree)),
-            available_bytes: bytes(stat.f_bavail),
-            used_inodes: stat.f_files.saturating_sub(stat.f_ffree),
-            available_inodes: stat.f_favail,
-            read_only: stat.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY),
-        })
-    }
 }
 
 impl Volume {

@@ -1,10 +1,12 @@
 //! A folder, or on btrfs a subvolume, that is bound to the pod's path.
 
 use super::Backing;
-use crate::mount::{self, MountOptions};
-use crate::mount_table::MountTable;
-use crate::quota::{Quotas, btrfs, project};
-use crate::{Error, Folder, Result, Stage, Usage, Volume, tree};
+use crate::os::mount::{self, MountOptions};
+use crate::os::mount_table::MountTable;
+use crate::os::quota::{Quotas, btrfs, project};
+use crate::os::{Error, Folder, Result, Usage, tree};
+use crate::pool::record::Stage;
+use crate::volume::Volume;
 use std::path::Path;
 
 pub(crate) struct Directory;

@@ -3,9 +3,10 @@
 //! Turning discards off outlives the attachment, and some kernels cannot turn them on again. So Holdfast adds devices
 //! of its own, with high numbers that the kernel offers to others last, and removes them after use.
 
-use crate::mount_table::MountTable;
-use crate::sys::{self, Plain};
-use crate::{IoContext, Result, effect};
+use super::effect;
+use super::error::{IoContext, Result};
+use super::mount_table::MountTable;
+use super::sys::{self, Plain};
 use linux_raw_sys::loop_device::{self as kernel, loop_config, loop_info64};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;

@@ -1,0 +1,62 @@
+//! Snapshots of a directory that is a btrfs subvolume.
+
+use crate::os::quota::{Quotas, btrfs};
+use crate::os::{Folder, IoContext, Result, tree};
+use crate::pool::Pool;
+use crate::volume::Volume;
+use crate::volume::kinds::directory;
+
+/// Temporary snapshots lie among the volumes, under names that no id can have.
+const SCRATCH: &str = ".reading-";
+
+/// A btrfs snapshot that is removed when dropped.
+pub struct TreeSnapshot {
+    pub root: Folder,
+    parent: Folder,
+    name: String,
+}
+
+impl TreeSnapshot {
+    /// Nothing unless the volume is a btrfs subvolume.
+    pub fn take(volume: &Volume) -> Result<Option<Self>> {
+        let folder = directory::open(volume)?;
+        if !matches!(Quotas::of(&folder)?, Quotas::Btrfs { .. }) || !btrfs::is_subvolume(&folder)? {
+            return Ok(None);
+        }
+        let mut random = [0; 8];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+            .io_context(|| "name a snapshot")?;
+        let parent = volume.pool.volumes.duplicate()?;
+        let name = format!("{SCRATCH}{:x}", u64::from_le_bytes(random));
+        btrfs::snapshot(&folder, &parent, &name)?;
+        Ok(Some(Self {
+            root: parent.child(&name)?.ok_or_else(|| volume.missing())?,
+            parent,
+            name,
+        }))
+    }
+}
+
+impl Drop for TreeSnapshot {
+    fn drop(&mut self) {
+        if let Err(error) = remove_snapshot(&self.parent, &self.name) {
+            tracing::warn!(%error, "a temporary snapshot stays until the agent restarts");
+        }
+    }
+}
+
+fn remove_snapshot(parent: &Folder, name: &str) -> Result<()> {
+    parent.child(name)?.map_or(Ok(()), |snapshot| {
+        btrfs::try_destroy(parent, name, snapshot)
+    })?;
+    tree::remove(parent, name)
+}
+
+/// Removes the temporary snapshots that an agent's death left. None may be in use.
+pub fn remove_stale_snapshots(pool: &Pool) -> Result<()> {
+    let names = pool.volumes.names()?.collect::<Result<Vec<_>>>()?;
+    names
+        .iter()
+        .filter(|name| name.starts_with(SCRATCH))
+        .try_for_each(|name| remove_snapshot(&pool.volumes, name))
+}
