@@ -1,11 +1,11 @@
 //! Applies the sender's changes, none of which can reach outside the target.
 
 use crate::blocks::{BLOCK, ZEROS};
-use crate::error::IoContext;
+use crate::error::{Error, IoContext, Result};
 use crate::message::Change;
 use crate::meta::{Inode, Meta};
+use crate::root::Root;
 use crate::tree::{self, Pinned, Reopener};
-use crate::{Error, Result, Root};
 use rustix::fs::{self, Advice, AtFlags, FallocateFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use std::fs::File;

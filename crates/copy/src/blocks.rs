@@ -1,7 +1,6 @@
 //! Reads a file as aligned blocks, passing over its holes.
 
-use crate::Result;
-use crate::error::IoContext;
+use crate::error::{IoContext, Result};
 use rustix::fs::{self, SeekFrom, Stat};
 use rustix::io::Errno;
 use std::ops::Range;

@@ -1,7 +1,7 @@
 //! What another thread may see of a running pass, and do to it.
 
+use crate::error::{Error, Result};
 use crate::link::Closer;
-use crate::{Error, Result};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};

@@ -1,6 +1,6 @@
 //! Messages travel in frames: a length, a checksum, and whole messages. Nothing acts on a frame before it is verified.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 

@@ -13,6 +13,7 @@ mod apply;
 mod blocks;
 mod control;
 mod error;
+mod exchange;
 mod frame;
 mod link;
 mod local;
@@ -20,6 +21,8 @@ mod manifest;
 mod message;
 mod meta;
 mod receive;
+mod reflink;
+mod root;
 mod send;
 pub mod tls;
 mod tree;
@@ -28,24 +31,9 @@ mod walk;
 pub use control::{Control, Progress};
 pub use error::{Error, Result};
 pub use link::Link;
-pub use local::{copy_locally, reflink};
+pub use local::copy_locally;
 pub use message::{Demand, Request};
 pub use receive::receive;
+pub use reflink::reflink;
+pub use root::Root;
 pub use send::Sender;
-
-use std::os::fd::BorrowedFd;
-
-/// One end of a copy, already opened.
-#[derive(Clone, Copy, Debug)]
-pub enum Root<'a> {
-    /// A folder. Nothing outside it is touched, no symlink is followed and no mount is crossed.
-    Tree(BorrowedFd<'a>),
-    /// One file, of which only the bytes are copied. As a target it keeps its size and its allocation.
-    Image(BorrowedFd<'a>),
-}
-
-impl Root<'_> {
-    pub fn is_image(self) -> bool {
-        matches!(self, Self::Image(_))
-    }
-}

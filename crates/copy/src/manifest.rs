@@ -4,12 +4,12 @@
 //! after it has read this list past that entry.
 
 use crate::blocks::{BLOCK, Blocks};
-use crate::error::IoContext;
+use crate::error::{IoContext, Result};
 use crate::frame::FrameWriter;
 use crate::message::Held;
 use crate::meta::{Inode, Meta};
+use crate::root::Root;
 use crate::tree::{self, Pinned, READING, Reopener};
-use crate::{Result, Root};
 use rustix::fs::{self, FileType, Stat};
 use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -4,11 +4,9 @@
 //! as it is decoded, and a hard link's first name is a list of such names.
 
 use crate::blocks::BLOCK;
+use crate::error::{Error, Result};
 use crate::frame::Encode;
-use crate::meta::Meta;
-use crate::{Error, Result};
-
-pub type Digest = [u8; blake3::OUT_LEN];
+use crate::meta::{Digest, Meta};
 
 /// How still the source must be. The engine only carries it: the sender's caller sees to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,13 +1,13 @@
 //! An inode's owner, mode, times and extended attributes. ACLs and capabilities are extended attributes.
 
-use crate::Result;
-use crate::error::IoContext;
+use crate::error::{IoContext, Result};
 use crate::frame::{Encode, LONGEST_MESSAGE};
-use crate::message::Digest;
 use crate::tree::proc_path;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 use std::os::fd::BorrowedFd;
+
+pub type Digest = [u8; blake3::OUT_LEN];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {

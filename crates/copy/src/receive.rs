@@ -1,10 +1,13 @@
 //! The receiving end of a pass.
 
 use crate::apply::Target;
-use crate::error::IoContext;
+use crate::control::{Control, Progress};
+use crate::error::{Error, IoContext, Result};
 use crate::frame::{FrameReader, FrameWriter};
+use crate::link::Link;
 use crate::message::{Change, Input, Request};
-use crate::{Control, Error, Link, Progress, Result, Root, manifest, tree};
+use crate::root::Root;
+use crate::{manifest, tree};
 use std::os::fd::OwnedFd;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;

@@ -1,26 +1,23 @@
 //! The sending end of a pass.
 
-use crate::error::IoContext;
+use crate::blocks::Blocks;
+use crate::control::{Control, Progress};
+use crate::error::{IoContext, Result};
+use crate::exchange::Exchange;
 use crate::frame::{FrameReader, FrameWriter};
-use crate::link::Closer;
-use crate::local::Reflinks;
-use crate::message::{Change, Held, Input, Request};
+use crate::link::{Closer, Link};
+use crate::message::{Change, Input, Request};
+use crate::root::Root;
 use crate::tree::{self, Pinned};
 use crate::walk::Walk;
-use crate::{Control, Link, Progress, Result, Root, blocks::Blocks};
 use rustix::fs::{self, Advice, FileType};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// Read the request, make the source as still as it demands, `send`, check that it held still, and `finish`.
 pub struct Sender {
-    input: FrameReader,
-    out: FrameWriter,
+    pub(crate) exchange: Exchange,
     closer: Closer,
-    next_held: Option<Held>,
-    changed_files: u64,
-    pub(crate) progress: Progress,
-    pub(crate) reflinks: Option<Reflinks>,
 }
 
 impl Sender {
@@ -29,29 +26,21 @@ impl Sender {
         input.next_frame()?;
         let request = Input(input.unread()).request()?;
         input.leave(0);
-        let out = FrameWriter::new(link.writer);
-        let progress = Progress::default();
-        Ok((
-            Self {
-                input,
-                out,
-                closer: link.closer,
-                next_held: None,
-                changed_files: 0,
-                progress,
-                reflinks: None,
-            },
-            request,
-        ))
+        let exchange = Exchange::new(input, FrameWriter::new(link.writer));
+        let sender = Self {
+            exchange,
+            closer: link.closer,
+        };
+        Ok((sender, request))
     }
 
     /// Sends what the receiver lacks. The source may change meanwhile, and the copy is then only a draft.
     pub fn send(&mut self, source: Root, control: &Control) -> Result<()> {
         control.run(self.closer.clone(), || {
-            self.out.put(&Change::Accept {
+            self.exchange.out.put(&Change::Accept {
                 image: source.is_image(),
             });
-            self.out.flush()?;
+            self.exchange.out.flush()?;
             if let Root::Image(file) = source {
                 // A loop device writes past the page cache, so what an earlier pass left there may be stale.
                 fs::fadvise(file, 0, None, Advice::DontNeed)
@@ -61,7 +50,8 @@ impl Sender {
             let ended = AtomicBool::new(false);
             std::thread::scope(|scope| {
                 let walk = || {
-                    let outcome = Walk::new(self, &total).and_then(|walk| walk.run(source));
+                    let outcome =
+                        Walk::new(&mut self.exchange, &total).and_then(|walk| walk.run(source));
                     ended.store(true, Relaxed);
                     outcome
                 };
@@ -80,68 +70,27 @@ impl Sender {
     pub fn finish(mut self, outcome: Result<bool>) {
         match outcome {
             Ok(exact) => {
-                let Progress { done, files, .. } = self.progress;
-                self.out.put(&Change::Progress {
+                let Progress { done, files, .. } = self.exchange.progress;
+                self.exchange.out.put(&Change::Progress {
                     done,
                     total: done,
                     files,
                 });
-                self.out.put(&Change::Seal { exact });
+                self.exchange.out.put(&Change::Seal { exact });
             }
-            Err(error) => self.out.put(&Change::Refuse {
+            Err(error) => self.exchange.out.put(&Change::Refuse {
                 message: error.to_string().as_bytes(),
                 lasting: error.is_lasting(),
             }),
         }
-        if self.out.flush().is_ok() {
-            self.input.drain();
+        if self.exchange.out.flush().is_ok() {
+            self.exchange.input.drain();
         }
     }
 
     /// How many files the pass had to create or patch.
     pub fn changed_files(&self) -> u64 {
-        self.changed_files
-    }
-
-    pub(crate) fn put(&mut self, change: Change) -> Result<()> {
-        self.changed_files += u64::from(matches!(change, Change::Open { .. } | Change::Adopt(_)));
-        self.out.put(&change);
-        self.flush_if_due()
-    }
-
-    pub(crate) fn flush_if_due(&mut self) -> Result<()> {
-        if self.out.is_due() {
-            self.flush()
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(crate) fn flush(&mut self) -> Result<()> {
-        let Progress {
-            done, total, files, ..
-        } = self.progress;
-        self.out.put(&Change::Progress { done, total, files });
-        self.out.flush()
-    }
-
-    pub(crate) fn peek(&mut self) -> Result<&Held> {
-        let held = self.take()?;
-        Ok(self.next_held.insert(held))
-    }
-
-    pub(crate) fn take(&mut self) -> Result<Held> {
-        if let Some(held) = self.next_held.take() {
-            return Ok(held);
-        }
-        while self.input.unread().is_empty() {
-            self.flush_if_due()?;
-            self.input.next_frame()?;
-        }
-        let mut input = Input(self.input.unread());
-        let held = input.held()?;
-        self.input.leave(input.0.len());
-        Ok(held)
+        self.exchange.changed_files
     }
 }
 

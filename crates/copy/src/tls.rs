@@ -3,7 +3,8 @@
 //! There is no authority. Each side accepts exactly one certificate, whose fingerprint it got through the API server.
 
 use crate::control::lock;
-use crate::{Error, Link, Result};
+use crate::error::{Error, Result};
+use crate::link::Link;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, ring, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};

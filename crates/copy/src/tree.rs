@@ -1,7 +1,6 @@
 //! Steps through an untrusted tree, one name at a time.
 
-use crate::Result;
-use crate::error::IoContext;
+use crate::error::{IoContext, Result};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
 use rustix::io::Errno;
 use rustix::path::DecInt;

@@ -1,11 +1,12 @@
 //! Merges the source with the receiver's list, both in name order, and sends the difference.
 
 use crate::blocks::{BLOCK, Block, Blocks};
-use crate::error::IoContext;
-use crate::message::{Change, Digest, Held};
-use crate::meta::{Inode, Meta};
+use crate::error::{Error, IoContext, Result};
+use crate::exchange::Exchange;
+use crate::message::{Change, Held};
+use crate::meta::{Digest, Inode, Meta};
+use crate::root::Root;
 use crate::tree::{self, Pinned, READING, Reopener};
-use crate::{Error, Result, Root, Sender};
 use rustix::fs::{self, FileType, Stat};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -16,7 +17,7 @@ const BTRFS_MAGIC: u32 = 0x9123_683e;
 const OUT_OF_PLACE: Error = Error::Protocol("a list that is out of order");
 
 pub struct Walk<'a> {
-    sender: &'a mut Sender,
+    exchange: &'a mut Exchange,
     total: &'a AtomicU64,
     reopener: Reopener,
     buffer: Vec<u8>,
@@ -36,11 +37,11 @@ struct Patch<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(sender: &'a mut Sender, total: &'a AtomicU64) -> Result<Self> {
+    pub fn new(exchange: &'a mut Exchange, total: &'a AtomicU64) -> Result<Self> {
         let reopener = Reopener::new()?;
         let buffer = vec![0; BLOCK as usize];
         Ok(Self {
-            sender,
+            exchange,
             total,
             reopener,
             buffer,
@@ -63,7 +64,7 @@ impl<'a> Walk<'a> {
                         unopened: None,
                     },
                 )?;
-                self.sender.put(Change::Close {
+                self.exchange.put(Change::Close {
                     size: stat.st_size as u64,
                     meta: Meta::default(),
                 })
@@ -72,11 +73,11 @@ impl<'a> Walk<'a> {
     }
 
     fn advance(&mut self, bytes: u64, files: u64) -> Result<()> {
-        let progress = &mut self.sender.progress;
+        let progress = &mut self.exchange.progress;
         progress.done = progress.done.saturating_add(bytes);
         progress.files += files;
         progress.total = self.total.load(Relaxed);
-        self.sender.flush_if_due()
+        self.exchange.flush_if_due()
     }
 
     fn folder(&mut self, folder: BorrowedFd, held: bool) -> Result<()> {
@@ -97,15 +98,15 @@ impl<'a> Walk<'a> {
         }
         if held {
             self.held_entry(None)?;
-            self.sender.take()?;
+            self.exchange.take()?;
         }
-        self.sender.put(Change::Leave(meta))
+        self.exchange.put(Change::Leave(meta))
     }
 
     /// Removes the receiver's entries that sort before `wanted`, or all that are left, and takes its entry of that name.
     fn held_entry(&mut self, wanted: Option<&[u8]>) -> Result<Option<Held>> {
         loop {
-            let name = match self.sender.peek()? {
+            let name = match self.exchange.peek()? {
                 Held::Folder(name) | Held::File { name, .. } | Held::Other(name) => name.clone(),
                 Held::End => return Ok(None),
                 Held::Block { .. } => return Err(OUT_OF_PLACE),
@@ -113,7 +114,7 @@ impl<'a> Walk<'a> {
             if wanted.is_some_and(|wanted| *name > *wanted) {
                 return Ok(None);
             }
-            let held = Some(self.sender.take()?);
+            let held = Some(self.exchange.take()?);
             if wanted == Some(&name) {
                 return Ok(held);
             }
@@ -127,12 +128,12 @@ impl<'a> Walk<'a> {
         let Some(held) = held else { return Ok(()) };
         let mut open = opens(&held);
         while open > 0 {
-            match self.sender.take()? {
+            match self.exchange.take()? {
                 Held::End => open -= 1,
                 inner => open += opens(&inner),
             }
         }
-        self.sender.put(Change::Remove(name))
+        self.exchange.put(Change::Remove(name))
     }
 
     fn entry(&mut self, folder: BorrowedFd, name: &[u8], held: Option<Held>) -> Result<()> {
@@ -144,7 +145,7 @@ impl<'a> Walk<'a> {
         }
         if let Some(first) = self.first_name(&entry, name) {
             self.discard(name, held)?;
-            return self.sender.put(Change::HardLink {
+            return self.exchange.put(Change::HardLink {
                 name,
                 first: first.split(|byte| *byte == b'/').collect(),
             });
@@ -156,13 +157,13 @@ impl<'a> Walk<'a> {
         let meta = Meta::read(Inode::Pinned(entry.fd.as_fd()), &entry.stat)?;
         if entry.file_type() == FileType::Symlink {
             let to = fs::readlinkat(&entry.fd, "", Vec::new()).io_context("read the symlink")?;
-            return self.sender.put(Change::Symlink {
+            return self.exchange.put(Change::Symlink {
                 name,
                 to: to.as_bytes(),
                 meta,
             });
         }
-        self.sender.put(Change::Special {
+        self.exchange.put(Change::Special {
             name,
             device: entry.stat.st_rdev,
             meta,
@@ -185,7 +186,7 @@ impl<'a> Walk<'a> {
         if create {
             self.discard(name, held)?;
         }
-        self.sender.put(Change::Enter { name, create })?;
+        self.exchange.put(Change::Enter { name, create })?;
         self.folders.push(name.into());
         self.folder(folder.as_fd(), !create)?;
         self.folders.pop();
@@ -239,10 +240,10 @@ impl<'a> Walk<'a> {
         } else {
             self.discard(name, held)?;
             if size > 0 && self.set_aside(file.as_fd())? {
-                self.sender.put(Change::Adopt(name))?;
+                self.exchange.put(Change::Adopt(name))?;
                 self.advance(size.min(entry.stat.st_blocks as u64 * 512), 0)?;
             } else {
-                self.sender.put(Change::Open { name, create: true })?;
+                self.exchange.put(Change::Open { name, create: true })?;
                 self.blocks(
                     file.as_fd(),
                     &entry.stat,
@@ -254,11 +255,11 @@ impl<'a> Walk<'a> {
                 )?;
             }
         }
-        self.sender.put(Change::Close { size, meta })
+        self.exchange.put(Change::Close { size, meta })
     }
 
     fn set_aside(&mut self, file: BorrowedFd) -> Result<bool> {
-        let Some(reflinks) = &mut self.sender.reflinks else {
+        let Some(reflinks) = &mut self.exchange.reflinks else {
             return Ok(false);
         };
         let Some(copy) = reflinks.clone_of(file) else {
@@ -266,16 +267,19 @@ impl<'a> Walk<'a> {
         };
         if reflinks.queue_is_due() {
             // The receiver empties the queue only as it reads the messages that go with it.
-            self.sender.flush()?;
+            self.exchange.flush()?;
         }
-        self.sender.reflinks.as_ref().map_or(Ok(false), |reflinks| {
-            reflinks.hand_over(copy).map(|()| true)
-        })
+        self.exchange
+            .reflinks
+            .as_ref()
+            .map_or(Ok(false), |reflinks| {
+                reflinks.hand_over(copy).map(|()| true)
+            })
     }
 
     fn open(&mut self, patch: &mut Patch) -> Result<()> {
         patch.unopened.take().map_or(Ok(()), |name| {
-            self.sender.put(Change::Open {
+            self.exchange.put(Change::Open {
                 name,
                 create: false,
             })
@@ -298,37 +302,37 @@ impl<'a> Walk<'a> {
         self.buffer = buffer;
         if patch.held {
             self.held_block(u64::MAX, patch)?;
-            self.sender.take()?;
+            self.exchange.take()?;
         }
         Ok(())
     }
 
     fn block(&mut self, block: &Block, held: bool) -> Result<()> {
         if !block.has_holes {
-            return self.sender.put(Change::Data {
+            return self.exchange.put(Change::Data {
                 offset: block.offset,
                 bytes: block.bytes,
             });
         }
         if held {
-            self.sender.put(Change::Clear(block.offset))?;
+            self.exchange.put(Change::Clear(block.offset))?;
         }
         block
             .pages()
-            .try_for_each(|(offset, bytes)| self.sender.put(Change::Data { offset, bytes }))
+            .try_for_each(|(offset, bytes)| self.exchange.put(Change::Data { offset, bytes }))
     }
 
     /// Clears the receiver's blocks before `wanted`, where the source has holes, and takes the hash of that one.
     fn held_block(&mut self, wanted: u64, patch: &mut Patch) -> Result<Option<Digest>> {
         while patch.held {
-            match *self.sender.peek()? {
+            match *self.exchange.peek()? {
                 Held::Block { offset, hash } if offset <= wanted => {
-                    self.sender.take()?;
+                    self.exchange.take()?;
                     if offset == wanted {
                         return Ok(Some(hash));
                     }
                     self.open(patch)?;
-                    self.sender.put(Change::Clear(offset))?;
+                    self.exchange.put(Change::Clear(offset))?;
                 }
                 Held::Block { .. } | Held::End => break,
                 _ => return Err(OUT_OF_PLACE),
