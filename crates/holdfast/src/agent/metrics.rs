@@ -1,7 +1,7 @@
 //! The agent's metrics.
 
-use super::discovery;
-use super::node::{Node, State};
+use crate::agent::backends::whole_disk;
+use crate::agent::state::agent::{Agent, State};
 use holdfast_plan::api::VolumePhase;
 use holdfast_plan::gauges::Gauge;
 use prometheus_client::metrics::counter::Counter;
@@ -23,7 +23,7 @@ impl Operations {
     }
 }
 
-pub fn registry(node: &Arc<Node>) -> Registry {
+pub fn registry(node: &Arc<Agent>) -> Registry {
     let mut registry = Registry::default();
     registry.register(
         "holdfast_volume_operations",
@@ -35,7 +35,7 @@ pub fn registry(node: &Arc<Node>) -> Registry {
     crate::service::register_gauges(&mut registry, move || {
         let name = &node.name;
         let state = node.state();
-        let disks = discovery::Metrics::gauges(name, &state);
+        let disks = whole_disk::Metrics::gauges(name, &state);
         let pools = pool_gauges(name, &state);
         disks
             .into_iter()

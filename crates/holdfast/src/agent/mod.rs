@@ -1,19 +1,11 @@
 //! The agent: it acts on one node's disks, and decides nothing cluster-wide.
 
-mod actions;
+mod backends;
 mod csi;
-mod discovery;
-mod folders;
-mod inventory;
-mod locks;
-mod meter;
+mod loops;
 mod metrics;
-mod node;
-mod objects;
-mod stock;
-mod survey;
+mod state;
 mod transfer;
-mod volumes;
 
 use crate::cluster::{Cluster, Events};
 use crate::service;
@@ -21,12 +13,13 @@ use anyhow::Context;
 use holdfast_disk::Host;
 use holdfast_plan::api::{NodeInventorySpec, PoolSpec};
 use holdfast_plan::names::DRIVER;
-use node::Node;
+use loops::pool_scan::PoolScanner;
+use loops::{disk_scan, inventory, objects, usage, volumes};
+use state::agent::Agent;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use survey::Surveyor;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -55,7 +48,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let _only_agent = lock_folder(&own_dir)?;
     let host = Host::open(&options.host_root)?;
     let transfers = transfer::Transfers::new(&options.transfer);
-    let node = Arc::new(Node::new(
+    let node = Arc::new(Agent::new(
         options.node.clone(),
         host,
         kubelet_dir,
@@ -85,11 +78,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                 };
             }
         }
-        Surveyor::start(&node).await?;
-        tokio::spawn(meter::run(node.clone()));
+        PoolScanner::start(&node).await?;
+        tokio::spawn(usage::run(node.clone()));
         if let Some((cluster, events)) = cluster.clone().zip(events.clone()) {
             transfer::start(&node).await;
-            discovery::start(&node);
+            disk_scan::start(&node);
             tokio::spawn(volumes::run(node.clone(), cluster.clone(), events));
             tokio::spawn(inventory::run(node.clone(), cluster));
         }

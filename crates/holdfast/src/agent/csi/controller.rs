@@ -3,8 +3,8 @@
 //! It changes only the volumes that it made, so that it cannot go behind the controller's back.
 
 use super::{Access, Answer, Driver, bounds, required, signed, status};
-use crate::agent::actions;
-use crate::agent::node::{Node, State};
+use crate::agent::backends::pooled;
+use crate::agent::state::agent::{Agent, State};
 use holdfast_csi::v1::controller_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::*;
 use holdfast_disk::{self as disk, Error, Kind, Record, Result, Stage};
@@ -66,7 +66,7 @@ impl controller_server::Controller for Driver {
                 Err(Error::Missing(_)) => Ok(()),
                 volume => volume?
                     .begin_erase()
-                    .and_then(|()| actions::finish_erase(node, id)),
+                    .and_then(|()| pooled::finish_erase(node, id)),
             },
         );
         deleted
@@ -90,7 +90,7 @@ impl controller_server::Controller for Driver {
         let block = self
             .0
             .locked(id, |node, id| {
-                Ok(actions::is_block(&node.open_volume(id)?.record))
+                Ok(pooled::is_block(&node.open_volume(id)?.record))
             })
             .await
             .map_err(status)?;
@@ -200,7 +200,7 @@ impl controller_server::Controller for Driver {
                 VolumeKind::Directory
             };
             let size = within(Parameters::default().size_for(kind, true, least), most)?;
-            actions::grow(node, &mut volume, size).map_err(status)?;
+            pooled::grow(node, &mut volume, size).map_err(status)?;
             Ok(ControllerExpandVolumeResponse {
                 capacity_bytes: signed(volume.record.size_bytes),
                 node_expansion_required: image,
@@ -224,7 +224,7 @@ fn within(size: u64, most: u64) -> Result<u64, Status> {
     }
 }
 
-fn open_own(node: &Node, id: &str) -> Result<disk::Volume> {
+fn open_own(node: &Agent, id: &str) -> Result<disk::Volume> {
     let volume = node.open_volume(id)?;
     if !volume.record.description.is_null() {
         return Err(Error::NotNow(format!(
@@ -255,7 +255,7 @@ fn emptiest<'a>(
 }
 
 fn create(
-    node: &Node,
+    node: &Agent,
     id: &str,
     parameters: &Parameters,
     block: bool,
@@ -289,7 +289,7 @@ fn create(
                 root,
                 ..NodeVolumeSpec::default()
             };
-            let record = actions::new_record(node, id, &spec).map_err(status)?;
+            let record = pooled::new_record(node, id, &spec).map_err(status)?;
             disk::Volume {
                 pool: node.open_pool(&spec.pool).map_err(status)?,
                 record,
@@ -301,7 +301,7 @@ fn create(
         size_bytes, stage, ..
     } = volume.record;
     if !(least..=most).contains(&size_bytes)
-        || actions::is_block(&volume.record) != block
+        || pooled::is_block(&volume.record) != block
         || stage == Stage::Erasing
     {
         return Err(Status::already_exists(
@@ -309,7 +309,7 @@ fn create(
         ));
     }
     if stage == Stage::Creating {
-        actions::create(node, &mut volume, parameters.enforce_size)
+        pooled::create(node, &mut volume, parameters.enforce_size)
             .flatten()
             .map_err(status)?;
     }

@@ -5,7 +5,7 @@ mod identity;
 mod node;
 mod registration;
 
-use super::node::Node;
+use crate::agent::state::agent::Agent;
 use crate::service::Readiness;
 use anyhow::Context;
 use holdfast_csi::v1::controller_server::ControllerServer;
@@ -24,10 +24,10 @@ use tonic::{Code, Response, Status};
 type Answer<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
-struct Driver(Arc<Node>);
+struct Driver(Arc<Agent>);
 
 /// Serves until it fails or is dropped, and then removes its sockets, which deregisters the driver.
-pub async fn serve(node: &Arc<Node>, readiness: Readiness) -> anyhow::Result<()> {
+pub async fn serve(node: &Arc<Agent>, readiness: Readiness) -> anyhow::Result<()> {
     let (socket, calls) = Socket::listen(node.own_dir.join("csi.sock"))?;
     let driver = Driver(node.clone());
     let csi = Server::builder()

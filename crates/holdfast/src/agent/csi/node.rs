@@ -1,8 +1,10 @@
 //! CSI's Node service. There is no staging: each pod's path gets a mount of its own.
 
 use super::{Access, Answer, Driver, bounds, required, signed, status};
-use crate::agent::node::Node;
-use crate::agent::{actions, discovery, meter, transfer};
+use crate::agent::backends::{pooled, whole_disk};
+use crate::agent::loops::usage;
+use crate::agent::state::agent::Agent;
+use crate::agent::transfer;
 use holdfast_csi::v1::node_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::volume_capability::access_mode::Mode;
 use holdfast_csi::v1::volume_usage::Unit;
@@ -123,7 +125,7 @@ impl node_server::Node for Driver {
 }
 
 fn conclude<T>(
-    node: &Node,
+    node: &Agent,
     id: &str,
     operation: &'static str,
     path: &Path,
@@ -139,7 +141,7 @@ fn conclude<T>(
 }
 
 fn publish(
-    node: &Node,
+    node: &Agent,
     id: &str,
     target: &Path,
     access: &Access,
@@ -157,8 +159,8 @@ fn publish(
             "volume {id} cannot be mounted: {why}"
         )));
     }
-    if discovery::is_disk(node, id) {
-        return discovery::publish(
+    if whole_disk::is_disk(node, id) {
+        return whole_disk::publish(
             node,
             id,
             target,
@@ -168,7 +170,7 @@ fn publish(
         );
     }
     let mut volume = node.open_volume(id)?;
-    if access.block != actions::is_block(&volume.record) {
+    if access.block != pooled::is_block(&volume.record) {
         let mode = if access.block { "Filesystem" } else { "Block" };
         return Err(Error::Invalid(format!(
             "volume {id} was made with volumeMode {mode}; use it so"
@@ -187,7 +189,7 @@ fn publish(
     Ok(())
 }
 
-fn expand(node: &Node, id: &str, least: u64) -> Result<u64> {
+fn expand(node: &Agent, id: &str, least: u64) -> Result<u64> {
     let mut volume = node.open_volume(id)?;
     if volume.record.size_bytes < least {
         return Err(Error::NotNow(format!(
@@ -197,9 +199,9 @@ fn expand(node: &Node, id: &str, least: u64) -> Result<u64> {
     volume.expand().map(|()| volume.record.size_bytes)
 }
 
-fn figures(node: &Node, id: &str, path: &Path) -> Result<Vec<VolumeUsage>> {
-    if discovery::is_disk(node, id) {
-        return discovery::figures(node, id, path).map(|(size, usage)| in_units(size, usage));
+fn figures(node: &Agent, id: &str, path: &Path) -> Result<Vec<VolumeUsage>> {
+    if whole_disk::is_disk(node, id) {
+        return whole_disk::figures(node, id, path).map(|(size, usage)| in_units(size, usage));
     }
     let volume = node.open_volume(id)?;
     if !mount::is_mounted(path)? {
@@ -212,10 +214,10 @@ fn figures(node: &Node, id: &str, path: &Path) -> Result<Vec<VolumeUsage>> {
     node.change_item(id, |item| {
         item.published = true;
         costly = item.usage.filter(|_| {
-            item.cost > meter::CHEAP && volume.record.kind == holdfast_disk::Kind::Directory
+            item.cost > usage::CHEAP && volume.record.kind == holdfast_disk::Kind::Directory
         });
     });
-    let usage = costly.map_or_else(|| meter::measure(node, &volume), |usage| Ok(Some(usage)))?;
+    let usage = costly.map_or_else(|| usage::measure(node, &volume), |usage| Ok(Some(usage)))?;
     Ok(in_units(volume.record.size_bytes, usage))
 }
 

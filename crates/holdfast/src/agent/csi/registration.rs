@@ -1,7 +1,7 @@
 //! The kubelet's plugin registration. The agent is ready once the kubelet has accepted it.
 
 use super::{Answer, Socket};
-use crate::agent::node::Node;
+use crate::agent::state::agent::Agent;
 use crate::service::Readiness;
 use anyhow::Context;
 use holdfast_csi::registration::registration_server::{Registration, RegistrationServer};
@@ -20,7 +20,7 @@ const AFTER_SILENCE: Duration = Duration::from_secs(60);
 
 /// The kubelet tries each socket once, and fails if it cannot reach the API server just then. Only a new socket makes
 /// it try again.
-pub async fn serve(node: &Arc<Node>, endpoint: &Path, readiness: Readiness) -> anyhow::Result<()> {
+pub async fn serve(node: &Arc<Agent>, endpoint: &Path, readiness: Readiness) -> anyhow::Result<()> {
     // The kubelet sends this socket's percent-encoded path as the HTTP/2 authority. That is legal only before an `@`.
     let path = node
         .kubelet_dir
@@ -59,7 +59,7 @@ async fn until_not_accepted(mut verdicts: watch::Receiver<Option<bool>>, after_s
 }
 
 struct Plugin {
-    node: Arc<Node>,
+    node: Arc<Agent>,
     endpoint: String,
     readiness: Readiness,
     /// Whether the kubelet accepted the driver. Nothing while it has yet to say.

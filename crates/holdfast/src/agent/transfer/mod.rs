@@ -1,12 +1,12 @@
 //! Copies between volumes. The target's agent runs the passes, and the source's serves them.
 
-mod offers;
-mod reception;
+mod receive;
+mod server;
 mod source;
 
 pub use source::forbids_mount;
 
-use super::node::Node;
+use crate::agent::state::agent::Agent;
 use holdfast_disk::point_in_time;
 use holdfast_plan::agent::volume::{Found, Stage};
 use holdfast_plan::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
@@ -46,8 +46,8 @@ pub struct Transfers {
 #[derive(Default)]
 struct State {
     /// By the target's id, as are the offers.
-    receptions: HashMap<String, Arc<reception::Reception>>,
-    offers: HashMap<String, offers::Offered>,
+    receptions: HashMap<String, Arc<receive::IncomingCopy>>,
+    offers: HashMap<String, server::Offered>,
     /// The idle volumes that copies are reading, once for each copy.
     held: Vec<String>,
     /// When each image last stayed frozen for too long.
@@ -71,19 +71,19 @@ impl Transfers {
     }
 }
 
-fn freeze_notes(node: &Node) -> PathBuf {
+fn freeze_notes(node: &Agent) -> PathBuf {
     node.own_dir.join("frozen")
 }
 
 /// The agent's first act. It needs neither the API server nor a pool.
-pub fn thaw(node: &Node) {
+pub fn thaw(node: &Agent) {
     if let Err(error) = point_in_time::thaw_noted(&freeze_notes(node)) {
         tracing::error!(%error, "an image may still be frozen; thaw it with fsfreeze --unfreeze");
     }
 }
 
 /// The agent's last act on the disks. Passes run on until the process ends, but they freeze nothing more.
-pub fn leave(node: &Node) {
+pub fn leave(node: &Agent) {
     *node
         .transfers
         .leaving
@@ -93,7 +93,7 @@ pub fn leave(node: &Node) {
 }
 
 /// Call once the pools are known, and before any copy.
-pub async fn start(node: &Arc<Node>) {
+pub async fn start(node: &Arc<Agent>) {
     node.blocking(|node| {
         let pools = node.state().named_pools();
         for pool in pools.iter().filter_map(|id| node.open_pool(id).ok()) {
@@ -103,11 +103,11 @@ pub async fn start(node: &Arc<Node>) {
         }
     })
     .await;
-    tokio::spawn(offers::listen(node.clone()));
+    tokio::spawn(server::listen(node.clone()));
 }
 
 /// Ends any copy into the volume that the spec no longer orders, so that an erase cannot meet it.
-pub async fn settle(node: &Node, id: &str, object: &NodeVolume) {
+pub async fn settle(node: &Agent, id: &str, object: &NodeVolume) {
     let reception = node.transfers.state().receptions.get(id).cloned();
     if let Some(reception) = reception.filter(|_| object.spec.filling().is_none()) {
         reception.stop().await;
@@ -116,14 +116,14 @@ pub async fn settle(node: &Node, id: &str, object: &NodeVolume) {
 
 /// Starts and stops what the spec orders, and says how that stands.
 pub async fn attend(
-    node: &Arc<Node>,
+    node: &Arc<Agent>,
     id: &str,
     object: &NodeVolume,
     found: &mut Found,
 ) -> Option<Box<TransferStatus>> {
     let spec = &object.spec;
     let mut status = TransferStatus {
-        offers: offers::align(node, id, spec.grants()),
+        offers: server::align(node, id, spec.grants()),
         ..TransferStatus::default()
     };
     let last = object
@@ -153,7 +153,7 @@ pub async fn attend(
                 ..ended.unwrap_or_default()
             });
         }
-        (Some(_), Some(_)) => status.receive = Some(reception::follow_order(node, id)),
+        (Some(_), Some(_)) => status.receive = Some(receive::follow_order(node, id)),
         (None, Some(facts)) if facts.is_partial_copy && spec.erase.is_none() => {
             facts.trouble = Some((
                 Health::Damaged,
@@ -165,7 +165,7 @@ pub async fn attend(
     if spec.is_fenced() {
         status.fenced = node
             .locked(id, |node, id| {
-                source::is_silenced(node, id).unwrap_or(false)
+                source::is_quiesced(node, id).unwrap_or(false)
             })
             .await;
         if !status.fenced {

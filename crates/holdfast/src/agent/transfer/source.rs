@@ -1,9 +1,9 @@
 //! Makes a volume as still as a receiver demands, sends it, and vouches for the result only if it held.
 
-use super::{freeze_notes, refusal};
-use crate::agent::discovery::{self, HeldDisk};
-use crate::agent::locks::VolumeLock;
-use crate::agent::node::Node;
+use crate::agent::backends::whole_disk::{self, HeldDisk};
+use crate::agent::state::agent::Agent;
+use crate::agent::state::locks::VolumeLock;
+use crate::agent::transfer::{freeze_notes, refusal};
 use holdfast_copy::{Control, Demand, Error, Request, Result, Root, Sender, reflink};
 use holdfast_disk::kinds::{directory, image};
 use holdfast_disk::point_in_time::{self, Frozen, TreeSnapshot};
@@ -60,13 +60,13 @@ fn not_now(message: impl Into<String>) -> Error {
 }
 
 /// Passes run on threads of their own, inside the runtime's context.
-pub fn lock(node: &Node, id: &str) -> VolumeLock {
+pub fn lock(node: &Agent, id: &str) -> VolumeLock {
     tokio::runtime::Handle::current().block_on(node.locks.lock(id))
 }
 
 /// Opening it again after a pass shows that no erase began meanwhile, and that the pool is still the same.
-fn open(node: &Node, id: &str) -> Result<Source> {
-    match discovery::is_disk(node, id) {
+fn open(node: &Agent, id: &str) -> Result<Source> {
+    match whole_disk::is_disk(node, id) {
         true => HeldDisk::open(node, id)
             .map(|disk| Source::Disk(disk.into()))
             .map_err(refusal),
@@ -74,7 +74,7 @@ fn open(node: &Node, id: &str) -> Result<Source> {
     }
 }
 
-fn open_pooled(node: &Node, id: &str) -> Result<Volume> {
+fn open_pooled(node: &Agent, id: &str) -> Result<Volume> {
     let volume = node.open_volume(id).map_err(refusal)?;
     if volume.record.stage != Stage::Made || volume.record.filling == Some(Filling::Partial) {
         return Err(Error::Refused {
@@ -124,7 +124,7 @@ impl Source {
         }
     }
 
-    fn is_in_use(&self, node: &Node) -> Result<bool> {
+    fn is_in_use(&self, node: &Agent) -> Result<bool> {
         let volume = match self {
             Self::Pooled(volume) => volume,
             Self::Disk(held) => return held.is_in_use(node).map_err(refusal),
@@ -136,12 +136,12 @@ impl Source {
 }
 
 /// The fence is on record and nothing has the volume mounted. Hold its lock.
-pub fn is_silenced(node: &Node, id: &str) -> Result<bool> {
+pub fn is_quiesced(node: &Agent, id: &str) -> Result<bool> {
     let source = open(node, id)?;
     Ok(source.is_fenced() && !source.is_in_use(node)?)
 }
 
-pub fn forbids_mount(node: &Node, id: &str) -> Option<&'static str> {
+pub fn forbids_mount(node: &Agent, id: &str) -> Option<&'static str> {
     node.transfers
         .state()
         .held
@@ -151,10 +151,10 @@ pub fn forbids_mount(node: &Node, id: &str) -> Option<&'static str> {
 }
 
 /// Keeps pods off an idle volume.
-struct Hold<'a>(&'a Node, &'a str);
+struct Hold<'a>(&'a Agent, &'a str);
 
 impl<'a> Hold<'a> {
-    fn new(node: &'a Node, id: &'a str, _lock: VolumeLock) -> Self {
+    fn new(node: &'a Agent, id: &'a str, _lock: VolumeLock) -> Self {
         node.transfers.state().held.push(id.into());
         Self(node, id)
     }
@@ -169,7 +169,7 @@ impl Drop for Hold<'_> {
     }
 }
 
-pub fn serve(node: &Node, id: &str, mut sender: Sender, request: Request, control: &Control) {
+pub fn serve(node: &Agent, id: &str, mut sender: Sender, request: Request, control: &Control) {
     let mut pass = Pass {
         node,
         id,
@@ -189,7 +189,7 @@ pub fn serve(node: &Node, id: &str, mut sender: Sender, request: Request, contro
 }
 
 /// Makes `target` a reflink of the image. False if the two cannot share blocks.
-pub fn reflink_image(node: &Node, id: &str, target: BorrowedFd) -> Result<bool> {
+pub fn reflink_image(node: &Agent, id: &str, target: BorrowedFd) -> Result<bool> {
     let _lock = lock(node, id);
     let volume = open_pooled(node, id)?;
     point_in_time::flush_image(&volume).map_err(refusal)?;
@@ -197,7 +197,7 @@ pub fn reflink_image(node: &Node, id: &str, target: BorrowedFd) -> Result<bool> 
 }
 
 struct Pass<'a> {
-    node: &'a Node,
+    node: &'a Agent,
     id: &'a str,
     sender: &'a mut Sender,
     control: &'a Control,
@@ -221,19 +221,19 @@ impl Pass<'_> {
         self.send(&source)
     }
 
-    /// The controller asks for this only of a silenced volume, but the data's safety does not rest on that.
+    /// The controller asks for this only of a quiesced volume, but the data's safety does not rest on that.
     fn last(&mut self) -> Result<bool> {
         let node = self.node;
         let id = self.id;
-        let silenced = || {
+        let quiesced = || {
             let lock = lock(node, id);
-            is_silenced(node, id)?
+            is_quiesced(node, id)?
                 .then_some(lock)
                 .ok_or_else(|| not_now("the old copy is mounted, or not fenced"))
         };
-        let _hold = Hold::new(node, id, silenced()?);
+        let _hold = Hold::new(node, id, quiesced()?);
         self.send(&open(node, id)?)?;
-        silenced().map(|_| true)
+        quiesced().map(|_| true)
     }
 
     fn at_one_instant(&mut self, request: Request) -> Result<bool> {

@@ -1,8 +1,8 @@
 //! A disk as the source of a move or a copy.
 
-use super::ledger::{Ledger, Stage};
-use super::sight::Sight;
-use crate::agent::node::Node;
+use crate::agent::backends::whole_disk::inspector::DiskInspector;
+use crate::agent::backends::whole_disk::ledger::{Ledger, Stage};
+use crate::agent::state::agent::Agent;
 use holdfast_disk::whole_disk::WholeDisk;
 use holdfast_disk::{Error, Result};
 use holdfast_plan::api::discovery::PublishAs;
@@ -17,7 +17,7 @@ pub struct HeldDisk {
 }
 
 impl HeldDisk {
-    pub fn open(node: &Node, id: &str) -> Result<Self> {
+    pub fn open(node: &Agent, id: &str) -> Result<Self> {
         let unrecorded = || {
             Error::NotNow(format!(
                 "node {} has no record of volume {id} yet",
@@ -34,7 +34,7 @@ impl HeldDisk {
                 "volume {id} is a whole raw device, which cannot be copied"
             )));
         }
-        let disk = Sight::new(node)?
+        let disk = DiskInspector::new(node)?
             .locate(spec, false)
             .map_err(|(_, why)| Error::Offline(why))?
             .disk;
@@ -49,7 +49,7 @@ impl HeldDisk {
         })
     }
 
-    pub fn is_in_use(&self, node: &Node) -> Result<bool> {
-        Ok(Sight::new(node)?.user(&self.disk)?.is_some())
+    pub fn is_in_use(&self, node: &Agent) -> Result<bool> {
+        Ok(DiskInspector::new(node)?.user(&self.disk)?.is_some())
     }
 }

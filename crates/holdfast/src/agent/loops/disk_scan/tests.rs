@@ -1,9 +1,9 @@
 //! The agent's side of a tenancy, on a real loop device and a real mount. It needs root.
 
-use super::ledger::{Entry, Format, Ledger, Stage};
-use super::scan::Scanner;
-use super::{finish_erase, step};
-use crate::agent::node::Node;
+use crate::agent::backends::whole_disk::ledger::{Entry, Format, Ledger, Stage};
+use crate::agent::backends::whole_disk::{finish_erase, step};
+use crate::agent::loops::disk_scan::Scanner;
+use crate::agent::state::agent::Agent;
 use crate::agent::transfer::{Options, Transfers};
 use clap::{Args, FromArgMatches};
 use holdfast_disk::{Error, Host, effect};
@@ -17,12 +17,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const FIRST_FORMAT: &str = include_str!("fixtures/v1/disk-first.json");
+const FIRST_FORMAT: &str = include_str!("../../backends/whole_disk/fixtures/v1/disk-first.json");
 const SECRET: &str = "last-tenants-secret";
 
 /// A node with one class, whose folder is `disks`.
 struct Rig {
-    node: Node,
+    node: Agent,
     folder: tempfile::TempDir,
     device: Option<String>,
 }
@@ -37,7 +37,7 @@ impl Rig {
         let defaults =
             Options::augment_args(clap::Command::new("agent")).get_matches_from(["agent"]);
         let transfers = Transfers::new(&Options::from_arg_matches(&defaults).unwrap());
-        let node = Node::new(
+        let node = Agent::new(
             "node".into(),
             Host::open(Path::new("/")).unwrap(),
             kubelet,

@@ -1,7 +1,7 @@
 //! Lets the agents that the controller names, and nobody else, fetch volumes from this one.
 
-use super::source;
-use crate::agent::node::Node;
+use crate::agent::state::agent::Agent;
+use crate::agent::transfer::source;
 use holdfast_copy::tls::{self, Admission, Key};
 use holdfast_copy::{Control, Sender};
 use holdfast_plan::api::transfer::{Grant, Offer};
@@ -29,7 +29,7 @@ impl Drop for Offered {
 }
 
 /// Makes the volume's offers match its grants. A target with a new key gets a new key from us too.
-pub fn align(node: &Node, source: &str, grants: &[Grant]) -> Vec<Offer> {
+pub fn align(node: &Agent, source: &str, grants: &[Grant]) -> Vec<Offer> {
     let transfers = &node.transfers;
     let volumes = node.state();
     let offers = &mut transfers.state().offers;
@@ -80,7 +80,7 @@ pub fn align(node: &Node, source: &str, grants: &[Grant]) -> Vec<Offer> {
 }
 
 /// The port is open only while something is on offer.
-pub async fn listen(node: Arc<Node>) {
+pub async fn listen(node: Arc<Agent>) {
     let transfers = &node.transfers;
     let strangers = Arc::new(Semaphore::new(STRANGERS));
     let is_wanted = || !transfers.state().offers.is_empty();
@@ -118,7 +118,7 @@ pub async fn listen(node: Arc<Node>) {
     }
 }
 
-fn admit(node: &Node, socket: TcpStream, turn: OwnedSemaphorePermit) -> holdfast_copy::Result<()> {
+fn admit(node: &Agent, socket: TcpStream, turn: OwnedSemaphorePermit) -> holdfast_copy::Result<()> {
     let (link, (target, key)) = tls::accept(socket, |name| {
         let state = node.transfers.state();
         let (target, offered) = state

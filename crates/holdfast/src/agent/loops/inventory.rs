@@ -1,7 +1,7 @@
 //! Writes the NodeInventory's status, when it has changed enough to matter.
 
-use super::node::Node;
-use super::objects;
+use crate::agent::loops::objects;
+use crate::agent::state::agent::Agent;
 use crate::cluster::{ApiError, Cluster};
 use holdfast_plan::agent::{pools, room};
 use holdfast_plan::api::{AgentStatus, NodeInventory, NodeInventoryStatus};
@@ -21,7 +21,7 @@ static STARTED_AT: LazyLock<Option<Time>> = LazyLock::new(|| {
         .map(Time)
 });
 
-pub async fn run(node: Arc<Node>, cluster: Cluster) {
+pub async fn run(node: Arc<Agent>, cluster: Cluster) {
     loop {
         node.inventory_wanted.notified().await;
         while let Err(error) = write(&node, &cluster).await {
@@ -33,13 +33,13 @@ pub async fn run(node: Arc<Node>, cluster: Cluster) {
 }
 
 /// Tells the controller not to place volumes here for now.
-pub async fn sign_off(node: &Node, cluster: &Cluster) {
+pub async fn sign_off(node: &Agent, cluster: &Cluster) {
     if std::mem::take(&mut node.state().registered) {
         let _ = timeout(RETRY, write(node, cluster)).await;
     }
 }
 
-async fn write(node: &Node, cluster: &Cluster) -> Result<(), ApiError> {
+async fn write(node: &Agent, cluster: &Cluster) -> Result<(), ApiError> {
     let (metadata, status) = {
         let mut state = node.state();
         let exact = std::mem::take(&mut state.exact_figures_wanted);

@@ -1,9 +1,12 @@
 //! Looks at the classes' folders whenever they, the mount table or this node's objects change.
 
-use super::ledger::{Entry, Ledger, Stage};
-use super::sight::Sight;
-use super::{ID_PREFIX, Report};
-use crate::agent::node::Node;
+#[cfg(test)]
+mod tests;
+
+use crate::agent::backends::whole_disk::inspector::DiskInspector;
+use crate::agent::backends::whole_disk::ledger::{Entry, Ledger, Stage};
+use crate::agent::backends::whole_disk::{ID_PREFIX, Report};
+use crate::agent::state::agent::Agent;
 use holdfast_disk::Result;
 use holdfast_disk::mount_table::{MountTable, MountWatch};
 use holdfast_disk::whole_disk::FolderWatch;
@@ -26,7 +29,7 @@ const AFTER_A_CHANGE: Duration = Duration::from_secs(1);
 const COALESCE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(super) struct Scanner {
+pub struct Scanner {
     /// Started with the first class, as most nodes have none.
     folders: Option<Arc<FolderWatch>>,
     watching: bool,
@@ -37,7 +40,7 @@ pub(super) struct Scanner {
 }
 
 /// Scans in the background. Until the first scan ends, the status keeps what the last agent found.
-pub fn start(node: &Arc<Node>) {
+pub fn start(node: &Arc<Agent>) {
     let last = node
         .state()
         .inventory
@@ -78,7 +81,7 @@ fn is_offer(entry: &DiskEntry) -> bool {
     entry.state == EntryState::Free || entry.reason == Some(EntryReason::ForeignVolume)
 }
 
-fn resync_period(node: &Node) -> Duration {
+fn resync_period(node: &Agent) -> Duration {
     let state = node.state();
     let period = state
         .settings
@@ -92,7 +95,7 @@ fn resync_period(node: &Node) -> Duration {
 }
 
 impl Scanner {
-    fn watch(&mut self, node: &Arc<Node>) {
+    fn watch(&mut self, node: &Arc<Agent>) {
         if self.watching || node.state().settings.discovery.is_none() {
             return;
         }
@@ -112,14 +115,14 @@ impl Scanner {
         }
     }
 
-    fn scan(mut self, node: &Node) -> Self {
+    fn scan(mut self, node: &Agent) -> Self {
         if let Err(error) = self.try_scan(node) {
             tracing::warn!(%error, "cannot look for disks");
         }
         self
     }
 
-    pub(super) fn try_scan(&mut self, node: &Node) -> Result<()> {
+    pub fn try_scan(&mut self, node: &Agent) -> Result<()> {
         let started = Instant::now();
         // The generation is read first, so that it never claims a newer spec than the one used.
         let (generation, configured) = {
@@ -132,9 +135,9 @@ impl Scanner {
                 state.settings.discovery.is_some(),
             )
         };
-        let sight = Sight::new(node)?;
+        let inspector = DiskInspector::new(node)?;
         let ledger = Ledger::open(node)?;
-        let config = &sight.spec.config;
+        let config = &inspector.spec.config;
         for folder in config
             .storage_class_map
             .values()
@@ -149,17 +152,17 @@ impl Scanner {
                 tracing::debug!(%error, "a folder is not watched");
             }
         }
-        let found = sight.entries();
+        let found = inspector.entries();
         let records = ledger.all()?;
         let (holders, reserved) = match found.is_empty() {
             true => Default::default(),
-            false => (sight.holders(&found, &records), sight.reserved()),
+            false => (inspector.holders(&found, &records), inspector.reserved()),
         };
         self.offers.retain(|_, id| {
             !records.contains_key(id) && holders.iter().all(|holder| holder.id != *id)
         });
         let mut probe = Prober {
-            sight: &sight,
+            inspector: &inspector,
             ledger: &ledger,
             offers: &mut self.offers,
         };
@@ -224,7 +227,7 @@ impl Scanner {
         Ok(())
     }
 
-    fn wake_volumes_if_changed(&mut self, node: &Node, found: Vec<Found>) {
+    fn wake_volumes_if_changed(&mut self, node: &Agent, found: Vec<Found>) {
         let essence = |found: Found| {
             (
                 found.path,
@@ -244,7 +247,7 @@ impl Scanner {
 }
 
 /// Pods come and go all the time, and their mounts bring no disk.
-fn follow_mounts(node: &Node, watch: &MountWatch) {
+fn follow_mounts(node: &Agent, watch: &MountWatch) {
     let of_pods = |point: &Path| point.starts_with(&node.kubelet_dir) || point.starts_with("/run");
     let mut last = Vec::new();
     while watch.wait().is_ok() {
@@ -263,7 +266,7 @@ fn follow_mounts(node: &Node, watch: &MountWatch) {
 }
 
 /// The tenancies whose NodeVolumes are gone, and whose disks are here with their data.
-fn unowned(node: &Node, found: &[Found], records: BTreeMap<String, Entry>) -> Vec<UnownedVolume> {
+fn unowned(node: &Agent, found: &[Found], records: BTreeMap<String, Entry>) -> Vec<UnownedVolume> {
     let describe = |(id, entry): (String, Entry)| {
         let is_it = |found: &&Found| {
             found
@@ -295,22 +298,22 @@ fn unowned(node: &Node, found: &[Found], records: BTreeMap<String, Entry>) -> Ve
 }
 
 struct Prober<'a> {
-    sight: &'a Sight<'a>,
+    inspector: &'a DiskInspector<'a>,
     ledger: &'a Ledger,
     offers: &'a mut BTreeMap<String, String>,
 }
 
 impl Probe for Prober<'_> {
     fn user(&mut self, path: &str) -> Result<Option<String>, String> {
-        self.sight
+        self.inspector
             .open(path)
-            .and_then(|disk| self.sight.user(&disk))
+            .and_then(|disk| self.inspector.user(&disk))
             .map_err(|error| error.to_string())
     }
 
     fn data(&mut self, path: &str) -> Result<Option<String>, String> {
         let look = || {
-            let disk = self.sight.open(path)?;
+            let disk = self.inspector.open(path)?;
             disk.sign_of_data(
                 self.ledger
                     .fingerprint(&disk.identity()?.unwrap_or_default())?
@@ -323,7 +326,7 @@ impl Probe for Prober<'_> {
     fn next_id(&mut self, identity: &str) -> String {
         let fresh = || {
             names::digest(&[
-                &self.sight.node.name,
+                &self.inspector.node.name,
                 identity,
                 &jiff::Timestamp::now().to_string(),
             ])

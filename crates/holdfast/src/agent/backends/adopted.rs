@@ -1,7 +1,7 @@
 //! Adopted folders: looks for those that are sought, takes them over, and lets them go.
 
-use super::actions;
-use super::node::Node;
+use crate::agent::backends::pooled;
+use crate::agent::state::agent::Agent;
 use holdfast_disk::kinds::directory;
 use holdfast_disk::{Error, Pool, Record, Result, Stage, Volume};
 use holdfast_plan::adoption::agent::{Action, Sight, decide};
@@ -11,7 +11,7 @@ use holdfast_plan::api::{EraseOrder, NodeVolume, PoolSpec, PoolState};
 use std::path::Path;
 
 /// Notes which of the sought folders each base has.
-pub fn search(node: &Node, specs: &[PoolSpec], survey: &mut Survey) {
+pub fn search(node: &Agent, specs: &[PoolSpec], survey: &mut Survey) {
     for (spec, status) in specs
         .iter()
         .zip(&mut survey.configured)
@@ -42,25 +42,25 @@ pub fn search(node: &Node, specs: &[PoolSpec], survey: &mut Survey) {
 }
 
 /// What comes before the usual step. With an answer, that step must not be taken.
-pub fn prepare(node: &Node, id: &str, object: &NodeVolume) -> Option<(Found, Outcome)> {
+pub fn prepare(node: &Agent, id: &str, object: &NodeVolume) -> Option<(Found, Outcome)> {
     object.spec.folder.as_ref()?;
     try_prepare(node, id, object).unwrap_or_else(|error| {
         Some((
-            actions::unreachable(node, &object.spec, &error),
+            pooled::unreachable(node, &object.spec, &error),
             Outcome::Done,
         ))
     })
 }
 
 /// The kubelet gives a pod a `hostPath` without a mount that this process could see.
-fn is_mounted(node: &Node, volume: &Volume) -> Result<bool> {
+fn is_mounted(node: &Agent, volume: &Volume) -> Result<bool> {
     match directory::open(volume) {
         Err(Error::Missing(_)) => Ok(false),
         folder => node.host.is_mounted_by_a_process(&folder?),
     }
 }
 
-fn must_wait_for_pods(node: &Node, object: &NodeVolume, volume: &Volume) -> Result<bool> {
+fn must_wait_for_pods(node: &Agent, object: &NodeVolume, volume: &Volume) -> Result<bool> {
     let is_declined = |order: &EraseOrder| order.only_if_unused && volume.record.handed_out;
     let is_due = object
         .spec
@@ -71,7 +71,7 @@ fn must_wait_for_pods(node: &Node, object: &NodeVolume, volume: &Volume) -> Resu
     Ok(is_due && is_mounted(node, volume)?)
 }
 
-fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Found, Outcome)>> {
+fn try_prepare(node: &Agent, id: &str, object: &NodeVolume) -> Result<Option<(Found, Outcome)>> {
     let spec = &object.spec;
     let pool = node.open_pool(&object.spec.pool)?;
     let recorded = pool.records.read::<Record>(id)?.is_some();
@@ -80,7 +80,7 @@ fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Fou
             .ok_or_else(|| Error::Offline("its record has just gone".into()))?,
         false => Volume {
             pool,
-            record: actions::new_record(node, id, spec)?,
+            record: pooled::new_record(node, id, spec)?,
         },
     };
     let mut sight = Sight {
@@ -99,12 +99,12 @@ fn try_prepare(node: &Node, id: &str, object: &NodeVolume) -> Result<Option<(Fou
             Action::Proceed if must_wait_for_pods(node, object, &volume)? => {
                 let why = "a pod still has its folder mounted; the erase goes on once that pod has stopped";
                 return Ok(Some((
-                    actions::look(node, id, spec).0,
+                    pooled::look(node, id, spec).0,
                     Outcome::Failed(why.into()),
                 )));
             }
             Action::Proceed => break,
-            Action::Wait => return Ok(Some((actions::look(node, id, spec).0, Outcome::Done))),
+            Action::Wait => return Ok(Some((pooled::look(node, id, spec).0, Outcome::Done))),
             Action::MarkHandedOut => volume.update(|record| record.handed_out = true)?,
             Action::TakeOver { handed_out } => {
                 volume.record.description = serde_json::json!(description(spec));

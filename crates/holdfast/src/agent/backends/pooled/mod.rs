@@ -1,7 +1,7 @@
 //! Looks for one volume on disk, and does what the planner says. All of it blocks, under the volume's lock.
 
-use super::discovery;
-use super::node::Node;
+use crate::agent::backends::whole_disk;
+use crate::agent::state::agent::Agent;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Error, Filling, Kind, Record, Result, Root, Stage, Volume};
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
@@ -9,12 +9,12 @@ use holdfast_plan::api::{FsType, Health, NodeVolume, NodeVolumeSpec, PoolState, 
 use holdfast_plan::parameters::footprint;
 
 /// One step toward the spec. It begins an erase, and leaves the long part to `finish_erase`.
-pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
+pub fn step(node: &Agent, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     let spec = &object.spec;
     if spec.kind == VolumeKind::Disk {
-        return discovery::step(node, id, object);
+        return whole_disk::step(node, id, object);
     }
-    let (found, volume) = match super::folders::prepare(node, id, object) {
+    let (found, volume) = match crate::agent::backends::adopted::prepare(node, id, object) {
         Some(answer) => return answer,
         None => look(node, id, spec),
     };
@@ -41,9 +41,9 @@ pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     (look(node, id, spec).0, outcome)
 }
 
-pub fn finish_erase(node: &Node, id: &str) -> Result<()> {
-    if discovery::is_disk(node, id) {
-        return discovery::finish_erase(node, id);
+pub fn finish_erase(node: &Agent, id: &str) -> Result<()> {
+    if whole_disk::is_disk(node, id) {
+        return whole_disk::finish_erase(node, id);
     }
     let erased = match node.open_volume(id) {
         Err(Error::Missing(_)) => Ok(()),
@@ -57,7 +57,7 @@ pub fn finish_erase(node: &Node, id: &str) -> Result<()> {
 }
 
 /// With no record on disk, the volume comes with the record that the spec asks for.
-pub fn look(node: &Node, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volume>) {
+pub fn look(node: &Agent, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volume>) {
     let try_look = || {
         let pool = node.open_pool(&spec.pool)?;
         if pool.records.read::<Record>(id)?.is_some() {
@@ -91,7 +91,7 @@ pub fn look(node: &Node, id: &str, spec: &NodeVolumeSpec) -> (Found, Option<Volu
     try_look().unwrap_or_else(|error: Error| (unreachable(node, spec, &error), None))
 }
 
-pub fn unreachable(node: &Node, spec: &NodeVolumeSpec, error: &Error) -> Found {
+pub fn unreachable(node: &Agent, spec: &NodeVolumeSpec, error: &Error) -> Found {
     let replaced = node
         .state()
         .pool(&spec.pool)
@@ -114,7 +114,7 @@ fn health_of(error: &Error) -> Health {
     }
 }
 
-fn facts(node: &Node, volume: &Volume) -> Facts {
+fn facts(node: &Agent, volume: &Volume) -> Facts {
     let record = &volume.record;
     let checked = volume.check();
     let state = node.state();
@@ -164,7 +164,7 @@ pub fn is_block(record: &Record) -> bool {
     record.kind == Kind::Image && record.filesystem.is_none()
 }
 
-pub fn new_record(node: &Node, id: &str, spec: &NodeVolumeSpec) -> Result<Record> {
+pub fn new_record(node: &Agent, id: &str, spec: &NodeVolumeSpec) -> Result<Record> {
     let (kind, filesystem) = match (spec.kind, spec.fs_type.unwrap_or_default()) {
         (VolumeKind::Directory, _) if !spec.block => (Kind::Directory, None),
         (VolumeKind::Image, _) if spec.block => (Kind::Image, None),
@@ -215,7 +215,7 @@ fn footprint_at(record: &Record, size: u64) -> u64 {
 }
 
 /// The inner error is a refusal, which left nothing on the disk. After the outer one, something may be there.
-pub fn create(node: &Node, volume: &mut Volume, enforce_size: bool) -> Result<Result<()>> {
+pub fn create(node: &Agent, volume: &mut Volume, enforce_size: bool) -> Result<Result<()>> {
     let id = volume.record.id.clone();
     let began = node.state().stock.contains_key(&volume.record.id);
     let admit = || {
@@ -263,7 +263,7 @@ pub fn create(node: &Node, volume: &mut Volume, enforce_size: bool) -> Result<Re
     Ok(created)
 }
 
-pub fn grow(node: &Node, volume: &mut Volume, size_bytes: u64) -> Result<()> {
+pub fn grow(node: &Agent, volume: &mut Volume, size_bytes: u64) -> Result<()> {
     if size_bytes <= volume.record.size_bytes {
         return Ok(());
     }
@@ -286,7 +286,7 @@ pub fn grow(node: &Node, volume: &mut Volume, size_bytes: u64) -> Result<()> {
     grown
 }
 
-fn align(node: &Node, volume: &mut Volume, spec: &NodeVolumeSpec) -> Outcome {
+fn align(node: &Agent, volume: &mut Volume, spec: &NodeVolumeSpec) -> Outcome {
     let described = volume.update(|record| {
         record.trashed = spec.trash.is_some();
         record.fence = spec.is_fenced().then(|| plan::FENCE.into());

@@ -1,8 +1,8 @@
 //! One disk's NodeVolume, from its offer to its wipe. All of it blocks, under the volume's lock.
 
-use super::ledger::{Entry, Format, Ledger, Stage};
-use super::sight::{Located, Sight};
-use crate::agent::node::Node;
+use crate::agent::backends::whole_disk::inspector::{DiskInspector, Located};
+use crate::agent::backends::whole_disk::ledger::{Entry, Format, Ledger, Stage};
+use crate::agent::state::agent::Agent;
 use holdfast_disk::whole_disk::{Method, WholeDisk};
 use holdfast_disk::{Error, Result};
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
@@ -11,7 +11,7 @@ use holdfast_plan::discovery::cleaner::Cleaner;
 use holdfast_plan::discovery::survey::Survey;
 use holdfast_plan::discovery::tenancy;
 
-pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
+pub fn step(node: &Agent, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     try_step(node, id, object).unwrap_or_else(|error| {
         let health = if matches!(error, Error::Damaged(_)) {
             Health::Damaged
@@ -25,9 +25,9 @@ pub fn step(node: &Node, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     })
 }
 
-fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcome)> {
+fn try_step(node: &Agent, id: &str, object: &NodeVolume) -> Result<(Found, Outcome)> {
     let spec = &object.spec;
-    let sight = Sight::new(node)?;
+    let inspector = DiskInspector::new(node)?;
     let ledger = Ledger::open(node)?;
     let recorded = ledger.read(id)?;
     let last = object.status.clone().unwrap_or_default();
@@ -40,7 +40,7 @@ fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcom
     let mut used =
         recorded.is_some() || spec.claim.is_some() || spec.trash.is_some() || last.handed_out;
     // With no pod to mount it by its path, the disk may be under any name.
-    let located = match sight.locate(spec, spec.erase.is_some() || spec.trash.is_some()) {
+    let located = match inspector.locate(spec, spec.erase.is_some() || spec.trash.is_some()) {
         Ok(located) => located,
         Err((health, message)) => {
             if used && recorded.is_none() && !last.handed_out {
@@ -63,7 +63,7 @@ fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcom
             .is_some_and(|order| order.only_if_unused)
     {
         let wiped = ledger.fingerprint(&spec.pool)?;
-        used = sight.user(&located.disk)?.is_some()
+        used = inspector.user(&located.disk)?.is_some()
             || located.disk.sign_of_data(wiped.as_deref())?.is_some();
     }
     let mut facts = Facts {
@@ -121,19 +121,14 @@ fn try_step(node: &Node, id: &str, object: &NodeVolume) -> Result<(Found, Outcom
     Ok((Found::Recorded(facts), Outcome::Done))
 }
 
-pub(super) fn emptied(object: &NodeVolume, located: &Located) -> Result<Option<(Health, String)>> {
+pub fn emptied(object: &NodeVolume, located: &Located) -> Result<Option<(Health, String)>> {
     tenancy::emptied(object, &located.path, || {
         Ok(located.disk.sign_of_data(None)?.is_none())
     })
 }
 
 /// Durably notes that the disk may hold this volume's data.
-pub(super) fn hold(
-    node: &Node,
-    id: &str,
-    object: &NodeVolume,
-    recorded: Option<Entry>,
-) -> Result<Entry> {
+pub fn hold(node: &Agent, id: &str, object: &NodeVolume, recorded: Option<Entry>) -> Result<Entry> {
     let spec = &object.spec;
     let format = if tenancy::may_format(object) {
         Format::IfBlank
@@ -162,28 +157,28 @@ pub(super) fn hold(
 }
 
 /// Wipes the disk, if `step` has recorded the order.
-pub fn finish_erase(node: &Node, id: &str) -> Result<()> {
-    let sight = Sight::new(node)?;
+pub fn finish_erase(node: &Agent, id: &str) -> Result<()> {
+    let inspector = DiskInspector::new(node)?;
     let ledger = Ledger::open(node)?;
     let entry = ledger.read(id)?.filter(|entry| entry.stage != Stage::Held);
     let entry = entry.ok_or_else(|| Error::NotNow("no order to wipe it is on record".into()))?;
     if entry.stage == Stage::Wiped {
         return Ok(());
     }
-    let cleaner = cleaner_of(&sight, &entry.description);
+    let cleaner = cleaner_of(&inspector, &entry.description);
     let running = node.discovery.metrics.wiping(&entry.description, &cleaner);
-    let wiped = wipe(&sight, &ledger, id, entry, cleaner);
+    let wiped = wipe(&inspector, &ledger, id, entry, cleaner);
     running.end(wiped.is_ok());
     node.operations.count("erase", &wiped);
     wiped.inspect(|()| tracing::info!(volume = id, "wiped"))
 }
 
 /// The class's command as it is now, so that one that fails can be corrected.
-fn cleaner_of(sight: &Sight, spec: &NodeVolumeSpec) -> Vec<String> {
+fn cleaner_of(inspector: &DiskInspector, spec: &NodeVolumeSpec) -> Vec<String> {
     let class = spec
         .storage_class
         .as_ref()
-        .and_then(|class| sight.spec.config.storage_class_map.get(class));
+        .and_then(|class| inspector.spec.config.storage_class_map.get(class));
     let noted = spec.disk.as_ref().map(|disk| &disk.block_cleaner_command);
     class
         .map(|class| &class.block_cleaner_command)
@@ -193,27 +188,27 @@ fn cleaner_of(sight: &Sight, spec: &NodeVolumeSpec) -> Vec<String> {
 }
 
 fn wipe(
-    sight: &Sight,
+    inspector: &DiskInspector,
     ledger: &Ledger,
     id: &str,
     mut entry: Entry,
     cleaner: Vec<String>,
 ) -> Result<()> {
-    let Located { disk, path, .. } = sight
+    let Located { disk, path, .. } = inspector
         .locate(&entry.description, true)
         .map_err(|(_, why)| Error::Offline(why))?;
-    let found = sight.entries();
-    let reserved = sight.reserved();
-    let holders = sight.holders(&found, &ledger.all()?);
+    let found = inspector.entries();
+    let reserved = inspector.reserved();
+    let holders = inspector.holders(&found, &ledger.all()?);
     let survey = Survey {
-        config: &sight.spec.config,
+        config: &inspector.spec.config,
         found: &found,
         holders: &holders,
         reserved: &reserved,
     };
     if let Some(why) = survey
         .other_claimant(id, &entry.description.pool, &disk.extent())
-        .or(sight.user(&disk)?)
+        .or(inspector.user(&disk)?)
     {
         return Err(Error::NotNow(format!("{path} is not wiped while {why}")));
     }
@@ -234,7 +229,7 @@ fn wipe(
             );
             let mut checkpoint = |wiped_bytes| {
                 Ledger::write(
-                    sight.node,
+                    inspector.node,
                     id,
                     &Entry {
                         wiped_bytes,
@@ -247,7 +242,7 @@ fn wipe(
     };
     ledger.forget_wipes(&entry.description.pool, id)?;
     Ledger::write(
-        sight.node,
+        inspector.node,
         id,
         &Entry {
             stage: Stage::Wiped,

@@ -1,27 +1,22 @@
 //! Discovered disks: finding them, keeping track of their tenants, and wiping them.
 
-mod ledger;
-mod metrics;
+pub mod inspector;
+pub mod ledger;
 mod mounts;
-mod scan;
-mod sight;
+pub mod reconcile;
 mod source;
-mod tenancy;
-#[cfg(test)]
-mod tests;
 
-pub use metrics::Metrics;
+pub use crate::agent::state::disk_metrics::Metrics;
 pub use mounts::{figures, publish};
-pub use scan::start;
+pub use reconcile::{finish_erase, step};
 pub use source::HeldDisk;
-pub use tenancy::{finish_erase, step};
 
-use super::node::Node;
+use crate::agent::state::agent::Agent;
 use holdfast_plan::api::discovery::DiscoveryStatus;
 use holdfast_plan::api::{UnownedVolume, VolumeKind};
 use tokio::sync::Notify;
 
-const ID_PREFIX: &str = "disk-";
+pub const ID_PREFIX: &str = "disk-";
 
 #[derive(Default)]
 pub struct Discovery {
@@ -36,7 +31,7 @@ pub struct Report {
     pub unowned: Vec<UnownedVolume>,
 }
 
-pub fn is_disk(node: &Node, id: &str) -> bool {
+pub fn is_disk(node: &Agent, id: &str) -> bool {
     let known = node
         .state()
         .objects

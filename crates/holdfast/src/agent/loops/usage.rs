@@ -1,8 +1,8 @@
 //! Measures volumes in the background, one at a time, and tends each after a restart.
 
-use super::actions;
-use super::node::Node;
-use super::stock::Item;
+use crate::agent::backends::pooled;
+use crate::agent::state::agent::Agent;
+use crate::agent::state::allocations::Allocation;
 use holdfast_disk::{Kind, Result, Stage, Usage, Volume};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_secs(15);
 /// A measurement that takes less than this is simply repeated when someone asks.
 pub const CHEAP: Duration = Duration::from_millis(100);
 
-pub async fn run(node: Arc<Node>) {
+pub async fn run(node: Arc<Agent>) {
     loop {
         let due: Vec<_> = node
             .state()
@@ -52,7 +52,7 @@ pub async fn run(node: Arc<Node>) {
 }
 
 /// A tree gets at most a hundredth of the time, and one that no pod is known to use less and less.
-fn is_due(item: &Item) -> bool {
+fn is_due(item: &Allocation) -> bool {
     let patience = if item.published {
         1
     } else {
@@ -64,18 +64,18 @@ fn is_due(item: &Item) -> bool {
             .is_none_or(|at| at.elapsed() > INTERVAL.max(item.cost * 100) * patience)
 }
 
-fn tend(node: &Node, id: &str) -> Result<()> {
+fn tend(node: &Agent, id: &str) -> Result<()> {
     node.change_item(id, |item| item.tended = true);
     let volume = node.open_volume(id)?;
     let has_object = node.state().objects.contains_key(id);
     match volume.record.stage {
         Stage::Made if !volume.pool.space()?.read_only => volume.tend(),
-        Stage::Erasing if !has_object => actions::finish_erase(node, id),
+        Stage::Erasing if !has_object => pooled::finish_erase(node, id),
         _ => Ok(()),
     }
 }
 
-pub fn measure(node: &Node, volume: &Volume) -> Result<Option<Usage>> {
+pub fn measure(node: &Agent, volume: &Volume) -> Result<Option<Usage>> {
     let id = &volume.record.id;
     let started = Instant::now();
     let usage = volume.usage()?;

@@ -1,7 +1,7 @@
 //! One look at the node's disks, in the planner's terms. All of it blocks.
 
-use super::ledger::{Entry, Stage};
-use crate::agent::node::Node;
+use crate::agent::backends::whole_disk::ledger::{Entry, Stage};
+use crate::agent::state::agent::Agent;
 use holdfast_disk::mount_table::MountTable;
 use holdfast_disk::whole_disk::{self, WholeDisk};
 use holdfast_disk::{Error, Result};
@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 /// A NodeInventory must stay well within the size of one API object.
 const MOST_ENTRIES: usize = 1000;
 
-pub struct Sight<'a> {
-    pub node: &'a Node,
+pub struct DiskInspector<'a> {
+    pub node: &'a Agent,
     pub table: MountTable,
     pub spec: DiscoverySpec,
 }
@@ -29,8 +29,8 @@ pub struct Located {
     pub trouble: Option<(Health, String)>,
 }
 
-impl<'a> Sight<'a> {
-    pub fn new(node: &'a Node) -> Result<Self> {
+impl<'a> DiskInspector<'a> {
+    pub fn new(node: &'a Agent) -> Result<Self> {
         let spec = node.state().settings.discovery.clone().unwrap_or_default();
         Ok(Self {
             node,

@@ -1,6 +1,6 @@
 //! Discovery's metrics. Those that the static provisioner had keep its names and labels, for its dashboards.
 
-use crate::agent::node::State;
+use crate::agent::state::agent::State;
 use holdfast_plan::api::discovery::{DiskClass, VolumeMode};
 use holdfast_plan::api::{NodeVolumeSpec, VolumeKind};
 use holdfast_plan::gauges::{Gauge as Series, label_value};
@@ -96,7 +96,7 @@ impl Metrics {
         );
     }
 
-    pub(super) fn discovered(&self, class: Option<&DiskClass>, took: Duration) {
+    pub fn discovered(&self, class: Option<&DiskClass>, took: Duration) {
         let labels = vec![(
             "mode",
             mode(class.is_some_and(|class| class.volume_mode == VolumeMode::Block)).into(),
@@ -107,7 +107,7 @@ impl Metrics {
             .observe(took.as_secs_f64());
     }
 
-    pub(super) fn wiping(&self, volume: &NodeVolumeSpec, cleaner: &[String]) -> Wipe<'_> {
+    pub fn wiping(&self, volume: &NodeVolumeSpec, cleaner: &[String]) -> Wipe<'_> {
         self.running.inc();
         let is_device = volume
             .disk

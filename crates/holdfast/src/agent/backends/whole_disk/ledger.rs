@@ -1,8 +1,8 @@
 //! The node's durable record of each tenancy that may have left data on a disk. The disk is all the tenant's, so the
 //! records are in the agent's own folder. Without one, a disk is judged by its contents.
 
-use crate::agent::node::Node;
-use crate::agent::survey::own_records;
+use crate::agent::loops::pool_scan::own_records;
+use crate::agent::state::agent::Agent;
 use holdfast_disk::{Error, Records, Result};
 use holdfast_plan::api::NodeVolumeSpec;
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ pub enum Format {
 pub struct Ledger(Option<Records>);
 
 impl Ledger {
-    pub fn open(node: &Node) -> Result<Self> {
+    pub fn open(node: &Agent) -> Result<Self> {
         Ok(Self(own_records(node)?.0.child(FOLDER)?.map(Records)))
     }
 
@@ -79,7 +79,7 @@ impl Ledger {
     }
 
     /// What is wrong with a record that has no NodeVolume to say which disk it is about.
-    pub fn stray_damage(&self, node: &Node) -> Result<Option<Error>> {
+    pub fn stray_damage(&self, node: &Agent) -> Result<Option<Error>> {
         let is_stray = |id: &&String| !node.state().objects.contains_key(*id);
         Ok(self
             .ids()?
@@ -99,7 +99,7 @@ impl Ledger {
             .and_then(|entry| entry.fingerprint))
     }
 
-    pub fn write(node: &Node, id: &str, entry: &Entry) -> Result<()> {
+    pub fn write(node: &Agent, id: &str, entry: &Entry) -> Result<()> {
         let own = own_records(node)?.0;
         Records(own.ensure_child(FOLDER, 0o700)?).write(id, entry, &[&own])?;
         // A wipe's checkpoints are many, and change no entry.

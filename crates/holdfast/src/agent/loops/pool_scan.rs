@@ -1,7 +1,7 @@
 //! Looks at the pools whenever the mount table or the settings change, and every few seconds for their figures.
 
-use super::node::Node;
-use super::stock::{Item, Stock};
+use crate::agent::state::agent::Agent;
+use crate::agent::state::allocations::{Allocation, Allocations};
 use holdfast_disk::mount_table::{MountTable, MountWatch};
 use holdfast_disk::{Error, Folder, Host, IoContext, Pool, Record, Records, Result, Volume};
 use holdfast_plan::agent::pools::{Disks, Sight, Survey, is_served, without_figures};
@@ -26,15 +26,15 @@ struct Memory {
     pools: Vec<PoolStatus>,
 }
 
-pub struct Surveyor {
+pub struct PoolScanner {
     saved: Memory,
     /// The pools whose records are in the stock.
     counted: BTreeSet<String>,
 }
 
-impl Surveyor {
+impl PoolScanner {
     /// Ends after the first survey, and goes on in the background.
-    pub async fn start(node: &Arc<Node>) -> Result<()> {
+    pub async fn start(node: &Arc<Agent>) -> Result<()> {
         let watch = MountWatch::new()?;
         let watcher = node.clone();
         std::thread::spawn(move || {
@@ -59,7 +59,7 @@ impl Surveyor {
         Ok(())
     }
 
-    fn recall(node: &Node) -> Self {
+    fn recall(node: &Agent) -> Self {
         let saved = own_records(node).and_then(|records| records.read::<Memory>(MEMORY));
         let saved = saved
             .inspect_err(|error| tracing::warn!(%error, "no memory of the pools"))
@@ -79,14 +79,14 @@ impl Surveyor {
         }
     }
 
-    fn survey(mut self, node: &Node) -> Self {
+    fn survey(mut self, node: &Agent) -> Self {
         if let Err(error) = self.try_survey(node) {
             tracing::warn!(%error, "cannot survey the pools");
         }
         self
     }
 
-    fn try_survey(&mut self, node: &Node) -> Result<()> {
+    fn try_survey(&mut self, node: &Agent) -> Result<()> {
         let (last, specs, named, generation) = {
             let state = node.state();
             let generation = state
@@ -120,7 +120,7 @@ impl Surveyor {
                     .for_each(|pool| pool.message = Some(error.to_string()));
             }
         }
-        super::folders::search(node, &specs, &mut survey);
+        crate::agent::backends::adopted::search(node, &specs, &mut survey);
         let found = self.take_stock(node, &mut survey);
         self.remember(
             node,
@@ -180,8 +180,8 @@ impl Surveyor {
     }
 
     /// Reads the records of pools that have just arrived. One whose records cannot be listed is not served.
-    fn take_stock(&mut self, node: &Node, survey: &mut Survey) -> Stock {
-        let mut found = Stock::new();
+    fn take_stock(&mut self, node: &Agent, survey: &mut Survey) -> Allocations {
+        let mut found = Allocations::new();
         let before = std::mem::take(&mut self.counted);
         for pool in survey
             .configured
@@ -190,7 +190,7 @@ impl Surveyor {
             .filter(|pool| is_served(pool))
         {
             match if before.contains(&pool.id) {
-                Ok(Stock::new())
+                Ok(Allocations::new())
             } else {
                 read_stock(node, pool)
             } {
@@ -206,7 +206,7 @@ impl Surveyor {
         found
     }
 
-    fn remember(&mut self, node: &Node, memory: Memory) {
+    fn remember(&mut self, node: &Agent, memory: Memory) {
         if memory != self.saved {
             // What a newer release wrote is left untouched.
             let write = |records: Records| {
@@ -225,7 +225,7 @@ impl Surveyor {
 }
 
 /// The records in the agent's folder under the kubelet's.
-pub fn own_records(node: &Node) -> Result<Records> {
+pub fn own_records(node: &Agent) -> Result<Records> {
     let folder = std::fs::File::open(&node.own_dir)
         .io_context(|| format!("open {}", node.own_dir.display()))?;
     Ok(Records(Folder::new(folder.into(), &node.own_dir)))
@@ -257,19 +257,19 @@ fn states(survey: &Survey) -> Vec<(&str, &str, PoolState, &Option<String>, bool)
         .collect()
 }
 
-fn read_stock(node: &Node, status: &PoolStatus) -> Result<Stock> {
+fn read_stock(node: &Agent, status: &PoolStatus) -> Result<Allocations> {
     let pool = Pool::open(&node.host, Path::new(&status.path), &status.id)?;
-    let mut stock = Stock::new();
+    let mut stock = Allocations::new();
     for id in pool.records.ids()? {
         let reported = node
             .state()
             .objects
             .get(&id)
             .and_then(|object| object.status.as_ref()?.used_bytes);
-        let mut item = Item {
+        let mut item = Allocation {
             pool: pool.id.clone(),
             occupied: reported.unwrap_or(0),
-            ..Item::default()
+            ..Allocation::default()
         };
         match pool.records.read::<Record>(&id) {
             Ok(Some(record)) => item.describe(&record),
@@ -281,7 +281,7 @@ fn read_stock(node: &Node, status: &PoolStatus) -> Result<Stock> {
     Ok(stock)
 }
 
-fn unowned(node: &Node) -> Vec<UnownedVolume> {
+fn unowned(node: &Agent) -> Vec<UnownedVolume> {
     let ids: Vec<String> = {
         let state = node.state();
         let orphans = state

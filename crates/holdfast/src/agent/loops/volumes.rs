@@ -1,7 +1,9 @@
 //! The NodeVolume loop: one task for each volume that needs looking at.
 
-use super::node::Node;
-use super::{actions, objects, transfer};
+use crate::agent::backends::pooled;
+use crate::agent::loops::objects;
+use crate::agent::state::agent::Agent;
+use crate::agent::transfer;
 use crate::cluster::{ApiError, Cluster, Events};
 use holdfast_plan::agent::volume::{self as plan, Facts, Found, Outcome, Stage};
 use holdfast_plan::api::{NodeVolume, NodeVolumeStatus, VolumeKind, VolumePhase};
@@ -25,7 +27,7 @@ const HEALTH_CHECK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 
 struct Volumes {
-    node: Arc<Node>,
+    node: Arc<Agent>,
     cluster: Cluster,
     events: Events,
     quick_steps: Semaphore,
@@ -34,7 +36,7 @@ struct Volumes {
     requests: Semaphore,
 }
 
-pub async fn run(node: Arc<Node>, cluster: Cluster, events: Events) {
+pub async fn run(node: Arc<Agent>, cluster: Cluster, events: Events) {
     tokio::spawn(check_health(node.clone()));
     let [quick_steps, image_steps, erases, requests] =
         [QUICK_STEPS, IMAGE_STEPS, ERASES, REQUESTS].map(Semaphore::new);
@@ -87,7 +89,7 @@ pub async fn run(node: Arc<Node>, cluster: Cluster, events: Events) {
     }
 }
 
-async fn check_health(node: Arc<Node>) {
+async fn check_health(node: Arc<Agent>) {
     loop {
         sleep(HEALTH_CHECK).await;
         let ids: Vec<_> = node.state().objects.keys().cloned().collect();
@@ -125,7 +127,7 @@ impl Volumes {
         let ordered = object.clone();
         let step = self.node.blocking(move |node| {
             let _lock = lock;
-            actions::step(node, &name, &ordered)
+            pooled::step(node, &name, &ordered)
         });
         let (found, mut outcome) = step.await;
         drop(turn);
@@ -171,7 +173,7 @@ impl Volumes {
             } else {
                 None
             };
-            self.node.locked(id, actions::finish_erase).await
+            self.node.locked(id, pooled::finish_erase).await
         });
         let erased = match timeout(QUICK_ERASE, &mut erasing).await {
             Ok(erased) => erased,

@@ -1,15 +1,15 @@
 //! The volumes in the pools that are being served: what each was promised, and what it was last found to use.
 
-use super::node::{Node, State};
+use crate::agent::state::agent::{Agent, State};
 use holdfast_disk::{Error, Kind, Pool, Record, Result, Stage, Usage, Volume};
 use holdfast_plan::agent::room::Room;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-pub type Stock = BTreeMap<String, Item>;
+pub type Allocations = BTreeMap<String, Allocation>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Item {
+pub struct Allocation {
     pub pool: String,
     pub size: u64,
     pub footprint: u64,
@@ -28,7 +28,7 @@ pub struct Item {
     pub tended: bool,
 }
 
-impl Item {
+impl Allocation {
     pub fn describe(&mut self, record: &Record) {
         self.size = record.size_bytes;
         self.footprint = record.footprint_bytes;
@@ -67,7 +67,7 @@ impl State {
     }
 }
 
-impl Node {
+impl Agent {
     /// Counts the volume as its record has it.
     pub fn note(&self, volume: &Volume) {
         self.state().count(&volume.pool, &volume.record);
@@ -103,7 +103,7 @@ impl Node {
             state
                 .stock
                 .values_mut()
-                .filter(|item| item.cost < super::meter::CHEAP)
+                .filter(|item| item.cost < crate::agent::loops::usage::CHEAP)
                 .for_each(|item| item.measured_at = None);
             self.survey_wanted.notify_one();
             return Err(Error::NoRoom(shortage));
@@ -117,7 +117,7 @@ impl Node {
         self.survey_wanted.notify_one();
     }
 
-    pub fn change_item(&self, id: &str, change: impl FnOnce(&mut Item)) {
+    pub fn change_item(&self, id: &str, change: impl FnOnce(&mut Allocation)) {
         self.state().stock.get_mut(id).map(change);
     }
 }

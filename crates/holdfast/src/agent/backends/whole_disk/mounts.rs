@@ -1,9 +1,9 @@
 //! Giving a disk to a pod through CSI, with its identity checked each time.
 
-use super::ledger::{Entry, Format, Ledger, Stage};
-use super::sight::{Located, Sight};
-use super::tenancy::{emptied, hold};
-use crate::agent::node::Node;
+use crate::agent::backends::whole_disk::inspector::{DiskInspector, Located};
+use crate::agent::backends::whole_disk::ledger::{Entry, Format, Ledger, Stage};
+use crate::agent::backends::whole_disk::reconcile::{emptied, hold};
+use crate::agent::state::agent::Agent;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::mount::{self, MountOptions};
 use holdfast_disk::whole_disk::{Device, WholeDisk};
@@ -14,14 +14,14 @@ use std::path::Path;
 
 /// `alone` is for a claim that one pod at a time may use.
 pub fn publish(
-    node: &Node,
+    node: &Agent,
     id: &str,
     target: &Path,
     block: bool,
     alone: bool,
     options: &MountOptions,
 ) -> Result<()> {
-    let sight = Sight::new(node)?;
+    let inspector = DiskInspector::new(node)?;
     let ledger = Ledger::open(node)?;
     let recorded = ledger.read(id)?;
     let known = node
@@ -34,7 +34,7 @@ pub fn publish(
     let object = object
         .ok_or_else(|| Error::Missing(format!("volume {id} is not known on node {}", node.name)))?;
     let refusal = |why| Error::Offline(format!("volume {id} cannot be mounted: {why}"));
-    let located = sight
+    let located = inspector
         .locate(&object.spec, true)
         .map_err(|(_, why)| refusal(why))?;
     if recorded.is_none()
@@ -58,7 +58,7 @@ pub fn publish(
             "volume {id} cannot be mounted: {FENCE}"
         )));
     }
-    let user = sight.user(&disk)?;
+    let user = inspector.user(&disk)?;
     if alone && user.is_some() && !mount::is_mounted(target)? {
         return Err(Error::NotNow(format!(
             "volume {id} is for one pod at a time, and another still has it"
@@ -94,7 +94,7 @@ pub fn publish(
 
 /// Formats the device before its first mount, if it is blank, and checks it before any other.
 fn prepare(
-    node: &Node,
+    node: &Agent,
     id: &str,
     mut entry: Entry,
     device: &Device,
@@ -142,7 +142,7 @@ fn prepare(
 }
 
 /// The figures of the filesystem at a pod's path. A raw disk has only its size.
-pub fn figures(node: &Node, id: &str, path: &Path) -> Result<(u64, Option<Usage>)> {
+pub fn figures(node: &Agent, id: &str, path: &Path) -> Result<(u64, Option<Usage>)> {
     if !mount::is_mounted(path)? {
         return Err(Error::Missing(format!(
             "volume {id} is not mounted at {}",

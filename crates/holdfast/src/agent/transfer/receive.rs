@@ -1,8 +1,8 @@
 //! Fills one volume: pass after pass, until its order is met or withdrawn.
 
-use super::refusal;
-use super::source::{self, Data};
-use crate::agent::node::Node;
+use crate::agent::state::agent::Agent;
+use crate::agent::transfer::refusal;
+use crate::agent::transfer::source::{self, Data};
 use holdfast_copy::tls::{self, Key};
 use holdfast_copy::{Control, Demand, Error, Request, Result, Root, copy_locally, receive};
 use holdfast_disk::Filling;
@@ -22,7 +22,7 @@ const LAST_RETRY: Duration = Duration::from_secs(3);
 const RETRY_FAILED: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Reception {
+pub struct IncomingCopy {
     status: Mutex<ReceiveStatus>,
     /// The order may have changed.
     changed: Notify,
@@ -31,7 +31,7 @@ pub struct Reception {
     running: tokio::sync::Mutex<()>,
 }
 
-impl Reception {
+impl IncomingCopy {
     pub fn status(&self) -> ReceiveStatus {
         self.status
             .lock()
@@ -47,7 +47,7 @@ impl Reception {
 }
 
 /// Has the volume's order carried out, and says how far that is.
-pub fn follow_order(node: &Arc<Node>, id: &str) -> ReceiveStatus {
+pub fn follow_order(node: &Arc<Agent>, id: &str) -> ReceiveStatus {
     let mut state = node.transfers.state();
     let reception = state.receptions.entry(id.into()).or_insert_with(|| {
         let task = Task {
@@ -64,9 +64,9 @@ pub fn follow_order(node: &Arc<Node>, id: &str) -> ReceiveStatus {
 }
 
 struct Task {
-    node: Arc<Node>,
+    node: Arc<Agent>,
     id: String,
-    reception: Arc<Reception>,
+    reception: Arc<IncomingCopy>,
 }
 
 enum Route {
@@ -282,7 +282,7 @@ impl Meter {
 
 /// One pass. True if it completed the volume, and that is on record.
 fn fill(
-    node: &Node,
+    node: &Agent,
     id: &str,
     order: &Receive,
     route: Route,

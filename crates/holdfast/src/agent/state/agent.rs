@@ -1,10 +1,10 @@
 //! What the agent's loops and its CSI service share, and the one way to reach a volume on disk.
 
-use super::discovery::{Discovery, Report};
-use super::locks::Locks;
-use super::metrics::Operations;
-use super::stock::Stock;
-use super::transfer::Transfers;
+use crate::agent::backends::whole_disk::{Discovery, Report};
+use crate::agent::metrics::Operations;
+use crate::agent::state::allocations::Allocations;
+use crate::agent::state::locks::Locks;
+use crate::agent::transfer::Transfers;
 use holdfast_disk::{Error, Host, Pool, Result, Volume};
 use holdfast_plan::agent::pools::{Survey, is_served};
 use holdfast_plan::api::{
@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::Notify;
 
-pub struct Node {
+pub struct Agent {
     pub name: String,
     pub host: Host,
     pub kubelet_dir: PathBuf,
@@ -45,7 +45,7 @@ pub struct State {
     pub surveyed_generation: i64,
     /// The next figures must be written even if they have barely moved.
     pub exact_figures_wanted: bool,
-    pub stock: Stock,
+    pub stock: Allocations,
     pub unowned: Vec<UnownedVolume>,
     pub discovery: Report,
     pub registered: bool,
@@ -78,7 +78,7 @@ impl State {
     }
 }
 
-impl Node {
+impl Agent {
     pub fn new(
         name: String,
         host: Host,

@@ -1,6 +1,6 @@
 //! Follows this node's NodeInventory and NodeVolumes, and writes their status.
 
-use super::node::Node;
+use crate::agent::state::agent::Agent;
 use crate::cluster::{ApiError, Cluster, Collection, Seen};
 use holdfast_plan::api::{NodeInventory, NodeVolume};
 use holdfast_plan::object::{Key, Kind};
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 /// Ends once both are known, and goes on in the background.
-pub async fn follow(node: &Arc<Node>, cluster: &Cluster) {
+pub async fn follow(node: &Arc<Agent>, cluster: &Cluster) {
     let (inventory_known, inventory) = oneshot::channel();
     let (volumes_known, volumes) = oneshot::channel();
     tokio::spawn(follow_inventory(
@@ -29,7 +29,7 @@ pub async fn follow(node: &Arc<Node>, cluster: &Cluster) {
     let _ = tokio::join!(inventory, volumes);
 }
 
-async fn follow_inventory(node: Arc<Node>, cluster: Cluster, known: oneshot::Sender<()>) {
+async fn follow_inventory(node: Arc<Agent>, cluster: Cluster, known: oneshot::Sender<()>) {
     let collection =
         Collection::with_fields(Kind::NodeInventory, &format!("metadata.name={}", node.name));
     let mut known = Some(known);
@@ -63,7 +63,7 @@ async fn follow_inventory(node: Arc<Node>, cluster: Cluster, known: oneshot::Sen
     cluster.watch(&collection, &mut report).await;
 }
 
-async fn follow_volumes(node: Arc<Node>, cluster: Cluster, known: oneshot::Sender<()>) {
+async fn follow_volumes(node: Arc<Agent>, cluster: Cluster, known: oneshot::Sender<()>) {
     let collection = Collection::with_fields(Kind::NodeVolume, &format!("spec.node={}", node.name));
     let mut known = Some(known);
     let mut unlisted = BTreeSet::new();
@@ -100,7 +100,7 @@ async fn follow_volumes(node: Arc<Node>, cluster: Cluster, known: oneshot::Sende
     cluster.watch(&collection, &mut report).await;
 }
 
-fn drop_object(node: &Node, id: &str) {
+fn drop_object(node: &Agent, id: &str) {
     if node
         .state()
         .objects
@@ -113,7 +113,7 @@ fn drop_object(node: &Node, id: &str) {
 }
 
 /// Takes in a NodeVolume from any source, and says whether its spec is news.
-pub fn absorb(node: &Node, mut object: NodeVolume) -> bool {
+pub fn absorb(node: &Agent, mut object: NodeVolume) -> bool {
     object.metadata = essentials(object.metadata);
     let id = object.metadata.name.clone().unwrap_or_default();
     let mut state = node.state();
