@@ -6,7 +6,7 @@ use crate::lifecycle::{is_being_moved, is_in_transit};
 use crate::names;
 use crate::object::{Key, Kind};
 use crate::parameters::{Parameters, footprint};
-use crate::placement::Room;
+use crate::placement::NodeCapacity;
 use crate::quantity::{exact, human};
 use crate::world::{Claim, Pv, View, Volume, World};
 use jiff::Timestamp;
@@ -132,7 +132,7 @@ impl Growth<'_> {
             .nodes
             .named(node)
             .ok_or("the node is gone".into())
-            .and_then(|node| Room::on(self.world, node, self.now));
+            .and_then(|node| NodeCapacity::on(self.world, node, self.now));
         match room.map(|room| room.free_in(&spec.pool)) {
             Ok(free) if free >= more || spec.unbounded => None,
             Ok(free) => Some(self.refuse(format!(

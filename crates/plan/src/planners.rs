@@ -29,6 +29,6 @@ pub const ALL: &[Planner] = &[
     moves::MOVES,
     moves::LEFTOVERS,
     moves::STRANDED,
-    copies::RELAY,
+    copies::PEERING,
     copies::SNAPSHOTS,
 ];

@@ -1,6 +1,6 @@
 //! Offline, Replaced or served: the agent's judgement of pools on a made-up node.
 
-use holdfast_plan::agent::pools::{Disks, Sight, Survey, is_served};
+use holdfast_plan::agent::pools::{Disks, ObservedPool, PoolScan, is_served};
 use holdfast_plan::api::PoolState::{self, *};
 use holdfast_plan::api::{PoolSpec, PoolStatus};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,17 +12,17 @@ struct Node {
     mounts: BTreeMap<&'static str, String>,
     paths: Vec<&'static str>,
     named: BTreeSet<String>,
-    survey: Survey,
+    survey: PoolScan,
     set_up: usize,
 }
 
 impl Disks for Node {
-    fn look(&self, path: &str) -> Sight {
+    fn look(&self, path: &str) -> ObservedPool {
         let id = self.mounts.get(path).cloned();
         if id.as_deref() == Some("EIO") {
-            return Sight {
+            return ObservedPool {
                 error: Some("input/output error".into()),
-                ..Sight::default()
+                ..ObservedPool::default()
             };
         }
         let mount_point = if id.is_some() { path } else { "/" }.into();
@@ -32,10 +32,10 @@ impl Disks for Node {
             id: id.unwrap_or_default(),
             ..PoolStatus::default()
         };
-        Sight {
+        ObservedPool {
             is_mount_point: found.mount_point == path,
             found,
-            ..Sight::default()
+            ..ObservedPool::default()
         }
     }
 
@@ -96,7 +96,7 @@ impl Node {
     }
 
     fn restart(&mut self) {
-        self.survey = Survey::remembered(
+        self.survey = PoolScan::remembered(
             self.survey.listed(&self.named).cloned().collect(),
             Vec::new(),
         );

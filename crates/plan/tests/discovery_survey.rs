@@ -7,7 +7,9 @@ use holdfast_plan::discovery::config::from_values;
 use holdfast_plan::discovery::objects::{pv_name, rounded_capacity};
 use holdfast_plan::discovery::overlap;
 use holdfast_plan::discovery::standing::{self, Elsewhere};
-use holdfast_plan::discovery::survey::{Disk, Found, Holder, Probe, Reserved, Survey, Tenancy};
+use holdfast_plan::discovery::survey::{
+    Disk, Eligibility, Found, Holder, Probe, Reserved, Tenancy,
+};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -90,7 +92,7 @@ fn survey(mut class: Value, disks: &[(&str, Disk)], holders: &[Holder]) -> Vec<D
             pv: Some("their-pv".into()),
         },
     ];
-    Survey {
+    Eligibility {
         config,
         found: &disks.iter().map(find).collect::<Vec<_>>(),
         holders,

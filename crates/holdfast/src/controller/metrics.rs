@@ -1,6 +1,6 @@
 //! The controller's metrics.
 
-use super::term::Term;
+use super::leader::Leader;
 use crate::cluster::StepError;
 use holdfast_plan::engine::Job;
 use holdfast_plan::gauges::{self, Gauge};
@@ -15,7 +15,7 @@ type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABEL
 pub struct Metrics {
     steps: Counters<2>,
     actions: Counters<1>,
-    term: Arc<Mutex<Weak<Term>>>,
+    leader: Arc<Mutex<Weak<Leader>>>,
 }
 
 impl Metrics {
@@ -37,26 +37,27 @@ impl Metrics {
         (metrics, registry)
     }
 
-    pub fn follow(&self, term: &Arc<Term>) {
-        *self.term.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(term);
+    pub fn follow(&self, leader: &Arc<Leader>) {
+        *self.leader.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(leader);
     }
 
     fn gauges(&self) -> Vec<Gauge> {
-        let term = self
-            .term
+        let leader = self
+            .leader
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .upgrade()
-            .filter(|term| term.is_synced());
-        let leader = "1 on the replica that leads and has listed the cluster";
+            .filter(|leader| leader.is_synced());
+        let help = "1 on the replica that leads and has listed the cluster";
         let mut all = vec![Gauge::single(
             "holdfast_controller_leader",
-            leader,
-            term.is_some().into(),
+            help,
+            leader.is_some().into(),
         )];
         all.extend(
-            term.into_iter()
-                .flat_map(|term| gauges::of(&term.engine().world, jiff::Timestamp::now())),
+            leader
+                .into_iter()
+                .flat_map(|leader| gauges::of(&leader.engine().world, jiff::Timestamp::now())),
         );
         all
     }

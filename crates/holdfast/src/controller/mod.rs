@@ -1,8 +1,8 @@
 //! The controller: it decides, and never touches a disk.
 
+mod leader;
 mod lease;
 mod metrics;
-mod term;
 
 use crate::cluster::{Cluster, Events};
 use crate::service;
@@ -49,7 +49,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             tokio::select! {
                 biased;
                 () = lease.hold() => tracing::warn!("the lease could not be renewed; no longer leading"),
-                () = term::serve(&cluster, &events, &metrics, settings.clone()) => {}
+                () = leader::serve(&cluster, &events, &metrics, settings.clone()) => {}
             }
         }
     };

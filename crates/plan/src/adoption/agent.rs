@@ -6,7 +6,7 @@ use crate::api::adoption::Disposal;
 
 /// What is on the disk.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sight {
+pub struct ObservedFolder {
     pub recorded: bool,
     pub handed_out: bool,
     pub exists: bool,
@@ -29,7 +29,7 @@ pub enum Action {
     Discard,
 }
 
-pub fn decide(volume: &NodeVolume, sight: Sight) -> Action {
+pub fn decide(volume: &NodeVolume, sight: ObservedFolder) -> Action {
     let spec = &volume.spec;
     let Some(folder) = spec.folder.as_ref().filter(|_| !is_settled(volume)) else {
         return Action::Proceed;
@@ -65,13 +65,13 @@ mod tests {
     use crate::api::adoption::FolderSpec;
     use crate::api::{EraseOrder, NodeVolumeSpec};
 
-    const THEIRS: Sight = Sight {
+    const THEIRS: ObservedFolder = ObservedFolder {
         recorded: false,
         handed_out: false,
         exists: true,
         has_data: true,
     };
-    const OURS: Sight = Sight {
+    const OURS: ObservedFolder = ObservedFolder {
         recorded: true,
         handed_out: true,
         ..THEIRS
@@ -81,7 +81,7 @@ mod tests {
         adopted: bool,
         erase: Option<bool>,
         disposal: Option<Disposal>,
-        sight: Sight,
+        sight: ObservedFolder,
     ) -> Action {
         let spec = NodeVolumeSpec {
             existing: adopted,
@@ -124,7 +124,7 @@ mod tests {
                 Action::Discard
             );
         }
-        let filled_unseen = Sight {
+        let filled_unseen = ObservedFolder {
             handed_out: false,
             ..OURS
         };
@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn an_adopted_folder_counts_as_handed_out_even_if_empty_and_is_never_made() {
-        let empty = Sight {
+        let empty = ObservedFolder {
             has_data: false,
             ..THEIRS
         };
@@ -145,7 +145,7 @@ mod tests {
             Action::TakeOver { handed_out: true }
         );
         assert_eq!(
-            decide_for(true, None, None, Sight::default()),
+            decide_for(true, None, None, ObservedFolder::default()),
             Action::Proceed
         );
     }

@@ -39,7 +39,7 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
         .fold(Step::idle(), |step, notice| {
             step.inform(class, "NoEffect", notice)
         });
-    let need = super::new_claims::class_need(world, class);
+    let need = super::new_claims::adopted_class_need(world, class);
     match need.and_then(|need| need.local_path.map_or(Ok(()), |class| class.rehearse())) {
         Ok(()) => step,
         Err(cause) => step.warn(class, "ClassRefused", cause),

@@ -29,7 +29,7 @@ pub(super) fn set_disposal(volume: &Volume, disposal: Option<Disposal>) -> Write
 
 /// Its PV is being handed back, so neither is to be reclaimed or tidied away.
 pub fn is_being_handed_back(volume: &Volume) -> bool {
-    hand_back::has_begun(volume) && volume.spec.erase.is_none()
+    hand_back::is_disowned(volume) && volume.spec.erase.is_none()
 }
 
 fn is_doomed(volume: &Volume) -> bool {
@@ -56,8 +56,8 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     let lost_race = pv.is_none()
         && namesake.is_some_and(|pv| pv.path().map(paths::clean).as_ref() == Some(&path));
     let step = Step::idle().guards(pv_key.iter().map(|key| Guard::as_cached(&world.pvs, key)));
-    if hand_back::has_begun(volume) || lost_race {
-        if pv.is_some() || hand_back::has_begun(volume) && is_doomed(volume) {
+    if hand_back::is_disowned(volume) || lost_race {
+        if pv.is_some() || hand_back::is_disowned(volume) && is_doomed(volume) {
             return Step::idle();
         }
         let order = EraseOrder {
@@ -76,7 +76,7 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     // Of volumes that share a folder and go together, none may keep it for the other's sake.
     let stays = |other: &paths::Neighbour| {
         other.volume.is_none_or(|it| {
-            it.name() != volume.name() && (!is_doomed(it) || hand_back::has_begun(it))
+            it.name() != volume.name() && (!is_doomed(it) || hand_back::is_disowned(it))
         })
     };
     let keeper = paths::neighbours(world, &volume.spec.node, &path)

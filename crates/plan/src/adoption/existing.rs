@@ -53,7 +53,7 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     let Some(provisioner) = pv.former_provisioner() else {
         return Step::idle();
     };
-    if !covered(&provisioner) || world.volume_of(pv).is_some_and(hand_back::has_begun) {
+    if !covered(&provisioner) || world.volume_of(pv).is_some_and(hand_back::is_disowned) {
         return hand_back::plan(world, pv, provisioner);
     }
     if pv.volume_id().is_some() || pv.meta.deleting || pv.annotation(names::GIVEN_UP).is_some() {

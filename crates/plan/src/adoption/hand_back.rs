@@ -8,14 +8,14 @@ use crate::names;
 use crate::world::{Pv, View, Volume, World};
 use serde_json::json;
 
-pub fn has_begun(volume: &Volume) -> bool {
+pub fn is_disowned(volume: &Volume) -> bool {
     volume.spec.disposal() == Some(Disposal::Disown)
 }
 
 pub fn plan(world: &World, pv: &Pv, provisioner: &str) -> Step {
     let volume = world.volume_of(pv);
     match volume {
-        Some(volume) if has_begun(volume) => {}
+        Some(volume) if is_disowned(volume) => {}
         // What has begun under Holdfast ends under it.
         _ if pv.annotation(names::RECOVERY).is_some() => return Step::idle(),
         Some(volume) => {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 const SELECTED_NODE: &str = "local.path.provisioner/selected-node";
 
-pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
+pub fn adopted_class_need(world: &World, class: &Class) -> Result<Need, String> {
     let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
     let parameters = Parameters {
         kind: Some(VolumeKind::Directory),
@@ -113,7 +113,7 @@ pub fn folder(
         base: slot.pool_path.clone(),
         path: class.folder(&request.pv_name(), claim)?,
         // A copy would overwrite what is there.
-        take_over: class.reuses_folders && request.origin.is_none(),
+        take_over: class.reuses_folders && request.data_source.is_none(),
         direct: class.volume_type(claim)?.is_some(),
         parent_mode: base.and_then(|base| base.parent_mode),
         disposal: None,

@@ -8,7 +8,7 @@ const SPARE_MEMORY: usize = 32;
 
 /// What is at one path now.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sight {
+pub struct ObservedPool {
     /// The path, the id found there if any, and the facts of the filesystem that holds or would hold it.
     pub found: PoolStatus,
     pub is_mount_point: bool,
@@ -19,14 +19,14 @@ pub struct Sight {
 
 /// The questions that judging may ask about the node. None changes anything.
 pub trait Disks {
-    fn look(&self, path: &str) -> Sight;
+    fn look(&self, path: &str) -> ObservedPool;
     fn is_mounted(&self, mount_point: &str) -> bool;
     /// Where the pool is, if its disk is mounted at some other place.
     fn search(&self, pool: &PoolStatus) -> Option<String>;
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Survey {
+pub struct PoolScan {
     /// One for each configured path, in order.
     pub configured: Vec<PoolStatus>,
     /// The other pools that were once here.
@@ -35,7 +35,7 @@ pub struct Survey {
     pub blank: Vec<String>,
 }
 
-impl Survey {
+impl PoolScan {
     /// All that is known from a NodeInventory's status and, for pools that it lacks, the node's own copy.
     pub fn remembered(mut status: Vec<PoolStatus>, mut copy: Vec<PoolStatus>) -> Self {
         copy.retain(|pool| {
@@ -159,7 +159,7 @@ struct Unserved {
 
 fn judge_path(
     spec: &PoolSpec,
-    sight: &Sight,
+    sight: &ObservedPool,
     last: Option<&PoolStatus>,
     before: &[PoolStatus],
     disks: &dyn Disks,
@@ -290,7 +290,7 @@ fn judge_earlier(
     )
 }
 
-fn served(sight: &Sight) -> PoolStatus {
+fn served(sight: &ObservedPool) -> PoolStatus {
     let mut pool = PoolStatus {
         state: PoolState::Ready,
         ..sight.found.clone()

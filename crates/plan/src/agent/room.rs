@@ -6,7 +6,7 @@ use crate::quantity::human;
 const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Room {
+pub struct FilesystemCapacity {
     pub total: u64,
     pub available: u64,
     /// The sum of the volumes' footprints.
@@ -15,7 +15,7 @@ pub struct Room {
     pub kept: u64,
 }
 
-impl Room {
+impl FilesystemCapacity {
     pub fn count(&mut self, footprint: u64, occupied: u64) {
         self.promised = self.promised.saturating_add(footprint);
         self.kept = self.kept.saturating_add(occupied.min(footprint));
@@ -87,10 +87,10 @@ mod tests {
 
     #[test]
     fn data_inside_a_promise_is_not_counted_twice() {
-        let mut room = Room {
+        let mut room = FilesystemCapacity {
             total: 10 * GIB,
             available: 4 * GIB,
-            ..Room::default()
+            ..FilesystemCapacity::default()
         };
         room.count(3 * GIB, 2 * GIB);
         room.count(GIB, 3 * GIB);

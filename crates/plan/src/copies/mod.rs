@@ -4,8 +4,8 @@ mod origin;
 mod relay;
 mod snapshot;
 
-pub use origin::{Origin, origin_of, trouble_with};
-pub use relay::RELAY;
+pub use origin::{ResolvedDataSource, resolve_data_source, trouble_with};
+pub use relay::PEERING;
 pub use snapshot::SNAPSHOTS;
 
 use crate::api::transfer::TransferSpec;

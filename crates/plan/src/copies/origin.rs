@@ -13,9 +13,9 @@ use crate::world::{By, Claim, DataSource, View, Volume, World};
 const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
 
 #[derive(Clone, Debug)]
-pub struct Origin(Receive);
+pub struct ResolvedDataSource(Receive);
 
-impl Origin {
+impl ResolvedDataSource {
     /// What the new NodeVolume's spec says of it.
     pub fn order(&self) -> Box<TransferSpec> {
         TransferSpec {
@@ -27,7 +27,11 @@ impl Origin {
 }
 
 /// Fits `need` to the claim's data source. An error must stop the claim, or its pod would start on an empty volume.
-pub fn origin_of(world: &World, claim: &Claim, need: &mut Need) -> Result<Option<Origin>, String> {
+pub fn resolve_data_source(
+    world: &World,
+    claim: &Claim,
+    need: &mut Need,
+) -> Result<Option<ResolvedDataSource>, String> {
     let Some(wanted) = &claim.source else {
         return Ok(None);
     };
@@ -44,7 +48,7 @@ pub fn origin_of(world: &World, claim: &Claim, need: &mut Need) -> Result<Option
         });
     if let Some((copy, order)) = begun {
         need.parameters = shaped_like(&copy.spec, need.parameters.clone());
-        return Ok(Some(Origin(Receive {
+        return Ok(Some(ResolvedDataSource(Receive {
             source: order.source.clone(),
             goal: order.goal,
             ..Receive::default()
@@ -103,7 +107,7 @@ pub fn origin_of(world: &World, claim: &Claim, need: &mut Need) -> Result<Option
     } else {
         Goal::Consistent
     };
-    Ok(Some(Origin(Receive {
+    Ok(Some(ResolvedDataSource(Receive {
         source: source.name().into(),
         goal,
         ..Receive::default()

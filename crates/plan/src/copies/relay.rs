@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
-pub const RELAY: Planner = Planner {
+pub const PEERING: Planner = Planner {
     name: "relay",
     subjects: &[Kind::NodeVolume],
     applies: |world, key| {

@@ -8,7 +8,7 @@ use crate::lifecycle::erase;
 use crate::names;
 use crate::object::{Key, Kind};
 use crate::parameters::Parameters;
-use crate::placement::{Need, Room};
+use crate::placement::{Need, NodeCapacity};
 use crate::world::{SnapshotContent, View, Volume, World};
 use jiff::Timestamp;
 use serde_json::json;
@@ -135,7 +135,7 @@ fn take(
 /// The source's own disk if it has room, since only there can blocks be shared; or else another of that pool's name.
 fn pool_for(world: &World, source: &Volume, now: Timestamp) -> Result<String, String> {
     let old = &source.spec;
-    let room = Room::on(
+    let room = NodeCapacity::on(
         world,
         world.nodes.named(&old.node).ok_or("the node is gone")?,
         now,

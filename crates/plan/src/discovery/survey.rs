@@ -107,14 +107,14 @@ pub trait Probe {
     fn next_id(&mut self, identity: &str) -> String;
 }
 
-pub struct Survey<'a> {
+pub struct Eligibility<'a> {
     pub config: &'a DiscoveryConfig,
     pub found: &'a [Found],
     pub holders: &'a [Holder],
     pub reserved: &'a [Reserved],
 }
 
-impl Survey<'_> {
+impl Eligibility<'_> {
     pub fn entries(&self, probe: &mut dyn Probe) -> Vec<DiskEntry> {
         // An entry that a PV already names is the first entry for its disk.
         let mut order: Vec<&Found> = self.found.iter().collect();

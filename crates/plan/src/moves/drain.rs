@@ -1,7 +1,7 @@
 //! Plans the moves that empty a node, each with the room that the earlier ones will take.
 
 use super::survey::{is_ephemeral, volume_of};
-use super::{Survey, survey};
+use super::{MovePlan, preflight};
 use crate::api::transfer::VolumeMoveSpec;
 use crate::engine::{Engine, stamp};
 use crate::object::{Key, Kind};
@@ -34,8 +34,8 @@ pub fn plan(
     claims: &[Key],
     template: &VolumeMoveSpec,
     now: Timestamp,
-) -> (Vec<Survey>, Vec<String>) {
-    let mut surveys = Vec::new();
+) -> (Vec<MovePlan>, Vec<String>) {
+    let mut plans = Vec::new();
     let mut left = Vec::new();
     for key in claims {
         let world = &engine.world;
@@ -49,7 +49,7 @@ pub fn plan(
         {
             continue;
         }
-        match survey(
+        match preflight(
             world,
             &key.namespace,
             &VolumeMoveSpec {
@@ -60,8 +60,8 @@ pub fn plan(
             now,
         ) {
             Err(obstacle) => left.push(format!("{key}: {}", obstacle.into_text())),
-            Ok(survey) => {
-                for (moved, spec) in &survey.volumes {
+            Ok(plan) => {
+                for (moved, spec) in &plan.volumes {
                     let version = u64::MAX.to_string();
                     let metadata = json!({"name": moved.target, "resourceVersion": version, "creationTimestamp": stamp(now)});
                     engine.written(
@@ -70,11 +70,11 @@ pub fn plan(
                         now,
                     );
                 }
-                surveys.push(survey);
+                plans.push(plan);
             }
         }
     }
-    (surveys, left)
+    (plans, left)
 }
 
 /// The data that no move takes, which whoever retires the node must know of.

@@ -1,6 +1,6 @@
 //! What a move waits for, however long it takes: its turn, and the disruption budget.
 
-use super::Survey;
+use super::MovePlan;
 use crate::api::transfer::{MovePhase, ReceiveState};
 use crate::engine::after;
 use crate::object::Key;
@@ -27,8 +27,8 @@ fn siblings<'a>(
     others.filter(move |other| other.status.workload.as_deref() == Some(workload))
 }
 
-pub fn turn_to_copy(world: &World, order: &Move, survey: &Survey) -> Option<String> {
-    let workload = &survey.workload;
+pub fn turn_to_copy(world: &World, order: &Move, plan: &MovePlan) -> Option<String> {
+    let workload = &plan.workload;
     if let Some(other) =
         siblings(world, order, workload).find(|other| !other.status.phase.is_finished())
     {
@@ -56,10 +56,10 @@ pub fn turn_to_copy(world: &World, order: &Move, survey: &Survey) -> Option<Stri
                 "waiting for another move: members of {workload} move one at a time"
             ));
         }
-        copying += usize::from(source.spec.node == survey.from && !is_drafted(target));
+        copying += usize::from(source.spec.node == plan.from && !is_drafted(target));
     }
     (copying >= COPIES_PER_NODE)
-        .then(|| format!("waiting for other copies from {} to finish", survey.from))
+        .then(|| format!("waiting for other copies from {} to finish", plan.from))
 }
 
 fn is_drafted(target: &Volume) -> bool {

@@ -17,7 +17,7 @@ mod undo;
 pub use leftovers::LEFTOVERS;
 pub use stranded::STRANDED;
 pub(crate) use survey::pool_name;
-pub use survey::{Obstacle, Survey, check, survey};
+pub use survey::{MovePlan, Obstacle, check, preflight};
 
 use crate::api::transfer::{MovePhase, MovedVolume, Progress, ReceiveState, VolumeMoveStatus};
 use crate::api::{VolumeKind, VolumePhase};

@@ -1,6 +1,6 @@
 //! Pending and Copying: nothing here disturbs the pod.
 
-use super::survey::{self, Obstacle, Survey};
+use super::survey::{self, MovePlan, Obstacle};
 use super::{CANCELLED, Leg, Moving, Outcome, first_write, gates, pv};
 use crate::api::transfer::{MovePhase, MovedVolume, ReceiveState, VolumeMoveSpec};
 use crate::copies::edit;
@@ -25,14 +25,14 @@ impl Moving<'_> {
         if order.is_cancelled() {
             return Ok(end(MovePhase::Cancelled, CANCELLED.into()));
         }
-        let survey = match survey::survey(
+        let plan = match survey::preflight(
             self.world,
             &order.key().namespace,
             &order.spec,
             &order.meta.uid,
             self.now,
         ) {
-            Ok(survey) => survey,
+            Ok(plan) => plan,
             Err(Obstacle::Passing(why)) => return Ok(self.say(why).again_at(later)),
             // A move may be created a moment before the change that makes it possible has reached us.
             Err(Obstacle::Lasting(why))
@@ -46,25 +46,25 @@ impl Moving<'_> {
                 return Ok(end(MovePhase::Failed, why.clone()).warn(order, "MoveFailed", why));
             }
         };
-        if let Some(why) = gates::turn_to_copy(self.world, order, &survey) {
+        if let Some(why) = gates::turn_to_copy(self.world, order, &plan) {
             return Ok(self.say(why));
         }
         if !order.meta.has_finalizer(names::MOVE_FINALIZER) {
             return Ok(Write::add_finalizer(order, names::MOVE_FINALIZER).into());
         }
-        let from = &survey.from;
-        let to = &survey.to;
+        let from = &plan.from;
+        let to = &plan.to;
         let step = self.enter(MovePhase::Copying, |status| {
             status.from = Some(from.clone());
             status.to = Some(to.clone());
-            status.workload = Some(survey.workload.clone());
-            status.volumes = survey
+            status.workload = Some(plan.workload.clone());
+            status.volumes = plan
                 .volumes
                 .iter()
                 .map(|(moved, _)| moved.clone())
                 .collect();
         });
-        Ok(step.and(self.reserve(&survey)).inform(
+        Ok(step.and(self.reserve(&plan)).inform(
             order,
             "MoveStarted",
             format!("copying from {from} to {to}"),
@@ -72,8 +72,8 @@ impl Moving<'_> {
     }
 
     /// Creates the new copies that do not exist yet.
-    fn reserve(self, survey: &Survey) -> Step {
-        let missing = survey
+    fn reserve(self, plan: &MovePlan) -> Step {
+        let missing = plan
             .volumes
             .iter()
             .filter(|(moved, _)| self.world.volumes.named(&moved.target).is_none());
@@ -83,13 +83,13 @@ impl Moving<'_> {
         })
     }
 
-    /// The survey as it is now, for the target that was chosen.
-    fn resurvey(self) -> Result<Survey, Obstacle> {
+    /// The plan as it is now, for the target that was chosen.
+    fn plan_again(self) -> Result<MovePlan, Obstacle> {
         let spec = VolumeMoveSpec {
             to: Some(self.to().into()),
             ..self.order.spec.clone()
         };
-        let survey = survey::survey(
+        let plan = survey::preflight(
             self.world,
             &self.order.key().namespace,
             &spec,
@@ -97,7 +97,7 @@ impl Moving<'_> {
             self.now,
         )?;
         let is_known = |source: &String| self.volumes().iter().any(|moved| moved.source == *source);
-        match survey
+        match plan
             .volumes
             .iter()
             .find(|(moved, _)| !is_known(&moved.source))
@@ -106,13 +106,13 @@ impl Moving<'_> {
                 "claim {} has been added or replaced since the move began; start the move again",
                 moved.claim
             ))),
-            None => Ok(survey),
+            None => Ok(plan),
         }
     }
 
-    fn or_wait(self, next: impl FnOnce(Survey) -> Outcome) -> Outcome {
-        match self.resurvey() {
-            Ok(survey) => next(survey),
+    fn or_wait(self, next: impl FnOnce(MovePlan) -> Outcome) -> Outcome {
+        match self.plan_again() {
+            Ok(plan) => next(plan),
             Err(Obstacle::Lasting(why)) => Err(why),
             Err(Obstacle::Passing(why)) => Ok(self
                 .wait(why, Duration::ZERO)?
@@ -126,7 +126,7 @@ impl Moving<'_> {
             .iter()
             .any(|moved| self.world.volumes.named(&moved.target).is_none());
         if is_missing && !self.order.is_cancelled() {
-            let step = self.or_wait(|survey| Ok(self.reserve(&survey)))?;
+            let step = self.or_wait(|plan| Ok(self.reserve(&plan)))?;
             if !step.writes.is_empty() || step.again.is_some() {
                 return Ok(step);
             }

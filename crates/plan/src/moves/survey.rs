@@ -5,7 +5,7 @@ use crate::api::{Health, NodeVolumeSpec, VolumeKind, VolumePhase};
 use crate::copies::shaped_like;
 use crate::object::Key;
 use crate::parameters::Parameters;
-use crate::placement::{self, Need, Placement, Room, Suitability};
+use crate::placement::{self, Need, NodeCapacity, Placement, Suitability};
 use crate::recovery::workload::{membership, stateful_set_of};
 use crate::world::{By, Claim, Node, Pod, Pv, View, Volume, World};
 use crate::{duration, names, quantity};
@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 const LEAST_BANDWIDTH: u64 = 100_000;
 
 #[derive(Debug)]
-pub struct Survey {
+pub struct MovePlan {
     pub namespace: String,
     /// The claim that was asked for.
     pub claim: String,
@@ -80,7 +80,7 @@ pub(super) fn bandwidth(spec: &VolumeMoveSpec) -> Result<Option<u64>, String> {
 }
 
 /// A claim that moves.
-struct Cargo<'a> {
+struct MovingClaim<'a> {
     claim: &'a Claim,
     pv: &'a Pv,
     source: &'a Volume,
@@ -88,29 +88,29 @@ struct Cargo<'a> {
 }
 
 /// `uid` is the VolumeMove's, and makes the new copies' ids.
-pub fn survey(
+pub fn preflight(
     world: &World,
     namespace: &str,
     spec: &VolumeMoveSpec,
     uid: &str,
     now: Timestamp,
-) -> Result<Survey, Obstacle> {
+) -> Result<MovePlan, Obstacle> {
     check(spec)?;
     let key = Key::new(namespace, &spec.claim);
     let asked = world.claims.get(&key).ok_or(format!(
         "there is no claim {key}; check its name and namespace"
     ))?;
-    let first = cargo(world, asked, uid)?;
+    let first = moving_claim(world, asked, uid)?;
     let from = &first.source.spec.node;
     let workload = membership(world, asked).workload;
     let (claims, pods) = gather(world, asked);
     let is_here = |claim: &&&Claim| {
         volume_of(world, claim).is_some_and(|it| it.spec.node == *from) && !is_ephemeral(claim)
     };
-    let all: Vec<Cargo> = claims
+    let all: Vec<MovingClaim> = claims
         .values()
         .filter(is_here)
-        .map(|claim| cargo(world, claim, uid))
+        .map(|claim| moving_claim(world, claim, uid))
         .collect::<Result<_, _>>()?;
     let running: Vec<&Pod> = pods
         .into_values()
@@ -127,9 +127,10 @@ pub fn survey(
         .into());
     }
 
-    let needs: Vec<Need> = all.iter().map(|cargo| need(world, cargo, spec)).collect();
+    let needs: Vec<Need> = all.iter().map(|moving| need(world, moving, spec)).collect();
     let stays_put = |node: &Node| {
-        let is_same_pool = |cargo: &Cargo| pool_name(world, cargo.source) == spec.pool.as_deref();
+        let is_same_pool =
+            |moving: &MovingClaim| pool_name(world, moving.source) == spec.pool.as_deref();
         node.name() == from
             && (spec.to.is_none() || spec.pool.is_none() || all.iter().all(is_same_pool))
     };
@@ -153,7 +154,7 @@ pub fn survey(
     };
     let reserved: Vec<Option<&Volume>> = all
         .iter()
-        .map(|cargo| world.volumes.named(&cargo.target))
+        .map(|moving| world.volumes.named(&moving.target))
         .collect();
     let unreserved: Vec<&Need> = needs
         .iter()
@@ -182,13 +183,13 @@ pub fn survey(
     let volumes =
         all.iter()
             .zip(needs.iter().zip(reserved))
-            .filter_map(|(cargo, (need, reserved))| {
+            .filter_map(|(moving, (need, reserved))| {
                 let pool = reserved
                     .map(|copy| copy.spec.pool.clone())
                     .or_else(|| Some(slots.next()?.pool))?;
-                Some(cargo.order(node, pool, need, limit))
+                Some(moving.order(node, pool, need, limit))
             });
-    Ok(Survey {
+    Ok(MovePlan {
         namespace: namespace.into(),
         claim: spec.claim.clone(),
         from: from.clone(),
@@ -247,7 +248,11 @@ fn gather<'a>(
     (claims, pods)
 }
 
-fn cargo<'a>(world: &'a World, claim: &'a Claim, uid: &str) -> Result<Cargo<'a>, Obstacle> {
+fn moving_claim<'a>(
+    world: &'a World,
+    claim: &'a Claim,
+    uid: &str,
+) -> Result<MovingClaim<'a>, Obstacle> {
     let name = claim.key();
     let lasting = |why: &str| Obstacle::Lasting(format!("claim {name} {why}"));
     let passing = |why: &str| Obstacle::Passing(format!("claim {name} {why}"));
@@ -299,7 +304,7 @@ fn cargo<'a>(world: &'a World, claim: &'a Claim, uid: &str) -> Result<Cargo<'a>,
             passing(&format!("is offline: {}", source.message()))
         }
         () => {
-            return Ok(Cargo {
+            return Ok(MovingClaim {
                 claim,
                 pv,
                 source,
@@ -323,7 +328,7 @@ pub(crate) fn pool_name<'a>(world: &'a World, volume: &Volume) -> Option<&'a str
     Some(&pool.name)
 }
 
-impl Cargo<'_> {
+impl MovingClaim<'_> {
     fn used_bytes(&self) -> u64 {
         self.source
             .status
@@ -405,16 +410,16 @@ impl Cargo<'_> {
     }
 }
 
-fn need(world: &World, cargo: &Cargo, spec: &VolumeMoveSpec) -> Need {
-    let old = &cargo.source.spec;
+fn need(world: &World, moving: &MovingClaim, spec: &VolumeMoveSpec) -> Need {
+    let old = &moving.source.spec;
     let pool = spec
         .pool
         .as_deref()
-        .or(pool_name(world, cargo.source))
+        .or(pool_name(world, moving.source))
         .unwrap_or("default")
         .into();
     let class = world
-        .class_of(cargo.claim)
+        .class_of(moving.claim)
         .filter(|class| class.provisioner == names::DRIVER);
     Need {
         parameters: shaped_like(
@@ -430,10 +435,10 @@ fn need(world: &World, cargo: &Cargo, spec: &VolumeMoveSpec) -> Need {
             .unwrap_or_default(),
         block: old.block,
         // A directory whose size is only measured may hold more than its size.
-        bytes: cargo.size_bytes().max(if old.kind == VolumeKind::Image {
+        bytes: moving.size_bytes().max(if old.kind == VolumeKind::Image {
             0
         } else {
-            cargo.used_bytes()
+            moving.used_bytes()
         }),
         ..Need::default()
     }
@@ -453,7 +458,7 @@ fn place<'a>(
             .nodes
             .named(name)
             .ok_or(format!("there is no node {name}"))?;
-        let slots = accept(node).and_then(|()| Room::on(world, node, now)?.fit(needs));
+        let slots = accept(node).and_then(|()| NodeCapacity::on(world, node, now)?.fit(needs));
         return slots
             .map(|slots| Placement { node, slots })
             .map_err(|why| format!("{name}: {why}"));

@@ -15,7 +15,7 @@ use std::time::Duration;
 impl Moving<'_> {
     pub(super) fn stop(self) -> Outcome {
         let legs = self.legs()?;
-        Ok(self.silence(&legs)?.unwrap_or_else(|| {
+        Ok(self.quiesce(&legs)?.unwrap_or_else(|| {
             self.enter(MovePhase::Syncing, |status| {
                 status.progress = Default::default()
             })
@@ -23,7 +23,7 @@ impl Moving<'_> {
     }
 
     /// The next step towards old copies that nothing can write to, or nothing once they are so.
-    fn silence(self, legs: &[Leg]) -> Result<Option<Step>, String> {
+    fn quiesce(self, legs: &[Leg]) -> Result<Option<Step>, String> {
         let wait = |why: String, grace| self.wait(why, grace).map(Some);
         for Leg {
             moved,
@@ -139,7 +139,7 @@ impl Moving<'_> {
             return self.follow(&legs, "sending the last changes");
         }
         // A pod that names its node skips the scheduler. It cannot mount, but it must not stay there.
-        if is_used && let Some(step) = self.silence(&legs)? {
+        if is_used && let Some(step) = self.quiesce(&legs)? {
             return Ok(step);
         }
         let is_sound =

@@ -1,6 +1,6 @@
 //! Publishes a node's room as CSIStorageCapacity, one object for each class.
 
-use super::{Need, Room};
+use super::{Need, NodeCapacity};
 use crate::engine::{Planner, Step, Write};
 use crate::object::{Key, Kind};
 use crate::world::{By, Inventory, View, World};
@@ -75,7 +75,7 @@ fn offers<'a>(
     let Some((node, host)) = node.and_then(|node| Some((node, node.hostname()?))) else {
         return BTreeMap::new();
     };
-    let room = Room::on(world, node, now).ok();
+    let room = NodeCapacity::on(world, node, now).ok();
     let classes = world
         .classes
         .all()

@@ -5,7 +5,7 @@ pub mod relocate;
 mod room;
 mod suitability;
 
-pub use room::{Need, Room, Slot};
+pub use room::{Need, NodeCapacity, Slot};
 pub use suitability::{Suitability, pod_could_run};
 
 use crate::world::{Node, View, World};
@@ -36,7 +36,7 @@ pub fn search<'a>(
         let mut found = Vec::new();
         let mut refusals = Vec::new();
         for &node in nodes[start..].iter().chain(&nodes[..start]) {
-            let fit = Room::on(world, node, now)
+            let fit = NodeCapacity::on(world, node, now)
                 .and_then(|room| Ok((room.fit(needs)?, accept(node)?, room)));
             match fit {
                 Ok((slots, (), room)) => {

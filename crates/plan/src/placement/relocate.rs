@@ -3,7 +3,7 @@
 //! The PV is deleted first, which keeps every pod off the claim. Only the agent's record can prove that the old
 //! volume is unused, so the new PV is made after the agent has erased it; if it declines, the old PV comes back.
 
-use super::{Room, Slot, Suitability};
+use super::{NodeCapacity, Slot, Suitability};
 use crate::api::{VolumeKind, VolumePhase};
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::lifecycle::{erase_if_unused, is_being_moved};
@@ -144,7 +144,7 @@ fn gather_on(world: &World, pod: &Pod, free: &[Free], node: &Node, now: Timestam
         })
         .collect();
     let needs: Vec<_> = coming.iter().map(|free| &free.request.need).collect();
-    let slots: Vec<Slot> = Room::on(world, node, now).ok()?.fit(&needs).ok()?;
+    let slots: Vec<Slot> = NodeCapacity::on(world, node, now).ok()?.fit(&needs).ok()?;
     let mut step = Step::idle();
     for (free, slot) in coming.iter().zip(&slots) {
         let Some((pv, old)) = free.unused else {

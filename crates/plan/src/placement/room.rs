@@ -42,7 +42,7 @@ pub struct Slot {
 }
 
 #[derive(Clone)]
-pub struct Room<'a> {
+pub struct NodeCapacity<'a> {
     node: &'a Node,
     pools: Vec<(&'a PoolSpec, &'a PoolStatus)>,
     promised: BTreeMap<&'a str, u64>,
@@ -56,7 +56,7 @@ impl Volume {
     }
 }
 
-impl<'a> Room<'a> {
+impl<'a> NodeCapacity<'a> {
     /// The error says why the node can take no volume at all.
     pub fn on(world: &'a World, node: &'a Node, now: Timestamp) -> Result<Self, String> {
         if !node.ready {

@@ -5,7 +5,7 @@ use super::{Request, new_volume};
 use crate::engine::{Step, Write, after};
 use crate::names;
 use crate::object::Kind;
-use crate::placement::{self, Placement, Room, Suitability};
+use crate::placement::{self, NodeCapacity, Placement, Suitability};
 use crate::world::{Node, Pod, View, Volume, World};
 use jiff::Timestamp;
 use serde_json::json;
@@ -78,7 +78,7 @@ impl<'a> Group<'a> {
             return Ok(Step::idle());
         }
         let needs: Vec<_> = members.iter().map(|member| &member.request.need).collect();
-        let slots = Room::on(self.world, node, self.now)?.fit(&needs)?;
+        let slots = NodeCapacity::on(self.world, node, self.now)?.fit(&needs)?;
         self.order(&members, &Placement { node, slots })
     }
 

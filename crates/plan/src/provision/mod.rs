@@ -118,7 +118,7 @@ fn advance(world: &World, group: &Group, home: &Node, volume: &Volume, now: Time
     let mut volumes = group.members.iter().filter_map(|member| member.volume);
     let made =
         volumes.all(|other| other.phase() == VolumePhase::Ready && other.spec.node == home.name());
-    if request.origin.is_some() && !volume.is_filled() {
+    if request.data_source.is_some() && !volume.is_filled() {
         let waiting = volume
             .answer_deadline()
             .map(Step::until)

@@ -50,7 +50,7 @@ pub fn new_volume(
         unbounded: request.need.unbounded,
         root: parameters.root,
         folder: new_claims::folder(world, request, node, slot)?,
-        transfer: request.origin.as_ref().map(|origin| origin.order()),
+        transfer: request.data_source.as_ref().map(|source| source.order()),
         ..NodeVolumeSpec::default()
     };
     Ok(json!({"metadata": {"name": id}, "spec": spec}))

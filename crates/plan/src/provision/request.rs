@@ -1,7 +1,7 @@
 //! What a claim asks of us, checked.
 
 use crate::api::VolumeKind;
-use crate::copies::{Origin, origin_of};
+use crate::copies::{ResolvedDataSource, resolve_data_source};
 use crate::parameters::Parameters;
 use crate::placement::Need;
 use crate::world::{Claim, Class, View, World};
@@ -11,7 +11,7 @@ pub struct Request<'a> {
     pub claim: &'a Claim,
     pub class: &'a Class,
     pub need: Need,
-    pub origin: Option<Origin>,
+    pub data_source: Option<ResolvedDataSource>,
 }
 
 impl<'a> Request<'a> {
@@ -21,7 +21,7 @@ impl<'a> Request<'a> {
         let need = class_need(world, class).and_then(|need| claim_need(claim, class, need));
         Some(need.and_then(|mut need| {
             Ok(Self {
-                origin: origin_of(world, claim, &mut need)?,
+                data_source: resolve_data_source(world, claim, &mut need)?,
                 claim,
                 class,
                 need,
@@ -45,7 +45,7 @@ pub fn serves(world: &World, class: &Class) -> bool {
 /// What any claim of the class needs, before its size is known.
 pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
     if class.provisioner != names::DRIVER {
-        return adoption::new_claims::class_need(world, class);
+        return adoption::new_claims::adopted_class_need(world, class);
     }
     let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
     let parameters = Parameters::parse(&class.parameters).map_err(|error| faulty(error.0))?;

@@ -111,7 +111,7 @@ impl View for Claim {
         &self.meta
     }
 
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         self.annotation(names::RECOVERING)
             .map(|_| (By::Mark, names::RECOVERING.into()))
             .into_iter()

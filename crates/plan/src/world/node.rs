@@ -91,7 +91,7 @@ impl View for Node {
         &self.meta
     }
 
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         self.hostname()
             .map(|host| (By::Host, host.into()))
             .into_iter()

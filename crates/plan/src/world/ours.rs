@@ -35,16 +35,16 @@ impl View for Volume {
         &self.meta
     }
 
-    fn terms(&self) -> Vec<(By, String)> {
-        let mut terms = vec![(By::Node, self.spec.node.clone())];
+    fn index_keys(&self) -> Vec<(By, String)> {
+        let mut keys = vec![(By::Node, self.spec.node.clone())];
         let claim = self
             .spec
             .claim
             .as_ref()
             .map(|claim| Key::new(&claim.namespace, &claim.name));
-        terms.extend(claim.map(|claim| (By::Claim, claim.to_string())));
-        terms.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
-        terms.extend(self.spec.folder.as_ref().map(|_| {
+        keys.extend(claim.map(|claim| (By::Claim, claim.to_string())));
+        keys.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
+        keys.extend(self.spec.folder.as_ref().map(|_| {
             (
                 By::Mark,
                 crate::adoption::bases::folders_on(&self.spec.node),
@@ -54,8 +54,8 @@ impl View for Volume {
             .spec
             .filling()
             .map(|order| [super::FILLING.into(), super::filled_from(&order.source)]);
-        terms.extend(marks.into_iter().flatten().map(|mark| (By::Mark, mark)));
-        terms
+        keys.extend(marks.into_iter().flatten().map(|mark| (By::Mark, mark)));
+        keys
     }
 }
 

@@ -161,7 +161,7 @@ impl View for Pod {
         &self.meta
     }
 
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         let claims = self
             .claim_keys()
             .map(|claim| (By::Claim, claim.to_string()));

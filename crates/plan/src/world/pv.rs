@@ -143,34 +143,34 @@ impl View for Pv {
         &self.meta
     }
 
-    fn terms(&self) -> Vec<(By, String)> {
-        let mut terms = Vec::new();
-        terms.extend(self.volume_id().map(|id| (By::Volume, id.into())));
-        terms.extend(
+    fn index_keys(&self) -> Vec<(By, String)> {
+        let mut keys = Vec::new();
+        keys.extend(self.volume_id().map(|id| (By::Volume, id.into())));
+        keys.extend(
             self.annotation(names::NODE)
                 .filter(|_| self.volume_id().is_some())
                 .map(|node| (By::Node, node.into())),
         );
         match (&self.claim, &self.class) {
-            (Some((claim, _)), _) => terms.push((By::Claim, claim.to_string())),
-            (None, Some(class)) => terms.push((By::AvailableClass, class.clone())),
+            (Some((claim, _)), _) => keys.push((By::Claim, claim.to_string())),
+            (None, Some(class)) => keys.push((By::AvailableClass, class.clone())),
             (None, None) => {}
         }
         // Paths on a host, which may overlap. Those with no one host are under "".
         if self.path().is_some() {
-            terms.push((By::Host, self.host.clone().unwrap_or_default()));
+            keys.push((By::Host, self.host.clone().unwrap_or_default()));
         }
         let marks = [names::LOST_SINCE, names::RECOVERY, names::RECOVER_REQUESTED]
             .into_iter()
             .filter(|mark| self.annotation(mark).is_some());
-        terms.extend(marks.map(|mark| (By::Mark, mark.into())));
+        keys.extend(marks.map(|mark| (By::Mark, mark.into())));
         if self.former_provisioner().is_some() && self.volume_id().is_none() {
-            terms.push((
+            keys.push((
                 By::Mark,
                 crate::adoption::bases::awaiting(self.host.as_deref().unwrap_or_default()),
             ));
         }
-        terms
+        keys
     }
 }
 

@@ -65,7 +65,7 @@ impl View for Capacity {
         &self.meta
     }
 
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         self.annotation(names::NODE)
             .map(|node| (By::Node, node.into()))
             .into_iter()
@@ -130,7 +130,7 @@ impl View for StatefulSet {
     }
 
     /// Its claims' names, less the ordinal.
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         let key = &self.meta.key;
         self.templates
             .iter()

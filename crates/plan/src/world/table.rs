@@ -35,7 +35,7 @@ pub trait View: PartialEq + Sized {
     fn meta(&self) -> &Meta;
 
     /// The index entries that find this object.
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         Vec::new()
     }
 
@@ -163,11 +163,11 @@ impl<T: View> Table<T> {
             None => (Arc::new(key.clone()), None),
         };
         let mut topics = vec![topic(T::KIND), topic((T::KIND, &key))];
-        for (by, value) in old.iter().flat_map(|old| old.terms()) {
+        for (by, value) in old.iter().flat_map(|old| old.index_keys()) {
             topics.push(topic((T::KIND, by, &value)));
             self.index.remove(&(by, value.into(), shared.clone()));
         }
-        for (by, value) in new.iter().flat_map(T::terms) {
+        for (by, value) in new.iter().flat_map(T::index_keys) {
             topics.push(topic((T::KIND, by, &value)));
             self.index.insert((by, value.into(), shared.clone()));
         }

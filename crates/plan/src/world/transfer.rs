@@ -45,7 +45,7 @@ impl View for Move {
     }
 
     /// An unfinished move is found by each claim and volume that it has taken in hand.
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         let held = self
             .status
             .volumes
@@ -228,7 +228,7 @@ impl View for SnapshotContent {
         &self.meta
     }
 
-    fn terms(&self) -> Vec<(By, String)> {
+    fn index_keys(&self) -> Vec<(By, String)> {
         vec![(By::Volume, self.volume_id())]
     }
 }

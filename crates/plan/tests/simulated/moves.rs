@@ -2,7 +2,7 @@
 
 use crate::sim::*;
 use holdfast_plan::api::transfer::{Goal, VolumeMoveSpec};
-use holdfast_plan::moves::survey;
+use holdfast_plan::moves::preflight;
 
 /// `db-0` with two claims on node-1, and an empty node-2.
 fn running_database(sim: &mut Sim) {
@@ -311,7 +311,7 @@ fn what_cannot_move_says_why() {
         (json!({"claim": "bare", "force": true}), "node selector"),
     ] {
         let spec: VolumeMoveSpec = serde_json::from_value(spec).unwrap();
-        let obstacle = survey(
+        let obstacle = preflight(
             &sim.controller.engine.world,
             "default",
             &spec,

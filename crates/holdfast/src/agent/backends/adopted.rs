@@ -4,14 +4,14 @@ use crate::agent::backends::pooled;
 use crate::agent::state::agent::Agent;
 use holdfast_disk::kinds::directory;
 use holdfast_disk::{Error, Pool, Record, Result, Stage, Volume};
-use holdfast_plan::adoption::agent::{Action, Sight, decide};
-use holdfast_plan::agent::pools::{Survey, is_served};
+use holdfast_plan::adoption::agent::{Action, ObservedFolder, decide};
+use holdfast_plan::agent::pools::{PoolScan, is_served};
 use holdfast_plan::agent::volume::{Found, Outcome, description};
 use holdfast_plan::api::{EraseOrder, NodeVolume, PoolSpec, PoolState};
 use std::path::Path;
 
 /// Notes which of the sought folders each base has.
-pub fn search(node: &Agent, specs: &[PoolSpec], survey: &mut Survey) {
+pub fn search(node: &Agent, specs: &[PoolSpec], survey: &mut PoolScan) {
     for (spec, status) in specs
         .iter()
         .zip(&mut survey.configured)
@@ -83,7 +83,7 @@ fn try_prepare(node: &Agent, id: &str, object: &NodeVolume) -> Result<Option<(Fo
             record: pooled::new_record(node, id, spec)?,
         },
     };
-    let mut sight = Sight {
+    let mut sight = ObservedFolder {
         recorded,
         handed_out: volume.record.handed_out,
         exists: volume

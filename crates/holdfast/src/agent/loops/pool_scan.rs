@@ -4,7 +4,7 @@ use crate::agent::state::agent::Agent;
 use crate::agent::state::allocations::{Allocation, Allocations};
 use holdfast_disk::mount_table::{MountTable, MountWatch};
 use holdfast_disk::{Error, Folder, Host, IoContext, Pool, Record, Records, Result, Volume};
-use holdfast_plan::agent::pools::{Disks, Sight, Survey, is_served, without_figures};
+use holdfast_plan::agent::pools::{Disks, ObservedPool, PoolScan, is_served, without_figures};
 use holdfast_plan::api::{NodeVolumeSpec, PoolState, PoolStatus, UnownedVolume};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -72,7 +72,7 @@ impl PoolScanner {
             .as_ref()
             .and_then(|inventory| inventory.status.clone())
             .unwrap_or_default();
-        state.survey = Survey::remembered(status.pools, saved.pools.clone());
+        state.survey = PoolScan::remembered(status.pools, saved.pools.clone());
         Self {
             saved,
             counted: BTreeSet::new(),
@@ -180,7 +180,7 @@ impl PoolScanner {
     }
 
     /// Reads the records of pools that have just arrived. One whose records cannot be listed is not served.
-    fn take_stock(&mut self, node: &Agent, survey: &mut Survey) -> Allocations {
+    fn take_stock(&mut self, node: &Agent, survey: &mut PoolScan) -> Allocations {
         let mut found = Allocations::new();
         let before = std::mem::take(&mut self.counted);
         for pool in survey
@@ -242,7 +242,7 @@ fn lasting_facts(pool: &PoolStatus) -> PoolStatus {
     }
 }
 
-fn states(survey: &Survey) -> Vec<(&str, &str, PoolState, &Option<String>, bool)> {
+fn states(survey: &PoolScan) -> Vec<(&str, &str, PoolState, &Option<String>, bool)> {
     let pools = survey.configured.iter().chain(&survey.earlier);
     pools
         .map(|pool| {
@@ -325,7 +325,7 @@ impl Mounted<'_> {
         Ok(())
     }
 
-    fn try_look(&self, path: &Path) -> Result<Sight> {
+    fn try_look(&self, path: &Path) -> Result<ObservedPool> {
         let at = self.host.locate(path, &self.table)?;
         let root = self.host.locate(Path::new("/"), &self.table)?;
         let mut found = PoolStatus {
@@ -344,7 +344,7 @@ impl Mounted<'_> {
             found.quotas = pool.has_quotas()?;
             found.id = pool.id;
         }
-        Ok(Sight {
+        Ok(ObservedPool {
             found,
             is_mount_point: at.is_mount_point,
             read_only: at.mount.read_only,
@@ -354,11 +354,11 @@ impl Mounted<'_> {
 }
 
 impl Disks for Mounted<'_> {
-    fn look(&self, path: &str) -> Sight {
+    fn look(&self, path: &str) -> ObservedPool {
         self.try_look(Path::new(path))
-            .unwrap_or_else(|error| Sight {
+            .unwrap_or_else(|error| ObservedPool {
                 error: Some(error.to_string()),
-                ..Sight::default()
+                ..ObservedPool::default()
             })
     }
 

@@ -6,7 +6,7 @@ use crate::agent::state::allocations::Allocations;
 use crate::agent::state::locks::Locks;
 use crate::agent::transfer::Transfers;
 use holdfast_disk::{Error, Host, Pool, Result, Volume};
-use holdfast_plan::agent::pools::{Survey, is_served};
+use holdfast_plan::agent::pools::{PoolScan, is_served};
 use holdfast_plan::api::{
     NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec, PoolStatus, UnownedVolume,
 };
@@ -40,7 +40,7 @@ pub struct State {
     pub stale: BTreeSet<String>,
     /// The last settings seen, which outlive a deleted NodeInventory.
     pub settings: NodeInventorySpec,
-    pub survey: Survey,
+    pub survey: PoolScan,
     /// The NodeInventory's generation that the survey answers.
     pub surveyed_generation: i64,
     /// The next figures must be written even if they have barely moved.

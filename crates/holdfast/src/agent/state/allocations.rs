@@ -2,7 +2,7 @@
 
 use crate::agent::state::agent::{Agent, State};
 use holdfast_disk::{Error, Kind, Pool, Record, Result, Stage, Usage, Volume};
-use holdfast_plan::agent::room::Room;
+use holdfast_plan::agent::room::FilesystemCapacity;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -47,17 +47,17 @@ impl State {
     }
 
     /// The room on the filesystem that holds `pool`, which other pools may share.
-    pub fn room(&self, pool: &str, total: u64, available: u64) -> Room {
+    pub fn room(&self, pool: &str, total: u64, available: u64) -> FilesystemCapacity {
         let filesystem = self.pool(pool).map(|pool| &pool.filesystem);
         let pools = self.survey.configured.iter().chain(&self.survey.earlier);
         let sharing: Vec<_> = pools
             .filter(|pool| Some(&pool.filesystem) == filesystem)
             .map(|pool| &pool.id)
             .collect();
-        let mut room = Room {
+        let mut room = FilesystemCapacity {
             total,
             available,
-            ..Room::default()
+            ..FilesystemCapacity::default()
         };
         self.stock
             .values()

@@ -6,7 +6,7 @@ use crate::cli::connection::claim_name;
 use crate::cli::{Exit, terminal};
 use crate::cluster::Cluster;
 use holdfast_plan::api::transfer::MovePhase;
-use holdfast_plan::moves::survey;
+use holdfast_plan::moves::preflight;
 use holdfast_plan::object::{Key, Kind};
 use holdfast_plan::world::{Move, View};
 use serde_json::json;
@@ -58,7 +58,7 @@ pub async fn run(
             running.key().clone()
         }
         (None, false) => {
-            let plan = survey(&world, &claim.namespace, &spec, "", jiff::Timestamp::now())
+            let plan = preflight(&world, &claim.namespace, &spec, "", jiff::Timestamp::now())
                 .map_err(|why| Exit::Failed.because(why.into_text()))?;
             flags.show(std::slice::from_ref(&plan), &[])?;
             if !flags.confirmation.ask(&format!("Move to {}?", plan.to))? {

@@ -62,8 +62,8 @@ pub async fn run(
     moves.sort();
     moves.dedup();
     claims.retain(|claim| move_holding(&engine.world, claim).is_none());
-    let (surveys, left) = drain::plan(&mut engine, &claims, &template, jiff::Timestamp::now());
-    flags.show(&surveys, &left)?;
+    let (plans, left) = drain::plan(&mut engine, &claims, &template, jiff::Timestamp::now());
+    flags.show(&plans, &left)?;
     drain::remarks(&engine.world, &node)
         .iter()
         .for_each(|remark| terminal::note(remark));
@@ -75,7 +75,7 @@ pub async fn run(
     };
     if !flags
         .confirmation
-        .ask(&format!("Cordon {node} and start {} moves?", surveys.len()))?
+        .ask(&format!("Cordon {node} and start {} moves?", plans.len()))?
     {
         return Ok(whole);
     }
@@ -85,8 +85,8 @@ pub async fn run(
         .await
         .map_err(|error| failed("cordoning", error))?;
     terminal::note(&format!("Cordoned {node}."));
-    for survey in &surveys {
-        moves.push(order(&cluster, survey, flags.spec(&survey.claim)?).await?);
+    for plan in &plans {
+        moves.push(order(&cluster, plan, flags.spec(&plan.claim)?).await?);
     }
     let followed = follow(&cluster, &moves, MovePhase::Succeeded, &flags).await?;
     Ok(if followed == Exit::Fine {

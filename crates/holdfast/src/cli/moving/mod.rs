@@ -1,4 +1,4 @@
-//! `move` and `drain`. Both show what the controller's own survey says, create VolumeMoves, and follow them.
+//! `move` and `drain`. Both show what the controller's own preflight says, create VolumeMoves, and follow them.
 
 pub mod claim;
 pub mod drain;
@@ -13,7 +13,7 @@ use super::{Exit, decide, terminal};
 use crate::cluster::{ApiError, Cluster, Collection, Seen};
 use holdfast_plan::api::transfer::VolumeMoveSpec;
 use holdfast_plan::engine::Engine;
-use holdfast_plan::moves::Survey;
+use holdfast_plan::moves::MovePlan;
 use holdfast_plan::object::{Key, Kind};
 use holdfast_plan::world::{Meta, Move, View, World};
 use holdfast_plan::{duration, quantity};
@@ -78,18 +78,18 @@ impl Flags {
     }
 
     /// Shows the plan: as data if that is all there will be, and otherwise as text beside the data to come.
-    fn show(&self, surveys: &[Survey], left: &[String]) -> anyhow::Result<()> {
+    fn show(&self, plans: &[MovePlan], left: &[String]) -> anyhow::Result<()> {
         let text = |palette| {
-            if surveys.is_empty() {
+            if plans.is_empty() {
                 String::new()
             } else {
-                table(surveys, palette)
+                table(plans, palette)
             }
         };
         if self.output.is_data() && !self.confirmation.dry_run {
             text(Palette::default()).lines().for_each(terminal::note);
         } else {
-            let moves: Vec<Value> = surveys.iter().map(as_data).collect();
+            let moves: Vec<Value> = plans.iter().map(as_data).collect();
             self.output
                 .print(&json!({"moves": moves, "left": left}), text)?;
         }
@@ -99,7 +99,7 @@ impl Flags {
     }
 }
 
-fn table(surveys: &[Survey], palette: Palette) -> String {
+fn table(plans: &[MovePlan], palette: Palette) -> String {
     let mut table = Table::new(&[
         "NAMESPACE",
         "CLAIM",
@@ -109,17 +109,17 @@ fn table(surveys: &[Survey], palette: Palette) -> String {
         "WORKLOAD",
         "RESTARTS",
     ]);
-    for survey in surveys {
-        for (moved, spec) in &survey.volumes {
+    for plan in plans {
+        for (moved, spec) in &plan.volumes {
             let size = quantity::human(spec.size_bytes);
-            let pods = survey.pods.join(",");
+            let pods = plan.pods.join(",");
             let cells = [
-                &survey.namespace,
+                &plan.namespace,
                 &moved.claim,
                 &size,
-                &survey.from,
-                &survey.to,
-                &survey.workload,
+                &plan.from,
+                &plan.to,
+                &plan.workload,
                 &pods,
             ];
             table.row(cells.into_iter().map(Into::into).collect());
@@ -128,14 +128,14 @@ fn table(surveys: &[Survey], palette: Palette) -> String {
     table.render(palette)
 }
 
-fn as_data(survey: &Survey) -> Value {
-    let claims = survey
+fn as_data(plan: &MovePlan) -> Value {
+    let claims = plan
         .volumes
         .iter()
         .map(|(moved, spec)| json!({"name": moved.claim, "sizeBytes": spec.size_bytes}));
     json!({
-        "namespace": survey.namespace, "claims": claims.collect::<Vec<_>>(), "from": survey.from, "to": survey.to,
-        "workload": survey.workload, "pods": survey.pods,
+        "namespace": plan.namespace, "claims": claims.collect::<Vec<_>>(), "from": plan.from, "to": plan.to,
+        "workload": plan.workload, "pods": plan.pods,
     })
 }
 
@@ -187,17 +187,17 @@ fn move_holding<'a>(world: &'a World, claim: &'a Key) -> Option<&'a Move> {
 }
 
 /// Orders the move that was shown, to the node that was shown.
-async fn order(cluster: &Cluster, survey: &Survey, spec: VolumeMoveSpec) -> anyhow::Result<Key> {
+async fn order(cluster: &Cluster, plan: &MovePlan, spec: VolumeMoveSpec) -> anyhow::Result<Key> {
     let stem = spec.claim[..spec.claim.len().min(50)]
         .trim_end_matches(['.', '-'])
         .to_owned();
     let object = json!({
         "apiVersion": Kind::VolumeMove.api_version(), "kind": Move::KIND.as_str(),
         "metadata": {"generateName": format!("{stem}-")},
-        "spec": VolumeMoveSpec { to: Some(survey.to.clone()), ..spec },
+        "spec": VolumeMoveSpec { to: Some(plan.to.clone()), ..spec },
     });
     let created = cluster
-        .create(Kind::VolumeMove, &survey.namespace, &object)
+        .create(Kind::VolumeMove, &plan.namespace, &object)
         .await;
     Ok(Meta::of_json(&created.map_err(|error| failed("creating the VolumeMove", error))?)?.key)
 }

@@ -1,7 +1,7 @@
 //! Adopted bases and their folders. The agent's decisions about them are the real ones.
 
 use super::machine::{Data, Disk, Machine};
-use holdfast_plan::adoption::agent::{Action, Sight, decide};
+use holdfast_plan::adoption::agent::{Action, ObservedFolder, decide};
 use holdfast_plan::api::{NodeInventorySpec, NodeVolume, NodeVolumeStatus, PoolSpec, VolumePhase};
 use holdfast_plan::world::{View, Volume};
 use std::path::Path;
@@ -70,7 +70,7 @@ impl Machine {
         let content = self.folders.get(&path).cloned().flatten();
         let used = || Some(content.clone().unwrap_or("nothing".into()));
         let recorded = loop {
-            let sight = Sight {
+            let sight = ObservedFolder {
                 recorded: records.contains_key(id),
                 handed_out: records.get(id).is_some_and(|data| data.content.is_some()),
                 exists: self.folders.contains_key(&path),

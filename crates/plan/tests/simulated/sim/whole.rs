@@ -5,7 +5,9 @@ use holdfast_plan::agent::volume::{self as plan, Action, Facts, Outcome};
 use holdfast_plan::api::discovery::{DiscoverySpec, DiskEntry, EntryReason, PublishAs};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, UnownedVolume};
 use holdfast_plan::discovery::standing;
-use holdfast_plan::discovery::survey::{Disk, Found, Holder, Probe, Reserved, Survey, Tenancy};
+use holdfast_plan::discovery::survey::{
+    Disk, Eligibility, Found, Holder, Probe, Reserved, Tenancy,
+};
 use holdfast_plan::names;
 use holdfast_plan::object::{Key, Kind};
 use serde_json::{Value, json};
@@ -148,7 +150,7 @@ impl WholeDisks {
         self.offers
             .retain(|_, id| holders.iter().all(|holder| holder.id != *id));
         (
-            Survey {
+            Eligibility {
                 config: &spec.config,
                 found: &found,
                 holders: &holders,

@@ -8,7 +8,7 @@ use holdfast_disk::{Error, Result};
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec};
 use holdfast_plan::discovery::cleaner::Cleaner;
-use holdfast_plan::discovery::survey::Survey;
+use holdfast_plan::discovery::survey::Eligibility;
 use holdfast_plan::discovery::tenancy;
 
 pub fn step(node: &Agent, id: &str, object: &NodeVolume) -> (Found, Outcome) {
@@ -200,7 +200,7 @@ fn wipe(
     let found = inspector.entries();
     let reserved = inspector.reserved();
     let holders = inspector.holders(&found, &ledger.all()?);
-    let survey = Survey {
+    let survey = Eligibility {
         config: &inspector.spec.config,
         found: &found,
         holders: &holders,

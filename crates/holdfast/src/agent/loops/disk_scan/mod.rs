@@ -14,7 +14,7 @@ use holdfast_plan::api::discovery::{
     DiscoveryStatus, DiskEntry, EntryReason, EntryState, PublishAs,
 };
 use holdfast_plan::api::{NodeVolumeSpec, UnownedVolume, VolumeKind};
-use holdfast_plan::discovery::survey::{self, Found, Probe, Survey};
+use holdfast_plan::discovery::survey::{self, Eligibility, Found, Probe};
 use holdfast_plan::{duration, names};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -166,7 +166,7 @@ impl Scanner {
             ledger: &ledger,
             offers: &mut self.offers,
         };
-        let mut entries = Survey {
+        let mut entries = Eligibility {
             config,
             found: &found,
             holders: &holders,

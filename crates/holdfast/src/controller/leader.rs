@@ -23,14 +23,14 @@ const PLANS_PER_TURN: usize = 64;
 /// Keeps a write that the API server refuses from being repeated as fast as its own effects wake it.
 const REFUSAL_PAUSE: Duration = Duration::from_millis(250);
 
-pub struct Term {
+pub struct Leader {
     engine: Mutex<Engine>,
     changed: Notify,
     /// Watches that have not finished their first list.
     unlisted: AtomicUsize,
 }
 
-impl Term {
+impl Leader {
     pub fn engine(&self) -> MutexGuard<'_, Engine> {
         self.engine.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -44,24 +44,24 @@ impl Term {
 pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settings: Settings) {
     let collections = collections(&settings);
     let engine = Mutex::new(Engine::new(settings, planners::ALL, Timestamp::now()));
-    let term = Arc::new(Term {
+    let leader = Arc::new(Leader {
         engine,
         changed: Notify::new(),
         unlisted: collections.len().into(),
     });
-    metrics.follow(&term);
+    metrics.follow(&leader);
     let mut watches = tokio::task::JoinSet::new();
     for (collection, scope) in collections {
-        watches.spawn(feed(cluster.clone(), term.clone(), collection, scope));
+        watches.spawn(feed(cluster.clone(), leader.clone(), collection, scope));
     }
-    while !term.is_synced() {
-        term.changed.notified().await;
+    while !leader.is_synced() {
+        leader.changed.notified().await;
     }
     tracing::info!("every kind is listed; serving");
     let mut running = FuturesUnordered::new();
     loop {
         for _ in 0..PLANS_PER_TURN {
-            let mut engine = term.engine();
+            let mut engine = leader.engine();
             let Some(job) = (running.len() < CONCURRENT_STEPS)
                 .then(|| engine.next(Timestamp::now()))
                 .flatten()
@@ -75,10 +75,10 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
                     .into_iter()
                     .for_each(|notice| events.post(notice));
             } else {
-                running.push(execute(cluster, events, metrics, &term, job));
+                running.push(execute(cluster, events, metrics, &leader, job));
             }
         }
-        let due = term
+        let due = leader
             .engine()
             .next_due()
             .filter(|_| running.len() < CONCURRENT_STEPS);
@@ -100,7 +100,7 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
         };
         tokio::select! {
             Some(()) = running.next() => {}
-            () = term.changed.notified() => {}
+            () = leader.changed.notified() => {}
             () = timer => {}
             // A watch ends only by a panic, and a cache that is not fed must not be acted on.
             _ = watches.join_next() => return,
@@ -140,30 +140,30 @@ fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
         .collect()
 }
 
-async fn feed(cluster: Cluster, term: Arc<Term>, collection: Collection, scope: Option<Key>) {
+async fn feed(cluster: Cluster, leader: Arc<Leader>, collection: Collection, scope: Option<Key>) {
     let kind = collection.kind;
     let mut listed = false;
     let mut report = |seen: Seen| {
         if seen == Seen::ListEnded && !std::mem::replace(&mut listed, true) {
-            term.unlisted.fetch_sub(1, Ordering::Relaxed);
+            leader.unlisted.fetch_sub(1, Ordering::Relaxed);
         }
-        if let Err(error) = term
+        if let Err(error) = leader
             .engine()
             .observe(kind, scope.as_ref(), seen, Timestamp::now())
         {
             tracing::warn!(kind = kind.as_str(), %error, "skipping an object that cannot be read");
         }
-        term.changed.notify_one();
+        leader.changed.notify_one();
     };
     cluster.watch(&collection, &mut report).await;
 }
 
-async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, term: &Term, job: Job) {
+async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, leader: &Leader, job: Job) {
     tracing::debug!(planner = job.planner, writes = ?job.step.writes, "applying");
     let mut done = 0;
     let mut written = |kind, answer: Option<&str>| {
         done += 1;
-        answer.inspect(|json| term.engine().written(kind, json, Timestamp::now()));
+        answer.inspect(|json| leader.engine().written(kind, json, Timestamp::now()));
     };
     let outcome = cluster.apply(&job.step, &mut written).await;
     metrics.count(&job, done, &outcome);
@@ -186,6 +186,7 @@ async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, term: &T
             tokio::time::sleep(REFUSAL_PAUSE).await;
         }
     }
-    term.engine()
+    leader
+        .engine()
         .finish(&job, outcome.is_ok(), Timestamp::now());
 }
