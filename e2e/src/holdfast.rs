@@ -45,7 +45,7 @@ impl Cluster {
         let pv = self.wait_bound(claim);
         let id = pv["spec"]["csi"]["volumeHandle"].as_str();
         let id = id.unwrap_or(text(
-            &pv["metadata"]["annotations"][holdfast_plan::names::VOLUME],
+            &pv["metadata"]["annotations"][holdfast_plan::base::names::VOLUME],
         ));
         self.get(&format!("nodevolume/{id}"))
     }

@@ -1,8 +1,8 @@
 //! Taking over from local-path-provisioner and the hostpath provisioners. The old PVs are made as those make them.
 
 use e2e::*;
-use holdfast_plan::adoption::{IN_TREE, LOCAL_PATH, MINIKUBE};
-use holdfast_plan::{names, selector};
+use holdfast_plan::base::{names, selector};
+use holdfast_plan::config::adopt::{IN_TREE, LOCAL_PATH, MINIKUBE};
 
 const BASE: &str = "/opt/local-path-provisioner";
 const CONFIG_MAP: &str = "local-path-storage:configmap/local-path-config";

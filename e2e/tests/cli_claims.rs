@@ -1,8 +1,8 @@
 //! `wait` and `why` on a cluster without Holdfast. The test plays the part of other vendors' provisioners.
 
 use e2e::*;
+use holdfast_plan::base::names;
 use holdfast_plan::diagnosis::Reason;
-use holdfast_plan::names;
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -85,7 +85,7 @@ fn other_class(name: &str, provisioner: &str) -> Object {
 }
 
 fn local_pv(name: &str, class: &str, node: &str) -> Object {
-    let affinity = holdfast_plan::selector::pin(names::HOSTNAME_LABEL, node);
+    let affinity = holdfast_plan::base::selector::pin(names::HOSTNAME_LABEL, node);
     Object(
         json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": {
             "storageClassName": class, "capacity": {"storage": "64Mi"}, "accessModes": ["ReadWriteOnce"],

@@ -1,7 +1,7 @@
 //! Whole disks are published, used, wiped and offered again, and the static provisioner's are taken over.
 
 use e2e::*;
-use holdfast_plan::discovery::objects::pv_name;
+use holdfast_plan::planners::discovery::objects::pv_name;
 use std::time::Instant;
 
 const NODE: &str = "node-1";

@@ -45,7 +45,7 @@ fn three_of_five_pods_fit(c: &Cluster) {
     });
     for published in c.list(&format!("{NAMESPACE}:csistoragecapacities")) {
         let largest =
-            holdfast_plan::quantity::parse(text(&published["maximumVolumeSize"])).unwrap();
+            holdfast_plan::base::quantity::parse(text(&published["maximumVolumeSize"])).unwrap();
         assert_eq!(
             largest < 1 << 30,
             published["nodeTopology"]["matchLabels"]["kubernetes.io/hostname"] == "node-2"

@@ -6,8 +6,8 @@ mod rig;
 
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Record, Stage, Volume, effect};
+use holdfast_plan::api::kinds::footprint;
 use holdfast_plan::api::{FsType, VolumeKind};
-use holdfast_plan::parameters::footprint;
 use rig::*;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 

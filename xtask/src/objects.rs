@@ -104,7 +104,7 @@ pub fn deployment(name: &str) -> Object {
 pub fn class(name: &str, parameters: Value) -> Object {
     Object(json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name},
-        "provisioner": holdfast_plan::names::DRIVER, "parameters": parameters, "reclaimPolicy": "Delete",
+        "provisioner": holdfast_plan::base::names::DRIVER, "parameters": parameters, "reclaimPolicy": "Delete",
         "volumeBindingMode": "WaitForFirstConsumer", "allowVolumeExpansion": true,
     }))
 }
@@ -170,7 +170,7 @@ impl Object {
 
     /// Places a claim as the scheduler would, with no pod.
     pub fn selected_node(self, node: &str) -> Self {
-        self.annotate(holdfast_plan::names::SELECTED_NODE, node)
+        self.annotate(holdfast_plan::base::names::SELECTED_NODE, node)
     }
 
     fn pod(&mut self) -> &mut Value {
@@ -208,12 +208,12 @@ impl Object {
 
     /// Only this node will do. The pod still goes through the scheduler.
     pub fn on(self, node: &str) -> Self {
-        self.pod_spec(json!({"nodeSelector": {holdfast_plan::names::HOSTNAME_LABEL: node}}))
+        self.pod_spec(json!({"nodeSelector": {holdfast_plan::base::names::HOSTNAME_LABEL: node}}))
     }
 
     /// A workload's pods take different nodes where they can.
     pub fn spread(self) -> Self {
-        let term = json!({"topologyKey": holdfast_plan::names::HOSTNAME_LABEL, "labelSelector": self.0["spec"]["selector"]});
+        let term = json!({"topologyKey": holdfast_plan::base::names::HOSTNAME_LABEL, "labelSelector": self.0["spec"]["selector"]});
         let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]});
         self.pod_spec(json!({"affinity": {"podAntiAffinity": preferred}}))
     }

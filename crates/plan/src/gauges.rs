@@ -1,9 +1,9 @@
 //! The figures that the controller publishes about the cluster.
 
 use crate::api::PoolState;
-use crate::names;
-use crate::recovery::{self, Hold};
-use crate::world::{View, World};
+use crate::base::names;
+use crate::model::{View, World};
+use crate::planners::recovery::{self, Hold};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 

@@ -1,9 +1,9 @@
 //! Seeded fuzzing of local-path's patterns and `config.json`. `HOLDFAST_SEEDS` multiplies the runs.
 
 use fastrand::Rng;
-use holdfast_plan::adoption::class::LocalPathClass;
-use holdfast_plan::adoption::config::{Config, FILE};
-use holdfast_plan::world::{Class, Meta, View};
+use holdfast_plan::model::{Class, Meta, View};
+use holdfast_plan::rules::adoption::class::LocalPathClass;
+use holdfast_plan::rules::adoption::config::{Config, FILE};
 use serde_json::{Value, json};
 use std::path::{Component, Path};
 

@@ -1,7 +1,8 @@
 //! Offline, Replaced or served: the agent's judgement of pools on a made-up node.
 
-use holdfast_plan::agent::pools::{Disks, ObservedPool, PoolScan, is_served};
+use holdfast_plan::agent::pools::{Disks, ObservedPool, PoolScan};
 use holdfast_plan::api::PoolState::{self, *};
+use holdfast_plan::api::is_served;
 use holdfast_plan::api::{PoolSpec, PoolStatus};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,8 +1,8 @@
 //! The judgement's edges: those that depend on the clock, on old Events, or on rare combinations.
 
+use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::diagnosis::waiting::{Outcome, Rules, Wait};
 use holdfast_plan::diagnosis::{Facts, Judge, Judgement, Reason, doctor};
-use holdfast_plan::object::{Key, Kind};
 use serde_json::Value;
 use std::time::Duration;
 

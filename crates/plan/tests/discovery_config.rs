@@ -1,10 +1,10 @@
 //! The discovery configuration: the static provisioner's ConfigMaps, as its chart writes them and as people type them.
 
 use holdfast_plan::api::discovery::{DiscoveryConfig, VolumeMode};
-use holdfast_plan::discovery::cleaner::Cleaner;
-use holdfast_plan::discovery::config::{KEYS, Reading, Remark, from_config_map, from_values};
-use holdfast_plan::discovery::pattern::NamePattern;
-use holdfast_plan::selector::Labels;
+use holdfast_plan::base::selector::Labels;
+use holdfast_plan::config::discovery::cleaner::Cleaner;
+use holdfast_plan::config::discovery::pattern::NamePattern;
+use holdfast_plan::config::discovery::{KEYS, Reading, Remark, from_config_map, from_values};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

@@ -1,15 +1,16 @@
 //! Which entries are offered, under what name and size, and whether a volume's disk is there.
 
+use holdfast_plan::agent::disks::eligibility::rounded_capacity;
+use holdfast_plan::agent::disks::eligibility::{
+    Disk, Eligibility, Found, Holder, Probe, Reserved, Tenancy,
+};
+use holdfast_plan::agent::disks::health::{self, Elsewhere};
 use holdfast_plan::api::Health;
 use holdfast_plan::api::discovery::EntryReason::{self, *};
 use holdfast_plan::api::discovery::{DiskEntry, DiskSpec, EntryState, PublishAs};
-use holdfast_plan::discovery::config::from_values;
-use holdfast_plan::discovery::objects::{pv_name, rounded_capacity};
-use holdfast_plan::discovery::overlap;
-use holdfast_plan::discovery::standing::{self, Elsewhere};
-use holdfast_plan::discovery::survey::{
-    Disk, Eligibility, Found, Holder, Probe, Reserved, Tenancy,
-};
+use holdfast_plan::base::paths::overlap;
+use holdfast_plan::config::discovery::from_values;
+use holdfast_plan::planners::discovery::objects::pv_name;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -272,7 +273,7 @@ fn a_disk_is_replaced_only_if_another_has_its_place_and_it_is_nowhere() {
         path: "/d/x".into(),
         ..DiskSpec::default()
     };
-    let judge = |there, elsewhere| standing::judge("wwn:own", &spec, &there, || elsewhere).0;
+    let judge = |there, elsewhere| health::judge("wwn:own", &spec, &there, || elsewhere).0;
     assert_eq!(judge(Ok(device("own")), Ok(None)), Health::Healthy);
     assert_eq!(judge(Ok(device("other")), Ok(None)), Health::Replaced);
     for (there, elsewhere) in [

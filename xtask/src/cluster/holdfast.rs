@@ -5,7 +5,7 @@ use crate::objects::{is_ready, items, merge, name, text};
 use crate::process::Run;
 use crate::{chart, wait};
 use anyhow::{Context, Result, ensure};
-use holdfast_plan::names::COMPONENT_LABEL;
+use holdfast_plan::base::names::COMPONENT_LABEL;
 use serde_json::{Value, json};
 use std::fs;
 use std::process::Command;

@@ -1,7 +1,7 @@
 //! `cargo xtask demo`: data outlives its pods, and a workload outlives its node.
 
 use anyhow::{Result, ensure};
-use holdfast_plan::names::{LOSS_GRACE, ON_LOSS};
+use holdfast_plan::base::names::{LOSS_GRACE, ON_LOSS};
 use serde_json::json;
 use std::time::Instant;
 use xtask::cluster::Cluster;

@@ -205,8 +205,8 @@ fn run_all(jobs: Vec<Job>, at_once: u8) -> Result<()> {
         }
         for (name, outcome, took) in take {
             let (good, bad) = tally(&outcome);
-            passed = passed + good;
-            failed = failed + bad;
+            passed += good;
+            failed += bad;
             if bad > 0 {
                 println!("FAILED {name} after {} s: {outcome}", took.as_secs());
                 failures.push(name);

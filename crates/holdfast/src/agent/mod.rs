@@ -12,7 +12,7 @@ use crate::service;
 use anyhow::Context;
 use holdfast_disk::Host;
 use holdfast_plan::api::{NodeInventorySpec, PoolSpec};
-use holdfast_plan::names::DRIVER;
+use holdfast_plan::base::names::DRIVER;
 use loops::pool_scan::PoolScanner;
 use loops::{disk_scan, inventory, objects, usage, volumes};
 use state::agent::Agent;

@@ -1,12 +1,12 @@
 //! The part of `check-config` for local-path's ConfigMap, and for its and the hostpath provisioners' classes.
 
 use super::check_config::{Object, texts};
-use holdfast_plan::adoption::class::{LocalPathClass, ignored};
-use holdfast_plan::adoption::config::{Config, FILE, PLACES, first_fault};
-use holdfast_plan::adoption::{AdoptSettings, LOCAL_PATH, is_host_path};
-use holdfast_plan::discovery::source::DiscoverySettings;
-use holdfast_plan::selector::Labels;
-use holdfast_plan::world::{Class, View};
+use holdfast_plan::base::selector::Labels;
+use holdfast_plan::config::adopt::{AdoptSettings, LOCAL_PATH, is_host_path};
+use holdfast_plan::config::discovery::settings::DiscoverySettings;
+use holdfast_plan::model::{Class, View};
+use holdfast_plan::rules::adoption::class::{LocalPathClass, ignored};
+use holdfast_plan::rules::adoption::config::{Config, FILE, PLACES, first_fault};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 

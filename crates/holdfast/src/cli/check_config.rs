@@ -3,10 +3,10 @@
 use super::manifest::{self, Document};
 use super::output::Output;
 use super::{Exit, check_adoption, terminal};
-use holdfast_plan::discovery::config::{self, Remark};
-use holdfast_plan::discovery::source::DiscoverySettings;
-use holdfast_plan::names::nearest;
-use holdfast_plan::selector::Labels;
+use holdfast_plan::base::names::nearest;
+use holdfast_plan::base::selector::Labels;
+use holdfast_plan::config::discovery::settings::DiscoverySettings;
+use holdfast_plan::config::discovery::{self, Remark};
 use serde_json::{Map, Value, json};
 use std::path::PathBuf;
 
@@ -41,12 +41,12 @@ const FORMATS: &[Format] = &[Format {
 
 fn is_static_provisioners(data: &Labels) -> bool {
     data.iter().any(|(key, text)| {
-        nearest(key, &config::KEYS).is_some() || text.to_lowercase().contains("hostdir")
+        nearest(key, &discovery::KEYS).is_some() || text.to_lowercase().contains("hostdir")
     })
 }
 
 fn check_static_provisioners(data: &Labels) -> Outcome {
-    let reading = config::from_config_map(data)?;
+    let reading = discovery::from_config_map(data)?;
     Ok(Checked {
         section: ("discovery", json!(reading.config)),
         notices: reading.notices,

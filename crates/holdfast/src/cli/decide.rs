@@ -2,9 +2,9 @@
 
 use crate::cluster::{Cluster, Collection, Events, Seen};
 use anyhow::Context;
+use holdfast_plan::base::object::Kind;
+use holdfast_plan::config::settings::Settings;
 use holdfast_plan::engine::{Engine, Step};
-use holdfast_plan::object::Kind;
-use holdfast_plan::settings::Settings;
 use jiff::Timestamp;
 
 /// Lists these kinds once. Namespaced ones come from `namespace`, or from all if it is empty.

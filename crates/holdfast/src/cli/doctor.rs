@@ -5,9 +5,10 @@ use super::connection::{Connection, Selection};
 use super::observer::{FOR_CLAIMS, Observer, Subject};
 use super::output::Output;
 use super::terminal::{Palette, Tone, safe};
+use holdfast_plan::base::object::Kind;
+use holdfast_plan::base::text::some_of;
+use holdfast_plan::diagnosis::Judge;
 use holdfast_plan::diagnosis::doctor::{self, Finding, Severity};
-use holdfast_plan::diagnosis::{Judge, some_of};
-use holdfast_plan::object::Kind;
 use serde_json::json;
 
 #[derive(Debug, clap::Args)]

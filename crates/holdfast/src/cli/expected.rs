@@ -2,9 +2,9 @@
 
 use super::connection::is_name;
 use super::manifest::Document;
+use holdfast_plan::base::object::Key;
 use holdfast_plan::diagnosis::views::{class_of, ordinals};
 use holdfast_plan::diagnosis::waiting::{Expected, TIMEOUT_OVERRIDES, timeout_override};
-use holdfast_plan::object::Key;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -4,8 +4,8 @@ use super::Exit;
 use crate::cluster::{ApiError, Cluster, Collection, Seen};
 use anyhow::Context;
 use futures::future::{join_all, try_join_all};
+use holdfast_plan::base::object::Kind;
 use holdfast_plan::diagnosis::Facts;
-use holdfast_plan::object::Kind;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 

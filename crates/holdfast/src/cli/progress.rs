@@ -1,10 +1,10 @@
 //! A wait's progress on standard error: a few lines redrawn on a terminal, and a line for each change in a log.
 
 use super::terminal;
+use holdfast_plan::base::duration;
+use holdfast_plan::base::object::Key;
 use holdfast_plan::diagnosis::waiting::Round;
 use holdfast_plan::diagnosis::{Reason, State};
-use holdfast_plan::duration;
-use holdfast_plan::object::Key;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

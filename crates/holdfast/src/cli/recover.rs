@@ -7,9 +7,9 @@ use super::output::Output;
 use super::table::Table;
 use super::{Exit, terminal};
 use crate::cluster::Cluster;
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::recovery::request::{self, Item};
-use holdfast_plan::world::{Claim, View, World};
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::model::{Claim, View, World};
+use holdfast_plan::planners::recovery::request::{self, Item};
 use serde_json::json;
 
 const KINDS: [Kind; 9] = [

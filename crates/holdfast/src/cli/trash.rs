@@ -7,11 +7,11 @@ use super::output::Output;
 use super::table::Table;
 use super::{Exit, terminal};
 use crate::cluster::Cluster;
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::base::quantity::human;
 use holdfast_plan::engine::Step;
-use holdfast_plan::lifecycle::restore::{self, entries};
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::quantity::human;
-use holdfast_plan::world::{View, Volume, World};
+use holdfast_plan::model::{View, Volume, World};
+use holdfast_plan::planners::lifecycle::restore::{self, entries};
 use serde_json::{Value, json};
 
 #[derive(Debug, clap::Args)]

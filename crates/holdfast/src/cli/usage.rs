@@ -7,10 +7,10 @@ use super::output::Output;
 use super::table::{Cell, Table};
 use super::terminal::{self, Tone};
 use holdfast_plan::api::PoolState;
+use holdfast_plan::base::object::Kind;
+use holdfast_plan::base::quantity::human;
 use holdfast_plan::diagnosis::usage::{self, NodeRow, VolumeRow};
 use holdfast_plan::diagnosis::{Facts, Judge};
-use holdfast_plan::object::Kind;
-use holdfast_plan::quantity::human;
 use serde_json::{Value, json};
 
 const BAR_CELLS: u128 = 10;

@@ -6,9 +6,10 @@ use super::output::Output;
 use super::table::{Cell, Table};
 use super::terminal::{self, Palette, Tone, safe};
 use super::{Exit, wait};
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::base::text::some_of;
 use holdfast_plan::diagnosis::chain::{Chain, Mark};
-use holdfast_plan::diagnosis::{Judge, State, some_of};
-use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::diagnosis::{Judge, State};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 

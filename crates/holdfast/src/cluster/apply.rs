@@ -1,10 +1,10 @@
 //! Carries out a planner's step. It chooses nothing.
 
 use super::{ApiError, Cluster, Collection, Seen, object_path};
+use holdfast_plan::base::object::Kind;
+use holdfast_plan::base::selector::node_matches;
 use holdfast_plan::engine::{Guard, Step, Write};
-use holdfast_plan::object::Kind;
-use holdfast_plan::selector::node_matches;
-use holdfast_plan::world::{Meta, Node, View};
+use holdfast_plan::model::{Meta, Node, View};
 use http::Method;
 use serde_json::json;
 
@@ -112,7 +112,7 @@ impl Cluster {
             Guard::NoNodeMatches(affinity) => {
                 let mut nodes = Collection::all(Kind::Node);
                 nodes.label_selector =
-                    holdfast_plan::selector::hostname_selector(affinity).unwrap_or_default();
+                    holdfast_plan::base::selector::hostname_selector(affinity).unwrap_or_default();
                 let mut matched = false;
                 let mut look = |seen: Seen| {
                     if let Seen::Present(json) = seen {

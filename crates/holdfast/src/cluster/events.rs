@@ -1,8 +1,8 @@
 //! Posts Events in the background, so that no work waits for them.
 
 use super::{ApiError, Cluster};
-use holdfast_plan::names;
-use holdfast_plan::object::Notice;
+use holdfast_plan::base::names;
+use holdfast_plan::base::object::Notice;
 use http::Method;
 use serde_json::json;
 use std::collections::{HashMap, VecDeque};
@@ -165,7 +165,7 @@ async fn post(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use holdfast_plan::object::{Kind, ObjectRef};
+    use holdfast_plan::base::object::{Kind, ObjectRef};
 
     #[tokio::test]
     async fn routine_notices_wait_for_a_lull_a_limit_or_any_other_notice() {

@@ -10,7 +10,7 @@ pub use holdfast_plan::engine::Seen;
 pub use watch::Collection;
 
 use anyhow::Context;
-use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::base::object::{Key, Kind};
 use http::Method;
 use serde_json::Value;
 use std::time::Duration;

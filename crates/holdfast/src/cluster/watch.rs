@@ -2,8 +2,8 @@
 
 use super::{ApiError, Cluster, escape};
 use futures::AsyncBufReadExt;
+use holdfast_plan::base::object::Kind;
 use holdfast_plan::engine::Seen;
-use holdfast_plan::object::Kind;
 use http::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;

@@ -2,7 +2,7 @@
 
 use crate::cluster::{ApiError, Cluster};
 use crate::service::Readiness;
-use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::base::object::{Key, Kind};
 use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};

@@ -7,7 +7,7 @@ mod metrics;
 use crate::cluster::{Cluster, Events};
 use crate::service;
 use anyhow::Context;
-use holdfast_plan::settings::Settings;
+use holdfast_plan::config::settings::Settings;
 use lease::Lease;
 use metrics::Metrics;
 use std::path::PathBuf;

@@ -1,6 +1,8 @@
 //! What an agent decides about its own node, from what it has seen on the disks.
 
+pub mod capacity;
 pub mod copy;
+pub mod disks;
+pub mod folder;
 pub mod pools;
-pub mod room;
 pub mod volume;

@@ -1,6 +1,6 @@
 //! Which pool is where, and whether one that is not there is Offline or Replaced.
 
-use crate::api::{PoolSpec, PoolState, PoolStatus};
+use crate::api::{PoolSpec, PoolState, PoolStatus, is_served};
 use std::collections::BTreeSet;
 
 /// How many pools that are neither configured nor named by a volume are remembered.
@@ -126,10 +126,6 @@ impl PoolScan {
             .chain(&self.earlier)
             .any(|pool| pool.id == id)
     }
-}
-
-pub fn is_served(pool: &PoolStatus) -> bool {
-    matches!(pool.state, PoolState::Ready | PoolState::ReadOnly)
 }
 
 /// The pools' states in a few words.

@@ -1,10 +1,10 @@
 //! What to do about one NodeVolume, and what to say of it afterwards.
 
-use super::room::steady_use;
+use super::capacity::steady_use;
 use crate::api::transfer::TransferSpec;
 use crate::api::{Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumeKind, VolumePhase};
-use crate::object::{Kind, Notice, ObjectRef};
-use crate::quantity::human;
+use crate::base::object::{Kind, Notice, ObjectRef};
+use crate::base::quantity::human;
 
 /// What the agent found when it looked for the volume.
 #[derive(Clone, Debug, PartialEq)]

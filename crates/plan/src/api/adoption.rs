@@ -1,6 +1,6 @@
 //! The parts of the API for folders of adopted provisioners.
 
-use super::{NodeVolumeSpec, is_default};
+use super::is_default;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,23 +39,6 @@ pub enum Disposal {
 impl FolderSpec {
     pub fn path_on_node(&self) -> String {
         format!("{}/{}", self.base, self.path)
-    }
-}
-
-impl NodeVolumeSpec {
-    pub fn disposal(&self) -> Option<Disposal> {
-        self.folder.as_ref()?.disposal
-    }
-
-    /// The folder without its disposal, which is part of an order and so is never saved.
-    pub fn lasting_folder(&self) -> Option<Box<FolderSpec>> {
-        self.folder.as_deref().map(|folder| {
-            FolderSpec {
-                disposal: None,
-                ..folder.clone()
-            }
-            .into()
-        })
     }
 }
 

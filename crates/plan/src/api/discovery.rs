@@ -1,7 +1,7 @@
 //! The parts of the API for discovered disks.
 
 use super::is_default;
-use crate::selector::Labels;
+use crate::base::selector::Labels;
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! NodeInventory: one node's pools and disks. It has the Node's name, and outlives it while volumes name it.
 
 use super::{NodeVolumeSpec, adoption, discovery, is_default};
-use crate::quantity;
+use crate::base::quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -173,4 +173,8 @@ pub struct UnownedVolume {
 
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub fn is_served(pool: &PoolStatus) -> bool {
+    matches!(pool.state, PoolState::Ready | PoolState::ReadOnly)
 }

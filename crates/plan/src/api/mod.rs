@@ -3,6 +3,8 @@
 pub mod adoption;
 pub mod discovery;
 mod inventory;
+pub mod kinds;
+pub mod state;
 pub mod transfer;
 mod volume;
 

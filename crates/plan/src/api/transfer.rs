@@ -305,31 +305,3 @@ impl VolumeMove {
             && (self.spec.claim == name || self.volumes().iter().any(|moved| moved.claim == name))
     }
 }
-
-impl super::NodeVolumeSpec {
-    pub fn snapshot(&self) -> Option<&SnapshotRef> {
-        self.transfer.as_ref()?.snapshot.as_ref()
-    }
-
-    pub fn receive(&self) -> Option<&Receive> {
-        self.transfer.as_ref()?.receive.as_ref()
-    }
-
-    /// The order to fill the volume, unless the volume has been made or given up since.
-    pub fn filling(&self) -> Option<&Receive> {
-        self.receive()
-            .filter(|_| !self.existing && self.trash.is_none() && self.erase.is_none())
-    }
-
-    pub fn grants(&self) -> &[Grant] {
-        self.transfer
-            .as_ref()
-            .map_or(&[], |transfer| &transfer.send)
-    }
-
-    pub fn is_fenced(&self) -> bool {
-        self.transfer
-            .as_ref()
-            .is_some_and(|transfer| transfer.fenced)
-    }
-}

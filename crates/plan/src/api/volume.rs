@@ -3,8 +3,8 @@
 //! Its name is the volume's id: the PV's volume handle and the name of the record on disk. Deleting the object
 //! erases nothing.
 
+use super::kinds::footprint;
 use super::{adoption, discovery, is_default, transfer};
-use crate::parameters::footprint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -4,8 +4,8 @@ use super::judge::location;
 use super::views::{Claim, Pod, Pv};
 use super::{Judge, Judgement, Reason, quoted};
 use crate::api::Health;
-use crate::object::Kind;
-use crate::{names, quantity};
+use crate::base::object::Kind;
+use crate::base::{names, quantity};
 
 impl<'a> Judge<'a> {
     pub(super) fn bound(&self, claim: &'a Claim) -> Judgement {

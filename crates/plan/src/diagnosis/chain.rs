@@ -2,11 +2,12 @@
 
 use super::judge::location;
 use super::matching::mode;
-pub use super::reason::Part;
+use super::reason::Part;
 use super::views::{Claim, Node, Pod, Pv};
-use super::{Judge, Judgement, Reason, State, some_of};
-use crate::object::{Key, Kind};
-use crate::{names, quantity};
+use super::{Judge, Judgement, Reason, State, quoted};
+use crate::base::object::{Key, Kind};
+use crate::base::text::some_of;
+use crate::base::{names, quantity};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -112,7 +113,7 @@ impl<'a> Judge<'a> {
         };
         let status = if pod.mounted { Mark::Ok } else { Mark::Waiting };
         let detail = match (&pod.unschedulable, pod.node.as_str()) {
-            (Some(message), "") => format!("{}: {}", pod.phase, super::quoted(message)),
+            (Some(message), "") => format!("{}: {}", pod.phase, quoted(message)),
             (None, "") => format!("{}, not scheduled yet", pod.phase),
             (_, node) => format!("{} on {node}", pod.phase),
         };

@@ -4,8 +4,8 @@ use super::judge::{location, reaches};
 use super::matching::mode;
 use super::views::{Claim, Node, Pod};
 use super::{Judge, Judgement, Reason};
-use crate::object::{Key, Kind};
-use crate::{names, selector};
+use crate::base::object::{Key, Kind};
+use crate::base::{names, selector};
 use jiff::SignedDuration;
 
 /// Cluster Autoscaler gives a new node this long by default.

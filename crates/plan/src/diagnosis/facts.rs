@@ -5,7 +5,7 @@ use super::views::{
 };
 use crate::api::transfer::VolumeMove;
 use crate::api::{NodeInventory, NodeVolume};
-use crate::object::{Key, Kind};
+use crate::base::object::{Key, Kind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};

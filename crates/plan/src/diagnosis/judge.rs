@@ -1,10 +1,11 @@
 //! The one judgement of a claim, over indexes that are built once for any number of claims.
 
 use super::views::{Claim, Class, Event, Node, Pod, Pv};
-use super::{Facts, Judgement, Reason, some_of};
+use super::{Facts, Judgement, Reason};
 use crate::api::NodeVolume;
-use crate::object::{Key, Kind};
-use crate::{names, selector};
+use crate::base::object::{Key, Kind};
+use crate::base::text::some_of;
+use crate::base::{names, selector};
 use jiff::{SignedDuration, Timestamp};
 use std::cell::OnceCell;
 use std::cmp::Reverse;

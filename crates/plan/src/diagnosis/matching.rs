@@ -3,8 +3,8 @@
 use super::judge::location;
 use super::views::{Claim, Node, Pod, Pv};
 use super::{Judge, Judgement, Reason};
-use crate::object::Kind;
-use crate::{quantity, selector};
+use crate::base::object::Kind;
+use crate::base::{quantity, selector};
 
 pub(super) fn mode(block: bool) -> &'static str {
     if block { "Block" } else { "Filesystem" }

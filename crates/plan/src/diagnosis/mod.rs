@@ -18,17 +18,6 @@ pub use facts::Facts;
 pub use judge::Judge;
 pub use reason::{Judgement, Reason, State};
 
-const MOST_NAMED: usize = 5;
-
-/// The first few names, and a count of the rest.
-pub fn some_of(names: &[impl AsRef<str>]) -> String {
-    let named: Vec<&str> = names.iter().take(MOST_NAMED).map(AsRef::as_ref).collect();
-    match names.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
-}
-
 /// Another component's message, fit to end one of our sentences.
 fn quoted(message: &str) -> &str {
     // The scheduler ends with notes on devices and preemption that never help.

@@ -2,10 +2,11 @@
 
 use super::matching::is_reserved;
 use super::views::{Claim, Class, Event, Pod};
-use super::{Judge, Judgement, Reason, State, placement, quoted, some_of};
-use crate::names;
-use crate::object::Kind;
-use crate::parameters::Parameters;
+use super::{Judge, Judgement, Reason, State, placement, quoted};
+use crate::base::names;
+use crate::base::object::Kind;
+use crate::base::text::some_of;
+use crate::config::parameters::Parameters;
 
 impl<'a> Judge<'a> {
     pub(super) fn pending(&self, claim: &'a Claim) -> Judgement {

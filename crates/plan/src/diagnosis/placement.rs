@@ -3,8 +3,8 @@
 use super::judge::{location, reaches};
 use super::views::{Claim, Class, Node, Pod};
 use super::{Judge, Judgement, Reason};
-use crate::object::{Key, Kind};
-use crate::{names, quantity, selector};
+use crate::base::object::{Key, Kind};
+use crate::base::{names, quantity, selector};
 use std::collections::BTreeMap;
 
 impl<'a> Judge<'a> {

@@ -3,8 +3,8 @@
 use super::judge::location;
 use super::{Facts, Judge, State};
 use crate::api::{NodeVolume, PoolState, PoolStatus};
-use crate::names;
-use crate::object::{Key, Kind};
+use crate::base::names;
+use crate::base::object::{Key, Kind};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,8 +1,9 @@
 //! The few fields of Kubernetes' objects that a diagnosis reads. An absent field reads as empty.
 
-use crate::object::Key;
-use crate::selector::Labels;
-use crate::{names, quantity};
+use crate::base::object::Key;
+use crate::base::selector::Labels;
+use crate::base::{names, quantity};
+use crate::rules::adoption::provisioner_pods;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelector, Taint, Toleration, TopologySelectorTerm};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -320,8 +321,7 @@ impl From<&Value> for Pod {
             ),
             tolerations: typed(&spec["tolerations"]).unwrap_or_default(),
             unschedulable: stuck.then(|| text(&scheduled["message"])),
-            provisioner: items(&spec["containers"])
-                .find_map(crate::adoption::rivals::provisioner_in),
+            provisioner: items(&spec["containers"]).find_map(provisioner_pods::provisioner_in),
             waiting: containers.find_map(|container| {
                 container["state"]["waiting"]["reason"]
                     .as_str()

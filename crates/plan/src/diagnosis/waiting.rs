@@ -1,8 +1,8 @@
 //! When a wait is over: which claims count, how long each may take, and how long one may stay Blocked.
 
 use super::{Judge, Judgement, Reason, State, quoted};
-use crate::duration;
-use crate::object::{Key, Kind};
+use crate::base::duration;
+use crate::base::object::{Key, Kind};
 use std::collections::BTreeMap;
 use std::time::Duration;
 

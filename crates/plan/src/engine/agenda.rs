@@ -1,8 +1,8 @@
 //! Which task to plan next: those whose reads have changed, and those whose time has come.
 
-use super::step::after;
-use crate::object::Key;
-use crate::world::Topic;
+use super::after;
+use crate::base::object::Key;
+use crate::model::Topic;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

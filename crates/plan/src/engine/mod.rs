@@ -5,9 +5,9 @@ mod step;
 
 pub use step::{Guard, Step, Write, after, stamp};
 
-use crate::object::{Key, Kind, ObjectRef};
-use crate::settings::Settings;
-use crate::world::{Change, Meta, Source, World};
+use crate::base::object::{Key, Kind, ObjectRef};
+use crate::config::settings::Settings;
+use crate::model::{Change, Meta, Source, World};
 use agenda::{Agenda, Task, TaskId};
 use jiff::Timestamp;
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! What a planner asks for. The executor checks the guards, makes the writes in order, and stops at the first failure.
 
 use crate::api::NodeVolumeSpec;
-use crate::object::{Key, Kind, Notice, ObjectRef};
-use crate::world::{Meta, Table, View};
+use crate::base::object::{Key, Kind, Notice, ObjectRef};
+use crate::model::{Meta, Table, View};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeSelector;
 use serde_json::{Value, json};

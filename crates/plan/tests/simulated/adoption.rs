@@ -1,10 +1,10 @@
 //! Standing in for local-path-provisioner and the hostpath provisioners. Each scenario says which folders must be left.
 
 use crate::sim::*;
-use holdfast_plan::adoption::{IN_TREE, LOCAL_PATH, MINIKUBE};
-use holdfast_plan::lifecycle::restore;
-use holdfast_plan::settings::Settings;
-use holdfast_plan::{names, selector};
+use holdfast_plan::base::{names, selector};
+use holdfast_plan::config::adopt::{IN_TREE, LOCAL_PATH, MINIKUBE};
+use holdfast_plan::config::settings::Settings;
+use holdfast_plan::planners::lifecycle::restore;
 
 const BASE: &str = "/opt/local";
 const BY_NAME: &str = "{{ .PVC.Namespace }}/{{ .PVC.Name }}/";

@@ -2,9 +2,9 @@
 
 use crate::sim::whole::{CLASS, Mounted};
 use crate::sim::*;
-use holdfast_plan::discovery::objects::pv_name;
-use holdfast_plan::lifecycle::restore::purge;
-use holdfast_plan::names;
+use holdfast_plan::base::names;
+use holdfast_plan::planners::discovery::objects::pv_name;
+use holdfast_plan::planners::lifecycle::restore::purge;
 
 const PATH: &str = "/ssd/one";
 const GRACE: u64 = 30;
@@ -202,7 +202,7 @@ fn the_static_provisioners_pv_is_adopted_and_its_taint_lifted() {
         under_all_faults(settings(), |sim| {
             let former =
                 json!({names::PROVISIONED_BY: "local-volume-provisioner-node-1-an-earlier-uid"});
-            let host = holdfast_plan::selector::pin(names::HOSTNAME_LABEL, "host-node-1");
+            let host = holdfast_plan::base::selector::pin(names::HOSTNAME_LABEL, "host-node-1");
             let spec = json!({
                 "storageClassName": CLASS, "capacity": {"storage": "20Gi"}, "persistentVolumeReclaimPolicy": policy,
                 "local": {"path": PATH}, "nodeAffinity": {"required": host},

@@ -1,8 +1,8 @@
 //! Making, deleting, keeping and rebuilding volumes.
 
 use crate::sim::*;
-use holdfast_plan::lifecycle::restore;
-use holdfast_plan::names;
+use holdfast_plan::base::names;
+use holdfast_plan::planners::lifecycle::restore;
 
 fn running_app(sim: &mut Sim) {
     sim.add_nodes(&[&[10]]);

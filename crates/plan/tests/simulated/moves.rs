@@ -2,7 +2,7 @@
 
 use crate::sim::*;
 use holdfast_plan::api::transfer::{Goal, VolumeMoveSpec};
-use holdfast_plan::moves::preflight;
+use holdfast_plan::planners::moves::preflight;
 
 /// `db-0` with two claims on node-1, and an empty node-2.
 fn running_database(sim: &mut Sim) {

@@ -1,7 +1,7 @@
 //! Room, admitting a pod's claims together, and placing again.
 
 use crate::sim::*;
-use holdfast_plan::names;
+use holdfast_plan::base::names;
 use proptest::prelude::*;
 
 fn two_disks() -> Value {

@@ -1,8 +1,8 @@
 //! Recovering from a loss, and never by mistake.
 
 use crate::sim::*;
-use holdfast_plan::names;
-use holdfast_plan::recovery::request;
+use holdfast_plan::base::names;
+use holdfast_plan::planners::recovery::request;
 
 const GRACE: u64 = 30;
 
@@ -275,7 +275,7 @@ fn another_provisioners_claim_with_no_owner_is_made_again_and_its_pv_retained() 
         let spec = json!({
             "local": {"path": "/mnt/a"}, "persistentVolumeReclaimPolicy": "Delete", "capacity": {"storage": "1Gi"},
             "claimRef": {"namespace": "default", "name": "cache"},
-            "nodeAffinity": {"required": holdfast_plan::selector::pin(names::HOSTNAME_LABEL, "host-node-1")},
+            "nodeAffinity": {"required": holdfast_plan::base::selector::pin(names::HOSTNAME_LABEL, "host-node-1")},
         });
         sim.create(
             Kind::Pv,

@@ -2,7 +2,7 @@
 
 use super::DISKS;
 use anyhow::{Result, ensure};
-use holdfast_plan::quantity;
+use holdfast_plan::base::quantity;
 use std::collections::BTreeMap;
 use xtask::cluster::Cluster;
 use xtask::objects::{items, name, text};

@@ -3,7 +3,7 @@
 use super::DISKS;
 use super::ledger::{Ledger, REPORT, WRITE};
 use anyhow::{Context, Result, ensure};
-use holdfast_plan::quantity;
+use holdfast_plan::base::quantity;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use xtask::cluster::Cluster;

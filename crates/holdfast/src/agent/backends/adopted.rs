@@ -4,9 +4,10 @@ use crate::agent::backends::pooled;
 use crate::agent::state::agent::Agent;
 use holdfast_disk::kinds::directory;
 use holdfast_disk::{Error, Pool, Record, Result, Stage, Volume};
-use holdfast_plan::adoption::agent::{Action, ObservedFolder, decide};
-use holdfast_plan::agent::pools::{PoolScan, is_served};
+use holdfast_plan::agent::folder::{Action, ObservedFolder, decide};
+use holdfast_plan::agent::pools::PoolScan;
 use holdfast_plan::agent::volume::{Found, Outcome, description};
+use holdfast_plan::api::is_served;
 use holdfast_plan::api::{EraseOrder, NodeVolume, PoolSpec, PoolState};
 use std::path::Path;
 

@@ -9,8 +9,8 @@ use holdfast_csi::v1::controller_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::*;
 use holdfast_disk::{self as disk, Error, Kind, Record, Result, Stage};
 use holdfast_plan::api::{FsType, NodeVolumeSpec, PoolState, PoolStatus, VolumeKind};
-use holdfast_plan::names::digest;
-use holdfast_plan::parameters::Parameters;
+use holdfast_plan::base::names::digest;
+use holdfast_plan::config::parameters::Parameters;
 use std::collections::BTreeMap;
 use tonic::{Request, Response, Status};
 

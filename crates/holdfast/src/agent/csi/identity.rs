@@ -6,7 +6,7 @@ use holdfast_csi::v1::plugin_capability::{
     Service, Type, VolumeExpansion, service, volume_expansion,
 };
 use holdfast_csi::v1::*;
-use holdfast_plan::names::DRIVER;
+use holdfast_plan::base::names::DRIVER;
 use tonic::{Request, Response};
 
 #[tonic::async_trait]

@@ -6,7 +6,7 @@ use crate::service::Readiness;
 use anyhow::Context;
 use holdfast_csi::registration::registration_server::{Registration, RegistrationServer};
 use holdfast_csi::registration::*;
-use holdfast_plan::names::DRIVER;
+use holdfast_plan::base::names::DRIVER;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;

@@ -3,9 +3,9 @@
 use crate::agent::loops::objects;
 use crate::agent::state::agent::Agent;
 use crate::cluster::{ApiError, Cluster};
-use holdfast_plan::agent::{pools, room};
+use holdfast_plan::agent::{capacity, pools};
 use holdfast_plan::api::{AgentStatus, NodeInventory, NodeInventoryStatus};
-use holdfast_plan::object::Kind;
+use holdfast_plan::base::object::Kind;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -40,39 +40,38 @@ pub async fn sign_off(node: &Agent, cluster: &Cluster) {
 }
 
 async fn write(node: &Agent, cluster: &Cluster) -> Result<(), ApiError> {
-    let (metadata, status) = {
-        let mut state = node.state();
-        let exact = std::mem::take(&mut state.exact_figures_wanted);
-        let Some(inventory) = &state.inventory else {
-            return Ok(());
-        };
-        let pools: Vec<_> = state.survey.listed(&state.named_pools()).cloned().collect();
-        let unowned = state.unowned.iter().chain(&state.discovery.unowned);
-        let status = NodeInventoryStatus {
-            observed_generation: state.surveyed_generation,
-            agent: AgentStatus {
-                version: env!("CARGO_PKG_VERSION").into(),
-                started_at: STARTED_AT.clone(),
-                registered: state.registered,
-                kubelet_dir: node.kubelet_dir.to_string_lossy().into(),
-            },
-            summary: pools::summary(&pools),
-            pools,
-            unowned: unowned
-                .filter(|volume| !state.objects.contains_key(&volume.id))
-                .cloned()
-                .collect(),
-            discovery: state.discovery.status.clone(),
-        };
-        if inventory
-            .status
-            .as_ref()
-            .is_some_and(|old| *old == status || !exact && !room::worth_writing(old, &status))
+    let (metadata, status) =
         {
-            return Ok(());
-        }
-        (inventory.metadata.clone(), status)
-    };
+            let mut state = node.state();
+            let exact = std::mem::take(&mut state.exact_figures_wanted);
+            let Some(inventory) = &state.inventory else {
+                return Ok(());
+            };
+            let pools: Vec<_> = state.survey.listed(&state.named_pools()).cloned().collect();
+            let unowned = state.unowned.iter().chain(&state.discovery.unowned);
+            let status = NodeInventoryStatus {
+                observed_generation: state.surveyed_generation,
+                agent: AgentStatus {
+                    version: env!("CARGO_PKG_VERSION").into(),
+                    started_at: STARTED_AT.clone(),
+                    registered: state.registered,
+                    kubelet_dir: node.kubelet_dir.to_string_lossy().into(),
+                },
+                summary: pools::summary(&pools),
+                pools,
+                unowned: unowned
+                    .filter(|volume| !state.objects.contains_key(&volume.id))
+                    .cloned()
+                    .collect(),
+                discovery: state.discovery.status.clone(),
+            };
+            if inventory.status.as_ref().is_some_and(|old| {
+                *old == status || !exact && !capacity::worth_writing(old, &status)
+            }) {
+                return Ok(());
+            }
+            (inventory.metadata.clone(), status)
+        };
     let written = match objects::write_status::<NodeInventory>(
         cluster,
         Kind::NodeInventory,

@@ -3,7 +3,7 @@
 use crate::agent::state::agent::Agent;
 use crate::cluster::{ApiError, Cluster, Collection, Seen};
 use holdfast_plan::api::{NodeInventory, NodeVolume};
-use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::base::object::{Key, Kind};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,7 @@ use crate::agent::transfer;
 use crate::cluster::{ApiError, Cluster, Events};
 use holdfast_plan::agent::volume::{self as plan, Facts, Found, Outcome, Stage};
 use holdfast_plan::api::{NodeVolume, NodeVolumeStatus, VolumeKind, VolumePhase};
-use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::base::object::{Key, Kind};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;

@@ -6,7 +6,8 @@ use crate::agent::state::allocations::Allocations;
 use crate::agent::state::locks::Locks;
 use crate::agent::transfer::Transfers;
 use holdfast_disk::{Error, Host, Pool, Result, Volume};
-use holdfast_plan::agent::pools::{PoolScan, is_served};
+use holdfast_plan::agent::pools::PoolScan;
+use holdfast_plan::api::is_served;
 use holdfast_plan::api::{
     NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec, PoolStatus, UnownedVolume,
 };

@@ -2,7 +2,7 @@
 
 use crate::agent::state::agent::{Agent, State};
 use holdfast_disk::{Error, Kind, Pool, Record, Result, Stage, Usage, Volume};
-use holdfast_plan::agent::room::FilesystemCapacity;
+use holdfast_plan::agent::capacity::FilesystemCapacity;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 

@@ -129,7 +129,7 @@ impl Task {
             let started = Instant::now();
             match self.pass(&order, route, drafts > 0).await {
                 Ok(exact) => {
-                    drafts = drafts + 1;
+                    drafts += 1;
                     retry = FIRST_RETRY;
                     let state = plan::after_pass(order.goal, exact, started.elapsed(), drafts);
                     self.report(|status| {

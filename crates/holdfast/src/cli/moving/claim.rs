@@ -6,9 +6,9 @@ use crate::cli::connection::claim_name;
 use crate::cli::{Exit, terminal};
 use crate::cluster::Cluster;
 use holdfast_plan::api::transfer::MovePhase;
-use holdfast_plan::moves::preflight;
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::world::{Move, View};
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::model::{Move, View};
+use holdfast_plan::planners::moves::preflight;
 use serde_json::json;
 
 #[derive(Debug, clap::Args)]

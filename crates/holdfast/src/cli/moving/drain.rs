@@ -6,9 +6,9 @@ use crate::cli::connection::Selection;
 use crate::cli::{Exit, terminal};
 use crate::cluster::Cluster;
 use holdfast_plan::api::transfer::MovePhase;
-use holdfast_plan::moves::drain;
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::world::View;
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::model::View;
+use holdfast_plan::planners::moves::drain;
 use serde_json::json;
 
 #[derive(Debug, clap::Args)]

@@ -12,11 +12,11 @@ use super::terminal::Palette;
 use super::{Exit, decide, terminal};
 use crate::cluster::{ApiError, Cluster, Collection, Seen};
 use holdfast_plan::api::transfer::VolumeMoveSpec;
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::base::{duration, quantity};
 use holdfast_plan::engine::Engine;
-use holdfast_plan::moves::MovePlan;
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::world::{Meta, Move, View, World};
-use holdfast_plan::{duration, quantity};
+use holdfast_plan::model::{Meta, Move, View, World};
+use holdfast_plan::planners::moves::MovePlan;
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -73,7 +73,7 @@ impl Flags {
             force: self.force,
             cancel: false,
         };
-        holdfast_plan::moves::check(&spec).map_err(|why| Exit::BadInput.because(why))?;
+        holdfast_plan::planners::moves::check(&spec).map_err(|why| Exit::BadInput.because(why))?;
         Ok(spec)
     }
 

@@ -1,9 +1,9 @@
 use crate::cli::observer::FOR_CLAIMS;
 use crate::cli::terminal::Palette;
 use crate::cli::{doctor, manifest, usage, wait, why};
+use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::diagnosis::waiting::{Rules, Wait};
 use holdfast_plan::diagnosis::{self, Facts, Judge, Reason};
-use holdfast_plan::object::{Key, Kind};
 use insta::assert_snapshot;
 use std::time::Duration;
 

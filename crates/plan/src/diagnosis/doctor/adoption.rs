@@ -1,13 +1,14 @@
 //! The provisioners that Holdfast stands in for: still at work, badly configured, or with PVs not yet adopted.
 
-use super::Finding;
 use super::Severity::{Error, Warning};
-use crate::adoption::class::LocalPathClass;
-use crate::adoption::existing::{NOT_ADOPTED, WAITING};
-use crate::adoption::{IN_TREE, is_host_path};
+use super::{Finding, installation};
+use crate::base::names;
+use crate::base::reasons::{NOT_ADOPTED, WAITING};
+use crate::config::adopt::{IN_TREE, is_host_path};
 use crate::diagnosis::views::{Class, Pv};
 use crate::diagnosis::{Judge, quoted};
-use crate::{names, world};
+use crate::model;
+use crate::rules::adoption::class::LocalPathClass;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +25,7 @@ pub fn provisioners(judge: &Judge) -> Vec<Finding> {
         .inventories
         .iter()
         .filter(|(key, _)| facts.nodes.contains_key(key));
-    let live = live.filter(|_| super::installation::is_installed(facts) != Some(false));
+    let live = live.filter(|_| installation::is_installed(facts) != Some(false));
     let mut adopted = Adopted::new();
     let mut problems = BTreeSet::new();
     for spec in live.filter_map(|(_, inventory)| inventory.spec.adoption.as_ref()) {
@@ -116,12 +117,12 @@ fn still_running(judge: &Judge, name: &str, since: Timestamp) -> Vec<Finding> {
 }
 
 fn invalid_class(class: &Class) -> Option<Finding> {
-    let meta = world::Meta {
+    let meta = model::Meta {
         key: class.meta.key.clone(),
         annotations: class.meta.annotations.clone().into(),
         ..Default::default()
     };
-    let read = LocalPathClass::read(&world::Class {
+    let read = LocalPathClass::read(&model::Class {
         meta,
         parameters: class.parameters.clone(),
         ..Default::default()

@@ -1,10 +1,10 @@
 //! Classes, and the claims that are blocked.
 
 use super::{Finding, Severity};
+use crate::base::names;
+use crate::base::object::Kind;
 use crate::diagnosis::pending::invalid_class;
 use crate::diagnosis::{Judge, Judgement, State};
-use crate::names;
-use crate::object::Kind;
 
 fn finding(severity: Severity, subject: &str, judgement: Judgement) -> Finding {
     severity.finding(

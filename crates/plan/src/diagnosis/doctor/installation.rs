@@ -2,10 +2,10 @@
 
 use super::Finding;
 use super::Severity::{Error, Note, Warning};
+use crate::base::names;
+use crate::base::object::{Key, Kind};
 use crate::diagnosis::views::{Node, Pod};
 use crate::diagnosis::{Facts, Judge, quoted};
-use crate::names;
-use crate::object::{Key, Kind};
 use std::collections::{BTreeMap, BTreeSet};
 
 const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,10 +3,10 @@
 use super::Finding;
 use super::Severity::{Error, Note, Warning};
 use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason, VolumeKind};
+use crate::base::object::Kind;
+use crate::base::{names, quantity};
+use crate::config::parameters::Parameters;
 use crate::diagnosis::{Judge, quoted};
-use crate::object::Kind;
-use crate::parameters::Parameters;
-use crate::{names, quantity};
 use std::collections::BTreeSet;
 
 const NEARLY_FULL_PERCENT: u128 = 85;

@@ -1,9 +1,9 @@
 //! An API server in memory: versions, preconditions, finalizers and a log of changes.
 
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::base::selector::node_matches;
 use holdfast_plan::engine::{Guard, Write, stamp};
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::selector::node_matches;
-use holdfast_plan::world::{Node, View};
+use holdfast_plan::model::{Node, View};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

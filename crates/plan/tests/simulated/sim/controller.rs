@@ -1,11 +1,11 @@
 //! The real engine and planners, with a watch and an executor that can be made to misbehave.
 
 use super::api::Api;
+use holdfast_plan::base::object::{Kind, Notice};
+use holdfast_plan::config::settings::Settings;
 use holdfast_plan::engine::{Engine, Job, Seen};
-use holdfast_plan::object::{Kind, Notice};
+use holdfast_plan::model::World;
 use holdfast_plan::planners;
-use holdfast_plan::settings::Settings;
-use holdfast_plan::world::World;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug)]
@@ -112,8 +112,8 @@ impl Controller {
                 let Some(answer) = api.write(write) else {
                     break Some(false);
                 };
-                done = done + 1;
-                self.writes = self.writes + 1;
+                done += 1;
+                self.writes += 1;
                 if matches!(self.faults, Faults::CrashAfter(count) if count == self.writes)
                     || self.one_in(25)
                 {

@@ -1,9 +1,9 @@
 //! Adopted bases and their folders. The agent's decisions about them are the real ones.
 
 use super::machine::{Data, Disk, Machine};
-use holdfast_plan::adoption::agent::{Action, ObservedFolder, decide};
+use holdfast_plan::agent::folder::{Action, ObservedFolder, decide};
 use holdfast_plan::api::{NodeInventorySpec, NodeVolume, NodeVolumeStatus, PoolSpec, VolumePhase};
-use holdfast_plan::world::{View, Volume};
+use holdfast_plan::model::{View, Volume};
 use std::path::Path;
 
 impl Machine {

@@ -2,11 +2,11 @@
 
 use super::Sim;
 use super::api::{Api, is_deleting, items, key, merge, name, text};
+use holdfast_plan::base::names;
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::base::selector::{has_labels, node_matches};
 use holdfast_plan::engine::stamp;
-use holdfast_plan::names;
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::selector::{has_labels, node_matches};
-use holdfast_plan::world::{Node, Pod, Pv, View};
+use holdfast_plan::model::{Node, Pod, Pv, View};
 use serde_json::{Value, json};
 
 fn view<T: View>(object: &Value) -> T {

@@ -8,8 +8,8 @@ use holdfast_plan::api::{
     UnownedVolume,
 };
 use holdfast_plan::api::{NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
-use holdfast_plan::object::{Key, Kind};
-use holdfast_plan::world::{View, Volume};
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::model::{View, Volume};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

@@ -10,15 +10,15 @@ pub mod whole;
 
 pub use api::{merge, name, text};
 pub use controller::Faults;
-pub use holdfast_plan::object::{Key, Kind};
+pub use holdfast_plan::base::object::{Key, Kind};
 pub use serde_json::{Value, json};
 
 use api::Api;
 use controller::Controller;
+use holdfast_plan::base::names;
+use holdfast_plan::config::settings::Settings;
 use holdfast_plan::engine::{Step, after};
-use holdfast_plan::names;
-use holdfast_plan::settings::Settings;
-use holdfast_plan::world::World;
+use holdfast_plan::model::World;
 use machine::{Disk, Machine};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -4,7 +4,7 @@ use super::api::{is_deleting, items, name, text};
 use super::{Key, Kind, Sim, Value, json};
 use holdfast_plan::api::VolumePhase;
 use holdfast_plan::api::transfer::{Goal, Offer, ReceiveState, ReceiveStatus, TransferStatus};
-use holdfast_plan::world::{Pod, Pv, View, Volume};
+use holdfast_plan::model::{Pod, Pv, View, Volume};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -32,8 +32,8 @@ impl Transfers {
                 held, acknowledged,
                 "volume {volume} lacks writes that its claim has had"
             );
-            *held = *held + 1;
-            *acknowledged = *acknowledged + 1;
+            *held += 1;
+            *acknowledged += 1;
         }
     }
 

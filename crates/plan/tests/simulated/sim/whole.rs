@@ -1,15 +1,15 @@
 //! A node's discovered disks, judged by the agent's own planners, and the binding of claims to their PVs.
 
 use super::api::{Api, is_deleting, key, name, text};
+use holdfast_plan::agent::disks::eligibility::{
+    Disk, Eligibility, Found, Holder, Probe, Reserved, Tenancy,
+};
+use holdfast_plan::agent::disks::health;
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Outcome};
 use holdfast_plan::api::discovery::{DiscoverySpec, DiskEntry, EntryReason, PublishAs};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, UnownedVolume};
-use holdfast_plan::discovery::standing;
-use holdfast_plan::discovery::survey::{
-    Disk, Eligibility, Found, Holder, Probe, Reserved, Tenancy,
-};
-use holdfast_plan::names;
-use holdfast_plan::object::{Key, Kind};
+use holdfast_plan::base::names;
+use holdfast_plan::base::object::{Key, Kind};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -69,7 +69,7 @@ impl WholeDisks {
             );
         }
         let (health, why) =
-            standing::judge(&spec.pool, disk, &self.look(&disk.path).disk, || Ok(None));
+            health::judge(&spec.pool, disk, &self.look(&disk.path).disk, || Ok(None));
         if health != Health::Healthy {
             return plan::report(
                 &volume,

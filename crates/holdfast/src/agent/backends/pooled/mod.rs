@@ -5,8 +5,8 @@ use crate::agent::state::agent::Agent;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Error, Filling, Kind, Record, Result, Root, Stage, Volume};
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
+use holdfast_plan::api::kinds::footprint;
 use holdfast_plan::api::{FsType, Health, NodeVolume, NodeVolumeSpec, PoolState, VolumeKind};
-use holdfast_plan::parameters::footprint;
 
 /// One step toward the spec. It begins an erase, and leaves the long part to `finish_erase`.
 pub fn step(node: &Agent, id: &str, object: &NodeVolume) -> (Found, Outcome) {

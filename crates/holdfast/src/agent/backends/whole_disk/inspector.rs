@@ -5,10 +5,10 @@ use crate::agent::state::agent::Agent;
 use holdfast_disk::mount_table::MountTable;
 use holdfast_disk::whole_disk::{self, WholeDisk};
 use holdfast_disk::{Error, Result};
+use holdfast_plan::agent::disks::eligibility::{Disk, Found, Holder, Reserved, Skip, Tenancy};
+use holdfast_plan::agent::disks::health::{self, Elsewhere};
 use holdfast_plan::api::discovery::{DiscoverySpec, EntryReason, PublishAs};
 use holdfast_plan::api::{Health, NodeVolumeSpec, VolumeKind};
-use holdfast_plan::discovery::standing::{self, Elsewhere};
-use holdfast_plan::discovery::survey::{Disk, Found, Holder, Reserved, Skip, Tenancy};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -128,7 +128,7 @@ impl<'a> DiskInspector<'a> {
             .as_ref()
             .map(|(_, disk)| disk.clone())
             .map_err(Skip::clone);
-        let (health, message) = standing::judge(&volume.pool, &spec, &at_path, || {
+        let (health, message) = health::judge(&volume.pool, &spec, &at_path, || {
             let is_it = |found: &Found| {
                 found
                     .disk

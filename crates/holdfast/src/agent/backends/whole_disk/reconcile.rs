@@ -5,11 +5,11 @@ use crate::agent::backends::whole_disk::ledger::{Entry, Format, Ledger, Stage};
 use crate::agent::state::agent::Agent;
 use holdfast_disk::whole_disk::{Method, WholeDisk};
 use holdfast_disk::{Error, Result};
+use holdfast_plan::agent::disks::eligibility::Eligibility;
+use holdfast_plan::agent::disks::unrecorded;
 use holdfast_plan::agent::volume::{self as plan, Action, Facts, Found, Outcome};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec};
-use holdfast_plan::discovery::cleaner::Cleaner;
-use holdfast_plan::discovery::survey::Eligibility;
-use holdfast_plan::discovery::tenancy;
+use holdfast_plan::config::discovery::cleaner::Cleaner;
 
 pub fn step(node: &Agent, id: &str, object: &NodeVolume) -> (Found, Outcome) {
     try_step(node, id, object).unwrap_or_else(|error| {
@@ -122,7 +122,7 @@ fn try_step(node: &Agent, id: &str, object: &NodeVolume) -> Result<(Found, Outco
 }
 
 pub fn emptied(object: &NodeVolume, located: &Located) -> Result<Option<(Health, String)>> {
-    tenancy::emptied(object, &located.path, || {
+    unrecorded::emptied(object, &located.path, || {
         Ok(located.disk.sign_of_data(None)?.is_none())
     })
 }
@@ -130,7 +130,7 @@ pub fn emptied(object: &NodeVolume, located: &Located) -> Result<Option<(Health,
 /// Durably notes that the disk may hold this volume's data.
 pub fn hold(node: &Agent, id: &str, object: &NodeVolume, recorded: Option<Entry>) -> Result<Entry> {
     let spec = &object.spec;
-    let format = if tenancy::may_format(object) {
+    let format = if unrecorded::may_format(object) {
         Format::IfBlank
     } else {
         Format::Never

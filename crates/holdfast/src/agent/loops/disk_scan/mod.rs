@@ -10,12 +10,12 @@ use crate::agent::state::agent::Agent;
 use holdfast_disk::Result;
 use holdfast_disk::mount_table::{MountTable, MountWatch};
 use holdfast_disk::whole_disk::FolderWatch;
+use holdfast_plan::agent::disks::eligibility::{self, Eligibility, Found, Probe};
 use holdfast_plan::api::discovery::{
     DiscoveryStatus, DiskEntry, EntryReason, EntryState, PublishAs,
 };
 use holdfast_plan::api::{NodeVolumeSpec, UnownedVolume, VolumeKind};
-use holdfast_plan::discovery::survey::{self, Eligibility, Found, Probe};
-use holdfast_plan::{duration, names};
+use holdfast_plan::base::{duration, names};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -176,7 +176,7 @@ impl Scanner {
         if let Some(damage) = ledger.stray_damage(node)? {
             entries
                 .iter_mut()
-                .for_each(|entry| survey::withhold(entry, &damage.to_string()));
+                .for_each(|entry| eligibility::withhold(entry, &damage.to_string()));
         }
         self.offers.retain(|_, id| {
             entries

@@ -1,0 +1,10 @@
+//! Names, quantities, durations and other things that know nothing of volumes.
+
+pub mod duration;
+pub mod names;
+pub mod object;
+pub mod paths;
+pub mod quantity;
+pub mod reasons;
+pub mod selector;
+pub mod text;

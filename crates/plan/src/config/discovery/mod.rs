@@ -1,0 +1,182 @@
+//! The discovery configuration: from the chart's values, or from the static provisioner's ConfigMap in either format.
+
+mod class;
+pub mod cleaner;
+mod fields;
+mod labels;
+pub mod pattern;
+pub mod settings;
+
+pub use fields::Remark;
+
+use crate::api::discovery::DiscoveryConfig;
+use crate::base::duration;
+use crate::base::selector::Labels;
+use fields::{Field, Parsed, spelling};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+pub const KEYS: [&str; 11] = [
+    "storageClassMap",
+    "nodeLabelsForPV",
+    "labelsForPV",
+    "useAlphaAPI",
+    "useJobForCleaning",
+    "jobTolerations",
+    "minResyncPeriod",
+    "useNodeNameOnly",
+    "setPVOwnerRef",
+    "removeNodeNotReadyTaint",
+    "provisionerNotReadyNodeTaintKey",
+];
+
+/// What happens when one of these is true.
+const NOTICES: [(&str, &str); 4] = [
+    (
+        "useAlphaAPI",
+        "Kubernetes no longer reads the alpha annotation; the affinity goes in each PV's spec",
+    ),
+    (
+        "useJobForCleaning",
+        "no Job is made; the agent wipes each device itself, and resumes after a restart",
+    ),
+    (
+        "useNodeNameOnly",
+        "this always holds: Holdfast's PVs do not depend on their Node's UID",
+    ),
+    (
+        "setPVOwnerRef",
+        "deleting a Node will delete its PVs, even if it registers again with its disks",
+    ),
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub config: DiscoveryConfig,
+    /// What is accepted, but may not do what its author expects.
+    pub notices: Vec<Remark>,
+}
+
+/// Reads a map of `KEYS`. It may have no class.
+pub fn from_values(values: &Value) -> Result<Reading, Remark> {
+    let fields = Field::root(values).fields(&KEYS)?;
+    let mut notices = Vec::new();
+    let mut classes = BTreeMap::new();
+    for (name, field) in fields.get("storageClassMap").entries()? {
+        classes.insert(name.to_string(), class::read(name, &field, &mut notices)?);
+    }
+    for (key, notice) in NOTICES {
+        if fields.get(key).flag()? {
+            notices.push(fields.get(key).remark(notice));
+        }
+    }
+    if !fields.get("jobTolerations").items()?.is_empty() {
+        notices.push(
+            fields
+                .get("jobTolerations")
+                .remark("no Job is made; the chart's agent.tolerations apply"),
+        );
+    }
+    let copied = fields.get("nodeLabelsForPV");
+    let period = fields.get("minResyncPeriod");
+    period
+        .text()?
+        .as_deref()
+        .map(duration::parse)
+        .transpose()
+        .map_err(|error| period.remark(error.to_string()))?;
+    let config = DiscoveryConfig {
+        storage_class_map: classes,
+        node_labels_for_pv: copied
+            .texts()?
+            .iter()
+            .map(|key| labels::label_key(key, &copied))
+            .collect::<Parsed<_>>()?,
+        labels_for_pv: labels::read(&fields.get("labelsForPV"))?,
+        set_pv_owner_ref: fields.get("setPVOwnerRef").flag()?,
+        min_resync_period: period.text()?,
+        remove_node_not_ready_taint: fields.get("removeNodeNotReadyTaint").flag()?,
+        provisioner_not_ready_node_taint_key: fields
+            .get("provisionerNotReadyNodeTaintKey")
+            .text()?,
+    };
+    Ok(Reading { config, notices })
+}
+
+/// Reads a ConfigMap's `data`.
+pub fn from_config_map(data: &Labels) -> Result<Reading, Remark> {
+    let mut document = Map::new();
+    for (key, text) in data {
+        // As text, a label such as 1.10 keeps its digits.
+        let is_labels = key.eq_ignore_ascii_case("labelsForPV");
+        let labels = is_labels
+            .then(|| yaml::<BTreeMap<String, Option<String>>>(key, text).ok())
+            .flatten();
+        document.insert(
+            key.clone(),
+            labels.map_or_else(|| yaml(key, text), |labels| Ok(json!(labels)))?,
+        );
+    }
+    let is_class = |value: &Value| {
+        let keys = value.as_object().into_iter().flat_map(Map::keys);
+        keys.into_iter()
+            .any(|key| spelling(key, &["hostDir", "mountDir"]).is_some())
+    };
+    let is_v1 = document.keys().all(|key| spelling(key, &KEYS).is_none())
+        && document.values().any(is_class);
+    let reading = if is_v1 {
+        from_v1(document)?
+    } else {
+        from_values(&document.into())?
+    };
+    if reading.config.storage_class_map.is_empty() {
+        let message = "names no class, so no disk would be published; add one, such as `fast: {hostDir: /mnt/disks}`";
+        return Err(Remark {
+            place: vec!["storageClassMap".into()],
+            message: message.into(),
+        });
+    }
+    Ok(reading)
+}
+
+/// In the v1 format, each key is a class.
+fn from_v1(document: Map<String, Value>) -> Parsed<Reading> {
+    let document = Value::from(document);
+    let mut reading = Reading::default();
+    for (name, field) in Field::root(&document).entries()? {
+        let mut class = class::read(name, &field, &mut reading.notices)?;
+        class.plain_folders |= field.fields(&class::KEYS)?.get("plainFolders").is_absent();
+        if class.plain_folders {
+            let notice = "is in the v1 format: a plain folder counts too, with the free room as its capacity";
+            reading.notices.push(field.remark(notice));
+        }
+        reading.config.storage_class_map.insert(name.into(), class);
+    }
+    Ok(reading)
+}
+
+fn yaml<T: DeserializeOwned + Default>(key: &str, text: &str) -> Parsed<T> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    if text
+        .lines()
+        .map(str::trim)
+        .all(|line| line.is_empty() || line.starts_with('#'))
+    {
+        return Ok(T::default());
+    }
+    let mut options = serde_saphyr::Options::default();
+    // Only the key can tell whether `no` is a boolean or a name.
+    options.strict_booleans = true;
+    options.with_snippet = false;
+    // JSON may be indented with tabs, and YAML may not.
+    serde_json::from_str(&text)
+        .or_else(|_| serde_saphyr::from_str_with_options(&text, options))
+        .map_err(|error| {
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            Remark {
+                place: vec![key.into()],
+                message: format!("its value is neither YAML nor JSON: {cause}"),
+            }
+        })
+}

@@ -1,0 +1,6 @@
+//! What users write: the chart's values, a class's parameters and discovery's settings.
+
+pub mod adopt;
+pub mod discovery;
+pub mod parameters;
+pub mod settings;

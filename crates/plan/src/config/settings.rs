@@ -1,0 +1,176 @@
+//! The chart's values, as the controller gets them.
+
+use super::adopt::AdoptSettings;
+use super::discovery::settings::DiscoverySettings;
+use crate::api::PoolSpec;
+use crate::base::names::hint;
+use crate::base::object::Key;
+use crate::base::selector::Labels;
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    /// Where Holdfast is installed.
+    #[serde(skip)]
+    pub namespace: String,
+    pub capacity_tracking: bool,
+    pub pools: Vec<PoolSetting>,
+    pub recovery: Brakes,
+    pub discovery: DiscoverySettings,
+    pub adopt: AdoptSettings,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolSetting {
+    #[serde(flatten)]
+    pub pool: PoolSpec,
+    pub node_selector: Labels,
+    #[serde(flatten)]
+    unknown: serde_json::Map<String, Value>,
+}
+
+/// What holds recovery back.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Brakes {
+    pub brakes: bool,
+    pub max_lost_node_fraction: f64,
+    pub min_lost_nodes: usize,
+}
+
+impl Default for Brakes {
+    fn default() -> Self {
+        Self {
+            brakes: true,
+            max_lost_node_fraction: 0.3334,
+            min_lost_nodes: 2,
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace: String::new(),
+            capacity_tracking: true,
+            pools: vec![PoolSetting::default()],
+            recovery: Brakes::default(),
+            discovery: DiscoverySettings::default(),
+            adopt: AdoptSettings::default(),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0}; correct the chart's values")]
+pub struct BadSettings(String);
+
+impl Settings {
+    pub fn parse(json: &str, namespace: &str) -> Result<Self, BadSettings> {
+        let json = json.trim_start_matches('\u{feff}');
+        let settings: Self =
+            serde_json::from_str(json).map_err(|error| BadSettings(error.to_string()))?;
+        for (index, setting) in settings.pools.iter().enumerate() {
+            setting
+                .check()
+                .map_err(|problem| BadSettings(format!("pools[{index}]: {problem}")))?;
+        }
+        Ok(Self {
+            namespace: namespace.into(),
+            ..settings
+        })
+    }
+
+    /// The ConfigMaps of other tools that the controller follows.
+    pub fn config_maps(&self) -> Vec<Key> {
+        self.discovery
+            .existing_config_map
+            .iter()
+            .chain(self.adopt.config_map())
+            .cloned()
+            .collect()
+    }
+}
+
+impl PoolSetting {
+    fn check(&self) -> Result<(), String> {
+        const KNOWN: [&str; 7] = [
+            "name",
+            "path",
+            "nodeSelector",
+            "requireMount",
+            "allowEphemeral",
+            "reserve",
+            "overcommit",
+        ];
+        let PoolSpec {
+            path,
+            reserve,
+            overcommit,
+            ..
+        } = &self.pool;
+        if let Some(key) = self.unknown.keys().next() {
+            Err(format!("{key:?} is unknown{}", hint(key, &KNOWN)))
+        } else if !path.starts_with('/')
+            || path.trim_matches('/').is_empty()
+            || path.split('/').any(|part| part == "..")
+        {
+            Err(format!(
+                "path {path:?} must be an absolute path below /, without .."
+            ))
+        } else if self.pool.reserve_bytes(0).is_none() {
+            Err(format!(
+                "reserve {reserve:?} must be a percentage such as 10% or a quantity such as 5Gi"
+            ))
+        } else if *overcommit <= 0.0 {
+            Err(format!("overcommit {overcommit} must be above 0"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pool_takes_the_defaults_that_it_leaves_out() {
+        let settings = Settings::parse(
+            r#"{"pools": [{"path": "/mnt/a", "overcommit": 2, "nodeSelector": {"a": "b"}}]}"#,
+            "ns",
+        );
+        let setting = &settings.unwrap().pools[0];
+        assert_eq!(
+            setting.pool,
+            PoolSpec {
+                path: "/mnt/a".into(),
+                overcommit: 2.0,
+                ..PoolSpec::default()
+            }
+        );
+        assert_eq!(setting.node_selector["a"], "b");
+    }
+
+    #[test]
+    fn a_bad_pool_is_named_with_its_fault() {
+        for (pool, fault) in [
+            (r#"{"path": "/"}"#, "absolute path"),
+            (r#"{"path": "/a/../b"}"#, "absolute path"),
+            (r#"{"reserve": "110%"}"#, "percentage"),
+            (r#"{"overcommit": 0}"#, "above 0"),
+            (r#"{"requiremount": true}"#, "did you mean requireMount?"),
+        ] {
+            let error = Settings::parse(&format!(r#"{{"pools": [{pool}]}}"#), "ns")
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.starts_with("pools[0]") && error.contains(fault),
+                "{error}"
+            );
+        }
+    }
+}

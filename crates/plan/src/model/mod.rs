@@ -1,0 +1,189 @@
+//! The cluster as the controller has observed it. Any of it may be stale.
+
+mod budget;
+mod capacity;
+mod claim;
+mod class;
+mod config_map;
+mod inventory;
+mod marks;
+mod meta;
+mod node;
+mod node_volume;
+mod pod;
+mod pv;
+mod snapshot;
+mod stateful_set;
+mod table;
+mod volume_move;
+mod wire;
+
+pub use budget::Budget;
+pub use capacity::Capacity;
+pub use claim::{Claim, DataSource};
+pub use class::Class;
+pub use config_map::ConfigMap;
+pub use inventory::Inventory;
+pub use marks::{FILLING, POOL_NAME, awaiting, filled_from, folders_on};
+pub use meta::{Meta, Owner, Pairs, Version};
+pub use node::{Node, Resources};
+pub use node_volume::Volume;
+pub use pod::{Constraints, Pod};
+pub use pv::{Pv, PvPhase, PvSource};
+pub use snapshot::{Snapshot, SnapshotClass, SnapshotContent};
+pub use stateful_set::StatefulSet;
+pub use table::{By, Table, View};
+pub(crate) use table::{Change, Source, Store, Topic};
+pub use volume_move::Move;
+pub use wire::Envelope;
+
+use crate::base::names;
+use crate::base::object::{Key, Kind};
+use crate::config::settings::Settings;
+
+/// Declares the tables once, for the struct and for the look-ups by kind.
+macro_rules! world {
+    ($($table:ident: $view:ty,)*) => {
+        #[derive(Default)]
+        pub struct World {
+            pub settings: Settings,
+            $(pub $table: Table<$view>,)*
+        }
+
+        impl World {
+            pub const KINDS: &[Kind] = &[$(<$view>::KIND),*];
+
+            fn stores(&self) -> Vec<&dyn Store> {
+                vec![$(&self.$table),*]
+            }
+
+            pub(crate) fn store(&mut self, kind: Kind) -> Option<&mut dyn Store> {
+                $(if kind == <$view>::KIND {
+                    return Some(&mut self.$table);
+                })*
+                None
+            }
+        }
+    };
+}
+
+world! {
+    nodes: Node,
+    pods: Pod,
+    claims: Claim,
+    pvs: Pv,
+    classes: Class,
+    capacities: Capacity,
+    stateful_sets: StatefulSet,
+    config_maps: ConfigMap,
+    volumes: Volume,
+    inventories: Inventory,
+    moves: Move,
+    budgets: Budget,
+    snapshots: Snapshot,
+    contents: SnapshotContent,
+    snapshot_classes: SnapshotClass,
+}
+
+impl World {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            ..Self::default()
+        }
+    }
+
+    /// Reads without asking to be run again when those objects change. For wide searches, with a timer instead.
+    pub fn unwatched<R>(&self, read: impl FnOnce() -> R) -> R {
+        let stores = self.stores();
+        let before: Vec<usize> = stores
+            .iter()
+            .map(|store| store.reads().borrow().len())
+            .collect();
+        let result = read();
+        stores
+            .iter()
+            .zip(before)
+            .for_each(|(store, length)| store.reads().borrow_mut().truncate(length));
+        result
+    }
+
+    pub(crate) fn take_reads(&self) -> Box<[Topic]> {
+        let mut reads: Vec<Topic> = self
+            .stores()
+            .iter()
+            .flat_map(|store| store.reads().take())
+            .collect();
+        reads.sort_unstable();
+        reads.dedup();
+        reads.into()
+    }
+
+    pub fn class_of(&self, claim: &Claim) -> Option<&Class> {
+        self.classes.named(claim.class.as_deref()?)
+    }
+
+    /// An annotation on the claim, or else on its class.
+    pub fn annotation_for<'a>(&'a self, claim: &'a Claim, key: &str) -> Option<&'a str> {
+        claim
+            .annotation(key)
+            .or_else(|| self.class_of(claim)?.annotation(key))
+    }
+
+    /// The pods that use the claim and have not finished.
+    pub fn pods_using<'a>(&'a self, claim: &Key) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.pods
+            .find(By::Claim, &claim.to_string())
+            .filter(|pod| !pod.finished)
+    }
+
+    /// The claim that the PV is bound or promised to, and not a later one of that name.
+    pub fn claim_of(&self, pv: &Pv) -> Option<&Claim> {
+        let (key, uid) = pv.claim.as_ref()?;
+        self.claims
+            .get(key)
+            .filter(|claim| uid.is_empty() || claim.meta.uid == *uid)
+    }
+
+    /// The PV that the claim is bound to, or that has been promised to it.
+    pub fn pv_of(&self, claim: &Claim) -> Option<&Pv> {
+        let promised = |pv: &&Pv| {
+            pv.claim
+                .as_ref()
+                .is_some_and(|(_, uid)| *uid == claim.meta.uid)
+        };
+        match &claim.volume_name {
+            Some(name) => self.pvs.named(name).filter(promised),
+            None => self
+                .pvs
+                .find(By::Claim, &claim.key().to_string())
+                .find(promised),
+        }
+    }
+
+    pub fn volume_of(&self, pv: &Pv) -> Option<&Volume> {
+        self.volumes.named(pv.volume_id()?)
+    }
+
+    pub fn pv_naming(&self, volume: &Volume) -> Option<&Pv> {
+        self.pvs.find(By::Volume, volume.name()).next()
+    }
+
+    /// The claim that the volume was made for, if it still exists.
+    pub fn claim_behind(&self, volume: &Volume) -> Option<&Claim> {
+        let made_for = volume.spec.claim.as_ref()?;
+        let key = Key::new(&made_for.namespace, &made_for.name);
+        self.claims
+            .get(&key)
+            .filter(|claim| claim.meta.uid == made_for.uid)
+    }
+
+    /// The volume that is to take over this one's PV.
+    pub fn successor_of(&self, volume: &Volume) -> Option<&Volume> {
+        self.volumes.find(By::Volume, volume.name()).next()
+    }
+
+    pub fn lost_pvs(&self) -> impl Iterator<Item = &Pv> {
+        self.pvs.find(By::Mark, names::LOST_SINCE)
+    }
+}

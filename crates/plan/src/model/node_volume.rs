@@ -1,0 +1,128 @@
+//! A NodeVolume.
+
+use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on};
+use crate::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
+use crate::api::{Health, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
+use crate::base::object::{Key, Kind};
+
+#[derive(Debug, PartialEq)]
+pub struct Volume {
+    pub meta: Meta,
+    pub spec: NodeVolumeSpec,
+    /// Nothing until the agent first answers.
+    pub status: Option<NodeVolumeStatus>,
+}
+
+impl View for Volume {
+    const KIND: Kind = Kind::NodeVolume;
+
+    fn parse(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json).map(
+            |Envelope {
+                 metadata,
+                 spec,
+                 status,
+             }| Self {
+                meta: metadata,
+                spec,
+                status,
+            },
+        )
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn index_keys(&self) -> Vec<(By, String)> {
+        let mut keys = vec![(By::Node, self.spec.node.clone())];
+        let claim = self
+            .spec
+            .claim
+            .as_ref()
+            .map(|claim| Key::new(&claim.namespace, &claim.name));
+        keys.extend(claim.map(|claim| (By::Claim, claim.to_string())));
+        keys.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
+        keys.extend(
+            self.spec
+                .folder
+                .as_ref()
+                .map(|_| (By::Mark, folders_on(&self.spec.node))),
+        );
+        let marks = self
+            .spec
+            .filling()
+            .map(|order| [FILLING.into(), filled_from(&order.source)]);
+        keys.extend(marks.into_iter().flatten().map(|mark| (By::Mark, mark)));
+        keys
+    }
+}
+
+impl Volume {
+    /// The status, if it answers the spec as it is now.
+    pub fn answer(&self) -> Option<&NodeVolumeStatus> {
+        self.status
+            .as_ref()
+            .filter(|status| status.observed_generation >= self.meta.generation)
+    }
+
+    pub fn phase(&self) -> VolumePhase {
+        self.status
+            .as_ref()
+            .map(|status| status.phase)
+            .unwrap_or_default()
+    }
+
+    pub fn health(&self) -> Health {
+        self.status
+            .as_ref()
+            .map(|status| status.health)
+            .unwrap_or_default()
+    }
+
+    pub fn message(&self) -> &str {
+        self.status
+            .as_ref()
+            .and_then(|status| status.message.as_deref())
+            .unwrap_or("the agent gave no reason")
+    }
+
+    pub fn was_handed_out(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.handed_out)
+    }
+
+    pub fn is_erased(&self) -> bool {
+        self.spec.erase.is_some() && self.phase() == VolumePhase::Erased
+    }
+
+    /// It was to be erased only if unused, and the agent found that it had been used.
+    pub fn erase_was_declined(&self) -> bool {
+        self.spec
+            .erase
+            .as_ref()
+            .is_some_and(|order| order.only_if_unused)
+            && self.answer().is_some_and(|status| {
+                status.handed_out
+                    && matches!(status.phase, VolumePhase::Ready | VolumePhase::Trashed)
+            })
+    }
+
+    pub fn promised_bytes(&self) -> u64 {
+        self.spec.promised_bytes(self.status.as_ref())
+    }
+}
+
+impl Volume {
+    pub fn transfer_status(&self) -> Option<&TransferStatus> {
+        self.status.as_ref()?.transfer.as_deref()
+    }
+
+    pub fn reception(&self) -> Option<&ReceiveStatus> {
+        self.transfer_status()?.receive.as_ref()
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.reception()
+            .is_some_and(|reception| reception.state == ReceiveState::Complete)
+    }
+}

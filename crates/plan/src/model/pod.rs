@@ -1,0 +1,189 @@
+//! A Pod. Most have no claim, and of those only what takes up a node is kept.
+
+use super::wire::{Condition, is_true};
+use super::{By, Envelope, Meta, Pairs, Resources, View};
+use crate::base::object::{Key, Kind};
+use crate::base::selector::Labels;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+#[derive(Debug, PartialEq)]
+pub struct Pod {
+    /// Without annotations.
+    pub meta: Meta,
+    pub node: Option<String>,
+    pub claims: Box<[String]>,
+    pub ready: bool,
+    pub finished: bool,
+    pub unschedulable_since: Option<Timestamp>,
+    pub requests: Resources,
+    pub grace_seconds: u32,
+    constraints: Box<str>,
+}
+
+/// What limits the nodes that a pod may run on.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Constraints {
+    pub node_selector: Labels,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    #[serde(skip_serializing)]
+    node_name: Option<String>,
+    #[serde(skip_serializing)]
+    volumes: Vec<Mount>,
+    #[serde(skip_serializing)]
+    containers: Vec<Container>,
+    #[serde(skip_serializing)]
+    init_containers: Vec<Container>,
+    #[serde(skip_serializing)]
+    overhead: Resources,
+    #[serde(skip_serializing)]
+    termination_grace_period_seconds: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_selector: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    affinity: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tolerations: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    name: String,
+    persistent_volume_claim: Option<ClaimName>,
+    ephemeral: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimName {
+    claim_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Requests,
+    restart_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Requests {
+    requests: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    conditions: Vec<Condition>,
+}
+
+impl Spec {
+    /// Sidecars run beside the containers; other init containers run before them, one at a time.
+    fn requests(&self) -> Resources {
+        let mut total = Resources::default();
+        let (sidecars, initial): (Vec<_>, Vec<_>) = self
+            .init_containers
+            .iter()
+            .partition(|container| container.restart_policy.is_some());
+        for container in self.containers.iter().chain(sidecars) {
+            total.merge(&container.resources.requests, u64::saturating_add);
+        }
+        for container in initial {
+            total.merge(&container.resources.requests, u64::max);
+        }
+        total.merge(&self.overhead, u64::saturating_add);
+        total.0.shrink_to_fit();
+        total
+    }
+}
+
+impl View for Pod {
+    const KIND: Kind = Kind::Pod;
+
+    fn parse(json: &str) -> serde_json::Result<Self> {
+        let Envelope::<Spec, Status> {
+            metadata: mut meta,
+            mut spec,
+            status,
+        } = serde_json::from_str(json)?;
+        let status = status.unwrap_or_default();
+        let claim_name = |mount: &Mount| match &mount.persistent_volume_claim {
+            Some(claim) => Some(claim.claim_name.clone()),
+            None => mount
+                .ephemeral
+                .map(|_| format!("{}-{}", meta.key.name, mount.name)),
+        };
+        let mut claims: Vec<String> = spec.volumes.iter().filter_map(claim_name).collect();
+        claims.sort();
+        claims.dedup();
+        meta.annotations = Pairs::default();
+        if claims.is_empty() {
+            meta.owners = Box::default();
+            spec.node_selector = None;
+            spec.tolerations = None;
+        }
+        // A claim that is handed back again and again shows as an error of the scheduler's.
+        let refused = |condition: &&Condition| {
+            matches!(
+                condition.reason.as_str(),
+                "Unschedulable" | "SchedulerError"
+            )
+        };
+        let refusal = status.conditions.iter().find(refused);
+        Ok(Self {
+            claims: claims.into(),
+            ready: is_true(&status.conditions, "Ready"),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            unschedulable_since: refusal
+                .map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
+            requests: spec.requests(),
+            grace_seconds: spec
+                .termination_grace_period_seconds
+                .clamp(0, u32::MAX.into()) as u32,
+            constraints: serde_json::to_string(&spec)?.into(),
+            node: spec.node_name.filter(|node| !node.is_empty()),
+            meta,
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn index_keys(&self) -> Vec<(By, String)> {
+        let claims = self
+            .claim_keys()
+            .map(|claim| (By::Claim, claim.to_string()));
+        claims
+            .chain(self.node.clone().map(|node| (By::Node, node)))
+            .collect()
+    }
+}
+
+impl Pod {
+    pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
+        self.claims
+            .iter()
+            .map(|claim| Key::new(&self.meta.key.namespace, claim))
+    }
+
+    pub fn constraints(&self) -> Constraints {
+        serde_json::from_str(&self.constraints).unwrap_or_default()
+    }
+
+    pub fn awaits_scheduling(&self) -> bool {
+        self.node.is_none() && !self.meta.deleting && !self.finished
+    }
+}

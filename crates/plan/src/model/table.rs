@@ -1,0 +1,271 @@
+//! The cached objects of one kind, with their indexes. Every read is noted, so that a planner can be run again
+//! exactly when something that it read has changed.
+
+use super::Meta;
+use crate::base::object::{Key, Kind, ObjectRef};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Bound;
+use std::sync::Arc;
+
+/// What an index is keyed by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum By {
+    /// A Node's name.
+    Node,
+    /// A hostname label's value.
+    Host,
+    /// A claim, as `namespace/name`.
+    Claim,
+    /// A NodeVolume's name.
+    Volume,
+    /// The class of a PV that is free to be claimed.
+    AvailableClass,
+    /// An annotation that the object carries.
+    Mark,
+}
+
+/// What planners see of one API object.
+pub trait View: PartialEq + Sized {
+    const KIND: Kind;
+
+    fn parse(json: &str) -> serde_json::Result<Self>;
+
+    fn meta(&self) -> &Meta;
+
+    /// The index entries that find this object.
+    fn index_keys(&self) -> Vec<(By, String)> {
+        Vec::new()
+    }
+
+    fn key(&self) -> &Key {
+        &self.meta().key
+    }
+
+    fn name(&self) -> &str {
+        &self.meta().key.name
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta().annotations.get(key)
+    }
+
+    fn reference(&self) -> ObjectRef {
+        self.meta().reference(Self::KIND)
+    }
+}
+
+/// A hash of something that can be read: one object, one index entry, or a whole kind.
+pub type Topic = u64;
+
+fn topic(what: impl Hash) -> Topic {
+    let mut hasher = DefaultHasher::new();
+    what.hash(&mut hasher);
+    hasher.finish()
+}
+
+pub struct Change {
+    pub key: Key,
+    pub topics: Vec<Topic>,
+}
+
+/// Where an object came from, which decides whether it may replace the cached one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Watch,
+    /// The answer to our own write, which the watch may have overtaken.
+    Answer,
+    /// A create of ours that is under way. It holds the object's place, and so its room on a disk.
+    Assumed,
+}
+
+pub struct Table<T> {
+    items: BTreeMap<Arc<Key>, Box<T>>,
+    index: BTreeSet<(By, Box<str>, Arc<Key>)>,
+    /// The newest version that the watch has delivered.
+    position: u64,
+    /// While a list is under way: what was here before it and has not been listed yet.
+    unlisted: Option<BTreeSet<Arc<Key>>>,
+    reads: RefCell<Vec<Topic>>,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self {
+            items: BTreeMap::new(),
+            index: BTreeSet::new(),
+            position: 0,
+            unlisted: None,
+            reads: RefCell::default(),
+        }
+    }
+}
+
+impl<T: View> Table<T> {
+    pub fn get(&self, key: &Key) -> Option<&T> {
+        self.note(topic((T::KIND, key)));
+        self.items.get(key).map(Box::as_ref)
+    }
+
+    /// An object of a cluster-wide kind.
+    pub fn named(&self, name: &str) -> Option<&T> {
+        self.get(&Key::global(name))
+    }
+
+    pub fn find<'a>(&'a self, by: By, value: &str) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        self.note(topic((T::KIND, by, value)));
+        let value: Box<str> = value.into();
+        let entries = self.index.range((by, value.clone(), Arc::default())..);
+        let entries = entries.take_while(move |entry| entry.0 == by && entry.1 == value);
+        entries.filter_map(|entry| self.items.get(&entry.2).map(Box::as_ref))
+    }
+
+    /// Whoever reads all is run again at any change to any of them: keep this for small kinds, or read it unwatched.
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.note(topic(T::KIND));
+        self.items.values().map(Box::as_ref)
+    }
+
+    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a T> {
+        self.note(topic(T::KIND));
+        let from = self.items.range(Key::new(namespace, "")..);
+        from.take_while(move |(key, _)| key.namespace == namespace)
+            .map(|(_, item)| item.as_ref())
+    }
+
+    /// All of a cluster-wide kind, from the one after `name` round to `name` itself.
+    pub fn after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        self.note(topic(T::KIND));
+        let key = Key::global(name);
+        let later = self
+            .items
+            .range::<Key, _>((Bound::Excluded(&key), Bound::Unbounded));
+        later
+            .chain(self.items.range::<Key, _>(..=&key))
+            .map(|(_, item)| item.as_ref())
+    }
+
+    fn note(&self, topic: Topic) {
+        self.reads.borrow_mut().push(topic);
+    }
+
+    fn replace(&mut self, key: Key, new: Option<T>) -> Option<Change> {
+        if let (Some(old), Some(_)) = (self.items.get_mut(&key), &new)
+            && Some(&**old) == new.as_ref()
+        {
+            **old = new?;
+            return None;
+        }
+        let (shared, old) = match self.items.remove_entry(&key) {
+            Some((shared, old)) => (shared, Some(old)),
+            None if new.is_none() => return None,
+            None => (Arc::new(key.clone()), None),
+        };
+        let mut topics = vec![topic(T::KIND), topic((T::KIND, &key))];
+        for (by, value) in old.iter().flat_map(|old| old.index_keys()) {
+            topics.push(topic((T::KIND, by, &value)));
+            self.index.remove(&(by, value.into(), shared.clone()));
+        }
+        for (by, value) in new.iter().flat_map(T::index_keys) {
+            topics.push(topic((T::KIND, by, &value)));
+            self.index.insert((by, value.into(), shared.clone()));
+        }
+        self.items.extend(new.map(|new| (shared, Box::new(new))));
+        Some(Change { key, topics })
+    }
+}
+
+/// A table of any kind, as the engine feeds it.
+pub(crate) trait Store {
+    fn put(&mut self, json: &str, source: Source) -> serde_json::Result<Option<Change>>;
+    fn remove(&mut self, gone: &Meta) -> Option<Change>;
+    fn unassume(&mut self, key: &Key) -> Option<Change>;
+    /// `scope` is the one object that the list covers, if it does not cover the kind.
+    fn start_list(&mut self, scope: Option<&Key>);
+    fn end_list(&mut self, scope: Option<&Key>) -> Vec<Change>;
+    fn peek(&self, key: &Key) -> Option<&Meta>;
+    fn reads(&self) -> &RefCell<Vec<Topic>>;
+}
+
+impl<T: View> Store for Table<T> {
+    fn put(&mut self, json: &str, source: Source) -> serde_json::Result<Option<Change>> {
+        let new = T::parse(json)?;
+        let key = new.key().clone();
+        let version = new.meta().version.0;
+        let listed = source == Source::Watch
+            && self
+                .unlisted
+                .as_mut()
+                .is_some_and(|unlisted| unlisted.remove(&key));
+        let cached = self.items.get(&key).map(|old| old.meta().version.0);
+        let newer = cached.is_none_or(|cached| version >= cached);
+        let accepted = match source {
+            // A list is the truth even when versions have gone back, as after etcd is restored.
+            Source::Watch => newer || listed,
+            Source::Answer => newer && version > self.position,
+            Source::Assumed => cached.is_none(),
+        };
+        if source == Source::Watch {
+            self.position = self.position.max(version);
+        }
+        Ok(if accepted {
+            self.replace(key, Some(new))
+        } else {
+            None
+        })
+    }
+
+    fn remove(&mut self, gone: &Meta) -> Option<Change> {
+        self.position = self.position.max(gone.version.0);
+        let cached = self.items.get(&gone.key)?.meta();
+        // We may already have made its successor.
+        if cached.uid == gone.uid {
+            self.replace(gone.key.clone(), None)
+        } else {
+            None
+        }
+    }
+
+    fn unassume(&mut self, key: &Key) -> Option<Change> {
+        if self.peek(key)?.uid.is_empty() {
+            self.replace(key.clone(), None)
+        } else {
+            None
+        }
+    }
+
+    fn start_list(&mut self, scope: Option<&Key>) {
+        let real = self
+            .items
+            .iter()
+            .filter(|(_, item)| !item.meta().uid.is_empty())
+            .map(|(key, _)| key);
+        let covered = real.filter(|key| scope.is_none_or(|only| only == &***key));
+        self.unlisted
+            .get_or_insert_default()
+            .extend(covered.cloned());
+        self.position = 0;
+    }
+
+    fn end_list(&mut self, scope: Option<&Key>) -> Vec<Change> {
+        let (gone, others): (BTreeSet<_>, _) = self
+            .unlisted
+            .take()
+            .into_iter()
+            .flatten()
+            .partition(|key| scope.is_none_or(|only| only == &**key));
+        self.unlisted = Some(others).filter(|others| !others.is_empty());
+        gone.into_iter()
+            .filter_map(|key| self.replace(Key::clone(&key), None))
+            .collect()
+    }
+
+    fn peek(&self, key: &Key) -> Option<&Meta> {
+        self.items.get(key).map(|item| item.meta())
+    }
+
+    fn reads(&self) -> &RefCell<Vec<Topic>> {
+        &self.reads
+    }
+}

@@ -1,0 +1,97 @@
+//! Introduces the two agents of a copy to each other, and withdraws the introduction afterwards.
+
+use crate::api::transfer::{Goal, Grant};
+use crate::base::object::{Key, Kind};
+use crate::engine::{Planner, Step};
+use crate::model::{View, Volume, World};
+use crate::rules::transitions::edit;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::time::Duration;
+
+pub const PEERING: Planner = Planner {
+    name: "relay",
+    subjects: &[Kind::NodeVolume],
+    applies: |world, key| {
+        world.volumes.get(key).is_some_and(|volume| {
+            volume.spec.filling().is_some() || !volume.spec.grants().is_empty()
+        })
+    },
+    plan,
+    delay: Duration::ZERO,
+};
+
+fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
+    let Some(volume) = world.volumes.get(key) else {
+        return Step::idle();
+    };
+    let is_wanted = |grant: &Grant| {
+        let order = world
+            .volumes
+            .named(&grant.target)
+            .and_then(|target| target.spec.filling());
+        order.is_some_and(|order| order.source == volume.name())
+    };
+    if volume.spec.grants().iter().all(is_wanted) {
+        introduce(world, volume, now)
+    } else {
+        edit(volume, |_, transfer| transfer.send.retain(is_wanted))
+    }
+}
+
+fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
+    let Some(order) = target.spec.filling() else {
+        return Step::idle();
+    };
+    if target.is_filled() {
+        // A move ends its own order. A clone keeps it until it has a PV, so it can never be made again empty.
+        let is_settled = target.spec.snapshot().is_some() || world.pv_naming(target).is_some();
+        if !is_settled || !matches!(order.goal, Goal::Consistent | Goal::BestEffort) {
+            return Step::idle();
+        }
+        let finished_at = target
+            .reception()
+            .and_then(|reception| reception.finished_at.clone());
+        return edit(target, |spec, transfer| {
+            spec.existing = true;
+            transfer.receive = None;
+            if let Some(snapshot) = &mut transfer.snapshot {
+                snapshot.taken_at = finished_at.or(Some(Time(now)));
+            }
+        });
+    }
+    let Some(source) = world.volumes.named(&order.source) else {
+        return Step::idle();
+    };
+    let fingerprint = target
+        .reception()
+        .and_then(|reception| reception.fingerprint.clone());
+    let grant = Grant {
+        target: target.name().into(),
+        fingerprint,
+    };
+    let granting = edit(source, |_, transfer| {
+        match transfer
+            .send
+            .iter_mut()
+            .find(|old| old.target == grant.target)
+        {
+            Some(old) => *old = grant,
+            None => transfer.send.push(grant),
+        }
+    });
+    let offers = source
+        .transfer_status()
+        .into_iter()
+        .flat_map(|status| &status.offers);
+    let offer = offers
+        .into_iter()
+        .find(|offer| offer.target == target.name())
+        .cloned();
+    granting.and(edit(target, |_, transfer| {
+        transfer
+            .receive
+            .iter_mut()
+            .for_each(|order| order.peer = offer.clone())
+    }))
+}

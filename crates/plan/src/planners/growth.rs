@@ -1,0 +1,236 @@
+//! Grows a volume to its claim's request, and keeps the claim's status as the kubelet expects it.
+
+use crate::api::VolumeKind;
+use crate::api::kinds::footprint;
+use crate::base::names;
+use crate::base::object::{Key, Kind};
+use crate::base::quantity::{exact, human};
+use crate::config::parameters::Parameters;
+use crate::engine::{Planner, Step, Write, after, stamp};
+use crate::model::{Claim, Pv, View, Volume, World};
+use crate::rules::ownership::{is_being_moved, is_in_transit};
+use crate::rules::placement::NodeCapacity;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+const IN_PROGRESS: &str = "ControllerResizeInProgress";
+const INFEASIBLE: &str = "ControllerResizeInfeasible";
+const NODE_PENDING: &str = "NodeResizePending";
+const RESIZE_CONDITIONS: [&str; 4] = [
+    "Resizing",
+    "FileSystemResizePending",
+    "ControllerResizeError",
+    "NodeResizeError",
+];
+const NO_NODE_STEP: &str = "volume.kubernetes.io/node-expansion-not-required";
+
+pub const PLANNER: Planner = Planner {
+    name: "growth",
+    subjects: &[Kind::Claim],
+    applies: |world, key| {
+        world
+            .claims
+            .get(key)
+            .is_some_and(|claim| claim.bound && claim.request > Some(claim.capacity))
+    },
+    plan,
+    delay: Duration::ZERO,
+};
+
+struct Growth<'a> {
+    world: &'a World,
+    claim: &'a Claim,
+    pv: &'a Pv,
+    volume: &'a Volume,
+    /// The request that is being served.
+    request: u64,
+    now: Timestamp,
+}
+
+fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
+    let growth = || {
+        let claim = world
+            .claims
+            .get(key)
+            .filter(|claim| !is_being_moved(world, claim))?;
+        let pv = world.pv_of(claim)?;
+        let volume = world
+            .volume_of(pv)
+            .filter(|volume| !is_in_transit(world, volume))?;
+        // A resize in flight ends at its own size before a new request is looked at.
+        let request = if claim.resize.as_deref() == Some(IN_PROGRESS) {
+            claim.allocated
+        } else {
+            None
+        }
+        .or(claim.request)?;
+        Some(Growth {
+            world,
+            claim,
+            pv,
+            volume,
+            request,
+            now,
+        })
+    };
+    growth().map(|growth| growth.step()).unwrap_or_default()
+}
+
+impl Growth<'_> {
+    fn step(&self) -> Step {
+        let Self { claim, volume, .. } = *self;
+        let spec = &volume.spec;
+        // A request that has outgrown a resize left to the kubelet need not wait for a pod to finish that one.
+        let unused = || self.world.pods_using(claim.key()).next().is_none();
+        match claim.resize.as_deref() {
+            Some(NODE_PENDING) if claim.allocated < claim.request && unused() => {}
+            Some("NodeResizeInfeasible") if claim.allocated != claim.request => {}
+            Some(stage) if stage.starts_with("Node") => return Step::idle(),
+            _ => {}
+        }
+        let parameters = Parameters {
+            fs_type: spec.fs_type.unwrap_or_default(),
+            ..Parameters::default()
+        };
+        let size = parameters.size_for(spec.kind, spec.block, self.request);
+        let actual = volume.status.as_ref().map_or(0, |status| status.size_bytes);
+        if actual < size
+            && let Some(refusal) = self.obstacle(size)
+        {
+            return refusal;
+        }
+        if claim.resize.as_deref() != Some(IN_PROGRESS) {
+            let message = format!("growing the volume to {}", human(size));
+            return Step::from(self.status(Some(IN_PROGRESS), Some(("Resizing", &message)), None))
+                .inform(claim, "Resizing", message);
+        }
+        if spec.size_bytes != size.max(actual) && (actual < size || spec.size_bytes > actual) {
+            return Write::patch(volume, json!({"spec": {"sizeBytes": size.max(actual)}})).into();
+        }
+        if actual < size || volume.answer().is_none() {
+            return Step::idle();
+        }
+        self.finish(actual)
+    }
+
+    fn obstacle(&self, size: u64) -> Option<Step> {
+        let spec = &self.volume.spec;
+        let node = &spec.node;
+        if spec.kind == VolumeKind::Disk {
+            return Some(self.refuse(
+                "a whole disk cannot grow; move the claim to a pool, or make a larger claim".into(),
+            ));
+        }
+        if spec.size_bytes == size {
+            let cause = self.volume.answer()?.growth_error.as_ref()?;
+            return Some(self.refuse(format!("{node}: {cause}")));
+        }
+        let more =
+            footprint(spec.kind, spec.fs_type, size).saturating_sub(self.volume.promised_bytes());
+        let room = self
+            .world
+            .nodes
+            .named(node)
+            .ok_or("the node is gone".into())
+            .and_then(|node| NodeCapacity::on(self.world, node, self.now));
+        match room.map(|room| room.free_in(&spec.pool)) {
+            Ok(free) if free >= more || spec.unbounded => None,
+            Ok(free) => Some(self.refuse(format!(
+                "no room on {node} to grow to {}: its disk can promise {} more. Free room there, move the claim, or lower the request",
+                human(size),
+                human(free)
+            ))),
+            Err(cause) => {
+                let waiting = Step::until(after(self.now, Duration::from_secs(30)));
+                Some(waiting.warn(self.claim, "VolumeResizeFailed", format!("waiting for {node}: {cause}")))
+            }
+        }
+    }
+
+    fn refuse(&self, message: String) -> Step {
+        let claim = self.claim;
+        let said = claim
+            .conditions
+            .iter()
+            .any(|condition| condition["message"] == message.as_str());
+        let mut step = Step::idle();
+        if !said
+            || claim.resize.as_deref() != Some(INFEASIBLE)
+            || claim.allocated != Some(self.request)
+        {
+            step.writes.push(self.status(
+                Some(INFEASIBLE),
+                Some(("ControllerResizeError", &message)),
+                None,
+            ));
+        }
+        step.warn(claim, "VolumeResizeFailed", message)
+    }
+
+    /// The backing store has grown. An image's filesystem or device is left to the kubelet's call.
+    fn finish(&self, size: u64) -> Step {
+        let Self { claim, pv, .. } = *self;
+        if pv.capacity < size {
+            return Write::patch(pv, json!({"spec": {"capacity": {"storage": exact(size)}}}))
+                .into();
+        }
+        if self.volume.spec.kind == VolumeKind::Image {
+            let message = "the image has grown; the node finishes while a pod has it mounted";
+            let mut step = Step::from(self.status(
+                Some(NODE_PENDING),
+                Some(("FileSystemResizePending", message)),
+                None,
+            ));
+            let grown = json!({names::VOLUME_GROWN: format!("{}={}", claim.name(), exact(size))});
+            let pods = self
+                .world
+                .pods_using(claim.key())
+                .filter(|pod| pod.node.is_some());
+            step.writes
+                .extend(pods.map(|pod| Write::annotate(pod, grown.clone())));
+            return step.inform(claim, "FileSystemResizeRequired", message);
+        }
+        if claim.annotation(NO_NODE_STEP).is_none() {
+            return Write::annotate(claim, json!({NO_NODE_STEP: "true"})).into();
+        }
+        let message = format!("the volume has grown to {}", human(size));
+        Step::from(self.status(None, None, Some(size))).inform(
+            claim,
+            "VolumeResizeSuccessful",
+            message,
+        )
+    }
+
+    fn status(
+        &self,
+        stage: Option<&str>,
+        condition: Option<(&str, &str)>,
+        capacity: Option<u64>,
+    ) -> Write {
+        let ours = |condition: &&Value| {
+            RESIZE_CONDITIONS
+                .iter()
+                .any(|kind| condition["type"] == *kind)
+        };
+        let mut conditions: Vec<Value> = self
+            .claim
+            .conditions
+            .iter()
+            .filter(|condition| !ours(condition))
+            .cloned()
+            .collect();
+        conditions.extend(condition.map(|(kind, message)| {
+            json!({"type": kind, "status": "True", "message": message, "lastTransitionTime": stamp(self.now)})
+        }));
+        let mut status = json!({
+            "allocatedResources": {"storage": exact(self.request)},
+            "allocatedResourceStatuses": stage.map(|stage| json!({"storage": stage})),
+            "conditions": conditions,
+        });
+        if let Some(bytes) = capacity {
+            status["capacity"] = json!({"storage": exact(bytes)});
+        }
+        Write::patch_status(self.claim, status)
+    }
+}

@@ -1,0 +1,6 @@
+//! What happens to a volume once it exists: its PV's reclaim policy, the trash, and rebuilding our own objects.
+
+pub mod cleanup;
+pub mod inventory;
+pub mod reclaim;
+pub mod restore;

@@ -1,0 +1,42 @@
+//! Everything that the controller decides.
+
+pub mod adoption;
+pub mod capacity;
+pub mod copies;
+pub mod discovery;
+pub mod growth;
+pub mod lifecycle;
+pub mod moves;
+pub mod provision;
+pub mod recovery;
+pub mod relocate;
+
+use crate::engine::Planner;
+
+pub const ALL: &[Planner] = &[
+    provision::PLANNER,
+    growth::PLANNER,
+    capacity::PLANNER,
+    relocate::START,
+    relocate::SWAP,
+    lifecycle::inventory::PLANNER,
+    lifecycle::reclaim::PLANNER,
+    lifecycle::cleanup::PLANNER,
+    discovery::classes::PLANNER,
+    discovery::publish::PUBLISH,
+    discovery::publish::ANNOUNCE,
+    discovery::publish::WITHDRAW,
+    adoption::class::PLANNER,
+    adoption::config::PLANNER,
+    adoption::existing::PLANNER,
+    adoption::disposal::PLANNER,
+    recovery::loss::PLANNER,
+    recovery::START,
+    recovery::REPLACE,
+    recovery::settle::PLANNER,
+    moves::MOVES,
+    moves::LEFTOVERS,
+    moves::STRANDED,
+    copies::PEERING,
+    copies::SNAPSHOTS,
+];

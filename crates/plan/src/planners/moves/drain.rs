@@ -1,0 +1,120 @@
+//! Plans the moves that empty a node, each with the room that the earlier ones will take.
+
+use super::MovePlan;
+use super::preflight::{self, is_ephemeral, volume_of};
+use crate::api::transfer::VolumeMoveSpec;
+use crate::base::object::{Key, Kind};
+use crate::engine::{Engine, stamp};
+use crate::model::{By, View, Volume, World};
+use jiff::Timestamp;
+use serde_json::json;
+
+/// The claims whose volumes are on the node, or are leaving it now.
+pub fn claims_on(world: &World, node: &str) -> Vec<Key> {
+    let live = world
+        .volumes
+        .find(By::Node, node)
+        .filter(|volume| volume.spec.trash.is_none());
+    let held = |volume: &Volume| match world.pv_naming(volume) {
+        Some(pv) => world.claim_of(pv),
+        None => world.claim_behind(world.successor_of(volume)?),
+    };
+    let mut claims: Vec<Key> = live
+        .filter_map(held)
+        .filter(|claim| !is_ephemeral(claim))
+        .map(|claim| claim.key().clone())
+        .collect();
+    claims.sort();
+    claims
+}
+
+/// The moves, and why each of the other claims cannot move. The engine's world then has the planned copies too.
+pub fn plan(
+    engine: &mut Engine,
+    claims: &[Key],
+    template: &VolumeMoveSpec,
+    now: Timestamp,
+) -> (Vec<MovePlan>, Vec<String>) {
+    let mut plans = Vec::new();
+    let mut left = Vec::new();
+    for key in claims {
+        let world = &engine.world;
+        let volume = world
+            .claims
+            .get(key)
+            .and_then(|claim| volume_of(world, claim));
+        if volume
+            .and_then(|volume| world.successor_of(volume))
+            .is_some()
+        {
+            continue;
+        }
+        match preflight::preflight(
+            world,
+            &key.namespace,
+            &VolumeMoveSpec {
+                claim: key.name.clone(),
+                ..template.clone()
+            },
+            "",
+            now,
+        ) {
+            Err(obstacle) => left.push(format!("{key}: {}", obstacle.into_text())),
+            Ok(plan) => {
+                for (moved, spec) in &plan.volumes {
+                    let version = u64::MAX.to_string();
+                    let metadata = json!({"name": moved.target, "resourceVersion": version, "creationTimestamp": stamp(now)});
+                    engine.written(
+                        Kind::NodeVolume,
+                        &json!({"metadata": metadata, "spec": spec}).to_string(),
+                        now,
+                    );
+                }
+                plans.push(plan);
+            }
+        }
+    }
+    (plans, left)
+}
+
+/// The data that no move takes, which whoever retires the node must know of.
+pub fn remarks(world: &World, node: &str) -> Vec<String> {
+    let count = |test: &dyn Fn(&Volume) -> bool| {
+        world
+            .volumes
+            .find(By::Node, node)
+            .filter(|volume| test(volume))
+            .count()
+    };
+    let host = world
+        .nodes
+        .named(node)
+        .and_then(|node| node.hostname())
+        .unwrap_or(node);
+    let counts = [
+        (
+            count(&|volume| volume.spec.snapshot().is_some() && volume.spec.trash.is_none()),
+            "snapshots",
+        ),
+        (
+            count(&|volume| volume.spec.trash.is_some()),
+            "volumes in the trash",
+        ),
+        (
+            count(&|volume| world.pv_naming(volume).is_some_and(|pv| pv.is_released())),
+            "released volumes",
+        ),
+        (
+            world
+                .pvs
+                .find(By::Host, host)
+                .filter(|pv| pv.volume_id().is_none())
+                .count(),
+            "local PVs that are not Holdfast's",
+        ),
+    ];
+    let staying = counts.into_iter().filter(|(count, _)| *count > 0);
+    staying
+        .map(|(count, what)| format!("Staying on {node}: {what} ({count})."))
+        .collect()
+}

@@ -1,0 +1,148 @@
+//! What a move waits for, however long it takes: its turn, and the disruption budget.
+
+use super::MovePlan;
+use crate::api::transfer::{MovePhase, ReceiveState};
+use crate::base::object::Key;
+use crate::base::selector::labels_match;
+use crate::engine::after;
+use crate::model::{Budget, By, FILLING, Move, Pod, View, Volume, World};
+use crate::rules::workload::membership;
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// More would only share the same disk and link, and each pod would wait longer for its switch.
+const COPIES_PER_NODE: usize = 2;
+/// How long a moved member's controller gets to create its next pod.
+const REPLACEMENT_GRACE: Duration = Duration::from_secs(30);
+
+fn siblings<'a>(
+    world: &'a World,
+    order: &'a Move,
+    workload: &'a str,
+) -> impl Iterator<Item = &'a Move> {
+    let others = world
+        .moves
+        .in_namespace(&order.key().namespace)
+        .filter(|other| other.meta.uid != order.meta.uid);
+    others.filter(move |other| other.status.workload.as_deref() == Some(workload))
+}
+
+pub fn turn_to_copy(world: &World, order: &Move, plan: &MovePlan) -> Option<String> {
+    let workload = &plan.workload;
+    if let Some(other) =
+        siblings(world, order, workload).find(|other| !other.status.phase.is_finished())
+    {
+        return Some(format!(
+            "waiting for move {}: members of {workload} move one at a time",
+            other.name()
+        ));
+    }
+    // A new copy shows in the cache as soon as it is planned, which a move's status does not.
+    let mut copying = 0;
+    for target in world.volumes.find(By::Mark, FILLING) {
+        let Some(source) = target
+            .spec
+            .replaces
+            .as_ref()
+            .and_then(|id| world.volumes.named(id))
+        else {
+            continue;
+        };
+        let claim = world
+            .claim_behind(target)
+            .filter(|claim| claim.key().namespace == order.key().namespace);
+        if claim.is_some_and(|claim| membership(world, claim).workload == *workload) {
+            return Some(format!(
+                "waiting for another move: members of {workload} move one at a time"
+            ));
+        }
+        copying += usize::from(source.spec.node == plan.from && !is_drafted(target));
+    }
+    (copying >= COPIES_PER_NODE)
+        .then(|| format!("waiting for other copies from {} to finish", plan.from))
+}
+
+fn is_drafted(target: &Volume) -> bool {
+    target
+        .reception()
+        .is_some_and(|reception| reception.state == ReceiveState::Drafted)
+}
+
+pub fn turn_to_stop(world: &World, order: &Move, pods: &[&Pod], now: Timestamp) -> Option<String> {
+    let workload = order.status.workload.as_deref().unwrap_or_default();
+    let is_ours = |claim: &String| {
+        order
+            .status
+            .volumes
+            .iter()
+            .any(|moved| moved.claim == *claim)
+    };
+    for earlier in siblings(world, order, workload).filter(|other| other.status.stopped_pods > 0) {
+        // Moving the same member again takes no second one down.
+        for moved in earlier
+            .status
+            .volumes
+            .iter()
+            .filter(|moved| !is_ours(&moved.claim))
+        {
+            let pods: Vec<&Pod> = world
+                .pods_using(&Key::new(&order.key().namespace, &moved.claim))
+                .collect();
+            let is_recent = earlier
+                .status
+                .finished_at
+                .as_ref()
+                .is_none_or(|time| now < after(time.0, REPLACEMENT_GRACE));
+            let is_down = !pods.iter().any(|pod| pod.ready && !pod.meta.deleting)
+                && (is_recent || !pods.is_empty());
+            if is_down && earlier.status.phase != MovePhase::Copying {
+                return Some(format!(
+                    "waiting for the pod of claim {} to be Ready again after move {}; delete that move to go ahead",
+                    moved.claim,
+                    earlier.name()
+                ));
+            }
+        }
+    }
+    budget_refusal(world, pods)
+}
+
+fn covers(budget: &Budget, pod: &Pod) -> bool {
+    let is_running = pod.node.is_some() && !pod.meta.deleting;
+    is_running
+        && budget
+            .selector
+            .as_ref()
+            .is_some_and(|selector| labels_match(selector, &pod.meta.labels.to_map()))
+}
+
+/// The budgets that an eviction of these pods, all of one namespace, draws on.
+pub fn budgets<'a>(world: &'a World, pods: &'a [&Pod]) -> impl Iterator<Item = &'a Budget> {
+    let all = pods
+        .first()
+        .into_iter()
+        .flat_map(|pod| world.budgets.in_namespace(&pod.key().namespace));
+    all.filter(|budget| pods.iter().any(|pod| covers(budget, pod)))
+}
+
+pub fn budget_refusal(world: &World, pods: &[&Pod]) -> Option<String> {
+    if let Some(pod) = pods.iter().find(|pod| budgets(world, &[pod]).count() > 1) {
+        return Some(format!(
+            "pod {} has several disruption budgets, so it cannot be evicted; leave it one",
+            pod.name()
+        ));
+    }
+    budgets(world, pods).find_map(|budget| {
+        let needed = pods
+            .iter()
+            .filter(|pod| covers(budget, pod) && (pod.ready || !budget.lets_unready_go))
+            .count();
+        let name = budget.name();
+        let allowed = budget.allowed;
+        (needed > allowed).then(|| {
+            format!(
+                "waiting for disruption budget {name}: it allows {allowed} of {needed} evictions"
+            )
+        })
+    })
+}

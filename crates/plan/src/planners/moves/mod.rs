@@ -1,0 +1,270 @@
+//! Moves a pod's volumes to another node.
+//!
+//! The phase in the VolumeMove's status is the intent, and is written before the phase's effects. The order is what
+//! rules out two writers: the PV is withdrawn before the pod is evicted, so its replacement cannot mount the old copy,
+//! and the new PV is made only after the old copy is fenced, unmounted and sent to its last byte.
+
+pub mod drain;
+mod gates;
+mod leftovers;
+mod preflight;
+mod start;
+mod stranded;
+mod switch;
+mod undo;
+
+pub use leftovers::LEFTOVERS;
+pub use preflight::{MovePlan, Obstacle, check, preflight};
+pub use stranded::STRANDED;
+
+use crate::api::transfer::{MovePhase, MovedVolume, Progress, ReceiveState, VolumeMoveStatus};
+use crate::api::{VolumeKind, VolumePhase};
+use crate::base::object::{Key, Kind};
+use crate::base::{duration, names};
+use crate::engine::{Planner, Step, Write, after};
+use crate::model::{Claim, Move, Pod, View, Volume, World};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+use std::time::Duration;
+
+const STALL_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+const KEEP_OLD: Duration = Duration::from_secs(24 * 3600);
+
+pub const MOVES: Planner = Planner {
+    name: "move",
+    subjects: &[Kind::VolumeMove],
+    applies: |world, key| {
+        let is_open = |it: &Move| {
+            !it.status.phase.is_finished() || it.meta.has_finalizer(names::MOVE_FINALIZER)
+        };
+        world.moves.get(key).is_some_and(is_open)
+    },
+    plan,
+    delay: Duration::ZERO,
+};
+
+fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
+    let Some(order) = world.moves.get(key) else {
+        return Step::idle();
+    };
+    let moving = Moving { world, order, now };
+    let outcome = match order.status.phase {
+        MovePhase::Pending => moving.start(),
+        MovePhase::Copying => moving.copy(),
+        MovePhase::Stopping => moving.stop(),
+        MovePhase::Syncing => moving.sync(),
+        MovePhase::Switching => Ok(moving.switch()),
+        MovePhase::Undoing => Ok(moving.undo()),
+        MovePhase::Succeeded | MovePhase::Failed | MovePhase::Cancelled => {
+            Ok(Write::remove_finalizer(order, names::MOVE_FINALIZER).into())
+        }
+    };
+    outcome
+        .unwrap_or_else(|why| moving.enter(MovePhase::Undoing, |status| status.message = Some(why)))
+}
+
+/// The next step, or why the move must be undone.
+type Outcome = Result<Step, String>;
+
+const CANCELLED: &str = "the move was cancelled";
+
+#[derive(Clone, Copy)]
+struct Moving<'a> {
+    world: &'a World,
+    order: &'a Move,
+    now: Timestamp,
+}
+
+/// One volume of a move that is in good order.
+struct Leg<'a> {
+    moved: &'a MovedVolume,
+    claim: &'a Claim,
+    source: &'a Volume,
+    target: &'a Volume,
+}
+
+impl<'a> Moving<'a> {
+    fn volumes(self) -> &'a [MovedVolume] {
+        &self.order.status.volumes
+    }
+
+    fn to(self) -> &'a str {
+        self.order.status.to.as_deref().unwrap_or_default()
+    }
+
+    fn claim_key(self, moved: &MovedVolume) -> Key {
+        Key::new(&self.order.key().namespace, &moved.claim)
+    }
+
+    fn claim(self, moved: &MovedVolume) -> Option<&'a Claim> {
+        self.world
+            .claims
+            .get(&self.claim_key(moved))
+            .filter(|claim| claim.meta.uid == moved.claim_uid)
+    }
+
+    /// The unfinished pods that use any of the claims.
+    fn pods(self) -> Vec<&'a Pod> {
+        let all = self
+            .volumes()
+            .iter()
+            .flat_map(|moved| self.world.pods_using(&self.claim_key(moved)));
+        let mut pods: Vec<&Pod> = all.collect();
+        pods.sort_by_key(|pod| pod.name());
+        pods.dedup_by_key(|pod| pod.name());
+        pods
+    }
+
+    fn legs(self) -> Result<Vec<Leg<'a>>, String> {
+        if self.order.is_cancelled() {
+            return Err(CANCELLED.into());
+        }
+        if self.world.nodes.named(self.to()).is_none() {
+            return Err(format!("node {} was deleted", self.to()));
+        }
+        self.volumes().iter().map(|moved| self.leg(moved)).collect()
+    }
+
+    fn leg(self, moved: &'a MovedVolume) -> Result<Leg<'a>, String> {
+        let name = &moved.claim;
+        let to = self.to();
+        let claim = self
+            .claim(moved)
+            .filter(|claim| !claim.meta.deleting)
+            .ok_or(format!("claim {name} was deleted"))?;
+        let usable = |id| {
+            let volume = self.world.volumes.named(id)?;
+            (!volume.health().is_gone()
+                && volume.spec.erase.is_none()
+                && volume.spec.trash.is_none())
+            .then_some(volume)
+        };
+        let source = usable(&moved.source).ok_or(format!("the volume of claim {name} is gone"))?;
+        let target =
+            usable(&moved.target).ok_or(format!("the new copy of claim {name} on {to} is gone"))?;
+        if target.phase() == VolumePhase::Refused {
+            return Err(format!(
+                "{to} refused the new copy of claim {name}: {}",
+                target.message()
+            ));
+        }
+        if let Some(failure) = target
+            .reception()
+            .filter(|reception| reception.state == ReceiveState::Failed)
+        {
+            return Err(format!(
+                "claim {name}: {}",
+                failure.message.as_deref().unwrap_or("the copy failed")
+            ));
+        }
+        if source.spec.kind != VolumeKind::Disk && source.spec.size_bytes > target.spec.size_bytes {
+            return Err(format!(
+                "claim {name} was resized; move it again once it has grown"
+            ));
+        }
+        Ok(Leg {
+            moved,
+            claim,
+            source,
+            target,
+        })
+    }
+
+    /// Writes the status, if the change is one.
+    fn report(self, change: impl FnOnce(&mut VolumeMoveStatus)) -> Step {
+        let mut status = self.order.status.clone();
+        change(&mut status);
+        if status == self.order.status {
+            return Step::idle();
+        }
+        let mut patch = json!(status);
+        patch["message"] = json!(status.message);
+        patch["held"] = json!(status.held.then_some(true));
+        Write::patch_status(self.order, patch).into()
+    }
+
+    fn say(self, message: impl Into<String>) -> Step {
+        self.report(|status| status.message = Some(message.into()))
+    }
+
+    fn enter(self, phase: MovePhase, change: impl FnOnce(&mut VolumeMoveStatus)) -> Step {
+        self.report(|status| {
+            status.phase = phase;
+            status.message = None;
+            status.progressed_at = Some(Time(self.now));
+            status.held = false;
+            status.finished_at = phase.is_finished().then_some(Time(self.now));
+            change(status);
+        })
+    }
+
+    /// Waits for the reason given, but no longer than the stall time-out, and `grace`, since the last progress.
+    fn wait(self, why: String, grace: Duration) -> Outcome {
+        let timeout = given_or(&self.order.spec.stall_timeout, STALL_TIMEOUT);
+        let since = self
+            .order
+            .status
+            .progressed_at
+            .as_ref()
+            .map_or(self.now, |time| time.0);
+        let deadline = after(since, timeout + grace);
+        if self.now >= deadline {
+            return Err(format!(
+                "no progress for {}: {why}",
+                duration::format(timeout + grace)
+            ));
+        }
+        Ok(self.say(why).again_at(deadline))
+    }
+
+    fn total(self, legs: &[Leg]) -> Progress {
+        let parts = || legs.iter().filter_map(|leg| leg.target.reception());
+        let sum = |field: fn(&Progress) -> u64| {
+            parts()
+                .map(|part| field(&part.progress))
+                .fold(0, u64::saturating_add)
+        };
+        Progress {
+            done_bytes: sum(|part| part.done_bytes),
+            total_bytes: sum(|part| part.total_bytes),
+            done_files: sum(|part| part.done_files),
+            sent_bytes: sum(|part| part.sent_bytes),
+            bytes_per_second: sum(|part| part.bytes_per_second),
+        }
+    }
+
+    /// Passes on the agents' progress, or else waits for some.
+    fn follow(self, legs: &[Leg], doing: &str) -> Outcome {
+        let progress = self.total(legs);
+        let parts = || legs.iter().filter_map(|leg| leg.target.reception());
+        let message = match (
+            parts().find_map(|part| part.message.clone()),
+            parts().count() < legs.len(),
+        ) {
+            (Some(trouble), _) => trouble,
+            (None, true) => format!("waiting for the agent on {}", self.to()),
+            (None, false) => doing.into(),
+        };
+        if progress == self.order.status.progress {
+            return self.wait(message, Duration::ZERO);
+        }
+        Ok(self.report(|status| {
+            status.progress = progress;
+            status.message = Some(message);
+            status.progressed_at = Some(Time(self.now));
+        }))
+    }
+}
+
+/// The API server has checked the form, and the start of the move the range.
+fn given_or(text: &Option<String>, default: Duration) -> Duration {
+    text.as_deref()
+        .and_then(|text| duration::parse(text).ok())
+        .unwrap_or(default)
+}
+
+/// The first step that writes anything.
+fn first_write(steps: impl IntoIterator<Item = Step>) -> Option<Step> {
+    steps.into_iter().find(|step| !step.writes.is_empty())
+}

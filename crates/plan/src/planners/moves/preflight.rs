@@ -1,0 +1,474 @@
+//! What a move would take along and where to, or why it cannot. The command line shows the same answer.
+
+use crate::api::transfer::{MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
+use crate::api::{Health, NodeVolumeSpec, VolumeKind, VolumePhase};
+use crate::base::object::Key;
+use crate::base::{duration, names, quantity};
+use crate::config::parameters::Parameters;
+use crate::model::{By, Claim, Node, Pod, Pv, View, Volume, World};
+use crate::rules::copies::shaped_like;
+use crate::rules::placement::{self, Need, NodeCapacity, Placement, Suitability, pool_name};
+use crate::rules::workload::{membership, stateful_set_of};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+/// Below this, the agents would take the silence between two frames for a dead connection.
+const LEAST_BANDWIDTH: u64 = 100_000;
+
+#[derive(Debug)]
+pub struct MovePlan {
+    pub namespace: String,
+    /// The claim that was asked for.
+    pub claim: String,
+    pub from: String,
+    pub to: String,
+    pub workload: String,
+    /// Each with the spec of its new copy.
+    pub volumes: Vec<(MovedVolume, NodeVolumeSpec)>,
+    /// The pods that will be evicted.
+    pub pods: Vec<String>,
+}
+
+/// The cause and the remedy.
+#[derive(Debug, PartialEq)]
+pub enum Obstacle {
+    Passing(String),
+    Lasting(String),
+}
+
+impl Obstacle {
+    pub fn into_text(self) -> String {
+        let (Self::Passing(text) | Self::Lasting(text)) = self;
+        text
+    }
+}
+
+impl From<String> for Obstacle {
+    fn from(text: String) -> Self {
+        Self::Lasting(text)
+    }
+}
+
+/// Checks what the API server's patterns cannot.
+pub fn check(spec: &VolumeMoveSpec) -> Result<(), String> {
+    let read = |text: &Option<String>| {
+        text.as_deref()
+            .map(duration::parse)
+            .transpose()
+            .map_err(|error| error.to_string())
+    };
+    read(&spec.keep_old)?;
+    if read(&spec.stall_timeout)?.is_some_and(|timeout| timeout.as_secs() == 0) {
+        return Err("the stall time-out must be at least 1s".into());
+    }
+    bandwidth(spec).map(drop)
+}
+
+pub fn bandwidth(spec: &VolumeMoveSpec) -> Result<Option<u64>, String> {
+    match spec
+        .bandwidth
+        .as_deref()
+        .map(quantity::parse)
+        .transpose()
+        .map_err(|error| format!("bandwidth: {error}"))?
+    {
+        Some(rate) if rate < LEAST_BANDWIDTH => Err(format!(
+            "a bandwidth of {rate} bytes a second is too low; give at least 100k"
+        )),
+        rate => Ok(rate),
+    }
+}
+
+/// A claim that moves.
+struct MovingClaim<'a> {
+    claim: &'a Claim,
+    pv: &'a Pv,
+    source: &'a Volume,
+    target: String,
+}
+
+/// `uid` is the VolumeMove's, and makes the new copies' ids.
+pub fn preflight(
+    world: &World,
+    namespace: &str,
+    spec: &VolumeMoveSpec,
+    uid: &str,
+    now: Timestamp,
+) -> Result<MovePlan, Obstacle> {
+    check(spec)?;
+    let key = Key::new(namespace, &spec.claim);
+    let asked = world.claims.get(&key).ok_or(format!(
+        "there is no claim {key}; check its name and namespace"
+    ))?;
+    let first = moving_claim(world, asked, uid)?;
+    let from = &first.source.spec.node;
+    let workload = membership(world, asked).workload;
+    let (claims, pods) = gather(world, asked);
+    let is_here = |claim: &&&Claim| {
+        volume_of(world, claim).is_some_and(|it| it.spec.node == *from) && !is_ephemeral(claim)
+    };
+    let all: Vec<MovingClaim> = claims
+        .values()
+        .filter(is_here)
+        .map(|claim| moving_claim(world, claim, uid))
+        .collect::<Result<_, _>>()?;
+    let running: Vec<&Pod> = pods
+        .into_values()
+        .filter(|pod| !pod.meta.deleting)
+        .collect();
+    if let Some(bare) = running
+        .iter()
+        .find(|pod| pod.node.is_some() && pod.meta.owner().is_none() && !spec.force)
+    {
+        let pod = bare.name();
+        return Err(format!(
+            "pod {pod} has no controller to create it again; delete it first, or allow its eviction with --force"
+        )
+        .into());
+    }
+
+    let needs: Vec<Need> = all.iter().map(|moving| need(world, moving, spec)).collect();
+    let stays_put = |node: &Node| {
+        let is_same_pool =
+            |moving: &MovingClaim| pool_name(world, moving.source) == spec.pool.as_deref();
+        node.name() == from
+            && (spec.to.is_none() || spec.pool.is_none() || all.iter().all(is_same_pool))
+    };
+    let going: Vec<&Key> = claims
+        .values()
+        .filter(|claim| is_here(claim) || is_ephemeral(claim))
+        .map(|claim| claim.key())
+        .collect();
+    let suitabilities: Vec<_> = world.unwatched(|| {
+        running
+            .iter()
+            .map(|pod| Suitability::of(world, pod, &going))
+            .collect()
+    });
+    let accept = |node: &Node| match () {
+        () if stays_put(node) => Err("the volume is there already".into()),
+        () if node.cordoned => Err("the node is cordoned".into()),
+        () => suitabilities
+            .iter()
+            .try_for_each(|suitability| suitability.check(node)),
+    };
+    let reserved: Vec<Option<&Volume>> = all
+        .iter()
+        .map(|moving| world.volumes.named(&moving.target))
+        .collect();
+    let unreserved: Vec<&Need> = needs
+        .iter()
+        .zip(&reserved)
+        .filter(|(_, copy)| copy.is_none())
+        .map(|(need, _)| need)
+        .collect();
+    let placed = world.unwatched(|| {
+        place(
+            world,
+            spec.to.as_deref(),
+            &unreserved,
+            (asked, &workload),
+            now,
+            accept,
+        )
+    });
+    let Placement { node, slots } =
+        placed.map_err(|why| match format!("claim {key} cannot move: {why}") {
+            why if unreserved.is_empty() => Obstacle::Passing(why),
+            why => Obstacle::Lasting(why),
+        })?;
+
+    let mut slots = slots.into_iter();
+    let limit = bandwidth(spec)?;
+    let volumes =
+        all.iter()
+            .zip(needs.iter().zip(reserved))
+            .filter_map(|(moving, (need, reserved))| {
+                let pool = reserved
+                    .map(|copy| copy.spec.pool.clone())
+                    .or_else(|| Some(slots.next()?.pool))?;
+                Some(moving.order(node, pool, need, limit))
+            });
+    Ok(MovePlan {
+        namespace: namespace.into(),
+        claim: spec.claim.clone(),
+        from: from.clone(),
+        to: node.name().into(),
+        workload,
+        volumes: volumes.collect(),
+        pods: running
+            .iter()
+            .filter(|pod| pod.node.is_some())
+            .map(|pod| pod.name().into())
+            .collect(),
+    })
+}
+
+pub fn volume_of<'a>(world: &'a World, claim: &Claim) -> Option<&'a Volume> {
+    world.volume_of(world.pv_of(claim)?)
+}
+
+/// It is deleted with its pod, so there is nothing to move.
+pub fn is_ephemeral(claim: &Claim) -> bool {
+    claim
+        .meta
+        .owner()
+        .is_some_and(|owner| &*owner.kind == "Pod")
+}
+
+/// The claims and pods that are tied to this claim, through each other or as one member of a StatefulSet.
+fn gather<'a>(
+    world: &'a World,
+    first: &'a Claim,
+) -> (BTreeMap<&'a str, &'a Claim>, BTreeMap<&'a str, &'a Pod>) {
+    let mut claims = BTreeMap::new();
+    let mut pods = BTreeMap::new();
+    let mut waiting = vec![first];
+    while let Some(claim) = waiting.pop() {
+        // A network volume ties no pod to the node.
+        if claims.insert(claim.name(), claim).is_some() || volume_of(world, claim).is_none() {
+            continue;
+        }
+        let mut tied: Vec<Key> = Vec::new();
+        for pod in world.pods_using(claim.key()) {
+            pods.insert(pod.name(), pod);
+            tied.extend(pod.claim_keys());
+        }
+        if let Some((set, ordinal)) = stateful_set_of(world, claim) {
+            let of_member = |template| {
+                Key::new(
+                    &set.key().namespace,
+                    &format!("{template}-{}-{ordinal}", set.name()),
+                )
+            };
+            tied.extend(set.templates.iter().map(of_member));
+        }
+        waiting.extend(tied.iter().filter_map(|key| world.claims.get(key)));
+    }
+    (claims, pods)
+}
+
+fn moving_claim<'a>(
+    world: &'a World,
+    claim: &'a Claim,
+    uid: &str,
+) -> Result<MovingClaim<'a>, Obstacle> {
+    let name = claim.key();
+    let lasting = |why: &str| Obstacle::Lasting(format!("claim {name} {why}"));
+    let passing = |why: &str| Obstacle::Passing(format!("claim {name} {why}"));
+    if let Some(other) = world
+        .moves
+        .find(By::Claim, &name.to_string())
+        .find(|other| other.meta.uid != uid)
+    {
+        return Err(passing(&format!("is being moved by {}", other.name())));
+    }
+    let pv = world
+        .pv_of(claim)
+        .ok_or_else(|| lasting("has no volume; `kubectl holdfast why` says why"))?;
+    let source = world
+        .volume_of(pv)
+        .ok_or_else(|| lasting("is not on a Holdfast volume; adopt or discover it first"))?;
+    let target = format!(
+        "pvc-{}-{}",
+        claim.meta.uid,
+        &names::digest(&["move", uid])[..8]
+    );
+    // Growth that is asked for during a move waits for its end.
+    let is_growing = source.spec.kind != VolumeKind::Disk
+        && (source.spec.size_bytes > pv.capacity
+            || claim
+                .request
+                .is_none_or(|request| request > source.spec.size_bytes));
+    Err(match () {
+        () if claim.meta.deleting || pv.meta.deleting => lasting("or its PV is being deleted"),
+        () if is_ephemeral(claim) => lasting("is ephemeral, and ends with its pod"),
+        () if pv.block && source.spec.kind != VolumeKind::Image => {
+            lasting("is on a whole raw device, which cannot be moved")
+        }
+        () if pv.lost_since().is_some() || source.health().is_gone() => {
+            lasting("has lost its data; see `kubectl holdfast recover`")
+        }
+        () if is_growing && world.volumes.named(&target).is_none() => {
+            lasting("is being resized; let it grow, or lower its request")
+        }
+        () if world
+            .volumes
+            .find(By::Volume, source.name())
+            .any(|other| other.name() != target) =>
+        {
+            passing("is being moved")
+        }
+        () if !claim.bound || source.phase() != VolumePhase::Ready => passing("is not ready yet"),
+        () if source.health() == Health::Offline => {
+            passing(&format!("is offline: {}", source.message()))
+        }
+        () => {
+            return Ok(MovingClaim {
+                claim,
+                pv,
+                source,
+                target,
+            });
+        }
+    })
+}
+
+impl MovingClaim<'_> {
+    fn used_bytes(&self) -> u64 {
+        self.source
+            .status
+            .as_ref()
+            .and_then(|status| status.used_bytes)
+            .unwrap_or(0)
+    }
+
+    /// A whole disk becomes a volume of the size that was asked for, or of its contents with some room to spare.
+    fn size_bytes(&self) -> u64 {
+        let roomy = self
+            .used_bytes()
+            .saturating_add(self.used_bytes() / 4)
+            .div_ceil(1 << 20)
+            .saturating_mul(1 << 20);
+        match self.source.spec.kind {
+            VolumeKind::Disk => roomy
+                .min(self.pv.capacity)
+                .max(self.claim.request.unwrap_or(0)),
+            // Nothing held it to its size, and in its new pool a quota may.
+            _ if self.source.spec.unbounded && self.used_bytes() > self.source.spec.size_bytes => {
+                roomy
+            }
+            _ => self.source.spec.size_bytes,
+        }
+    }
+
+    fn order(
+        &self,
+        node: &Node,
+        pool: String,
+        need: &Need,
+        bytes_per_second: Option<u64>,
+    ) -> (MovedVolume, NodeVolumeSpec) {
+        let old = &self.source.spec;
+        let source = self.source.name().to_owned();
+        let receive = Receive {
+            source: source.clone(),
+            bytes_per_second,
+            ..Receive::default()
+        };
+        let spec = NodeVolumeSpec {
+            node: node.name().into(),
+            kind: need.parameters.kind.unwrap_or_default(),
+            pool,
+            size_bytes: self.size_bytes(),
+            persistent_volume: Some(self.pv.name().into()),
+            claim: Some(self.claim.claim_ref()),
+            storage_class: self.pv.class.clone(),
+            block: old.block,
+            fs_type: old.fs_type.filter(|_| old.kind == VolumeKind::Image),
+            enforce_size: old.enforce_size,
+            root: old.root,
+            replaces: Some(source.clone()),
+            transfer: Some(
+                TransferSpec {
+                    receive: Some(receive),
+                    ..TransferSpec::default()
+                }
+                .into(),
+            ),
+            ..NodeVolumeSpec::default()
+        };
+        let claim = self.claim.name().into();
+        let claim_uid = self.claim.meta.uid.clone();
+        let persistent_volume = self.pv.name().into();
+        let target = self.target.clone();
+        (
+            MovedVolume {
+                claim,
+                claim_uid,
+                persistent_volume,
+                source,
+                target,
+                saved: None,
+            },
+            spec,
+        )
+    }
+}
+
+fn need(world: &World, moving: &MovingClaim, spec: &VolumeMoveSpec) -> Need {
+    let old = &moving.source.spec;
+    let pool = spec
+        .pool
+        .as_deref()
+        .or(pool_name(world, moving.source))
+        .unwrap_or("default")
+        .into();
+    let class = world
+        .class_of(moving.claim)
+        .filter(|class| class.provisioner == names::DRIVER);
+    Need {
+        parameters: shaped_like(
+            old,
+            Parameters {
+                pool,
+                enforce_size: old.enforce_size,
+                ..Parameters::default()
+            },
+        ),
+        topologies: class
+            .map(|class| class.allowed_topologies.clone())
+            .unwrap_or_default(),
+        block: old.block,
+        // A directory whose size is only measured may hold more than its size.
+        bytes: moving.size_bytes().max(if old.kind == VolumeKind::Image {
+            0
+        } else {
+            moving.used_bytes()
+        }),
+        ..Need::default()
+    }
+}
+
+/// Left to choose, it keeps the members of a workload apart if it can: they are each other's replicas.
+fn place<'a>(
+    world: &'a World,
+    to: Option<&str>,
+    needs: &[&Need],
+    (claim, workload): (&Claim, &str),
+    now: Timestamp,
+    accept: impl Fn(&Node) -> Result<(), String>,
+) -> Result<Placement<'a>, String> {
+    if let Some(name) = to {
+        let node = world
+            .nodes
+            .named(name)
+            .ok_or(format!("there is no node {name}"))?;
+        let slots = accept(node).and_then(|()| NodeCapacity::on(world, node, now)?.fit(needs));
+        return slots
+            .map(|slots| Placement { node, slots })
+            .map_err(|why| format!("{name}: {why}"));
+    }
+    let has_member = |node: &Node| {
+        let live = world
+            .volumes
+            .find(By::Node, node.name())
+            .filter(|volume| volume.spec.trash.is_none());
+        let mut claims = live.filter_map(|volume| world.claim_behind(volume));
+        claims.any(|other| {
+            other.key().namespace == claim.key().namespace
+                && membership(world, other).workload == workload
+        })
+    };
+    let apart = |node: &Node| {
+        accept(node).and_then(|()| {
+            if has_member(node) {
+                Err(String::new())
+            } else {
+                Ok(())
+            }
+        })
+    };
+    placement::search(world, needs, &claim.meta.uid, now, apart)
+        .or_else(|_| placement::search(world, needs, &claim.meta.uid, now, &accept))
+}

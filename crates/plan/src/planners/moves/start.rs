@@ -1,0 +1,209 @@
+//! Pending and Copying: nothing here disturbs the pod.
+
+use super::{CANCELLED, Leg, MovePlan, Moving, Obstacle, Outcome, first_write, gates, preflight};
+use crate::api::transfer::{MovePhase, MovedVolume, ReceiveState, VolumeMoveSpec};
+use crate::base::names;
+use crate::base::object::Kind;
+use crate::engine::{Guard, Step, Write, after};
+use crate::model::View;
+use crate::planners::moves;
+use crate::rules::pv_swap;
+use crate::rules::transitions::edit;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+use std::time::Duration;
+
+/// A draft that has waited this long for its turn is brought up to date, to keep the downtime short.
+const DRAFT_KEEPS: Duration = Duration::from_secs(120);
+/// Room and other nodes' pods are read unwatched.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+impl Moving<'_> {
+    pub(super) fn start(self) -> Outcome {
+        let order = self.order;
+        let later = after(self.now, LOOK_AGAIN);
+        let end = |phase, why: String| self.enter(phase, |status| status.message = Some(why));
+        if order.is_cancelled() {
+            return Ok(end(MovePhase::Cancelled, CANCELLED.into()));
+        }
+        let plan = match moves::preflight(
+            self.world,
+            &order.key().namespace,
+            &order.spec,
+            &order.meta.uid,
+            self.now,
+        ) {
+            Ok(plan) => plan,
+            Err(Obstacle::Passing(why)) => return Ok(self.say(why).again_at(later)),
+            // A move may be created a moment before the change that makes it possible has reached us.
+            Err(Obstacle::Lasting(why))
+                if self.now < after(order.meta.created, Duration::from_secs(3)) =>
+            {
+                return Ok(self
+                    .say(why)
+                    .again_at(after(self.now, Duration::from_secs(1))));
+            }
+            Err(Obstacle::Lasting(why)) => {
+                return Ok(end(MovePhase::Failed, why.clone()).warn(order, "MoveFailed", why));
+            }
+        };
+        if let Some(why) = gates::turn_to_copy(self.world, order, &plan) {
+            return Ok(self.say(why));
+        }
+        if !order.meta.has_finalizer(names::MOVE_FINALIZER) {
+            return Ok(Write::add_finalizer(order, names::MOVE_FINALIZER).into());
+        }
+        let from = &plan.from;
+        let to = &plan.to;
+        let step = self.enter(MovePhase::Copying, |status| {
+            status.from = Some(from.clone());
+            status.to = Some(to.clone());
+            status.workload = Some(plan.workload.clone());
+            status.volumes = plan
+                .volumes
+                .iter()
+                .map(|(moved, _)| moved.clone())
+                .collect();
+        });
+        Ok(step.and(self.reserve(&plan)).inform(
+            order,
+            "MoveStarted",
+            format!("copying from {from} to {to}"),
+        ))
+    }
+
+    /// Creates the new copies that do not exist yet.
+    fn reserve(self, plan: &MovePlan) -> Step {
+        let missing = plan
+            .volumes
+            .iter()
+            .filter(|(moved, _)| self.world.volumes.named(&moved.target).is_none());
+        missing.fold(Step::idle(), |step, (moved, spec)| {
+            let metadata = json!({"name": moved.target, "annotations": {names::MOVE: self.order.key().to_string()}});
+            step.write(Write::create(Kind::NodeVolume, json!({"metadata": metadata, "spec": spec})))
+        })
+    }
+
+    /// The plan as it is now, for the target that was chosen.
+    fn plan_again(self) -> Result<MovePlan, Obstacle> {
+        let spec = VolumeMoveSpec {
+            to: Some(self.to().into()),
+            ..self.order.spec.clone()
+        };
+        let plan = moves::preflight(
+            self.world,
+            &self.order.key().namespace,
+            &spec,
+            &self.order.meta.uid,
+            self.now,
+        )?;
+        let is_known = |source: &String| self.volumes().iter().any(|moved| moved.source == *source);
+        match plan
+            .volumes
+            .iter()
+            .find(|(moved, _)| !is_known(&moved.source))
+        {
+            Some((moved, _)) => Err(Obstacle::Lasting(format!(
+                "claim {} has been added or replaced since the move began; start the move again",
+                moved.claim
+            ))),
+            None => Ok(plan),
+        }
+    }
+
+    fn or_wait(self, next: impl FnOnce(MovePlan) -> Outcome) -> Outcome {
+        match self.plan_again() {
+            Ok(plan) => next(plan),
+            Err(Obstacle::Lasting(why)) => Err(why),
+            Err(Obstacle::Passing(why)) => Ok(self
+                .wait(why, Duration::ZERO)?
+                .again_at(after(self.now, LOOK_AGAIN))),
+        }
+    }
+
+    pub(super) fn copy(self) -> Outcome {
+        let is_missing = self
+            .volumes()
+            .iter()
+            .any(|moved| self.world.volumes.named(&moved.target).is_none());
+        if is_missing && !self.order.is_cancelled() {
+            let step = self.or_wait(|plan| Ok(self.reserve(&plan)))?;
+            if !step.writes.is_empty() || step.again.is_some() {
+                return Ok(step);
+            }
+        }
+        let legs = self.legs()?;
+        let round = self.order.status.round;
+        let limit = preflight::bandwidth(&self.order.spec)?;
+        let order_draft = |leg: &Leg| {
+            edit(leg.target, |_, transfer| {
+                transfer
+                    .receive
+                    .iter_mut()
+                    .for_each(|order| (order.round, order.bytes_per_second) = (round, limit));
+            })
+        };
+        if let Some(step) = first_write(legs.iter().map(order_draft)) {
+            return Ok(step);
+        }
+        let is_drafted = |leg: &Leg| {
+            leg.target
+                .reception()
+                .is_some_and(|it| it.state == ReceiveState::Drafted && it.round == round)
+        };
+        if !legs.iter().all(is_drafted) {
+            return self
+                .resume()
+                .map_or_else(|| self.follow(&legs, "copying while the pods run"), Ok);
+        }
+        if let Some(why) = gates::turn_to_stop(self.world, self.order, &self.pods(), self.now) {
+            let hold = self.report(|status| (status.held, status.message) = (true, Some(why)));
+            return Ok(hold.again_at(after(self.now, LOOK_AGAIN)));
+        }
+        self.resume()
+            .map_or_else(|| self.or_wait(|_| self.begin_stopping(&legs)), Ok)
+    }
+
+    /// Starts the clock again after a hold.
+    fn resume(self) -> Option<Step> {
+        let status = &self.order.status;
+        let is_stale = status
+            .progressed_at
+            .as_ref()
+            .is_some_and(|time| self.now > after(time.0, DRAFT_KEEPS));
+        status.held.then(|| {
+            self.enter(MovePhase::Copying, |status| {
+                status.round += u32::from(is_stale)
+            })
+        })
+    }
+
+    fn begin_stopping(self, legs: &[Leg]) -> Outcome {
+        let mut volumes = Vec::new();
+        let mut guards = Vec::new();
+        for Leg { moved, .. } in legs {
+            let pv = self
+                .world
+                .pvs
+                .named(&moved.persistent_volume)
+                .filter(|pv| pv.volume_id() == Some(&moved.source));
+            let pv = pv.ok_or(format!(
+                "PV {} was deleted or replaced",
+                moved.persistent_volume
+            ))?;
+            guards.push(Guard::unchanged(pv));
+            volumes.push(MovedVolume {
+                saved: Some(pv_swap::save(pv)),
+                ..(*moved).clone()
+            });
+        }
+        let pods = self.pods();
+        guards.extend(gates::budgets(self.world, &pods).map(Guard::unchanged));
+        let step = self.enter(MovePhase::Stopping, |status| {
+            status.volumes = volumes;
+            status.stopped_at = Some(Time(self.now));
+            status.stopped_pods = pods.iter().filter(|pod| pod.node.is_some()).count() as u32;
+        });
+        Ok(step.guards(guards))
+    }
+}

@@ -1,0 +1,151 @@
+//! Turns a claim into a volume: reserve with a NodeVolume, wait for the agent, create the PV.
+//!
+//! Only a claim's own task creates its PV or gives up its NodeVolume, so the two never race.
+
+mod admission;
+
+use crate::api::VolumePhase;
+use crate::base::names;
+use crate::base::object::{Key, Kind};
+use crate::engine::{Guard, Planner, Step, Write, after};
+use crate::model::{By, Claim, Node, View, Volume, World};
+use crate::rules::copies;
+use crate::rules::provision::{Request, attempt, new_pv};
+use crate::rules::transitions::erase_if_unused;
+use admission::Group;
+use jiff::Timestamp;
+use serde_json::json;
+use std::time::Duration;
+
+/// The scheduler writes to a pod's claims one by one. A claim that it has not reached by now, it will not reach.
+const SELECTION_PATIENCE: Duration = Duration::from_secs(10);
+
+pub const PLANNER: Planner = Planner {
+    name: "provision",
+    subjects: &[Kind::Claim],
+    applies: |world, key| world.claims.get(key).is_some_and(Claim::is_pending),
+    plan,
+    delay: Duration::ZERO,
+};
+
+fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
+    let Some(claim) = world
+        .claims
+        .get(key)
+        .filter(|claim| world.pv_of(claim).is_none())
+    else {
+        return Step::idle();
+    };
+    let attempts = attempt::attempts(world, claim);
+    let request = match (Request::of(world, claim), attempts.first()) {
+        (Some(Ok(request)), _) => request,
+        (_, Some(volume)) => return give_up(world, volume),
+        (Some(Err(cause)), None) => return Step::idle().warn(claim, "ProvisioningFailed", cause),
+        (None, None) => return Step::idle(),
+    };
+    if let Some(failed) = attempts
+        .iter()
+        .find(|volume| attempt::has_failed(world, volume, now))
+    {
+        let message = format!("{}: {}", failed.spec.node, attempt::why_failed(failed));
+        return give_up(world, failed).warn(claim, "ProvisioningFailed", message);
+    }
+    if attempts.is_empty() && may_bind_to_existing(world, &request) {
+        return Step::idle();
+    }
+    let group = Group::around(world, request, now);
+    match (group.home(), attempts.as_slice()) {
+        (None, _) => group.admit(),
+        (Some(_), [_, extra, ..]) => give_up(world, extra),
+        (Some(home), [volume]) if volume.spec.node != home.name() => give_up(world, volume),
+        (Some(home), [volume]) => advance(world, &group, home, volume, now),
+        // If it does not fit, the members that have a volume see that too, and give theirs up.
+        (Some(home), []) if claim.selected_node().is_some() => {
+            group.reserve(home, selected(&group)).unwrap_or_default()
+        }
+        (Some(_), []) => Step::idle(),
+    }
+}
+
+fn selected<'g, 'a>(group: &'g Group<'a>) -> impl Iterator<Item = &'g admission::Member<'g>> {
+    group
+        .members
+        .iter()
+        .filter(|member| member.request.claim.selected_node().is_some())
+}
+
+/// Kubernetes tries the free PVs first, and names the provisioner on the claim once none fits.
+fn may_bind_to_existing(world: &World, request: &Request) -> bool {
+    let Request { claim, class, .. } = request;
+    let asked = [
+        names::STORAGE_PROVISIONER,
+        names::BETA_STORAGE_PROVISIONER,
+        names::SELECTED_NODE,
+    ];
+    let mut free = world
+        .pvs
+        .find(By::AvailableClass, class.name())
+        .chain(world.pvs.find(By::Claim, &claim.key().to_string()));
+    asked.iter().all(|key| claim.annotation(key).is_none()) && free.any(|pv| !pv.is_released())
+}
+
+/// The claim has its volume on the group's node.
+fn advance(world: &World, group: &Group, home: &Node, volume: &Volume, now: Timestamp) -> Step {
+    let request = &group.members[0].request;
+    let claim = request.claim;
+    let Ok(missing) = group.reserve(home, selected(group)) else {
+        return give_up(world, volume);
+    };
+    match claim.selected_node() {
+        Some(chosen) if chosen != home.name() => {
+            return Write::annotate(claim, json!({names::SELECTED_NODE: home.name()})).into();
+        }
+        None if request.class.waits_for_consumer() => {
+            let deadline = after(volume.meta.created, SELECTION_PATIENCE);
+            return if now < deadline {
+                Step::until(deadline)
+            } else {
+                give_up(world, volume)
+            };
+        }
+        _ => {}
+    }
+    let mut volumes = group.members.iter().filter_map(|member| member.volume);
+    let made =
+        volumes.all(|other| other.phase() == VolumePhase::Ready && other.spec.node == home.name());
+    if request.data_source.is_some() && !volume.is_filled() {
+        let waiting = volume
+            .answer_deadline()
+            .map(Step::until)
+            .unwrap_or_default();
+        return copies::trouble_with(volume)
+            .into_iter()
+            .fold(waiting, |step, why| step.warn(claim, "CopyWaiting", why));
+    }
+    if !made || !missing.writes.is_empty() {
+        return volume
+            .answer_deadline()
+            .map(Step::until)
+            .unwrap_or_default();
+    }
+    let pv = new_pv(
+        world,
+        request,
+        volume.name(),
+        &volume.spec,
+        home.hostname().unwrap_or_default(),
+    );
+    let message = format!("made volume {} on {}", request.pv_name(), home.name());
+    Step::from(Write::create(Kind::Pv, pv)).mention(claim, "ProvisioningSucceeded", message)
+}
+
+fn give_up(world: &World, volume: &Volume) -> Step {
+    let pv = Key::global(volume.spec.persistent_volume.as_deref().unwrap_or_default());
+    let message = format!(
+        "its claim cannot use it; erasing it from {} if it was never mounted",
+        volume.spec.node
+    );
+    Step::from(erase_if_unused(volume))
+        .guard(Guard::as_cached(&world.pvs, &pv))
+        .inform(volume, "Abandoned", message)
+}

@@ -1,0 +1,71 @@
+//! Notices lost volumes and, where their owners asked for it, gives their workloads new ones.
+
+mod brakes;
+pub mod loss;
+mod policy;
+mod record;
+mod replace;
+pub mod request;
+pub mod settle;
+
+pub use brakes::{Decision, Hold, assess};
+
+use crate::base::names;
+use crate::base::object::{Key, Kind};
+use crate::engine::{Planner, Step, after};
+use crate::model::{View, World};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// The brakes look at whole workloads, unwatched, so they are tried again by the clock.
+const BRAKE_RECHECK: Duration = Duration::from_secs(1);
+
+/// Decides, for the whole cluster and one step at a time, which member is recovered next.
+pub const START: Planner = Planner {
+    name: "recovery",
+    subjects: &[],
+    applies: |_, _| true,
+    plan: start,
+    delay: Duration::from_millis(100),
+};
+
+/// Carries a recovery that has begun to its end.
+pub const REPLACE: Planner = Planner {
+    name: "replace",
+    subjects: &[Kind::Pv],
+    applies: |world, key| {
+        world
+            .pvs
+            .get(key)
+            .is_some_and(|pv| pv.annotation(names::RECOVERY).is_some())
+    },
+    plan: replace::plan,
+    delay: Duration::ZERO,
+};
+
+fn start(world: &World, _: &Key, now: Timestamp) -> Step {
+    let mut step = Step::idle();
+    for Decision { member, hold } in assess(world, now) {
+        match hold {
+            // Members are begun in separate rounds, so that one that cannot be written does not hold up the rest.
+            None if step.writes.is_empty() => step = step.and(replace::begin(world, &member, now)),
+            None => step = step.again_at(now),
+            Some(Hold::Grace(until)) => step = step.again_at(until),
+            Some(hold) => {
+                step = step.again_at(after(now, BRAKE_RECHECK));
+                for lost in &member.lost {
+                    step = step.warn(
+                        lost.claim,
+                        if hold.is_pause() {
+                            "RecoveryPaused"
+                        } else {
+                            "RecoveryWaiting"
+                        },
+                        hold.explain(lost.claim),
+                    );
+                }
+            }
+        }
+    }
+    step
+}

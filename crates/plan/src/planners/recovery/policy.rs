@@ -1,0 +1,36 @@
+//! The annotations that say what to do about a loss.
+
+use crate::base::{duration, names};
+use crate::model::{Claim, World};
+use std::time::Duration;
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Policy {
+    pub recreate: bool,
+    pub grace: Duration,
+    pub brakes: bool,
+}
+
+impl Policy {
+    /// A value that cannot be read is an error, and then nothing is recovered.
+    pub fn read<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Result<Self, String> {
+        let choice = |key: &str, no: &str, yes: &str| match annotation(key).map(str::trim) {
+            None => Ok(None),
+            Some(word) if word.eq_ignore_ascii_case(no) => Ok(Some(false)),
+            Some(word) if word.eq_ignore_ascii_case(yes) => Ok(Some(true)),
+            Some(word) => Err(format!("{key} is {word:?}; write {no} or {yes}")),
+        };
+        let grace = annotation(names::LOSS_GRACE).map_or(Ok(DEFAULT_GRACE), duration::parse);
+        Ok(Self {
+            recreate: choice(names::ON_LOSS, "wait", "recreate")?.unwrap_or(false),
+            grace: grace.map_err(|error| format!("{}: {error}", names::LOSS_GRACE))?,
+            brakes: choice(names::RECOVERY_BRAKES, "false", "true")?.unwrap_or(true),
+        })
+    }
+
+    pub fn of(world: &World, claim: &Claim) -> Result<Self, String> {
+        Self::read(|key| world.annotation_for(claim, key))
+    }
+}

@@ -1,0 +1,46 @@
+//! Stands in for local-path-provisioner and the hostpath provisioners: serves their classes, and adopts their PVs.
+
+pub mod bases;
+pub mod class;
+pub mod config;
+pub mod neighbours;
+pub mod provisioner_pods;
+mod scripts;
+mod template;
+
+use crate::api::adoption::AdoptionSpec;
+use crate::model::World;
+use config::Config;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+/// What `doctor` needs to know of the settings. `before` is what the node's inventory says now.
+pub fn spec_for(
+    world: &World,
+    before: Option<&AdoptionSpec>,
+    now: Timestamp,
+) -> Option<AdoptionSpec> {
+    world.settings.adopt.provisioners().next()?;
+    let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+    let since = |name: &str| {
+        before
+            .and_then(|before| before.provisioners.get(name))
+            .unwrap_or(&now)
+            .clone()
+    };
+    let provisioners = world
+        .settings
+        .adopt
+        .provisioners()
+        .map(|name| (name.into(), since(name)))
+        .collect();
+    let config = Config::current(world);
+    let problem = config
+        .as_ref()
+        .and_then(config::first_fault)
+        .map(|fault| fault.describe(world));
+    Some(AdoptionSpec {
+        provisioners,
+        problem,
+    })
+}

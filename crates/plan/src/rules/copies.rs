@@ -1,0 +1,40 @@
+//! What clones, snapshots and moves have in common.
+
+use crate::api::transfer::ReceiveState;
+use crate::api::{NodeVolumeSpec, VolumeKind};
+use crate::config::parameters::Parameters;
+use crate::model::{Volume, World};
+
+/// Why a copy is not advancing, if its agent has said.
+pub fn trouble_with(copy: &Volume) -> Option<&str> {
+    let stuck = copy
+        .reception()
+        .filter(|it| matches!(it.state, ReceiveState::Waiting | ReceiveState::Failed))?;
+    stuck.message.as_deref()
+}
+
+/// An image is copied as an image, and anything else as a directory.
+pub fn shaped_like(source: &NodeVolumeSpec, parameters: Parameters) -> Parameters {
+    match source.kind {
+        VolumeKind::Image => Parameters {
+            kind: Some(VolumeKind::Image),
+            fs_type: source.fs_type.unwrap_or_default(),
+            ..parameters
+        },
+        VolumeKind::Directory | VolumeKind::Disk => Parameters {
+            kind: Some(VolumeKind::Directory),
+            ..parameters
+        },
+    }
+}
+
+pub fn class_allows_live_copy(world: &World, volume: &Volume) -> bool {
+    let class = volume
+        .spec
+        .storage_class
+        .as_deref()
+        .and_then(|class| world.classes.named(class));
+    class
+        .and_then(|class| Parameters::parse(&class.parameters).ok())
+        .is_some_and(|it| it.allow_live_copy)
+}

@@ -1,0 +1,14 @@
+//! Facts and changes that several planners, or a planner and a diagnosis, must agree on.
+
+pub mod adoption;
+pub mod copies;
+pub mod discovery;
+pub mod loss;
+pub mod ownership;
+pub mod placement;
+pub mod provision;
+pub mod pv;
+pub mod pv_swap;
+pub mod retention;
+pub mod transitions;
+pub mod workload;

@@ -1,0 +1,51 @@
+//! Which planner has a volume in its care, so that the others leave it alone.
+
+use crate::api::adoption::Disposal;
+use crate::model::{By, Claim, View, Volume, World, filled_from};
+
+/// Whether an unfinished VolumeMove covers the claim.
+pub fn is_being_moved(world: &World, claim: &Claim) -> bool {
+    world
+        .moves
+        .find(By::Claim, &claim.key().to_string())
+        .next()
+        .is_some()
+}
+
+/// Whether the volume is one side of a PV swap or of a copy, a snapshot, or being handed back, and so in another planner's care.
+pub fn is_in_transit(world: &World, volume: &Volume) -> bool {
+    volume.spec.replaces.is_some()
+        || world.successor_of(volume).is_some()
+        || is_needed(world, volume)
+        || is_being_handed_back(volume)
+}
+
+/// A copy still needs this volume, so it outlives its claim or its snapshot object until then.
+pub fn is_being_read(world: &World, volume: &Volume) -> bool {
+    world
+        .volumes
+        .find(By::Mark, &filled_from(volume.name()))
+        .any(|reader| !reader.is_filled())
+}
+
+/// The volume is not to be reclaimed or tidied away: a copy reads it, or it is a snapshot that has its object.
+pub fn is_needed(world: &World, volume: &Volume) -> bool {
+    let is_snapshot = || {
+        volume.spec.snapshot().is_some()
+            && world
+                .contents
+                .find(By::Volume, volume.name())
+                .next()
+                .is_some()
+    };
+    volume.spec.erase.is_none() && (is_being_read(world, volume) || is_snapshot())
+}
+
+pub fn is_disowned(volume: &Volume) -> bool {
+    volume.spec.disposal() == Some(Disposal::Disown)
+}
+
+/// Its PV is being handed back, so neither is to be reclaimed or tidied away.
+pub fn is_being_handed_back(volume: &Volume) -> bool {
+    is_disowned(volume) && volume.spec.erase.is_none()
+}

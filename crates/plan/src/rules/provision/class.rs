@@ -1,0 +1,86 @@
+//! What a class asks of each of its volumes.
+
+use crate::api::VolumeKind;
+use crate::base::names;
+use crate::config::adopt::is_host_path;
+use crate::config::parameters::Parameters;
+use crate::model::{Class, View, World};
+use crate::rules::adoption::class::LocalPathClass;
+use crate::rules::adoption::config::Config;
+use crate::rules::placement::Need;
+
+/// What any claim of the class needs, before its size is known.
+pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
+    if class.provisioner != names::DRIVER {
+        return adopted_class_need(world, class);
+    }
+    let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
+    let parameters = Parameters::parse(&class.parameters).map_err(|error| faulty(error.0))?;
+    let pools: Vec<&str> = world
+        .settings
+        .pools
+        .iter()
+        .map(|setting| setting.pool.name.as_str())
+        .collect();
+    if !pools.contains(&parameters.pool.as_str()) {
+        let remedy = match names::nearest(&parameters.pool, &pools) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => "add it to the chart's pools, or name one of them".into(),
+        };
+        return Err(faulty(format!(
+            "no pool is named {:?}; {remedy}",
+            parameters.pool
+        )));
+    }
+    Ok(Need {
+        parameters,
+        topologies: class.allowed_topologies.clone(),
+        ..Need::default()
+    })
+}
+
+pub fn adopted_class_need(world: &World, class: &Class) -> Result<Need, String> {
+    let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
+    let parameters = Parameters {
+        kind: Some(VolumeKind::Directory),
+        ..Parameters::default()
+    };
+    let need = Need {
+        parameters,
+        topologies: class.allowed_topologies.clone(),
+        unbounded: true,
+        ..Need::default()
+    };
+    if is_host_path(&class.provisioner) {
+        return match world
+            .settings
+            .pools
+            .iter()
+            .any(|setting| setting.pool.name == need.parameters.pool)
+        {
+            true => Ok(need),
+            false => Err(faulty(
+                "its volumes go to the pool named default; add one to the chart's pools".into(),
+            )),
+        };
+    }
+    let local = LocalPathClass::read(class).map_err(faulty)?;
+    let has_last_good = || {
+        world
+            .inventories
+            .all()
+            .flat_map(|node| &node.spec.pools)
+            .any(|pool| local.may_use(pool))
+    };
+    match Config::current(world) {
+        Some(Ok(config)) => local.check_against(&config).map_err(faulty)?,
+        Some(Err(fault)) if fault.unsupported || !has_last_good() => {
+            return Err(fault.describe(world));
+        }
+        _ => {}
+    }
+    Ok(Need {
+        local_path: Some(local.into()),
+        ..need
+    })
+}

@@ -1,0 +1,199 @@
+//! A claim's data source: the volume to copy, and what that demands of the new one.
+
+use super::is_attempt_for;
+use crate::api::VolumeKind;
+use crate::api::transfer::{Goal, Receive, TransferSpec};
+use crate::base::names;
+use crate::base::object::Key;
+use crate::base::quantity::human;
+use crate::model::{By, Claim, DataSource, View, Volume, World};
+use crate::rules::copies::{class_allows_live_copy, shaped_like};
+use crate::rules::placement::Need;
+
+const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
+
+#[derive(Clone, Debug)]
+pub struct ResolvedDataSource(Receive);
+
+impl ResolvedDataSource {
+    /// What the new NodeVolume's spec says of it.
+    pub fn order(&self) -> Box<TransferSpec> {
+        TransferSpec {
+            receive: Some(self.0.clone()),
+            ..TransferSpec::default()
+        }
+        .into()
+    }
+}
+
+/// Fits `need` to the claim's data source. An error must stop the claim, or its pod would start on an empty volume.
+pub fn resolve_data_source(
+    world: &World,
+    claim: &Claim,
+    need: &mut Need,
+) -> Result<Option<ResolvedDataSource>, String> {
+    let Some(wanted) = &claim.source else {
+        return Ok(None);
+    };
+    // Once the copy is under way, the claim or snapshot that it was asked from may go.
+    let begun = world
+        .volumes
+        .find(By::Claim, &claim.key().to_string())
+        .filter(|it| is_attempt_for(it, claim))
+        .find_map(|copy| {
+            let order = copy.spec.filling()?;
+            let can_finish =
+                copy.is_filled() || world.volumes.named(&order.source).is_some_and(is_readable);
+            can_finish.then_some((copy, order))
+        });
+    if let Some((copy, order)) = begun {
+        need.parameters = shaped_like(&copy.spec, need.parameters.clone());
+        return Ok(Some(ResolvedDataSource(Receive {
+            source: order.source.clone(),
+            goal: order.goal,
+            ..Receive::default()
+        })));
+    }
+    let (source, least) = find(world, claim, wanted)?;
+    let what = format!("{} {}", wanted.kind, wanted.name);
+    if !is_readable(source) {
+        return Err(format!(
+            "the data of {what} is lost or erased; restore from something else"
+        ));
+    }
+    if source.spec.block != need.block {
+        return Err(format!(
+            "{what} has another volumeMode; give the claim the same"
+        ));
+    }
+    if source.spec.block && source.spec.kind != VolumeKind::Image {
+        return Err(format!(
+            "{what} is a whole raw device, which cannot be copied"
+        ));
+    }
+    let shaped = shaped_like(&source.spec, need.parameters.clone());
+    if need
+        .parameters
+        .kind
+        .is_some_and(|kind| Some(kind) != shaped.kind)
+    {
+        let kind = shaped.kind.unwrap_or_default().as_str();
+        return Err(format!(
+            "{what} can only be copied as a volume of kind {kind}; use a class of that kind, or of none"
+        ));
+    }
+    let names_filesystem = world
+        .class_of(claim)
+        .is_some_and(|class| class.parameters.keys().any(|key| key.ends_with("/fstype")));
+    if names_filesystem && shaped.fs_type != need.parameters.fs_type {
+        return Err(format!(
+            "{what} holds {}, and a copy keeps that; use a class with that fstype",
+            shaped.fs_type.as_str()
+        ));
+    }
+    if need.bytes < least {
+        return Err(format!(
+            "the request is smaller than {what}; ask for at least {}",
+            human(least)
+        ));
+    }
+    if source.spec.kind == VolumeKind::Image {
+        need.bytes = need.bytes.max(source.spec.size_bytes);
+    }
+    let allows_live = shaped.allow_live_copy || class_allows_live_copy(world, source);
+    need.parameters = shaped;
+    let goal = if allows_live {
+        Goal::BestEffort
+    } else {
+        Goal::Consistent
+    };
+    Ok(Some(ResolvedDataSource(Receive {
+        source: source.name().into(),
+        goal,
+        ..Receive::default()
+    })))
+}
+
+fn is_readable(source: &Volume) -> bool {
+    source.spec.erase.is_none() && !source.health().is_gone()
+}
+
+/// The volume, and the least that a copy of it may ask for.
+fn find<'a>(
+    world: &'a World,
+    claim: &Claim,
+    wanted: &DataSource,
+) -> Result<(&'a Volume, u64), String> {
+    let namespace = &claim.key().namespace;
+    let name = &wanted.name;
+    if wanted
+        .namespace
+        .as_ref()
+        .is_some_and(|other| other != namespace && !other.is_empty())
+    {
+        return Err(
+            "a data source in another namespace is not supported; name one in the claim's own"
+                .into(),
+        );
+    }
+    let key = Key::new(namespace, name);
+    match (
+        wanted.api_group.as_deref().unwrap_or_default(),
+        wanted.kind.as_str(),
+    ) {
+        ("", "PersistentVolumeClaim") => {
+            let source = world
+                .claims
+                .get(&key)
+                .filter(|source| !source.meta.deleting);
+            let source = source.ok_or(format!(
+                "the source claim {name} does not exist or is being deleted"
+            ))?;
+            let pv = world
+                .pv_of(source)
+                .filter(|_| source.bound)
+                .ok_or(format!("waiting for the source claim {name} to be bound"))?;
+            let volume = world.volume_of(pv).ok_or(format!(
+                "the source claim {name} is not on a Holdfast volume"
+            ))?;
+            Ok((volume, source.request.unwrap_or(u64::MAX)))
+        }
+        (SNAPSHOT_GROUP, "VolumeSnapshot") => {
+            let snapshot = world
+                .snapshots
+                .get(&key)
+                .filter(|snapshot| !snapshot.meta.deleting);
+            let snapshot = snapshot.ok_or(format!(
+                "VolumeSnapshot {name} does not exist or is being deleted"
+            ))?;
+            let waiting = || {
+                format!(
+                    "waiting for VolumeSnapshot {name} to be ready; its status says why it is not"
+                )
+            };
+            let content = snapshot
+                .content
+                .as_deref()
+                .and_then(|content| world.contents.named(content));
+            // Without the way back, anyone could read any snapshot by naming its content.
+            let content = content
+                .filter(|content| content.spec.volume_snapshot_ref.uid == snapshot.meta.uid)
+                .ok_or_else(waiting)?;
+            if content.spec.driver != names::DRIVER {
+                return Err(format!(
+                    "VolumeSnapshot {name} belongs to driver {}; use a class of that driver",
+                    content.spec.driver
+                ));
+            }
+            let volume = world
+                .volumes
+                .named(&content.volume_id())
+                .filter(|it| content.status.ready_to_use && it.spec.snapshot().is_some())
+                .ok_or_else(waiting)?;
+            Ok((volume, volume.spec.size_bytes))
+        }
+        (_, kind) => Err(format!(
+            "Holdfast fills volumes only from claims and VolumeSnapshots; a {kind} needs its own populator"
+        )),
+    }
+}
