@@ -49,14 +49,15 @@ impl FilesystemCapacity {
 
 /// The use to report: the last one, unless it has moved by a twentieth of the size or across the size.
 pub fn steady_use(reported: Option<u64>, measured: Option<u64>, size: u64) -> Option<u64> {
-    match (reported, measured) {
-        (Some(old), Some(new))
-            if old.abs_diff(new) < (size / 20).clamp(MIB, 1024 * MIB).max(old / 100)
-                && (old > size) == (new > size) =>
-        {
-            reported
-        }
-        _ => measured.or(reported),
+    let Some((old, new)) = reported.zip(measured) else {
+        return measured.or(reported);
+    };
+    let slack = (size / 20).clamp(MIB, 1024 * MIB).max(old / 100);
+    let has_crossed = (old > size) != (new > size);
+    if old.abs_diff(new) < slack && !has_crossed {
+        reported
+    } else {
+        measured
     }
 }
 

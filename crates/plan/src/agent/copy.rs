@@ -1,6 +1,8 @@
 //! What the two agents of a copy decide: how the source is held still, and when the target has had enough passes.
 
+use super::volume::{Found, Stage};
 use crate::api::transfer::{Goal, Receive, ReceiveState, ReceiveStatus};
+use crate::api::{NodeVolume, NodeVolumeSpec};
 use std::time::Duration;
 
 /// After a freeze that was not enough, the pod is left in peace for this long.
@@ -8,6 +10,11 @@ const RESPITE: Duration = Duration::from_secs(30 * 60);
 /// A draft that took longer has left enough behind to be worth another, so that the last pass need not send it.
 const LONG_DRAFT: Duration = Duration::from_secs(60);
 const MOST_DRAFTS: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(3);
+const RETRY_FAILED: Duration = Duration::from_secs(60);
+/// The first tries often meet an agent that has not yet been told of this one.
+const QUIET_FAILURES: u32 = 3;
 
 /// A volume that is wanted as it is at one instant, and that its pool can neither reflink nor snapshot.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,9 +69,11 @@ pub fn reading(source: Source) -> Reading {
 
 /// Whether the order needs no further pass.
 pub fn is_met(order: &Receive, status: &ReceiveStatus) -> bool {
-    status.state == ReceiveState::Complete
-        || (order.goal, status.state, status.round)
-            == (Goal::Draft, ReceiveState::Drafted, order.round)
+    match status.state {
+        ReceiveState::Complete => true,
+        ReceiveState::Drafted => order.goal == Goal::Draft && status.round == order.round,
+        _ => false,
+    }
 }
 
 /// The state after the `passes`th pass in a row has ended well. `whole` says that it completed the volume.
@@ -76,9 +85,107 @@ pub fn after_pass(goal: Goal, whole: bool, took: Duration, passes: u32) -> Recei
     }
 }
 
+/// What follows a pass that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Setback {
+    pub state: ReceiveState,
+    pub pause: Duration,
+    /// The cause belongs in the status.
+    pub is_worth_telling: bool,
+}
+
+/// `is_lasting` says that trying again will not help until someone acts.
+pub fn after_failure(is_lasting: bool, earlier_failures: u32) -> Setback {
+    if is_lasting {
+        return Setback {
+            state: ReceiveState::Failed,
+            pause: RETRY_FAILED,
+            is_worth_telling: true,
+        };
+    }
+    let doubled = FIRST_RETRY * 2_u32.saturating_pow(earlier_failures);
+    Setback {
+        state: ReceiveState::Waiting,
+        pause: doubled.min(LAST_RETRY),
+        is_worth_telling: earlier_failures >= QUIET_FAILURES,
+    }
+}
+
+/// A clone, a snapshot or a restore, as opposed to a move.
+pub fn is_of_one_instant(goal: Goal) -> bool {
+    matches!(goal, Goal::Consistent | Goal::BestEffort)
+}
+
+/// Whether a pass that began under the `old` order may go on under the `new` one.
+pub fn is_same_pass(old: &Receive, new: &Receive) -> bool {
+    old.goal == new.goal && old.peer == new.peer
+}
+
+/// The bytes a second to report, now that `bytes` more took `time`.
+pub fn smoothed_rate(last: u64, bytes: u64, time: Duration) -> u64 {
+    let recent = (bytes as f64 / time.as_secs_f64()) as u64;
+    if last == 0 {
+        recent
+    } else {
+        last / 3 * 2 + recent / 3
+    }
+}
+
+/// What an agent has to do about a copy into a volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    None,
+    Receive,
+    ReportComplete,
+    /// Nothing will finish it now.
+    ReportUnfinished,
+}
+
+pub const UNFINISHED: &str = "it is a copy that was never finished; purge it";
+
+pub fn duty(spec: &NodeVolumeSpec, found: &Found) -> Duty {
+    let facts = match found {
+        Found::Recorded(facts) if facts.stage == Stage::Made => facts,
+        _ => return Duty::None,
+    };
+    match spec.filling() {
+        Some(_) if facts.is_whole_copy => Duty::ReportComplete,
+        Some(_) => Duty::Receive,
+        None if facts.is_partial_copy && spec.erase.is_none() => Duty::ReportUnfinished,
+        None => Duty::None,
+    }
+}
+
+/// The status of a copy that is whole. `latest` is what this run of the agent knows of its passes.
+pub fn completed(volume: &NodeVolume, latest: Option<ReceiveStatus>) -> ReceiveStatus {
+    let reported = || volume.status.as_ref()?.transfer.as_ref()?.receive.clone();
+    ReceiveStatus {
+        state: ReceiveState::Complete,
+        fingerprint: None,
+        message: None,
+        ..latest.or_else(reported).unwrap_or_default()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_failures_are_retried_soon_and_quietly_unless_they_last() {
+        let passing = [0, 2, 3, u32::MAX].map(|earlier| after_failure(false, earlier));
+        assert_eq!(
+            passing.map(|setback| setback.pause.as_millis()),
+            [100, 400, 800, 3000]
+        );
+        assert_eq!(
+            passing.map(|setback| setback.is_worth_telling),
+            [false, false, true, true]
+        );
+        let lasting = after_failure(true, 0);
+        assert_eq!(lasting.state, ReceiveState::Failed);
+        assert!(lasting.is_worth_telling);
+    }
 
     #[test]
     fn a_source_in_use_is_frozen_after_a_draft_and_read_live_only_with_leave() {

@@ -1,8 +1,8 @@
 //! What an agent does about an adopted folder, before it treats the volume like any other.
 
-use super::volume::{is_settled, was_made};
-use crate::api::NodeVolume;
+use super::volume::{erase_order, is_erased_only_if_unused, is_settled, was_made};
 use crate::api::adoption::Disposal;
+use crate::api::{NodeVolume, NodeVolumeSpec};
 
 /// What is on the disk.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,34 +29,37 @@ pub enum Action {
     Discard,
 }
 
-pub fn decide(volume: &NodeVolume, sight: ObservedFolder) -> Action {
+pub fn decide(volume: &NodeVolume, observed: ObservedFolder) -> Action {
     let spec = &volume.spec;
     let Some(folder) = spec.folder.as_ref().filter(|_| !is_settled(volume)) else {
         return Action::Proceed;
     };
-    let order = spec
-        .erase
-        .as_ref()
-        .filter(|order| Some(&order.volume) == volume.metadata.name.as_ref());
+    let order = erase_order(volume);
     let if_unused = order.is_some_and(|order| order.only_if_unused);
-    let handed_out = sight.handed_out
+    let handed_out = observed.handed_out
         || volume
             .status
             .as_ref()
             .is_some_and(|status| status.handed_out);
     // Anyone on the node can fill the folder, and the kubelet mounts a direct one without a word.
-    let used = sight.has_data && spec.receive().is_none() || folder.direct && spec.existing;
+    let holds_foreign_data = observed.has_data && spec.receive().is_none();
+    let used = holds_foreign_data || (folder.direct && spec.existing);
     match (order, folder.disposal) {
         (Some(_), Some(Disposal::Disown)) => Action::Forget,
-        _ if sight.recorded && used && !sight.handed_out => Action::MarkHandedOut,
+        _ if observed.recorded && used && !observed.handed_out => Action::MarkHandedOut,
         (Some(_), _) if if_unused && handed_out => Action::Proceed,
         (Some(_), None) => Action::Wait,
         (Some(_), Some(Disposal::Keep)) => Action::Forget,
-        _ if sight.recorded => Action::Proceed,
+        _ if observed.recorded => Action::Proceed,
         (Some(_), _) if if_unused || !was_made(volume) => Action::Discard,
-        _ if folder.take_over && sight.exists => Action::TakeOver { handed_out: used },
+        _ if folder.take_over && observed.exists => Action::TakeOver { handed_out: used },
         _ => Action::Proceed,
     }
+}
+
+/// Whether there is an order to erase that the agent will not decline.
+pub fn will_erase(spec: &NodeVolumeSpec, handed_out: bool) -> bool {
+    spec.erase.is_some() && !(is_erased_only_if_unused(spec) && handed_out)
 }
 
 #[cfg(test)]
@@ -64,7 +67,7 @@ mod tests {
     use super::*;
     use crate::api::adoption::FolderSpec;
 
-    use crate::api::{EraseOrder, NodeVolumeSpec};
+    use crate::api::EraseOrder;
 
     const THEIRS: ObservedFolder = ObservedFolder {
         recorded: false,
@@ -82,7 +85,7 @@ mod tests {
         adopted: bool,
         erase: Option<bool>,
         disposal: Option<Disposal>,
-        sight: ObservedFolder,
+        observed: ObservedFolder,
     ) -> Action {
         let spec = NodeVolumeSpec {
             existing: adopted,
@@ -101,7 +104,7 @@ mod tests {
             ),
             ..NodeVolumeSpec::default()
         };
-        decide(&NodeVolume::new("v", spec), sight)
+        decide(&NodeVolume::new("v", spec), observed)
     }
 
     #[test]

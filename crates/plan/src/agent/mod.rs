@@ -5,4 +5,5 @@ pub mod copy;
 pub mod disks;
 pub mod folder;
 pub mod pools;
+pub mod usage;
 pub mod volume;

@@ -38,11 +38,11 @@ pub struct PoolScan {
 impl PoolScan {
     /// All that is known from a NodeInventory's status and, for pools that it lacks, the node's own copy.
     pub fn remembered(mut status: Vec<PoolStatus>, mut copy: Vec<PoolStatus>) -> Self {
-        copy.retain(|pool| {
-            !status.iter().any(|known| {
-                known.id == pool.id && (known.path == pool.path || !pool.id.is_empty())
-            })
-        });
+        // Pools that were never set up have no id, and are told apart by their paths.
+        let is_same = |one: &PoolStatus, other: &PoolStatus| {
+            one.id == other.id && (!one.id.is_empty() || one.path == other.path)
+        };
+        copy.retain(|pool| !status.iter().any(|known| is_same(known, pool)));
         status.append(&mut copy);
         Self {
             configured: status,
@@ -60,56 +60,68 @@ impl PoolScan {
             .chain(self.earlier.iter().filter(|pool| named.contains(&pool.id)))
     }
 
-    /// The next survey after this one.
+    pub fn all(&self) -> impl Iterator<Item = &PoolStatus> {
+        self.configured.iter().chain(&self.earlier)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut PoolStatus> {
+        self.configured.iter_mut().chain(&mut self.earlier)
+    }
+
+    pub fn find(&self, id: &str) -> Option<&PoolStatus> {
+        self.all().find(|pool| pool.id == id && !id.is_empty())
+    }
+
+    /// The ids of the pools that share the room of this one, which is among them.
+    pub fn on_filesystem_of(&self, id: &str) -> Vec<&str> {
+        let Some(pool) = self.find(id) else {
+            return Vec::new();
+        };
+        let sharing = self
+            .all()
+            .filter(|other| other.filesystem == pool.filesystem);
+        sharing.map(|other| other.id.as_str()).collect()
+    }
+
+    /// Whether the two scans say the same of every volume, whatever their figures.
+    pub fn has_same_states(&self, other: &Self) -> bool {
+        fn state(pool: &PoolStatus) -> impl PartialEq {
+            (&pool.id, &pool.path, pool.state, &pool.message, pool.quotas)
+        }
+        self.all().map(state).eq(other.all().map(state))
+    }
+
+    /// The next scan after this one.
     pub fn next(&self, specs: &[PoolSpec], named: &BTreeSet<String>, disks: &dyn Disks) -> Self {
         let mut next = Self::default();
-        let sights: Vec<_> = specs.iter().map(|spec| disks.look(&spec.path)).collect();
-        let seen_at = |id: &str| {
-            sights
-                .iter()
-                .find(|sight| sight.found.id == id)
-                .map(|sight| &*sight.found.path)
-        };
-        for (spec, sight) in specs.iter().zip(&sights) {
-            let mut held = self
-                .listed(named)
-                .filter(|pool| pool.path == spec.path && pool.state != PoolState::Replaced);
-            let last = held.next().filter(|pool| !pool.mount_point.is_empty());
-            let pool = match judge_path(spec, sight, last, &next.configured, disks) {
+        let observations: Vec<_> = specs.iter().map(|spec| disks.look(&spec.path)).collect();
+        for (spec, observed) in specs.iter().zip(&observations) {
+            let last = self.last_at(&spec.path, named);
+            let mut pool = match judge_path(spec, observed, last, &next.configured, disks) {
                 Ok(pool) => pool,
-                Err(Unserved {
-                    state,
-                    message,
-                    blank,
-                }) => {
-                    next.blank.extend(blank.then(|| spec.path.clone()));
+                Err(unserved) => {
+                    if unserved.blank {
+                        next.blank.push(spec.path.clone());
+                    }
                     let mut pool = last.map(without_figures).unwrap_or_default();
                     // A pool that has turned up at another path is listed there.
-                    if seen_at(&pool.id).is_some_and(|path| path != spec.path) || next.has(&pool.id)
-                    {
+                    let seen = observations.iter().find(|it| it.found.id == pool.id);
+                    if seen.is_some_and(|seen| seen.found.path != spec.path) || next.has(&pool.id) {
                         pool.id.clear();
                     }
-                    PoolStatus {
-                        state,
-                        message: Some(message),
-                        ..pool
-                    }
+                    pool.state = unserved.state;
+                    pool.message = Some(unserved.message);
+                    pool
                 }
             };
-            next.configured.push(PoolStatus {
-                name: spec.name.clone(),
-                path: spec.path.clone(),
-                ..pool
-            });
+            pool.name = spec.name.clone();
+            pool.path = spec.path.clone();
+            next.configured.push(pool);
         }
-        let all_readable = sights.iter().all(|sight| sight.error.is_none());
+
+        let all_readable = observations.iter().all(|it| it.error.is_none());
         let mut spare = 0;
-        for old in self
-            .configured
-            .iter()
-            .chain(&self.earlier)
-            .filter(|old| !old.id.is_empty())
-        {
+        for old in self.all().filter(|old| !old.id.is_empty()) {
             let wanted = named.contains(&old.id);
             if !next.has(&old.id) && (wanted || spare < SPARE_MEMORY) {
                 spare += usize::from(!wanted);
@@ -120,31 +132,30 @@ impl PoolScan {
         next
     }
 
+    /// The pool that the path last held, if its disk has ever been seen.
+    fn last_at<'a>(&'a self, path: &str, named: &'a BTreeSet<String>) -> Option<&'a PoolStatus> {
+        let pool = self
+            .listed(named)
+            .find(|pool| pool.path == path && pool.state != PoolState::Replaced)?;
+        (!pool.mount_point.is_empty()).then_some(pool)
+    }
+
     fn has(&self, id: &str) -> bool {
-        self.configured
-            .iter()
-            .chain(&self.earlier)
-            .any(|pool| pool.id == id)
+        self.all().any(|pool| pool.id == id)
     }
 }
 
 /// The pools' states in a few words.
 pub fn summary(pools: &[PoolStatus]) -> String {
     use PoolState::*;
-    let count = |state| {
-        (
-            pools.iter().filter(|pool| pool.state == state).count(),
-            state,
-        )
-    };
-    let present = [Ready, ReadOnly, Offline, Replaced, Refused]
-        .map(count)
-        .into_iter()
-        .filter(|(count, _)| *count > 0);
-    present
-        .map(|(count, state)| format!("{count} {state:?}"))
-        .collect::<Vec<_>>()
-        .join(", ")
+    let mut parts = Vec::new();
+    for state in [Ready, ReadOnly, Offline, Replaced, Refused] {
+        let count = pools.iter().filter(|pool| pool.state == state).count();
+        if count > 0 {
+            parts.push(format!("{count} {state:?}"));
+        }
+    }
+    parts.join(", ")
 }
 
 struct Unserved {
@@ -155,13 +166,13 @@ struct Unserved {
 
 fn judge_path(
     spec: &PoolSpec,
-    sight: &ObservedPool,
+    observed: &ObservedPool,
     last: Option<&PoolStatus>,
     before: &[PoolStatus],
     disks: &dyn Disks,
 ) -> Result<PoolStatus, Unserved> {
     let path = &spec.path;
-    let found = &sight.found;
+    let found = &observed.found;
     let offline = |message| {
         Err(Unserved {
             state: PoolState::Offline,
@@ -176,15 +187,16 @@ fn judge_path(
             blank: false,
         })
     };
-    if let Some(error) = &sight.error {
+    if let Some(error) = &observed.error {
         return offline(error.clone());
     }
-    if let Some(last) =
-        last.filter(|last| found.id.is_empty() && !disks.is_mounted(&last.mount_point))
+    if let Some(last) = last
+        && found.id.is_empty()
+        && !disks.is_mounted(&last.mount_point)
     {
         return offline(not_mounted(last));
     }
-    if spec.require_mount && !sight.is_mount_point {
+    if spec.require_mount && !observed.is_mount_point {
         return offline(format!(
             "{path} is not a mount point, and the pool has requireMount; mount its disk there"
         ));
@@ -210,7 +222,7 @@ fn judge_path(
             first.path
         ));
     }
-    match (found.id.is_empty(), sight.read_only) {
+    match (found.id.is_empty(), observed.read_only) {
         (true, true) => offline(format!(
             "{path} is on a read-only filesystem; make it writable, or choose another path"
         )),
@@ -219,7 +231,7 @@ fn judge_path(
             message: format!("{path} is being set up"),
             blank: true,
         }),
-        _ => Ok(served(sight)),
+        _ => Ok(served(observed)),
     }
 }
 
@@ -238,8 +250,8 @@ fn judge_earlier(
     let path = &old.path;
     let successor = configured.iter().find(|pool| pool.path == *path);
     if successor.is_none() && wanted {
-        let sight = disks.look(path);
-        if sight.found.id == old.id {
+        let observed = disks.look(path);
+        if observed.found.id == old.id {
             // Without a name, no class can choose it.
             let message = format!(
                 "{path} is no longer configured; its volumes are served, and no new one is made"
@@ -247,14 +259,11 @@ fn judge_earlier(
             return PoolStatus {
                 name: String::new(),
                 message: Some(message),
-                ..served(&sight)
+                ..served(&observed)
             };
         }
     }
-    if let Some(place) = Some(old)
-        .filter(|_| wanted)
-        .and_then(|old| disks.search(old))
-    {
+    if wanted && let Some(place) = disks.search(old) {
         return with(
             PoolState::Offline,
             format!(
@@ -286,12 +295,12 @@ fn judge_earlier(
     )
 }
 
-fn served(sight: &ObservedPool) -> PoolStatus {
+fn served(observed: &ObservedPool) -> PoolStatus {
     let mut pool = PoolStatus {
         state: PoolState::Ready,
-        ..sight.found.clone()
+        ..observed.found.clone()
     };
-    if sight.read_only {
+    if observed.read_only {
         pool.state = PoolState::ReadOnly;
         pool.message = Some(format!(
             "{} at {} is read-only; check the disk and remount it",
@@ -315,13 +324,24 @@ fn not_mounted(pool: &PoolStatus) -> String {
 
 /// What stays true of a pool while it is away.
 pub fn without_figures(pool: &PoolStatus) -> PoolStatus {
-    let (filesystem, found_folders) = Default::default();
     PoolStatus {
-        filesystem,
-        found_folders,
+        filesystem: String::new(),
+        found_folders: Vec::new(),
         total_bytes: 0,
         available_bytes: 0,
         foreign_bytes: 0,
         ..pool.clone()
+    }
+}
+
+/// What the node remembers of a pool across restarts. Only a scan can show that it is served.
+pub fn lasting_facts(pool: &PoolStatus) -> PoolStatus {
+    match pool.state {
+        PoolState::Replaced => pool.clone(),
+        _ => PoolStatus {
+            state: PoolState::Offline,
+            message: None,
+            ..without_figures(pool)
+        },
     }
 }

@@ -2,9 +2,12 @@
 
 use super::capacity::steady_use;
 use crate::api::transfer::TransferSpec;
-use crate::api::{Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumeKind, VolumePhase};
+use crate::api::{
+    EraseOrder, Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumeKind, VolumePhase,
+};
 use crate::base::object::{Kind, Notice, ObjectRef};
 use crate::base::quantity::human;
+use std::time::Duration;
 
 /// What the agent found when it looked for the volume.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +19,20 @@ pub enum Found {
         has_data: bool,
     },
     Recorded(Facts),
+}
+
+impl Found {
+    /// An order to erase is on record.
+    pub fn is_erasing(&self) -> bool {
+        self.stage() == Some(Stage::Erasing)
+    }
+
+    fn stage(&self) -> Option<Stage> {
+        match self {
+            Self::Recorded(facts) => Some(facts.stage),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,13 +79,11 @@ pub enum Outcome {
 
 /// The part of a spec that is kept on disk, to rebuild the NodeVolume from. Orders are left out.
 pub fn description(spec: &NodeVolumeSpec) -> NodeVolumeSpec {
-    let snapshot = spec.snapshot().cloned();
-    let transfer = snapshot.is_some().then(|| {
-        TransferSpec {
-            snapshot,
+    let transfer = spec.snapshot().map(|snapshot| {
+        Box::new(TransferSpec {
+            snapshot: Some(snapshot.clone()),
             ..TransferSpec::default()
-        }
-        .into()
+        })
     });
     let folder = spec.lasting_folder();
     NodeVolumeSpec {
@@ -96,35 +111,53 @@ pub(crate) fn was_made(volume: &NodeVolume) -> bool {
 /// The controller may delete such an object at any moment, so nothing more may be made for it.
 pub(crate) fn is_settled(volume: &NodeVolume) -> bool {
     let last = last(volume);
-    last.phase == VolumePhase::Erased
-        || last.phase == VolumePhase::Refused
-            && Some(last.observed_generation) == volume.metadata.generation
+    match last.phase {
+        VolumePhase::Erased => true,
+        VolumePhase::Refused => Some(last.observed_generation) == volume.metadata.generation,
+        _ => false,
+    }
 }
 
 fn was_handed_out(volume: &NodeVolume, found: &Found) -> bool {
-    last(volume).handed_out
-        || matches!(
-            found,
-            Found::Recorded(Facts {
-                handed_out: true,
-                ..
-            }) | Found::Unrecorded { has_data: true }
-        )
+    let disk_says_so = match found {
+        Found::Recorded(facts) => facts.handed_out,
+        Found::Unrecorded { has_data } => *has_data,
+        Found::Unreachable(..) => false,
+    };
+    disk_says_so || last(volume).handed_out
+}
+
+/// An order that names another volume is none.
+pub(super) fn erase_order(volume: &NodeVolume) -> Option<&EraseOrder> {
+    let order = volume.spec.erase.as_ref()?;
+    (Some(&order.volume) == volume.metadata.name.as_ref()).then_some(order)
+}
+
+pub fn is_erased_only_if_unused(spec: &NodeVolumeSpec) -> bool {
+    spec.erase
+        .as_ref()
+        .is_some_and(|order| order.only_if_unused)
 }
 
 fn must_erase(volume: &NodeVolume, found: &Found) -> bool {
-    let order = volume
-        .spec
-        .erase
-        .as_ref()
-        .filter(|order| Some(&order.volume) == volume.metadata.name.as_ref());
-    matches!(
-        found,
-        Found::Recorded(Facts {
-            stage: Stage::Erasing,
-            ..
-        })
-    ) || order.is_some_and(|order| !(order.only_if_unused && was_handed_out(volume, found)))
+    match erase_order(volume) {
+        _ if found.is_erasing() => true,
+        Some(order) if order.only_if_unused => !was_handed_out(volume, found),
+        Some(_) => true,
+        None => false,
+    }
+}
+
+/// An order to erase is read again from the API server before each step, as it may have been withdrawn.
+pub fn must_read_again(volume: &NodeVolume) -> bool {
+    volume.spec.erase.is_some() && last(volume).phase != VolumePhase::Erased
+}
+
+/// How long to wait after a step has failed, and `earlier_failures` in a row before it. After a few tries the health
+/// check takes over.
+pub fn retry_delay(earlier_failures: u32) -> Option<Duration> {
+    const FIRST: Duration = Duration::from_millis(250);
+    (earlier_failures < 20).then(|| FIRST * (1 << earlier_failures.min(4)))
 }
 
 pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
@@ -132,9 +165,7 @@ pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
         _ if is_settled(volume) => Action::Nothing,
         Found::Unreachable(..) => Action::Nothing,
         _ if must_erase(volume, found) => Action::Erase,
-        Found::Recorded(Facts {
-            stage: Stage::Made, ..
-        }) => Action::Align,
+        Found::Recorded(facts) if facts.stage == Stage::Made => Action::Align,
         _ if was_made(volume) || volume.spec.trash.is_some() => Action::Nothing,
         _ => Action::Create,
     }
@@ -175,7 +206,8 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
     let erasing = must_erase(volume, found);
     let replaced = matches!(found, Found::Unreachable(Health::Replaced, _));
     let never_made = !made && matches!(found, Found::Unreachable(Health::Offline, _));
-    if *outcome == Outcome::Erased || erasing && (replaced || never_made) {
+    let nothing_to_erase = erasing && (replaced || never_made);
+    if *outcome == Outcome::Erased || nothing_to_erase {
         let handed_out = last.handed_out;
         return NodeVolumeStatus {
             observed_generation: generation,
@@ -184,57 +216,22 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
             ..Default::default()
         };
     }
-    let kept_phase = if spec.trash.is_some() {
-        VolumePhase::Trashed
-    } else {
-        VolumePhase::Ready
-    };
-    status.phase = if made {
-        kept_phase
-    } else {
-        VolumePhase::Pending
-    };
-    let trouble = match found {
-        Found::Unreachable(health, message) => Some((*health, message.clone())),
-        Found::Unrecorded { has_data: false } if made => Some((
-            Health::Missing,
-            "the volume is gone from its pool; restore it there, or delete the claim".into(),
-        )),
-        Found::Unrecorded { has_data: true } if made => Some((
-            Health::Damaged,
-            "the volume's data is there but its record is not; restore the record".into(),
-        )),
-        Found::Recorded(Facts {
-            stage: Stage::Creating,
-            ..
-        }) if made => Some((
-            Health::Damaged,
-            "the volume was never finished, and holds no data; purge it".into(),
-        )),
-        Found::Unrecorded { .. }
-        | Found::Recorded(Facts {
-            stage: Stage::Creating,
-            ..
-        }) => None,
-        Found::Recorded(facts) => {
-            status.phase = match facts.stage {
-                Stage::Erasing => VolumePhase::Erasing,
-                _ if facts.trashed => VolumePhase::Trashed,
-                _ => VolumePhase::Ready,
-            };
-            status.size_bytes = facts.size_bytes;
-            status.used_bytes = steady_use(last.used_bytes, facts.used_bytes, facts.size_bytes);
-            status.enforced = facts.enforced;
-            status.path = Some(facts.path.clone());
-            facts.trouble.clone().or_else(|| over_size(spec, &status))
-        }
-    };
-    status.handed_out =
-        was_handed_out(volume, found) && status.phase != VolumePhase::Pending || last.handed_out;
-    (status.health, status.message) = trouble
-        .map_or((Health::Healthy, None), |(health, message)| {
-            (health, Some(message))
-        });
+    status.phase = phase(spec, found, made);
+    if let Found::Recorded(facts) = found
+        && facts.stage != Stage::Creating
+    {
+        status.size_bytes = facts.size_bytes;
+        status.used_bytes = steady_use(last.used_bytes, facts.used_bytes, facts.size_bytes);
+        status.enforced = facts.enforced;
+        status.path = Some(facts.path.clone());
+    }
+    status.handed_out |= status.phase != VolumePhase::Pending && was_handed_out(volume, found);
+    let trouble = trouble(spec, found, made, &status);
+    status.health = trouble
+        .as_ref()
+        .map_or(Health::Healthy, |(health, _)| *health);
+    status.message = trouble.map(|(_, message)| message);
+
     // An order that may yet be withdrawn or declined leaves the phase alone.
     if erasing
         && spec
@@ -247,15 +244,16 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
     status.growth_error = None;
     match outcome {
         Outcome::Refused(why) => {
-            (status.phase, status.message) = (VolumePhase::Refused, Some(why.clone()))
+            status.phase = VolumePhase::Refused;
+            status.message = Some(why.clone());
         }
         Outcome::Failed(why) => status.message = Some(why.clone()),
         // The first answer stands, or each retry would write new figures.
         Outcome::NotGrown(why) => {
-            status.growth_error = last
+            let first = last
                 .growth_error
-                .filter(|_| last.observed_generation == generation)
-                .or(Some(why.clone()));
+                .filter(|_| last.observed_generation == generation);
+            status.growth_error = first.or(Some(why.clone()));
         }
         Outcome::Done | Outcome::Erased => {}
     }
@@ -263,6 +261,49 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
         status.phase = VolumePhase::Refused;
     }
     status
+}
+
+fn phase(spec: &NodeVolumeSpec, found: &Found, was_made: bool) -> VolumePhase {
+    let kept = |is_trashed| {
+        if is_trashed {
+            VolumePhase::Trashed
+        } else {
+            VolumePhase::Ready
+        }
+    };
+    match found {
+        Found::Recorded(facts) if facts.stage == Stage::Erasing => VolumePhase::Erasing,
+        Found::Recorded(facts) if facts.stage == Stage::Made => kept(facts.trashed),
+        _ if was_made => kept(spec.trash.is_some()),
+        _ => VolumePhase::Pending,
+    }
+}
+
+fn trouble(
+    spec: &NodeVolumeSpec,
+    found: &Found,
+    was_made: bool,
+    status: &NodeVolumeStatus,
+) -> Option<(Health, String)> {
+    match found {
+        Found::Unreachable(health, message) => Some((*health, message.clone())),
+        Found::Recorded(facts) if facts.stage != Stage::Creating => {
+            facts.trouble.clone().or_else(|| over_size(spec, status))
+        }
+        _ if !was_made => None,
+        Found::Unrecorded { has_data: false } => Some((
+            Health::Missing,
+            "the volume is gone from its pool; restore it there, or delete the claim".into(),
+        )),
+        Found::Unrecorded { has_data: true } => Some((
+            Health::Damaged,
+            "the volume's data is there but its record is not; restore the record".into(),
+        )),
+        Found::Recorded(_) => Some((
+            Health::Damaged,
+            "the volume was never finished, and holds no data; purge it".into(),
+        )),
+    }
 }
 
 fn over_size(spec: &NodeVolumeSpec, status: &NodeVolumeStatus) -> Option<(Health, String)> {

@@ -53,6 +53,16 @@ pub struct Found {
     pub disk: Result<Disk, Skip>,
 }
 
+impl Found {
+    /// Its disk, if that has this identity.
+    pub fn disk_of(&self, identity: &str) -> Option<&Disk> {
+        self.disk
+            .as_ref()
+            .ok()
+            .filter(|disk| disk.identity == identity)
+    }
+}
+
 /// A volume that has a disk: a NodeVolume, or a record on the node that has lost its own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holder {
@@ -138,21 +148,20 @@ impl Eligibility<'_> {
             match self.judge(found, class, &taken, &mut entry, probe) {
                 Ok(state) => entry.state = state,
                 Err(Skip { reason, message }) => {
-                    (entry.reason, entry.message) = (Some(reason), Some(message))
+                    entry.reason = Some(reason);
+                    entry.message = Some(message);
                 }
             }
-            taken.extend(
-                found
-                    .disk
-                    .iter()
-                    .filter(|_| entry.volume.is_some())
-                    .map(|disk| (found, disk)),
-            );
+            if entry.volume.is_some()
+                && let Ok(disk) = &found.disk
+            {
+                taken.push((found, disk));
+            }
             entries.push(entry);
         }
-        entries
-            .iter_mut()
-            .for_each(|entry| self.warn_of_sharing(entry, &taken));
+        for entry in &mut entries {
+            self.warn_of_sharing(entry, &taken);
+        }
         entries.sort_by(|one, other| (&one.class, &one.path).cmp(&(&other.class, &other.path)));
         entries
     }
@@ -162,24 +171,24 @@ impl Eligibility<'_> {
         let reaches = |holder: &&Holder| {
             holder.identity == identity || holder.extents.iter().any(|it| overlap(it, extent))
         };
-        let holder = self
+        let mut others = self
             .holders
             .iter()
-            .filter(|holder| holder.id != id && holder.tenancy != Tenancy::Wiping)
-            .find(reaches);
+            .filter(|holder| holder.id != id && holder.tenancy != Tenancy::Wiping);
+        if let Some(holder) = others.find(reaches) {
+            return Some(format!("volume {} reaches it too", holder.id));
+        }
         let reserved = self
             .reserved
             .iter()
-            .find(|other| overlap(&other.extent, extent));
-        holder
-            .map(|holder| format!("volume {} reaches it too", holder.id))
-            .or(reserved.map(|other| match &other.pv {
-                Some(pv) => format!("PV {pv} reaches it too"),
-                None => format!(
-                    "it overlaps {}, which a pool or the kubelet uses",
-                    other.path
-                ),
-            }))
+            .find(|other| overlap(&other.extent, extent))?;
+        Some(match &reserved.pv {
+            Some(pv) => format!("PV {pv} reaches it too"),
+            None => format!(
+                "it overlaps {}, which a pool or the kubelet uses",
+                reserved.path
+            ),
+        })
     }
 
     fn foreign_at(&self, path: &str) -> Option<&String> {
@@ -230,11 +239,7 @@ impl Eligibility<'_> {
         {
             // A CSI volume follows its disk to whichever entry has it now.
             let at_home = |other: &Found| {
-                other.path == holder.path
-                    && other
-                        .disk
-                        .as_ref()
-                        .is_ok_and(|it| it.identity == disk.identity)
+                other.path == holder.path && other.disk_of(&disk.identity).is_some()
             };
             let follows = holder.publish_as == PublishAs::Csi && !self.found.iter().any(at_home);
             if holder.path != found.path && !follows {
@@ -245,20 +250,18 @@ impl Eligibility<'_> {
         }
         self.check_own_folders(disk)?;
         self.check_holders(found, disk)?;
-        entry.capacity_bytes = match disk.is_plain_folder() {
-            true => disk.available_bytes,
-            false => rounded_capacity(disk.total_bytes),
-        };
         if let Some(pv) = self.foreign_at(&found.path) {
             entry.volume = Some(probe.next_id(&disk.identity));
-            entry.capacity_bytes = 0;
             return Err(foreign(pv));
         }
-        let offerable = self
-            .check_foreign(disk)
-            .and_then(|()| check_contents(found, class, disk, probe));
-        // The free room changes all the time, and a skipped entry should not.
-        offerable.inspect_err(|_| entry.capacity_bytes = 0)?;
+        self.check_foreign(disk)?;
+        check_contents(found, class, disk, probe)?;
+        // Only an offer has a capacity: the free room changes all the time, and a skipped entry should not.
+        entry.capacity_bytes = if disk.is_plain_folder() {
+            disk.available_bytes
+        } else {
+            rounded_capacity(disk.total_bytes)
+        };
         entry.volume = Some(probe.next_id(&disk.identity));
         Ok(EntryState::Free)
     }
@@ -396,8 +399,10 @@ fn check_contents(
             EntryReason::InUse.because(format!("{user}; free the device, or remove this entry"))
         );
     }
-    match if class.allow_non_empty { None } else { probe.data(&found.path).map_err(unreadable)? } {
-        Some(sign) => Err(EntryReason::NotEmpty.because(format!(
+    if class.allow_non_empty {
+        return Ok(());
+    }
+    match probe.data(&found.path).map_err(unreadable)? { Some(sign) => Err(EntryReason::NotEmpty.because(format!(
             "it holds data that Holdfast did not wipe ({sign}); wipe it, or set allowNonEmpty for the class"
         ))),
         None => Ok(()),

@@ -2,4 +2,5 @@
 
 pub mod eligibility;
 pub mod health;
+pub mod tenancy;
 pub mod unrecorded;
