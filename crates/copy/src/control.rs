@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::link::Closer;
+use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,15 +24,11 @@ pub struct Control {
     closer: Mutex<Option<Closer>>,
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Control {
     /// Ends the running pass, and any later one, with [`Error::Cancelled`].
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
-        if let Some(close) = lock(&self.closer).take() {
+        if let Some(close) = self.closer.lock().take() {
             close();
         }
     }
@@ -49,11 +45,11 @@ impl Control {
 
     /// The receiver's progress in its latest pass.
     pub fn progress(&self) -> Progress {
-        *lock(&self.progress)
+        *self.progress.lock()
     }
 
     pub(crate) fn report(&self, progress: Progress) {
-        *lock(&self.progress) = progress;
+        *self.progress.lock() = progress;
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -66,9 +62,9 @@ impl Control {
 
     /// Runs `pass` so that a cancel also wakes it from the network.
     pub(crate) fn run<T>(&self, closer: Closer, pass: impl FnOnce() -> Result<T>) -> Result<T> {
-        *lock(&self.closer) = Some(closer);
+        *self.closer.lock() = Some(closer);
         let outcome = self.check().and_then(|()| pass());
-        *lock(&self.closer) = None;
+        *self.closer.lock() = None;
         outcome.or_else(|error| self.check().and(Err(error)))
     }
 

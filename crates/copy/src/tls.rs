@@ -2,9 +2,9 @@
 //!
 //! There is no authority. Each side accepts exactly one certificate, whose fingerprint it got through the API server.
 
-use crate::control::lock;
 use crate::error::{Error, Result};
 use crate::link::Link;
+use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, ring, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
@@ -16,7 +16,7 @@ use rustls::{
 };
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const PROTOCOL: &[u8] = b"holdfast-copy/1";
@@ -329,7 +329,7 @@ struct Reader {
 impl Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let mut connection = lock(&self.session.connection);
+            let mut connection = self.session.connection.lock();
             match connection.reader().read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 other => return other,
@@ -359,7 +359,7 @@ struct Writer {
 impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.records.clear();
-        let mut connection = lock(&self.session.connection);
+        let mut connection = self.session.connection.lock();
         connection.writer().write_all(bytes)?;
         while connection.wants_write() {
             connection.write_tls(&mut self.records)?;

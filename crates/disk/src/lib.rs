@@ -13,4 +13,5 @@ pub use os::{Error, Folder, Host, IoContext, Location, Result, Usage};
 pub use os::{effect, filesystem, mount, mount_table};
 pub use pool::Pool;
 pub use pool::record::{Filling, Kind, Record, Records, Root, Stage, check_id};
-pub use volume::{Volume, kinds};
+pub use volume::Volume;
+pub use volume::kinds::{Data, Traits};

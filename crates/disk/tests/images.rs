@@ -253,7 +253,7 @@ fn a_stopped_filesystem_is_reported_and_is_mounted_anew_only_once_its_pod_has_go
             "{filesystem:?}"
         );
         assert!(volume.is_in_use().unwrap());
-        holdfast_disk::point_in_time::flush_image(&volume).unwrap();
+        volume.flush().unwrap();
         let refusal = volume.publish(&other, &writable()).unwrap_err();
         assert!(
             matches!(refusal, Error::NotNow(_)),

@@ -23,6 +23,12 @@ impl AsFd for Folder {
     }
 }
 
+impl From<Folder> for OwnedFd {
+    fn from(folder: Folder) -> Self {
+        folder.fd
+    }
+}
+
 pub(crate) fn open_beneath(
     folder: impl AsFd,
     path: impl rustix::path::Arg + Copy,

@@ -19,6 +19,9 @@ pub struct TreeSnapshot {
 impl TreeSnapshot {
     /// Nothing unless the volume is a btrfs subvolume.
     pub fn take(volume: &Volume) -> Result<Option<Self>> {
+        if !volume.traits().is_tree {
+            return Ok(None);
+        }
         let folder = directory::open(volume)?;
         if !matches!(Quotas::of(&folder)?, Quotas::Btrfs { .. }) || !btrfs::is_subvolume(&folder)? {
             return Ok(None);

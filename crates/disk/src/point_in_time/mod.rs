@@ -6,4 +6,4 @@ mod reflink;
 
 pub use btrfs::{TreeSnapshot, remove_stale_snapshots};
 pub use fs_freeze::{Frozen, thaw_noted};
-pub use reflink::{flush_image, nameless_file};
+pub use reflink::nameless_file;

@@ -62,6 +62,13 @@ pub struct Record {
     pub other: Map<String, Value>,
 }
 
+impl Record {
+    /// The pod gets a raw device.
+    pub fn is_block(&self) -> bool {
+        self.kind == Kind::Image && self.filesystem.is_none()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {

@@ -1,20 +1,17 @@
 //! Volumes whose folder has another provisioner's name for it, beneath the pool's path. Others can reach it there.
 
 use super::Volume;
-use crate::os::{Error, Folder, IoContext, Result, effect};
+use super::kinds::directory;
+use crate::os::{Error, Folder, Host, IoContext, Result, effect};
 use crate::pool::Pool;
 use crate::pool::record::Stage;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Keeps an erase from removing the empty parent that a creation is about to use.
 static PARENTS: Mutex<()> = Mutex::new(());
-
-fn lock_parents() -> MutexGuard<'static, ()> {
-    PARENTS.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Pool {
     /// Whether anything is at this path beneath the pool's. What cannot be examined counts as there.
@@ -26,10 +23,20 @@ impl Pool {
 impl Volume {
     /// Records the folder as this volume, and changes nothing in it.
     pub fn take_over(&mut self, handed_out: bool) -> Result<()> {
-        super::kinds::directory::open(self)?;
+        directory::open(self)?;
         self.record.stage = Stage::Made;
         self.record.handed_out = handed_out;
         self.save(&[])
+    }
+
+    /// Whether the kubelet can mount it without asking us, as a `local` or `hostPath` PV.
+    pub fn is_unguarded(&self) -> bool {
+        self.record.folder.is_some()
+    }
+
+    /// The kubelet gives a pod a `hostPath` without a mount that `is_in_use` could see.
+    pub fn is_mounted_by_a_process(&self, host: &Host) -> Result<bool> {
+        host.is_mounted_by_a_process(&directory::open(self)?)
     }
 
     /// Removes the record, and leaves the folder as it is.
@@ -52,7 +59,7 @@ impl Volume {
         };
         // This refuses a path that is not plain.
         self.place()?;
-        let guard = folder.contains('/').then(lock_parents);
+        let guard = folder.contains('/').then(|| PARENTS.lock());
         let mut parent = self.pool.base.duplicate()?;
         for name in Path::new(folder).parent().into_iter().flatten() {
             let child = parent.ensure_child(name, 0o755)?;
@@ -78,7 +85,7 @@ impl Volume {
 
 /// Removes `path` and then each folder above it, up to the first that is not an empty folder. The base stays.
 fn remove_while_empty(base: &Folder, path: &Path) -> Result<()> {
-    let _guard = lock_parents();
+    let _guard = PARENTS.lock();
     for folder in path.ancestors() {
         let (Some(name), Some(above)) = (folder.file_name(), folder.parent()) else {
             break;

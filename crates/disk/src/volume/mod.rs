@@ -3,12 +3,13 @@
 mod adopted;
 pub mod kinds;
 
-use self::kinds::Backing;
+use self::kinds::{Backing, Data, Traits};
 use crate::os::Usage;
 use crate::os::mount::{self, MountOptions};
 use crate::os::{Error, Folder, Result};
 use crate::pool::Pool;
 use crate::pool::record::{Filling, Record, Stage, check_id};
+use rustix::fs::{FileType, OFlags};
 use std::path::{Path, PathBuf};
 
 /// A record, and the open pool that it was read from.
@@ -33,6 +34,15 @@ impl Volume {
 
     fn backing(&self) -> &'static dyn Backing {
         kinds::backing(self.record.kind)
+    }
+
+    pub fn traits(&self) -> Traits {
+        self.backing().traits()
+    }
+
+    /// Whether it would be held to its size, if it were made in this pool.
+    pub fn can_enforce_size(&self) -> Result<bool> {
+        self.backing().can_enforce_size(self)
     }
 
     /// Where the data lies on the node.
@@ -117,7 +127,7 @@ impl Volume {
         let copied = self
             .record
             .filesystem
-            .map(|kind| kind.bytes_in(&kinds::image::open(self, rustix::fs::OFlags::RDONLY)?));
+            .map(|kind| kind.bytes_in(&kinds::image::open(self, OFlags::RDONLY)?));
         let is_smaller = copied
             .transpose()?
             .is_some_and(|bytes| bytes < self.record.footprint_bytes);
@@ -133,7 +143,7 @@ impl Volume {
             return Ok(false);
         };
         match parent.stat(name)? {
-            Some(stat) if rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir() => parent
+            Some(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => parent
                 .child(name)?
                 .map_or(Ok(false), |folder| Ok(!folder.is_empty()?)),
             other => Ok(other.is_some()),
@@ -226,6 +236,19 @@ impl Volume {
     /// The bytes of the pool that the volume occupies, if that can be told without `usage`.
     pub fn allocated_bytes(&self) -> Result<Option<u64>> {
         self.backing().allocated_bytes(self)
+    }
+
+    pub fn open_for_reading(&self) -> Result<Data> {
+        self.backing().data(self, OFlags::RDONLY)
+    }
+
+    pub fn open_for_filling(&self) -> Result<Data> {
+        self.backing().data(self, OFlags::RDWR)
+    }
+
+    /// Makes what a pod has written visible to `open_for_reading`.
+    pub fn flush(&self) -> Result<()> {
+        self.backing().flush(self)
     }
 
     /// Records the order to erase, after which nothing else can happen to the volume.

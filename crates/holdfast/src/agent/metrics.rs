@@ -1,117 +1,118 @@
-//! The agent's metrics.
+//! The agent's gauges, which are read afresh at each scrape.
 
-use crate::agent::backends::whole_disk;
-use crate::agent::state::agent::{Agent, State};
+use super::backends::whole_disk;
+use super::state::{NodeReport, Objects, Pools, mode_label};
 use holdfast_plan::api::VolumePhase;
 use holdfast_plan::gauges::Gauge;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use std::sync::Arc;
 
-#[derive(Default)]
-pub struct Operations(Family<[(&'static str, &'static str); 2], Counter>);
+pub struct Gauges {
+    pub node: String,
+    pub objects: Arc<Objects>,
+    pub pools: Arc<Pools>,
+    pub report: Arc<NodeReport>,
+}
 
-impl Operations {
-    pub fn count<T, E>(&self, operation: &'static str, result: &Result<T, E>) {
-        self.0
-            .get_or_create(&[
-                ("operation", operation),
-                ("outcome", if result.is_ok() { "ok" } else { "error" }),
-            ])
-            .inc();
+impl Gauges {
+    pub fn register(self, registry: &mut Registry) {
+        crate::service::register_gauges(registry, move || {
+            let mut gauges = vec![self.disk_capacity(), self.discovery_entries()];
+            gauges.extend(self.of_pools());
+            gauges.extend(self.of_volumes());
+            gauges
+        });
     }
-}
 
-pub fn registry(node: &Arc<Agent>) -> Registry {
-    let mut registry = Registry::default();
-    registry.register(
-        "holdfast_volume_operations",
-        "Operations on volumes",
-        node.operations.0.clone(),
-    );
-    node.discovery.metrics.register(&mut registry);
-    let node = node.clone();
-    crate::service::register_gauges(&mut registry, move || {
-        let name = &node.name;
-        let state = node.state();
-        let disks = whole_disk::Metrics::gauges(name, &state);
-        let pools = pool_gauges(name, &state);
-        disks
-            .into_iter()
-            .chain(pools)
-            .chain(volume_gauges(name, &state))
-            .collect()
-    });
-    registry
-}
-
-fn pool_gauges(node: &str, state: &State) -> [Gauge; 4] {
-    let mut states = Gauge::new("holdfast_pool_state", "1 for the pool's state.");
-    let mut size = Gauge::new("holdfast_pool_size_bytes", "Its filesystem's size.");
-    let mut available = Gauge::new(
-        "holdfast_pool_available_bytes",
-        "Its filesystem's free room.",
-    );
-    let mut promised = Gauge::new("holdfast_pool_promised_bytes", "Promised to its volumes.");
-    for pool in state.survey.listed(&state.named_pools()) {
-        let labels = [
-            ("node", node),
-            ("pool", &pool.name),
-            ("path", &pool.path),
-            ("id", &pool.id),
-        ];
-        states.add(
-            &[&labels[..], &[("state", &format!("{:?}", pool.state))]].concat(),
-            1,
+    /// It keeps the static provisioner's name and labels, for its dashboards.
+    fn disk_capacity(&self) -> Gauge {
+        let mut capacity = Gauge::new(
+            "local_volume_provisioner_persistentvolume_capacity_bytes",
+            "The capacity of the node's published disks.",
         );
-        size.add(&labels, pool.total_bytes);
-        available.add(&labels, pool.available_bytes);
-        let footprints = state
-            .stock
-            .values()
-            .filter(|item| item.pool == pool.id)
-            .map(|item| item.footprint);
-        promised.add(&labels, footprints.fold(0, u64::saturating_add));
-    }
-    [states, size, available, promised]
-}
-
-fn volume_gauges(node: &str, state: &State) -> [Gauge; 4] {
-    let mut health = Gauge::new("holdfast_volume_health", "1 for the volume's health.");
-    let mut size = Gauge::new("holdfast_volume_size_bytes", "The volume's size.");
-    let mut used = Gauge::new("holdfast_volume_used_bytes", "What it holds.");
-    let mut enforced = Gauge::new(
-        "holdfast_volume_enforced",
-        "1 if a write past the size fails.",
-    );
-    for (id, object) in &state.objects {
-        let made = object
-            .status
-            .as_ref()
-            .filter(|it| matches!(it.phase, VolumePhase::Ready | VolumePhase::Trashed));
-        let Some(status) = made else { continue };
-        let claim = object.spec.claim.clone().unwrap_or_default();
-        let labels = [
-            ("node", node),
-            ("volume", id),
-            ("namespace", &claim.namespace),
-            ("persistentvolumeclaim", &claim.name),
-        ];
-        health.add(
-            &[&labels[..], &[("health", &format!("{:?}", status.health))]].concat(),
-            1,
-        );
-        size.add(&labels, status.size_bytes);
-        enforced.add(&labels, status.enforced.into());
-        if let Some(bytes) = state
-            .stock
-            .get(id)
-            .and_then(|item| Some(item.usage?.used_bytes))
-            .or(status.used_bytes)
-        {
-            used.add(&labels, bytes);
+        for object in self.objects.volumes().values() {
+            let spec = &object.spec;
+            if whole_disk::serves(spec) && spec.trash.is_none() {
+                capacity.add(&[("mode", mode_label(spec.block))], spec.size_bytes);
+            }
         }
+        capacity
     }
-    [health, size, used, enforced]
+
+    fn discovery_entries(&self) -> Gauge {
+        let mut entries = Gauge::new(
+            "holdfast_discovery_entries",
+            "Entries in the classes' folders.",
+        );
+        for entry in self.report.discovery().unwrap_or_default().entries {
+            let state = format!("{:?}", entry.state);
+            let reason = entry.reason.map(|reason| format!("{reason:?}"));
+            let labels = [
+                ("node", self.node.as_str()),
+                ("class", &entry.class),
+                ("state", &state),
+                ("reason", reason.as_deref().unwrap_or_default()),
+            ];
+            entries.add(&labels, 1);
+        }
+        entries
+    }
+
+    fn of_pools(&self) -> [Gauge; 4] {
+        let mut states = Gauge::new("holdfast_pool_state", "1 for the pool's state.");
+        let mut size = Gauge::new("holdfast_pool_size_bytes", "Its filesystem's size.");
+        let mut available = Gauge::new(
+            "holdfast_pool_available_bytes",
+            "Its filesystem's free room.",
+        );
+        let mut promised = Gauge::new("holdfast_pool_promised_bytes", "Promised to its volumes.");
+        for pool in self.pools.listing().pools {
+            let labels = [
+                ("node", self.node.as_str()),
+                ("pool", &pool.name),
+                ("path", &pool.path),
+                ("id", &pool.id),
+            ];
+            let state = format!("{:?}", pool.state);
+            states.add(&[&labels[..], &[("state", &state)]].concat(), 1);
+            size.add(&labels, pool.total_bytes);
+            available.add(&labels, pool.available_bytes);
+            promised.add(&labels, self.pools.promised_bytes(&pool.id));
+        }
+        [states, size, available, promised]
+    }
+
+    fn of_volumes(&self) -> [Gauge; 4] {
+        let mut healths = Gauge::new("holdfast_volume_health", "1 for the volume's health.");
+        let mut size = Gauge::new("holdfast_volume_size_bytes", "The volume's size.");
+        let mut used = Gauge::new("holdfast_volume_used_bytes", "What it holds.");
+        let mut enforced = Gauge::new(
+            "holdfast_volume_enforced",
+            "1 if a write past the size fails.",
+        );
+        for (id, object) in self.objects.volumes() {
+            let Some(status) = &object.status else {
+                continue;
+            };
+            if !matches!(status.phase, VolumePhase::Ready | VolumePhase::Trashed) {
+                continue;
+            }
+            let claim = object.spec.claim.clone().unwrap_or_default();
+            let labels = [
+                ("node", self.node.as_str()),
+                ("volume", &id),
+                ("namespace", &claim.namespace),
+                ("persistentvolumeclaim", &claim.name),
+            ];
+            let health = format!("{:?}", status.health);
+            healths.add(&[&labels[..], &[("health", &health)]].concat(), 1);
+            size.add(&labels, status.size_bytes);
+            enforced.add(&labels, status.enforced.into());
+            let measured = self.pools.allocation(&id).and_then(|it| it.used_bytes());
+            if let Some(bytes) = measured.or(status.used_bytes) {
+                used.add(&labels, bytes);
+            }
+        }
+        [healths, size, used, enforced]
+    }
 }

@@ -1,4 +1,6 @@
 //! The agent: it acts on one node's disks, and decides nothing cluster-wide.
+//!
+//! This module only makes the parts, and hands each the others that it uses.
 
 mod backends;
 mod csi;
@@ -7,15 +9,24 @@ mod metrics;
 mod state;
 mod transfer;
 
+use self::backends::Backends;
+use self::backends::pooled::Pooled;
+use self::backends::whole_disk::WholeDisks;
+use self::csi::{ControllerService, NodeService};
+use self::loops::{
+    DiskScanner, InventoryWriter, Limits, ObjectWatcher, PoolScanner, UsageMeter, VolumeReconciler,
+};
+use self::state::{
+    DiskMetrics, Holds, Locks, Machine, NodeReport, Objects, Operations, Pools, Signals,
+};
+use self::transfer::{Freezer, Sources, Transfers};
 use crate::cluster::{Cluster, Events};
-use crate::service;
+use crate::service::{self, Readiness};
 use anyhow::Context;
 use holdfast_disk::Host;
 use holdfast_plan::api::{NodeInventorySpec, PoolSpec};
 use holdfast_plan::base::names::DRIVER;
-use loops::pool_scan::PoolScanner;
-use loops::{disk_scan, inventory, objects, usage, volumes};
-use state::agent::Agent;
+use prometheus_client::registry::Registry;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -46,70 +57,238 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let kubelet_dir = std::path::absolute(&options.kubelet_dir)?;
     let own_dir = kubelet_dir.join("plugins").join(DRIVER);
     let _only_agent = lock_folder(&own_dir)?;
-    let host = Host::open(&options.host_root)?;
-    let transfers = transfer::Transfers::new(&options.transfer);
-    let node = Arc::new(Agent::new(
-        options.node.clone(),
-        host,
+    let agent = Agent::new(Machine {
+        name: options.node.clone(),
+        host: Host::open(&options.host_root)?,
         kubelet_dir,
         own_dir,
-        transfers,
-    ));
-    let readiness = service::start(&options.service, metrics::registry(&node)).await?;
-    transfer::thaw(&node);
-    let cluster = match options.standalone {
-        Some(_) => None,
-        None => Some(Cluster::connect().await?),
-    };
-    let events = cluster
-        .clone()
-        .map(|cluster| Events::start(cluster, "agent", &node.name));
-    let serve = async {
-        match (&cluster, options.standalone) {
-            (Some(cluster), _) => objects::follow(&node, cluster).await,
-            (None, path) => {
-                let pool = PoolSpec {
-                    path: path.unwrap_or_default(),
-                    ..PoolSpec::default()
-                };
-                node.state().settings = NodeInventorySpec {
-                    pools: vec![pool],
-                    ..NodeInventorySpec::default()
-                };
-            }
-        }
-        PoolScanner::start(&node).await?;
-        tokio::spawn(usage::run(node.clone()));
-        if let Some((cluster, events)) = cluster.clone().zip(events.clone()) {
-            transfer::start(&node).await;
-            disk_scan::start(&node);
-            tokio::spawn(volumes::run(node.clone(), cluster.clone(), events));
-            tokio::spawn(inventory::run(node.clone(), cluster));
-        }
-        readiness.set(cluster.is_none());
-        csi::serve(&node, readiness.clone()).await
-    };
-    let outcome = tokio::select! {
-        outcome = serve => outcome,
-        () = shutdown => Ok(()),
-    };
-    transfer::leave(&node);
-    if let Some((cluster, events)) = cluster.zip(events) {
-        tokio::join!(inventory::sign_off(&node, &cluster), events.flush());
+    });
+    let readiness = service::start(&options.service, agent.registry()).await?;
+    agent.freezer.thaw_all();
+
+    if let Some(path) = options.standalone {
+        let outcome = until(shutdown, agent.serve_alone(path, readiness)).await;
+        agent.freezer.leave();
+        return outcome;
     }
+    let cluster = Cluster::connect().await?;
+    let events = Events::start(cluster.clone(), "agent", &options.node);
+    let serving = agent.serve(&options.transfer, &cluster, &events, readiness);
+    let outcome = until(shutdown, serving).await;
+    agent.freezer.leave();
+    let inventory = agent.inventory_writer();
+    tokio::join!(inventory.sign_off(&cluster), events.flush());
     outcome
+}
+
+async fn until(
+    shutdown: impl Future<Output = ()>,
+    serving: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    tokio::select! {
+        outcome = serving => outcome,
+        () = shutdown => Ok(()),
+    }
 }
 
 /// The per-volume locks are this process's own, so there must be no second agent.
 fn lock_folder(folder: &Path) -> anyhow::Result<File> {
-    let lock = DirBuilder::new()
-        .recursive(true)
-        .mode(0o750)
-        .create(folder)
-        .and_then(|()| File::open(folder));
-    let lock =
-        lock.with_context(|| format!("cannot make {}; check --kubelet-dir", folder.display()))?;
+    let shown = folder.display();
+    let made = DirBuilder::new().recursive(true).mode(0o750).create(folder);
+    let lock = made
+        .and_then(|()| File::open(folder))
+        .with_context(|| format!("cannot make {shown}; check --kubelet-dir"))?;
     lock.try_lock()
-        .with_context(|| format!("another agent is using {}; stop it first", folder.display()))?;
+        .with_context(|| format!("another agent is using {shown}; stop it first"))?;
     Ok(lock)
+}
+
+/// The parts that are shared. No other module sees them all.
+struct Agent {
+    machine: Arc<Machine>,
+    signals: Arc<Signals>,
+    objects: Arc<Objects>,
+    pools: Arc<Pools>,
+    report: Arc<NodeReport>,
+    locks: Arc<Locks>,
+    holds: Arc<Holds>,
+    operations: Operations,
+    pooled: Arc<Pooled>,
+    whole_disks: Arc<WholeDisks>,
+    backends: Arc<Backends>,
+    freezer: Arc<Freezer>,
+}
+
+impl Agent {
+    fn new(machine: Machine) -> Self {
+        let machine = Arc::new(machine);
+        let signals = Arc::<Signals>::default();
+        let objects = Arc::<Objects>::default();
+        let operations = Operations::default();
+        let pools = Arc::new(Pools::new(
+            machine.clone(),
+            objects.clone(),
+            signals.clone(),
+        ));
+        let pooled = Arc::new(Pooled {
+            machine: machine.clone(),
+            objects: objects.clone(),
+            pools: pools.clone(),
+            signals: signals.clone(),
+            operations: operations.clone(),
+        });
+        let whole_disks = Arc::new(WholeDisks {
+            machine: machine.clone(),
+            objects: objects.clone(),
+            pools: pools.clone(),
+            signals: signals.clone(),
+            operations: operations.clone(),
+            metrics: DiskMetrics::default(),
+        });
+        let backends = Backends::new(objects.clone(), pooled.clone(), whole_disks.clone());
+        Self {
+            report: Arc::new(NodeReport::new(signals.clone())),
+            freezer: Arc::new(Freezer::new(&machine.own_dir)),
+            backends: Arc::new(backends),
+            locks: Arc::default(),
+            holds: Arc::default(),
+            machine,
+            signals,
+            objects,
+            pools,
+            operations,
+            pooled,
+            whole_disks,
+        }
+    }
+
+    fn registry(&self) -> Registry {
+        let mut registry = Registry::default();
+        self.operations.register(&mut registry);
+        self.whole_disks.metrics.register(&mut registry);
+        let gauges = metrics::Gauges {
+            node: self.machine.name.clone(),
+            objects: self.objects.clone(),
+            pools: self.pools.clone(),
+            report: self.report.clone(),
+        };
+        gauges.register(&mut registry);
+        registry
+    }
+
+    /// Serves only CSI, from one pool.
+    async fn serve_alone(&self, path: String, readiness: Readiness) -> anyhow::Result<()> {
+        let pool = PoolSpec {
+            path,
+            ..PoolSpec::default()
+        };
+        self.objects.set_settings(NodeInventorySpec {
+            pools: vec![pool],
+            ..NodeInventorySpec::default()
+        });
+        self.start_pool_loops().await?;
+        readiness.set(true);
+        self.serve_csi(readiness).await
+    }
+
+    async fn serve(
+        &self,
+        transfer: &transfer::Options,
+        cluster: &Cluster,
+        events: &Events,
+        readiness: Readiness,
+    ) -> anyhow::Result<()> {
+        let watcher = ObjectWatcher {
+            node: self.machine.name.clone(),
+            objects: self.objects.clone(),
+            pools: self.pools.clone(),
+            signals: self.signals.clone(),
+            backends: self.backends.clone(),
+        };
+        watcher.start(cluster).await;
+        self.start_pool_loops().await?;
+        let transfers = self.start_transfers(transfer).await;
+        DiskScanner::new(self.whole_disks.clone(), self.report.clone()).start();
+        let volumes = VolumeReconciler {
+            objects: self.objects.clone(),
+            locks: self.locks.clone(),
+            backends: self.backends.clone(),
+            transfers,
+            watcher,
+            cluster: cluster.clone(),
+            events: events.clone(),
+            limits: Limits::default(),
+        };
+        tokio::spawn(volumes.run());
+        tokio::spawn(self.inventory_writer().run(cluster.clone()));
+        // It is ready once the kubelet has accepted it.
+        readiness.set(false);
+        self.serve_csi(readiness).await
+    }
+
+    /// Ends once the pools are known.
+    async fn start_pool_loops(&self) -> anyhow::Result<()> {
+        let scanner = PoolScanner::new(
+            self.machine.clone(),
+            self.objects.clone(),
+            self.pools.clone(),
+            self.report.clone(),
+            self.signals.clone(),
+        );
+        scanner.start().await?;
+        let meter = UsageMeter {
+            objects: self.objects.clone(),
+            pools: self.pools.clone(),
+            locks: self.locks.clone(),
+            pooled: self.pooled.clone(),
+        };
+        tokio::spawn(meter.run());
+        Ok(())
+    }
+
+    async fn start_transfers(&self, options: &transfer::Options) -> Transfers {
+        let sources = Sources {
+            backends: self.backends.clone(),
+            locks: self.locks.clone(),
+            holds: self.holds.clone(),
+            freezer: self.freezer.clone(),
+            operations: self.operations.clone(),
+        };
+        Transfers::start(options, self.objects.clone(), self.pools.clone(), sources).await
+    }
+
+    fn inventory_writer(&self) -> InventoryWriter {
+        InventoryWriter {
+            machine: self.machine.clone(),
+            objects: self.objects.clone(),
+            pools: self.pools.clone(),
+            report: self.report.clone(),
+            signals: self.signals.clone(),
+        }
+    }
+
+    async fn serve_csi(&self, readiness: Readiness) -> anyhow::Result<()> {
+        let node = NodeService {
+            name: self.machine.name.clone(),
+            objects: self.objects.clone(),
+            locks: self.locks.clone(),
+            holds: self.holds.clone(),
+            backends: self.backends.clone(),
+            pooled: self.pooled.clone(),
+            operations: self.operations.clone(),
+        };
+        let controller = ControllerService {
+            pools: self.pools.clone(),
+            locks: self.locks.clone(),
+            pooled: self.pooled.clone(),
+        };
+        csi::serve(
+            &self.machine,
+            node,
+            controller,
+            self.report.clone(),
+            readiness,
+        )
+        .await
+    }
 }

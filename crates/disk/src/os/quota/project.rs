@@ -3,10 +3,10 @@
 use crate::os::sys::{self, Plain};
 use crate::os::{Error, Folder, IoContext, Result, effect};
 use linux_raw_sys::general::{FS_XFLAG_PROJINHERIT, fsxattr};
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Mutex, PoisonError};
 
 /// Far above the ids that people and the kubelet choose.
 const FIRST: u32 = 1 << 30;
@@ -25,12 +25,7 @@ pub fn choose(folder: &Folder) -> Result<u32> {
             quota.dqb_bsoftlimit,
             quota.dqb_ihardlimit,
         ] == [0; 4];
-        if unused
-            && CHOSEN
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(project)
-        {
+        if unused && CHOSEN.lock().insert(project) {
             return Ok(project);
         }
     }
@@ -60,10 +55,7 @@ pub fn limit(folder: &Folder, project: u32, bytes: u64) -> Result<()> {
 }
 
 pub fn clear(folder: &Folder, project: u32) -> Result<()> {
-    CHOSEN
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .remove(&project);
+    CHOSEN.lock().remove(&project);
     set_kibibytes(folder, project, 0)
 }
 

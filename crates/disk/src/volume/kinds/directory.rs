@@ -1,12 +1,13 @@
 //! A folder, or on btrfs a subvolume, that is bound to the pod's path.
 
-use super::Backing;
+use super::{Backing, Data, Traits};
 use crate::os::mount::{self, MountOptions};
 use crate::os::mount_table::MountTable;
 use crate::os::quota::{Quotas, btrfs, project};
 use crate::os::{Error, Folder, Result, Usage, tree};
 use crate::pool::record::Stage;
 use crate::volume::Volume;
+use rustix::fs::OFlags;
 use std::path::Path;
 
 pub(crate) struct Directory;
@@ -50,6 +51,18 @@ impl Limit {
 }
 
 impl Backing for Directory {
+    fn traits(&self) -> Traits {
+        Traits {
+            is_preallocated: false,
+            has_own_device: false,
+            is_tree: true,
+        }
+    }
+
+    fn can_enforce_size(&self, volume: &Volume) -> Result<bool> {
+        volume.pool.has_quotas()
+    }
+
     fn create(&self, volume: &mut Volume) -> Result<()> {
         let quotas = (!volume.record.unbounded)
             .then(|| Quotas::of(&volume.pool.volumes))
@@ -144,6 +157,10 @@ impl Backing for Directory {
             available_inodes,
             read_only,
         }))
+    }
+
+    fn data(&self, volume: &Volume, _: OFlags) -> Result<Data> {
+        Ok(Data::Tree(open(volume)?.into()))
     }
 
     fn erase(&self, volume: &Volume) -> Result<()> {

@@ -3,7 +3,7 @@
 //! A filesystem's device detaches itself at its last unmount. A raw one is pinned, and `release` detaches it once no
 //! path is bound to it.
 
-use super::Backing;
+use super::{Backing, Data, Traits};
 use crate::os::filesystem::{self, BLOCK_SIZE, Filesystem};
 use crate::os::loop_device::Loop;
 use crate::os::mount::{self, MountOptions};
@@ -32,7 +32,7 @@ pub fn open(volume: &Volume, flags: OFlags) -> Result<File> {
 }
 
 /// The loop devices that the image backs.
-pub fn devices(volume: &Volume) -> Result<Vec<Loop>> {
+fn devices(volume: &Volume) -> Result<Vec<Loop>> {
     stat(volume)?.map_or(Ok(Vec::new()), |image| {
         Loop::backed_by(&image, &volume.record.id)
     })
@@ -65,7 +65,7 @@ pub fn mounted_root(volume: &Volume) -> Result<Option<Folder>> {
 }
 
 /// A mount of the filesystem, if an error has stopped its writes. ext4 turns read-only; XFS fails even a `stat`.
-pub fn stopped_mount(volume: &Volume) -> Result<Option<Mount>> {
+fn stopped_mount(volume: &Volume) -> Result<Option<Mount>> {
     let has_stopped = |mount: &Mount| {
         mount.filesystem_read_only || matches!(fs::stat(&mount.point), Err(Errno::IO))
     };
@@ -258,6 +258,18 @@ fn publish_filesystem(
 }
 
 impl Backing for Image {
+    fn traits(&self) -> Traits {
+        Traits {
+            is_preallocated: true,
+            has_own_device: true,
+            is_tree: false,
+        }
+    }
+
+    fn can_enforce_size(&self, _: &Volume) -> Result<bool> {
+        Ok(true)
+    }
+
     fn create(&self, volume: &mut Volume) -> Result<()> {
         // This record is what permits the format, and a repeat of it.
         volume.save(&[])?;
@@ -393,6 +405,21 @@ impl Backing for Image {
 
     fn allocated_bytes(&self, volume: &Volume) -> Result<Option<u64>> {
         Ok(stat(volume)?.map(|stat| stat.st_blocks as u64 * 512))
+    }
+
+    fn data(&self, volume: &Volume, access: OFlags) -> Result<Data> {
+        Ok(Data::Image(open(volume, access)?.into()))
+    }
+
+    fn flush(&self, volume: &Volume) -> Result<()> {
+        // It will write no more, and that must not keep its data from leaving a bad disk.
+        if stopped_mount(volume)?.is_some() {
+            return Ok(());
+        }
+        let Some(root) = mounted_root(volume)? else {
+            return Ok(());
+        };
+        fs::syncfs(&root).io_context(|| root.doing("sync", ""))
     }
 
     fn erase(&self, volume: &Volume) -> Result<()> {

@@ -7,10 +7,39 @@ use super::Volume;
 use crate::os::mount::{self, MountOptions};
 use crate::os::{Result, Usage};
 use crate::pool::record::Kind;
+use rustix::fs::OFlags;
+use std::os::fd::OwnedFd;
 use std::path::Path;
+
+/// What callers need to know of a kind, so that they never have to name it.
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    /// It takes its room when it is made, unless it is sparse. Making it is slow.
+    pub is_preallocated: bool,
+    /// Pods reach it through a device. So it has figures only while it is mounted, reading them holds the device,
+    /// its filesystem can stop by itself, and growth must be passed on to it.
+    pub has_own_device: bool,
+    /// Its files lie in the pool's filesystem, where anyone on the node can add some, and measuring may read them all.
+    pub is_tree: bool,
+}
+
+impl Kind {
+    pub fn traits(self) -> Traits {
+        backing(self).traits()
+    }
+}
+
+/// A volume's contents, open for a copy.
+#[derive(Debug)]
+pub enum Data {
+    Tree(OwnedFd),
+    Image(OwnedFd),
+}
 
 /// What differs between kinds. `Volume`'s methods of the same names say what each is for, and check the record first.
 pub(crate) trait Backing {
+    fn traits(&self) -> Traits;
+    fn can_enforce_size(&self, volume: &Volume) -> Result<bool>;
     /// Ends by saving the record as made.
     fn create(&self, volume: &mut Volume) -> Result<()>;
     fn check(&self, volume: &Volume) -> Result<bool>;
@@ -27,6 +56,10 @@ pub(crate) trait Backing {
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>>;
     fn allocated_bytes(&self, _volume: &Volume) -> Result<Option<u64>> {
         Ok(None)
+    }
+    fn data(&self, volume: &Volume, access: OFlags) -> Result<Data>;
+    fn flush(&self, _volume: &Volume) -> Result<()> {
+        Ok(())
     }
     fn erase(&self, volume: &Volume) -> Result<()>;
 }

@@ -1,6 +1,6 @@
 //! CSI's Identity service.
 
-use super::{Answer, Driver};
+use super::wire::Answer;
 use holdfast_csi::v1::identity_server::Identity;
 use holdfast_csi::v1::plugin_capability::{
     Service, Type, VolumeExpansion, service, volume_expansion,
@@ -9,8 +9,10 @@ use holdfast_csi::v1::*;
 use holdfast_plan::base::names::DRIVER;
 use tonic::{Request, Response};
 
+pub struct IdentityService;
+
 #[tonic::async_trait]
-impl Identity for Driver {
+impl Identity for IdentityService {
     async fn get_plugin_info(
         &self,
         _: Request<GetPluginInfoRequest>,

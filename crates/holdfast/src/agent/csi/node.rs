@@ -1,22 +1,33 @@
 //! CSI's Node service. There is no staging: each pod's path gets a mount of its own.
 
-use super::{Access, Answer, Driver, bounds, required, signed, status};
-use crate::agent::backends::{pooled, whole_disk};
-use crate::agent::loops::usage;
-use crate::agent::state::agent::Agent;
-use crate::agent::transfer;
+use super::wire::{Access, Answer, bounds, required, signed, status};
+use crate::agent::backends::pooled::Pooled;
+use crate::agent::backends::{Backends, Figures, Publication};
+use crate::agent::state::{Holds, Locks, Objects, Operations};
 use holdfast_csi::v1::node_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::volume_capability::access_mode::Mode;
 use holdfast_csi::v1::volume_usage::Unit;
 use holdfast_csi::v1::*;
-use holdfast_disk::mount::{self, MountOptions};
-use holdfast_disk::{Error, Result, Usage};
+use holdfast_disk::mount::MountOptions;
+use holdfast_disk::{Error, Result};
 use holdfast_plan::agent::volume::forbids_mount;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use tonic::{Request, Response, Status};
 
+#[derive(Clone)]
+pub struct NodeService {
+    pub name: String,
+    pub objects: Arc<Objects>,
+    pub locks: Arc<Locks>,
+    pub holds: Arc<Holds>,
+    pub backends: Arc<Backends>,
+    pub pooled: Arc<Pooled>,
+    pub operations: Operations,
+}
+
 #[tonic::async_trait]
-impl node_server::Node for Driver {
+impl node_server::Node for NodeService {
     async fn node_publish_volume(
         &self,
         request: Request<NodePublishVolumeRequest>,
@@ -25,21 +36,23 @@ impl node_server::Node for Driver {
         let id = required(&request.volume_id, "volume_id")?;
         let target = PathBuf::from(required(&request.target_path, "target_path")?);
         let access = Access::of(request.volume_capability.as_ref())?;
-        let options = MountOptions::parse(
-            &access.mount_flags,
-            request.readonly
-                || matches!(
-                    access.mode,
-                    Mode::SingleNodeReaderOnly | Mode::MultiNodeReaderOnly
-                ),
+        let is_reader = matches!(
+            access.mode,
+            Mode::SingleNodeReaderOnly | Mode::MultiNodeReaderOnly
         );
-        let published = self.0.locked(id, move |node, id| {
-            let published = publish(node, id, &target, &access, &options);
-            conclude(node, id, "publish", &target, published)
-        });
-        published
-            .await
-            .map(|()| Response::new(NodePublishVolumeResponse {}))
+        let publication = Publication {
+            target,
+            block: access.block,
+            exclusive: access.mode == Mode::SingleNodeSingleWriter,
+            options: MountOptions::parse(&access.mount_flags, request.readonly || is_reader),
+        };
+        self.locks
+            .run(self, id, move |service, id| {
+                let published = service.publish(id, &publication);
+                service.conclude(id, "publish", &publication.target, published)
+            })
+            .await?;
+        Ok(Response::new(NodePublishVolumeResponse {}))
     }
 
     async fn node_unpublish_volume(
@@ -49,18 +62,13 @@ impl node_server::Node for Driver {
         let request = request.into_inner();
         let id = required(&request.volume_id, "volume_id")?;
         let target = PathBuf::from(required(&request.target_path, "target_path")?);
-        let unpublished = self.0.locked(id, move |node, id| {
-            // A pod must be able to go even if its pool has.
-            let unpublished = node.open_volume(id).map_or_else(
-                |_| mount::unmount(&target),
-                |volume| volume.unpublish(&target),
-            );
-            node.change_item(id, |item| (item.published, item.tended) = (false, false));
-            conclude(node, id, "unpublish", &target, unpublished)
-        });
-        unpublished
-            .await
-            .map(|()| Response::new(NodeUnpublishVolumeResponse {}))
+        self.locks
+            .run(self, id, move |service, id| {
+                let unpublished = service.backends.of_id(id).unpublish(id, &target);
+                service.conclude(id, "unpublish", &target, unpublished)
+            })
+            .await?;
+        Ok(Response::new(NodeUnpublishVolumeResponse {}))
     }
 
     async fn node_get_volume_stats(
@@ -70,11 +78,10 @@ impl node_server::Node for Driver {
         let request = request.into_inner();
         let id = required(&request.volume_id, "volume_id")?;
         let path = PathBuf::from(required(&request.volume_path, "volume_path")?);
-        let usage = self
-            .0
-            .locked(id, move |node, id| figures(node, id, &path))
-            .await
-            .map_err(status)?;
+        let figures = self.locks.run(&self.backends, id, move |backends, id| {
+            backends.of_id(id).figures(id, &path)
+        });
+        let usage = in_units(figures.await.map_err(status)?);
         Ok(Response::new(NodeGetVolumeStatsResponse { usage }))
     }
 
@@ -85,15 +92,14 @@ impl node_server::Node for Driver {
         let request = request.into_inner();
         let id = required(&request.volume_id, "volume_id")?;
         let path = PathBuf::from(required(&request.volume_path, "volume_path")?);
-        let (least, _) = bounds(request.capacity_range)?;
-        let expanded = self.0.locked(id, move |node, id| {
-            conclude(node, id, "expand", &path, expand(node, id, least))
+        let least = *bounds(request.capacity_range)?.start();
+        let size = self.locks.run(self, id, move |service, id| {
+            let expanded = service.pooled.expand(id, least);
+            service.conclude(id, "expand", &path, expanded)
         });
-        expanded.await.map(|size| {
-            Response::new(NodeExpandVolumeResponse {
-                capacity_bytes: signed(size),
-            })
-        })
+        Ok(Response::new(NodeExpandVolumeResponse {
+            capacity_bytes: signed(size.await?),
+        }))
     }
 
     async fn node_get_capabilities(
@@ -117,134 +123,68 @@ impl node_server::Node for Driver {
 
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Answer<NodeGetInfoResponse> {
         // The kubelet takes ids of at most 192 bytes, and a Node's name may be longer. Nothing reads it back.
-        let name = &self.0.name;
+        let name = &self.name;
         Ok(Response::new(NodeGetInfoResponse {
             node_id: name[..name.floor_char_boundary(192)].into(),
         }))
     }
 }
 
-fn conclude<T>(
-    node: &Agent,
-    id: &str,
-    operation: &'static str,
-    path: &Path,
-    result: Result<T>,
-) -> Result<T, Status> {
-    node.operations.count(operation, &result);
-    node.wake(id);
-    match &result {
-        Ok(_) => tracing::info!(volume = id, ?path, operation, "done"),
-        Err(error) => tracing::warn!(volume = id, ?path, operation, %error, "failed"),
+impl NodeService {
+    fn publish(&self, id: &str, publication: &Publication) -> Result<()> {
+        let by_spec = self
+            .objects
+            .volume(id)
+            .and_then(|it| forbids_mount(&it.spec));
+        if let Some(why) = by_spec.or_else(|| self.holds.forbids_mount(id)) {
+            return Err(Error::NotNow(format!(
+                "volume {id} cannot be mounted: {why}"
+            )));
+        }
+        self.backends.of_id(id).publish(id, publication)
     }
-    result.map_err(status)
+
+    /// Counts and logs an operation, and has the volume's status follow it.
+    fn conclude<T>(
+        &self,
+        id: &str,
+        operation: &'static str,
+        path: &Path,
+        result: Result<T>,
+    ) -> Result<T, Status> {
+        self.operations.count(operation, &result);
+        self.objects.wake(id);
+        match &result {
+            Ok(_) => tracing::info!(volume = id, ?path, operation, "done"),
+            Err(error) => tracing::warn!(volume = id, ?path, operation, %error, "failed"),
+        }
+        result.map_err(status)
+    }
 }
 
-fn publish(
-    node: &Agent,
-    id: &str,
-    target: &Path,
-    access: &Access,
-    options: &MountOptions,
-) -> Result<()> {
-    let held = transfer::forbids_mount(node, id);
-    if let Some(why) = node
-        .state()
-        .objects
-        .get(id)
-        .and_then(|object| forbids_mount(&object.spec))
-        .or(held)
-    {
-        return Err(Error::NotNow(format!(
-            "volume {id} cannot be mounted: {why}"
-        )));
-    }
-    if whole_disk::is_disk(node, id) {
-        return whole_disk::publish(
-            node,
-            id,
-            target,
-            access.block,
-            access.mode == Mode::SingleNodeSingleWriter,
-            options,
-        );
-    }
-    let mut volume = node.open_volume(id)?;
-    if access.block != pooled::is_block(&volume.record) {
-        let mode = if access.block { "Filesystem" } else { "Block" };
-        return Err(Error::Invalid(format!(
-            "volume {id} was made with volumeMode {mode}; use it so"
-        )));
-    }
-    if access.mode == Mode::SingleNodeSingleWriter
-        && !mount::is_mounted(target)?
-        && volume.is_in_use()?
-    {
-        return Err(Error::NotNow(format!(
-            "volume {id} is for one pod at a time, and another still has it"
-        )));
-    }
-    volume.publish(target, options)?;
-    node.change_item(id, |item| item.published = true);
-    Ok(())
-}
-
-fn expand(node: &Agent, id: &str, least: u64) -> Result<u64> {
-    let mut volume = node.open_volume(id)?;
-    if volume.record.size_bytes < least {
-        return Err(Error::NotNow(format!(
-            "volume {id} has not been given {least} bytes yet; see the claim's conditions"
-        )));
-    }
-    volume.expand().map(|()| volume.record.size_bytes)
-}
-
-fn figures(node: &Agent, id: &str, path: &Path) -> Result<Vec<VolumeUsage>> {
-    if whole_disk::is_disk(node, id) {
-        return whole_disk::figures(node, id, path).map(|(size, usage)| in_units(size, usage));
-    }
-    let volume = node.open_volume(id)?;
-    if !mount::is_mounted(path)? {
-        return Err(Error::Missing(format!(
-            "volume {id} is not mounted at {}",
-            path.display()
-        )));
-    }
-    let mut costly = None;
-    node.change_item(id, |item| {
-        item.published = true;
-        costly = item.usage.filter(|_| {
-            item.cost > usage::CHEAP && volume.record.kind == holdfast_disk::Kind::Directory
-        });
-    });
-    let usage = costly.map_or_else(|| usage::measure(node, &volume), |usage| Ok(Some(usage)))?;
-    Ok(in_units(volume.record.size_bytes, usage))
-}
-
-fn in_units(size_bytes: u64, usage: Option<Usage>) -> Vec<VolumeUsage> {
+fn in_units(figures: Figures) -> Vec<VolumeUsage> {
     let figure = |unit: Unit, total, used, available| VolumeUsage {
         unit: unit.into(),
         total: signed(total),
         used: signed(used),
         available: signed(available),
     };
-    match usage {
-        Some(Usage {
-            total_bytes,
-            used_bytes,
-            available_bytes,
-            used_inodes,
-            available_inodes,
-            ..
-        }) => vec![
-            figure(Unit::Bytes, total_bytes, used_bytes, available_bytes),
-            figure(
-                Unit::Inodes,
-                used_inodes.saturating_add(available_inodes),
-                used_inodes,
-                available_inodes,
-            ),
-        ],
-        None => vec![figure(Unit::Bytes, size_bytes, 0, 0)],
-    }
+    let Some(usage) = figures.usage else {
+        return vec![figure(Unit::Bytes, figures.size_bytes, 0, 0)];
+    };
+    let total_inodes = usage.used_inodes.saturating_add(usage.available_inodes);
+    vec![
+        figure(
+            Unit::Bytes,
+            usage.total_bytes,
+            usage.used_bytes,
+            usage.available_bytes,
+        ),
+        figure(
+            Unit::Inodes,
+            total_inodes,
+            usage.used_inodes,
+            usage.available_inodes,
+        ),
+    ]
 }

@@ -1,7 +1,8 @@
 //! The kubelet's plugin registration. The agent is ready once the kubelet has accepted it.
 
-use super::{Answer, Socket};
-use crate::agent::state::agent::Agent;
+use super::socket::Socket;
+use super::wire::Answer;
+use crate::agent::state::NodeReport;
 use crate::service::Readiness;
 use anyhow::Context;
 use holdfast_csi::registration::registration_server::{Registration, RegistrationServer};
@@ -20,17 +21,20 @@ const AFTER_SILENCE: Duration = Duration::from_secs(60);
 
 /// The kubelet tries each socket once, and fails if it cannot reach the API server just then. Only a new socket makes
 /// it try again.
-pub async fn serve(node: &Arc<Agent>, endpoint: &Path, readiness: Readiness) -> anyhow::Result<()> {
+pub async fn serve(
+    kubelet_dir: &Path,
+    endpoint: &Path,
+    report: Arc<NodeReport>,
+    readiness: Readiness,
+) -> anyhow::Result<()> {
     // The kubelet sends this socket's percent-encoded path as the HTTP/2 authority. That is legal only before an `@`.
-    let path = node
-        .kubelet_dir
-        .join(format!("plugins_registry/{DRIVER}@reg.sock"));
+    let path = kubelet_dir.join(format!("plugins_registry/{DRIVER}@reg.sock"));
     loop {
         let (_announcement, calls) = Socket::listen(path.clone())?;
         let (verdict, verdicts) = watch::channel(None);
         let endpoint = endpoint.to_string_lossy().into();
         let plugin = Plugin {
-            node: node.clone(),
+            report: report.clone(),
             endpoint,
             readiness: readiness.clone(),
             verdict,
@@ -59,7 +63,7 @@ async fn until_not_accepted(mut verdicts: watch::Receiver<Option<bool>>, after_s
 }
 
 struct Plugin {
-    node: Arc<Agent>,
+    report: Arc<NodeReport>,
     endpoint: String,
     readiness: Readiness,
     /// Whether the kubelet accepted the driver. Nothing while it has yet to say.
@@ -92,8 +96,7 @@ impl Registration for Plugin {
         }
         self.verdict.send_replace(Some(plugin_registered));
         self.readiness.set(plugin_registered);
-        self.node.state().registered = plugin_registered;
-        self.node.inventory_wanted.notify_one();
+        self.report.set_registered(plugin_registered);
         Ok(Response::new(RegistrationStatusResponse {}))
     }
 }

@@ -1,11 +1,12 @@
 //! Writes the NodeInventory's status, when it has changed enough to matter.
 
-use crate::agent::loops::objects;
-use crate::agent::state::agent::Agent;
+use super::status::write_status;
+use crate::agent::state::{Machine, NodeReport, Objects, Pools, Signals};
 use crate::cluster::{ApiError, Cluster};
 use holdfast_plan::agent::{capacity, pools};
-use holdfast_plan::api::{AgentStatus, NodeInventory, NodeInventoryStatus};
+use holdfast_plan::api::{AgentStatus, NodeInventoryStatus};
 use holdfast_plan::base::object::Kind;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -16,78 +17,75 @@ const RETRY: Duration = Duration::from_secs(2);
 
 /// In whole seconds, as the API server keeps it.
 static STARTED_AT: LazyLock<Option<Time>> = LazyLock::new(|| {
-    jiff::Timestamp::from_second(jiff::Timestamp::now().as_second())
-        .ok()
-        .map(Time)
+    let second = Timestamp::now().as_second();
+    Timestamp::from_second(second).ok().map(Time)
 });
 
-pub async fn run(node: Arc<Agent>, cluster: Cluster) {
-    loop {
-        node.inventory_wanted.notified().await;
-        while let Err(error) = write(&node, &cluster).await {
-            tracing::warn!(%error, "cannot write the NodeInventory's status");
-            sleep(RETRY).await;
-        }
-        sleep(BETWEEN_WRITES).await;
-    }
+pub struct InventoryWriter {
+    pub machine: Arc<Machine>,
+    pub objects: Arc<Objects>,
+    pub pools: Arc<Pools>,
+    pub report: Arc<NodeReport>,
+    pub signals: Arc<Signals>,
 }
 
-/// Tells the controller not to place volumes here for now.
-pub async fn sign_off(node: &Agent, cluster: &Cluster) {
-    if std::mem::take(&mut node.state().registered) {
-        let _ = timeout(RETRY, write(node, cluster)).await;
-    }
-}
-
-async fn write(node: &Agent, cluster: &Cluster) -> Result<(), ApiError> {
-    let (metadata, status) =
-        {
-            let mut state = node.state();
-            let exact = std::mem::take(&mut state.exact_figures_wanted);
-            let Some(inventory) = &state.inventory else {
-                return Ok(());
-            };
-            let pools: Vec<_> = state.survey.listed(&state.named_pools()).cloned().collect();
-            let unowned = state.unowned.iter().chain(&state.discovery.unowned);
-            let status = NodeInventoryStatus {
-                observed_generation: state.surveyed_generation,
-                agent: AgentStatus {
-                    version: env!("CARGO_PKG_VERSION").into(),
-                    started_at: STARTED_AT.clone(),
-                    registered: state.registered,
-                    kubelet_dir: node.kubelet_dir.to_string_lossy().into(),
-                },
-                summary: pools::summary(&pools),
-                pools,
-                unowned: unowned
-                    .filter(|volume| !state.objects.contains_key(&volume.id))
-                    .cloned()
-                    .collect(),
-                discovery: state.discovery.status.clone(),
-            };
-            if inventory.status.as_ref().is_some_and(|old| {
-                *old == status || !exact && !capacity::worth_writing(old, &status)
-            }) {
-                return Ok(());
+impl InventoryWriter {
+    pub async fn run(self, cluster: Cluster) {
+        loop {
+            self.signals.inventory.raised().await;
+            while let Err(error) = self.write(&cluster).await {
+                tracing::warn!(%error, "cannot write the NodeInventory's status");
+                sleep(RETRY).await;
             }
-            (inventory.metadata.clone(), status)
-        };
-    let written = match objects::write_status::<NodeInventory>(
-        cluster,
-        Kind::NodeInventory,
-        &metadata,
-        &status,
-    )
-    .await
-    {
-        Err(error) if error.code() == Some(404) => None,
-        written => written?,
-    };
-    // Only the status is taken, so that a new spec still comes as news through the watch.
-    if let Some((known, written)) = node.state().inventory.as_mut().zip(written)
-        && known.metadata.uid == written.metadata.uid
-    {
-        known.status = written.status;
+            sleep(BETWEEN_WRITES).await;
+        }
     }
-    Ok(())
+
+    /// Tells the controller not to place volumes here for now.
+    pub async fn sign_off(&self, cluster: &Cluster) {
+        if self.report.withdraw_registration() {
+            let _ = timeout(RETRY, self.write(cluster)).await;
+        }
+    }
+
+    async fn write(&self, cluster: &Cluster) -> Result<(), ApiError> {
+        let is_exact = self.pools.take_exact_figures_wanted();
+        let Some(inventory) = self.objects.inventory() else {
+            return Ok(());
+        };
+        let status = self.status();
+        let is_news = match &inventory.status {
+            None => true,
+            Some(old) if is_exact => *old != status,
+            Some(old) => *old != status && capacity::worth_writing(old, &status),
+        };
+        if !is_news {
+            return Ok(());
+        }
+        let written =
+            write_status(cluster, Kind::NodeInventory, &inventory.metadata, &status).await?;
+        if let Some(written) = written {
+            self.objects.absorb_inventory_status(written);
+        }
+        Ok(())
+    }
+
+    fn status(&self) -> NodeInventoryStatus {
+        let listing = self.pools.listing();
+        let mut unowned = self.report.unowned();
+        unowned.retain(|volume| !self.objects.has_volume(&volume.id));
+        NodeInventoryStatus {
+            observed_generation: listing.generation,
+            agent: AgentStatus {
+                version: env!("CARGO_PKG_VERSION").into(),
+                started_at: STARTED_AT.clone(),
+                registered: self.report.is_registered(),
+                kubelet_dir: self.machine.kubelet_dir.to_string_lossy().into(),
+            },
+            summary: pools::summary(&listing.pools),
+            pools: listing.pools,
+            unowned,
+            discovery: self.report.discovery(),
+        }
+    }
 }

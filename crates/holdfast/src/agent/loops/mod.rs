@@ -1,8 +1,16 @@
-//! The agent's background work.
+//! The agent's background work. Each loop's fields are the only parts that it can reach.
 
-pub mod disk_scan;
-pub mod inventory;
-pub mod objects;
-pub mod pool_scan;
-pub mod usage;
-pub mod volumes;
+mod disk_scan;
+mod inventory;
+mod objects;
+mod pool_scan;
+mod status;
+mod usage;
+mod volumes;
+
+pub use disk_scan::DiskScanner;
+pub use inventory::InventoryWriter;
+pub use objects::ObjectWatcher;
+pub use pool_scan::PoolScanner;
+pub use usage::UsageMeter;
+pub use volumes::{Limits, VolumeReconciler};

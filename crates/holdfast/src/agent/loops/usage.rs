@@ -1,106 +1,68 @@
-//! Measures volumes in the background, one at a time, and tends each after a restart.
+//! Measures the volumes in pools in the background, one at a time, and tends each after a restart.
 
-use crate::agent::backends::pooled;
-use crate::agent::state::agent::Agent;
-use crate::agent::state::allocations::Allocation;
-use holdfast_disk::{Kind, Result, Stage, Usage, Volume};
+use crate::agent::backends::Backend;
+use crate::agent::backends::pooled::Pooled;
+use crate::agent::state::{Allocation, Locks, Objects, Pools, VolumeLock, blocking};
+use holdfast_disk::{Result, Stage};
+use holdfast_plan::agent::usage::INTERVAL;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 const TICK: Duration = Duration::from_secs(2);
-const INTERVAL: Duration = Duration::from_secs(15);
-/// A measurement that takes less than this is simply repeated when someone asks.
-pub const CHEAP: Duration = Duration::from_millis(100);
 
-pub async fn run(node: Arc<Agent>) {
-    loop {
-        let due: Vec<_> = node
-            .state()
-            .stock
-            .iter()
-            .filter(|(_, item)| is_due(item))
-            .map(|(id, item)| (id.clone(), item.tended))
-            .collect();
-        for (id, tended) in due {
-            let started = Instant::now();
-            // A volume that is being made or erased is left for later.
-            let Some(lock) = futures::FutureExt::now_or_never(node.locks.lock(&id)) else {
-                continue;
-            };
-            node.blocking(move |node| {
-                if !tended && let Err(error) = tend(node, &id) {
-                    tracing::warn!(volume = id, %error, "cannot tend a volume");
-                }
-                // Measuring an image holds its device, which an unmount must not meet. A tree may take long.
-                let volume = node.open_volume(&id);
-                let _lock = volume
-                    .as_ref()
-                    .is_ok_and(|volume| volume.record.kind == Kind::Image)
-                    .then_some(lock);
-                if let Err(error) = volume.and_then(|volume| measure(node, &volume)) {
-                    tracing::debug!(volume = id, %error, "cannot measure a volume");
-                    node.change_item(&id, |item| item.measured_at = Some(Instant::now()));
-                    node.wake(&id);
-                }
-            })
-            .await;
-            sleep(started.elapsed().min(INTERVAL)).await;
+#[derive(Clone)]
+pub struct UsageMeter {
+    pub objects: Arc<Objects>,
+    pub pools: Arc<Pools>,
+    pub locks: Arc<Locks>,
+    pub pooled: Arc<Pooled>,
+}
+
+impl UsageMeter {
+    pub async fn run(self) {
+        loop {
+            for (id, allocation) in self.pools.allocations(|_, it| it.is_due()) {
+                let started = Instant::now();
+                // A volume that is being made or erased is left for later.
+                let Some(lock) = self.locks.try_lock(&id) else {
+                    continue;
+                };
+                let meter = self.clone();
+                blocking(move || meter.visit(&id, allocation.needs_tending(), lock)).await;
+                sleep(started.elapsed().min(INTERVAL)).await;
+            }
+            sleep(TICK).await;
         }
-        sleep(TICK).await;
     }
-}
 
-/// A tree gets at most a hundredth of the time, and one that no pod is known to use less and less.
-fn is_due(item: &Allocation) -> bool {
-    let patience = if item.published {
-        1
-    } else {
-        1 << item.unchanged.min(5)
-    };
-    !item.tended
-        || item
-            .measured_at
-            .is_none_or(|at| at.elapsed() > INTERVAL.max(item.cost * 100) * patience)
-}
-
-fn tend(node: &Agent, id: &str) -> Result<()> {
-    node.change_item(id, |item| item.tended = true);
-    let volume = node.open_volume(id)?;
-    let has_object = node.state().objects.contains_key(id);
-    match volume.record.stage {
-        Stage::Made if !volume.pool.space()?.read_only => volume.tend(),
-        Stage::Erasing if !has_object => pooled::finish_erase(node, id),
-        _ => Ok(()),
+    fn visit(&self, id: &str, needs_tending: bool, lock: VolumeLock) {
+        if needs_tending && let Err(error) = self.tend(id) {
+            tracing::warn!(volume = id, %error, "cannot tend a volume");
+        }
+        if let Err(error) = self.measure(id, lock) {
+            tracing::debug!(volume = id, %error, "cannot measure a volume");
+            self.pools.update(id, Allocation::measure_later);
+            self.objects.wake(id);
+        }
     }
-}
 
-pub fn measure(node: &Agent, volume: &Volume) -> Result<Option<Usage>> {
-    let id = &volume.record.id;
-    let started = Instant::now();
-    let usage = volume.usage()?;
-    let allocated = volume.allocated_bytes()?;
-    let mut changed = false;
-    node.change_item(id, |item| {
-        let essence = |usage: Option<Usage>| usage.map(|usage| (usage.used_bytes, usage.read_only));
-        changed = essence(item.usage) != essence(usage);
-        item.unchanged = if changed {
-            0
-        } else {
-            item.unchanged.saturating_add(1)
-        };
-        // An image has figures only while it is mounted. The kubelet may never ask about one that has stopped.
-        item.published |= volume.record.kind == Kind::Image && usage.is_some();
-        item.occupied = allocated
-            .or(usage.map(|usage| usage.used_bytes))
-            .unwrap_or(item.occupied);
-        item.usage = usage;
-        item.cost = started.elapsed();
-        item.measured_at = Some(Instant::now());
-    });
-    if changed {
-        node.wake(id);
-        node.survey_wanted.notify_one();
+    fn tend(&self, id: &str) -> Result<()> {
+        self.pools.update(id, Allocation::note_tended);
+        let volume = self.pools.open_volume(id)?;
+        match volume.record.stage {
+            Stage::Made if !volume.pool.space()?.read_only => volume.tend(),
+            Stage::Erasing if !self.objects.has_volume(id) => self.pooled.finish_erase(id),
+            _ => Ok(()),
+        }
     }
-    Ok(usage)
+
+    fn measure(&self, id: &str, lock: VolumeLock) -> Result<()> {
+        let volume = self.pools.open_volume(id)?;
+        // Measuring holds a volume's device, which an unmount must not meet. A tree has none, and may take long.
+        if !volume.traits().has_own_device {
+            drop(lock);
+        }
+        self.pooled.measure(&volume).map(drop)
+    }
 }

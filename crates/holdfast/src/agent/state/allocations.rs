@@ -1,11 +1,11 @@
 //! The volumes in the pools that are being served: what each was promised, and what it was last found to use.
 
-use crate::agent::state::agent::{Agent, State};
-use holdfast_disk::{Error, Kind, Pool, Record, Result, Stage, Usage, Volume};
-use holdfast_plan::agent::capacity::FilesystemCapacity;
+use holdfast_disk::{Record, Stage, Usage};
+use holdfast_plan::agent::usage::{self as plan, History};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+/// By volume id.
 pub type Allocations = BTreeMap<String, Allocation>;
 
 #[derive(Clone, Debug, Default)]
@@ -19,105 +19,121 @@ pub struct Allocation {
     pub needs_object: bool,
     pub usage: Option<Usage>,
     /// How long the last measurement took.
-    pub cost: Duration,
-    pub measured_at: Option<Instant>,
+    cost: Duration,
+    measured_at: Option<Instant>,
     /// How many measurements in a row found no change.
-    pub unchanged: u32,
+    unchanged: u32,
     /// A pod is thought to use it.
-    pub published: bool,
-    pub tended: bool,
+    published: bool,
+    tended: bool,
+}
+
+pub struct Measurement {
+    pub usage: Option<Usage>,
+    /// The bytes of the pool that it occupies, if `usage` does not tell.
+    pub allocated: Option<u64>,
+    /// There would be no figures if no pod had it mounted.
+    pub shows_a_pod: bool,
+    pub cost: Duration,
 }
 
 impl Allocation {
+    pub fn new(pool: &str, occupied: u64) -> Self {
+        Self {
+            pool: pool.into(),
+            occupied,
+            ..Self::default()
+        }
+    }
+
     pub fn describe(&mut self, record: &Record) {
         self.size = record.size_bytes;
         self.footprint = record.footprint_bytes;
         self.needs_object = !record.description.is_null() && record.stage != Stage::Erasing;
-        if record.kind == Kind::Image && !record.sparse {
+        if record.kind.traits().is_preallocated && !record.sparse {
             self.occupied = record.footprint_bytes;
         }
     }
-}
 
-impl State {
-    fn count(&mut self, pool: &Pool, record: &Record) {
-        let item = self.stock.entry(record.id.clone()).or_default();
-        item.pool.clone_from(&pool.id);
-        item.describe(record);
+    pub fn used_bytes(&self) -> Option<u64> {
+        self.usage.map(|usage| usage.used_bytes)
     }
 
-    /// The room on the filesystem that holds `pool`, which other pools may share.
-    pub fn room(&self, pool: &str, total: u64, available: u64) -> FilesystemCapacity {
-        let filesystem = self.pool(pool).map(|pool| &pool.filesystem);
-        let pools = self.survey.configured.iter().chain(&self.survey.earlier);
-        let sharing: Vec<_> = pools
-            .filter(|pool| Some(&pool.filesystem) == filesystem)
-            .map(|pool| &pool.id)
-            .collect();
-        let mut room = FilesystemCapacity {
-            total,
-            available,
-            ..FilesystemCapacity::default()
+    /// It has not been repaired since the agent started, or since it was last unmounted.
+    pub fn needs_tending(&self) -> bool {
+        !self.tended
+    }
+
+    pub fn is_due(&self) -> bool {
+        let history = History {
+            age: self.measured_at.map(|at| at.elapsed()),
+            cost: self.cost,
+            unchanged: self.unchanged,
+            published: self.published,
         };
-        self.stock
-            .values()
-            .filter(|item| sharing.contains(&&item.pool))
-            .for_each(|item| room.count(item.footprint, item.occupied));
-        room
-    }
-}
-
-impl Agent {
-    /// Counts the volume as its record has it.
-    pub fn note(&self, volume: &Volume) {
-        self.state().count(&volume.pool, &volume.record);
+        self.needs_tending() || plan::is_due(history)
     }
 
-    /// Promises `wanted` its footprint, if there is room. `note` takes the promise back to what was recorded.
-    pub fn reserve(&self, pool: &Pool, wanted: &Record) -> Result<()> {
-        if wanted.unbounded {
-            self.state().count(pool, wanted);
-            return Ok(());
+    /// The last figures, if measuring again would keep a caller waiting.
+    pub fn costly_usage(&self) -> Option<Usage> {
+        self.usage.filter(|_| self.cost > plan::CHEAP)
+    }
+
+    pub fn set_published(&mut self, published: bool) {
+        self.published = published;
+    }
+
+    pub fn note_unpublished(&mut self) {
+        self.published = false;
+        self.tended = false;
+    }
+
+    pub fn note_created(&mut self) {
+        self.note_tended();
+        self.measure_later();
+    }
+
+    pub fn note_tended(&mut self) {
+        self.tended = true;
+    }
+
+    /// A copy has written to it.
+    pub fn note_filled(&mut self) {
+        self.measure_soon();
+        self.unchanged = 0;
+    }
+
+    pub fn measure_soon(&mut self) {
+        self.measured_at = None;
+    }
+
+    pub fn measure_soon_if_cheap(&mut self) {
+        if self.cost < plan::CHEAP {
+            self.measure_soon();
         }
-        let Usage {
-            total_bytes,
-            available_bytes,
-            ..
-        } = pool.space()?;
-        let mut state = self.state();
-        let Some(spec) = state.pool_spec(&pool.id) else {
-            let path = pool.base.path().display();
-            return Err(Error::NoRoom(format!(
-                "the pool at {path} is no longer configured; add it to the chart's pools"
-            )));
+    }
+
+    pub fn measure_later(&mut self) {
+        self.measured_at = Some(Instant::now());
+    }
+
+    /// Says whether the figures have changed.
+    pub fn note_measured(&mut self, measurement: Measurement) -> bool {
+        let essence = |usage: Usage| (usage.used_bytes, usage.read_only);
+        let changed = self.usage.map(essence) != measurement.usage.map(essence);
+        self.unchanged = if changed {
+            0
+        } else {
+            self.unchanged.saturating_add(1)
         };
-        let more = wanted
-            .footprint_bytes
-            .saturating_sub(state.stock.get(&wanted.id).map_or(0, |item| item.footprint));
-        if let Err(shortage) = state
-            .room(&pool.id, total_bytes, available_bytes)
-            .admit(spec, more)
-        {
-            // The controller thought otherwise. Either its figures are old, or recent writes count as foreign here.
-            state.exact_figures_wanted = true;
-            state
-                .stock
-                .values_mut()
-                .filter(|item| item.cost < crate::agent::loops::usage::CHEAP)
-                .for_each(|item| item.measured_at = None);
-            self.survey_wanted.notify_one();
-            return Err(Error::NoRoom(shortage));
+        // The kubelet may never ask about a filesystem that has stopped.
+        self.published |= measurement.shows_a_pod;
+        self.usage = measurement.usage;
+        if let Some(bytes) = measurement.allocated.or(self.used_bytes()) {
+            self.occupied = bytes;
         }
-        state.count(pool, wanted);
-        Ok(())
-    }
-
-    pub fn forget(&self, id: &str) {
-        self.state().stock.remove(id);
-        self.survey_wanted.notify_one();
-    }
-
-    pub fn change_item(&self, id: &str, change: impl FnOnce(&mut Allocation)) {
-        self.state().stock.get_mut(id).map(change);
+        self.cost = measurement.cost;
+        self.measure_later();
+        changed
     }
 }

@@ -1,9 +1,8 @@
 //! Discovery's metrics. Those that the static provisioner had keep its names and labels, for its dashboards.
 
-use crate::agent::state::agent::State;
+use holdfast_plan::api::NodeVolumeSpec;
 use holdfast_plan::api::discovery::{DiskClass, VolumeMode};
-use holdfast_plan::api::{NodeVolumeSpec, VolumeKind};
-use holdfast_plan::gauges::{Gauge as Series, label_value};
+use holdfast_plan::gauges::label_value;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -19,7 +18,9 @@ const SECONDS: [f64; 11] = [
 ];
 const CAPACITY_STEP_GIB: u64 = 500;
 
-pub struct Metrics {
+/// Clones share their counts.
+#[derive(Clone)]
+pub struct DiskMetrics {
     discoveries: Family<Labels, Counter>,
     discovery_seconds: Family<Labels, Histogram>,
     wipes: Family<Labels, Counter>,
@@ -30,7 +31,7 @@ pub struct Metrics {
     failed: Gauge,
 }
 
-impl Default for Metrics {
+impl Default for DiskMetrics {
     fn default() -> Self {
         let seconds =
             || Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(SECONDS));
@@ -48,17 +49,17 @@ impl Default for Metrics {
 }
 
 pub struct Wipe<'a> {
-    metrics: &'a Metrics,
+    metrics: &'a DiskMetrics,
     labels: Labels,
     details: Labels,
     started: Instant,
 }
 
-fn mode(block: bool) -> &'static str {
+pub fn mode_label(block: bool) -> &'static str {
     if block { "Block" } else { "Filesystem" }
 }
 
-impl Metrics {
+impl DiskMetrics {
     pub fn register(&self, registry: &mut Registry) {
         let all = registry.sub_registry_with_prefix("local_volume_provisioner");
         all.register(
@@ -97,10 +98,8 @@ impl Metrics {
     }
 
     pub fn discovered(&self, class: Option<&DiskClass>, took: Duration) {
-        let labels = vec![(
-            "mode",
-            mode(class.is_some_and(|class| class.volume_mode == VolumeMode::Block)).into(),
-        )];
+        let is_block = class.is_some_and(|class| class.volume_mode == VolumeMode::Block);
+        let labels = vec![("mode", mode_label(is_block).into())];
         self.discoveries.get_or_create(&labels).inc();
         self.discovery_seconds
             .get_or_create(&labels)
@@ -124,47 +123,16 @@ impl Metrics {
         let steps = volume.size_bytes.div_ceil(CAPACITY_STEP_GIB << 30);
         Wipe {
             metrics: self,
-            labels: vec![("mode", mode(is_device).into()), ("type", "process".into())],
+            labels: vec![
+                ("mode", mode_label(is_device).into()),
+                ("type", "process".into()),
+            ],
             details: vec![
                 ("capacity", format!("{}G", steps * CAPACITY_STEP_GIB)),
                 ("cleanup_command", program),
             ],
             started: Instant::now(),
         }
-    }
-
-    pub fn gauges(node: &str, state: &State) -> [Series; 2] {
-        let capacity = "local_volume_provisioner_persistentvolume_capacity_bytes";
-        let mut capacity = Series::new(capacity, "The capacity of the node's published disks.");
-        let mut entries = Series::new(
-            "holdfast_discovery_entries",
-            "Entries in the classes' folders.",
-        );
-        for spec in state.objects.values().map(|object| &object.spec) {
-            if spec.kind == VolumeKind::Disk && spec.trash.is_none() {
-                capacity.add(&[("mode", mode(spec.block))], spec.size_bytes);
-            }
-        }
-        for entry in state
-            .discovery
-            .status
-            .iter()
-            .flat_map(|status| &status.entries)
-        {
-            let state = format!("{:?}", entry.state);
-            let reason = entry.reason.map(|reason| format!("{reason:?}"));
-            let reason = reason.unwrap_or_default();
-            entries.add(
-                &[
-                    ("node", node),
-                    ("class", &entry.class),
-                    ("state", &state),
-                    ("reason", &reason),
-                ],
-                1,
-            );
-        }
-        [capacity, entries]
     }
 }
 

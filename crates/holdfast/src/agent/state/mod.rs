@@ -1,6 +1,27 @@
-//! What the loops and the CSI service share.
+//! What the loops and the CSI service share. Each part owns its state and its lock.
+//!
+//! None of these locks is held across disk work or an await, except a volume's own in `Locks`.
 
-pub mod agent;
-pub mod allocations;
-pub mod disk_metrics;
-pub mod locks;
+mod allocations;
+mod blocking;
+mod disk_metrics;
+mod holds;
+mod locks;
+mod machine;
+mod objects;
+mod operations;
+mod pools;
+mod report;
+mod signals;
+
+pub use allocations::{Allocation, Allocations, Measurement};
+pub use blocking::blocking;
+pub use disk_metrics::{DiskMetrics, mode_label};
+pub use holds::Holds;
+pub use locks::{Locks, VolumeLock};
+pub use machine::Machine;
+pub use objects::Objects;
+pub use operations::Operations;
+pub use pools::Pools;
+pub use report::NodeReport;
+pub use signals::{Signal, Signals};

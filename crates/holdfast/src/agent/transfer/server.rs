@@ -1,11 +1,16 @@
 //! Lets the agents that the controller names, and nobody else, fetch volumes from this one.
 
-use crate::agent::state::agent::Agent;
-use crate::agent::transfer::source;
+use super::engine::new_key;
+use super::send;
+use super::source::Sources;
+use crate::agent::state::{Objects, Signal};
 use holdfast_copy::tls::{self, Admission, Key};
-use holdfast_copy::{Control, Sender};
+use holdfast_copy::{Control, Error, Result, Sender};
 use holdfast_plan::api::transfer::{Grant, Offer};
-use std::net::TcpStream;
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpListener;
@@ -13,8 +18,19 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Connections that have not yet proved who they are. Each holds a thread for a few seconds at most.
 const STRANGERS: usize = 32;
+const RETRY: Duration = Duration::from_secs(2);
 
-pub struct Offered {
+pub struct Server {
+    address: SocketAddr,
+    objects: Arc<Objects>,
+    sources: Arc<Sources>,
+    /// By the target's id.
+    offers: Mutex<HashMap<String, Offered>>,
+    offers_changed: Signal,
+    strangers: Arc<Semaphore>,
+}
+
+struct Offered {
     source: String,
     peer_fingerprint: String,
     key: Arc<Key>,
@@ -28,126 +44,148 @@ impl Drop for Offered {
     }
 }
 
-/// Makes the volume's offers match its grants. A target with a new key gets a new key from us too.
-pub fn align(node: &Agent, source: &str, grants: &[Grant]) -> Vec<Offer> {
-    let transfers = &node.transfers;
-    let volumes = node.state();
-    let offers = &mut transfers.state().offers;
-    let is_remote = |grant: &&Grant| grant.fingerprint.is_some();
-    let was_empty = offers.is_empty();
-    offers.retain(|target, offered| match offered.source == source {
-        true => grants.iter().any(|it| {
-            it.target == *target && it.fingerprint.as_ref() == Some(&offered.peer_fingerprint)
-        }),
-        false => volumes.objects.contains_key(&offered.source),
-    });
-    let mut made = Vec::new();
-    for Grant {
-        target,
-        fingerprint,
-    } in grants.iter().filter(is_remote)
-    {
-        if !offers.contains_key(target) {
-            let Ok(key) =
-                Key::generate().inspect_err(|error| tracing::error!(%error, "cannot make a key"))
-            else {
+/// The offer that a connection has proved its right to.
+struct Ticket {
+    target: String,
+    key: Arc<Key>,
+}
+
+impl Server {
+    pub fn new(address: SocketAddr, objects: Arc<Objects>, sources: Arc<Sources>) -> Self {
+        Self {
+            address,
+            objects,
+            sources,
+            offers: Mutex::default(),
+            offers_changed: Signal::default(),
+            strangers: Arc::new(Semaphore::new(STRANGERS)),
+        }
+    }
+
+    /// Makes the volume's offers match its grants. A target with a new key gets a new key from us too.
+    pub fn align(&self, source: &str, grants: &[Grant]) -> Vec<Offer> {
+        let mut offers = self.offers.lock();
+        let was_empty = offers.is_empty();
+        offers.retain(|target, offered| {
+            if offered.source != source {
+                return self.objects.has_volume(&offered.source);
+            }
+            let fingerprint = Some(&offered.peer_fingerprint);
+            grants
+                .iter()
+                .any(|grant| grant.target == *target && grant.fingerprint.as_ref() == fingerprint)
+        });
+
+        let mut made = Vec::new();
+        for Grant {
+            target,
+            fingerprint,
+        } in grants
+        {
+            // A target on this node has no key.
+            let Some(peer_fingerprint) = fingerprint else {
                 continue;
             };
-            let source = source.into();
-            let peer_fingerprint = fingerprint.clone().unwrap_or_default();
-            offers.insert(
-                target.clone(),
-                Offered {
-                    source,
-                    peer_fingerprint,
-                    key: key.into(),
-                    session: Arc::default(),
-                },
-            );
-        }
-        let address = transfers.address.to_string();
-        let fingerprint = offers[target].key.fingerprint();
-        made.push(Offer {
-            target: target.clone(),
-            address,
-            fingerprint,
-        });
-    }
-    if offers.is_empty() != was_empty {
-        transfers.offers_changed.notify_one();
-    }
-    made
-}
-
-/// The port is open only while something is on offer.
-pub async fn listen(node: Arc<Agent>) {
-    let transfers = &node.transfers;
-    let strangers = Arc::new(Semaphore::new(STRANGERS));
-    let is_wanted = || !transfers.state().offers.is_empty();
-    loop {
-        while !is_wanted() {
-            transfers.offers_changed.notified().await;
-        }
-        let serve = async {
-            let listener = TcpListener::bind(transfers.address).await?;
-            while is_wanted() {
-                let (socket, peer) = tokio::select! {
-                    accepted = listener.accept() => accepted?,
-                    () = transfers.offers_changed.notified() => continue,
-                };
-                let Ok(turn) = strangers.clone().try_acquire_owned() else {
+            if !offers.contains_key(target) {
+                let Some(key) = new_key() else {
                     continue;
                 };
-                let node = node.clone();
-                let socket = socket.into_std()?;
-                let runtime = tokio::runtime::Handle::current();
-                socket.set_nonblocking(false)?;
-                std::thread::Builder::new().spawn(move || {
-                    let _runtime = runtime.enter();
-                    if let Err(error) = admit(&node, socket, turn) {
-                        tracing::debug!(%peer, %error, "turned a connection away");
-                    }
-                })?;
+                let offered = Offered {
+                    source: source.into(),
+                    peer_fingerprint: peer_fingerprint.clone(),
+                    key,
+                    session: Arc::default(),
+                };
+                offers.insert(target.clone(), offered);
             }
-            std::io::Result::Ok(())
-        };
-        if let Err(error) = serve.await {
-            tracing::warn!(address = %transfers.address, %error, "cannot accept other agents");
-            tokio::time::sleep(Duration::from_secs(2)).await;
+            made.push(Offer {
+                target: target.clone(),
+                address: self.address.to_string(),
+                fingerprint: offers[target].key.fingerprint(),
+            });
+        }
+        if offers.is_empty() != was_empty {
+            self.offers_changed.raise();
+        }
+        made
+    }
+
+    fn has_offers(&self) -> bool {
+        !self.offers.lock().is_empty()
+    }
+
+    /// The port is open only while something is on offer.
+    pub async fn listen(self: Arc<Self>) {
+        loop {
+            while !self.has_offers() {
+                self.offers_changed.raised().await;
+            }
+            if let Err(error) = self.accept_while_wanted().await {
+                tracing::warn!(address = %self.address, %error, "cannot accept other agents");
+                tokio::time::sleep(RETRY).await;
+            }
         }
     }
-}
 
-fn admit(node: &Agent, socket: TcpStream, turn: OwnedSemaphorePermit) -> holdfast_copy::Result<()> {
-    let (link, (target, key)) = tls::accept(socket, |name| {
-        let state = node.transfers.state();
-        let (target, offered) = state
-            .offers
+    async fn accept_while_wanted(self: &Arc<Self>) -> io::Result<()> {
+        let listener = TcpListener::bind(self.address).await?;
+        while self.has_offers() {
+            let (socket, peer) = tokio::select! {
+                accepted = listener.accept() => accepted?,
+                () = self.offers_changed.raised() => continue,
+            };
+            let Ok(turn) = self.strangers.clone().try_acquire_owned() else {
+                continue;
+            };
+            let socket = socket.into_std()?;
+            socket.set_nonblocking(false)?;
+            let server = self.clone();
+            std::thread::Builder::new().spawn(move || {
+                if let Err(error) = server.serve(socket, turn) {
+                    tracing::debug!(%peer, %error, "turned a connection away");
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn serve(&self, socket: TcpStream, turn: OwnedSemaphorePermit) -> Result<()> {
+        let (link, ticket) = tls::accept(socket, |name| self.admission_for(name))?;
+        drop(turn);
+        let session = Arc::new(Control::default());
+        let source = self
+            .begin_session(&ticket, session.clone())
+            .ok_or(Error::Cancelled)?;
+        let (sender, request) = Sender::accept(link)?;
+        send::serve(&self.sources, &source, sender, request, &session);
+        Ok(())
+    }
+
+    fn admission_for(&self, server_name: &str) -> Option<Admission<Ticket>> {
+        let offers = self.offers.lock();
+        let (target, offered) = offers
             .iter()
-            .find(|(target, _)| tls::server_name(target) == name)?;
-        let key = offered.key.clone();
-        let peer_fingerprint = offered.peer_fingerprint.clone();
+            .find(|(target, _)| tls::server_name(target) == server_name)?;
         Some(Admission {
-            grant: (target.clone(), key.clone()),
-            key,
-            peer_fingerprint,
+            key: offered.key.clone(),
+            peer_fingerprint: offered.peer_fingerprint.clone(),
+            grant: Ticket {
+                target: target.clone(),
+                key: offered.key.clone(),
+            },
         })
-    })?;
-    drop(turn);
-    let session = Arc::new(Control::default());
-    // The offer may have been withdrawn during the handshake. A target that comes again has given up its last try.
-    let source = node
-        .transfers
-        .state()
-        .offers
-        .get_mut(&target)
-        .filter(|it| Arc::ptr_eq(&it.key, &key))
-        .map(|offered| {
-            std::mem::replace(&mut offered.session, session.clone()).cancel();
-            offered.source.clone()
-        });
-    let source = source.ok_or(holdfast_copy::Error::Cancelled)?;
-    let (sender, request) = Sender::accept(link)?;
-    source::serve(node, &source, sender, request, &session);
-    Ok(())
+    }
+
+    /// Gives the volume to send, unless the offer was withdrawn during the handshake.
+    fn begin_session(&self, ticket: &Ticket, session: Arc<Control>) -> Option<String> {
+        let mut offers = self.offers.lock();
+        let offered = offers.get_mut(&ticket.target)?;
+        if !Arc::ptr_eq(&offered.key, &ticket.key) {
+            return None;
+        }
+        // A target that comes again has given up its last try.
+        offered.session.cancel();
+        offered.session = session;
+        Some(offered.source.clone())
+    }
 }

@@ -1,14 +1,16 @@
 //! One look at the node's disks, in the planner's terms. All of it blocks.
 
-use crate::agent::backends::whole_disk::ledger::{Entry, Stage};
-use crate::agent::state::agent::Agent;
+use super::ledger::{Entry, Stage};
+use super::serves;
+use crate::agent::state::{Machine, Objects, Pools};
 use holdfast_disk::mount_table::MountTable;
 use holdfast_disk::whole_disk::{self, WholeDisk};
 use holdfast_disk::{Error, Result};
 use holdfast_plan::agent::disks::eligibility::{Disk, Found, Holder, Reserved, Skip, Tenancy};
 use holdfast_plan::agent::disks::health::{self, Elsewhere};
+use holdfast_plan::agent::disks::unrecorded;
 use holdfast_plan::api::discovery::{DiscoverySpec, EntryReason, PublishAs};
-use holdfast_plan::api::{Health, NodeVolumeSpec, VolumeKind};
+use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -16,9 +18,19 @@ use std::path::{Path, PathBuf};
 const MOST_ENTRIES: usize = 1000;
 
 pub struct DiskInspector<'a> {
-    pub node: &'a Agent,
-    pub table: MountTable,
     pub spec: DiscoverySpec,
+    machine: &'a Machine,
+    objects: &'a Objects,
+    pools: &'a Pools,
+    table: MountTable,
+}
+
+/// Where a volume's disk may be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    /// A `local` PV's disk counts only at the path that the PV names.
+    AsPublished,
+    AnyEntry,
 }
 
 /// A volume's disk, open, with its identity checked.
@@ -29,176 +41,182 @@ pub struct Located {
     pub trouble: Option<(Health, String)>,
 }
 
+/// Why a volume's disk cannot be had.
+pub struct Absence {
+    pub health: Health,
+    pub message: String,
+}
+
+impl From<Absence> for Error {
+    fn from(absence: Absence) -> Self {
+        Self::Offline(absence.message)
+    }
+}
+
+impl Located {
+    /// For a volume that the node has no record of: whether this is only a blank twin of its disk.
+    pub fn blank_twin(&self, object: &NodeVolume) -> Result<Option<Absence>> {
+        let is_blank = || self.disk.sign_of_data(None).map(|sign| sign.is_none());
+        let emptied = unrecorded::emptied(object, &self.path, is_blank)?;
+        Ok(emptied.map(|(health, message)| Absence { health, message }))
+    }
+}
+
 impl<'a> DiskInspector<'a> {
-    pub fn new(node: &'a Agent) -> Result<Self> {
-        let spec = node.state().settings.discovery.clone().unwrap_or_default();
+    pub(super) fn new(
+        machine: &'a Machine,
+        objects: &'a Objects,
+        pools: &'a Pools,
+    ) -> Result<Self> {
         Ok(Self {
-            node,
+            spec: objects.discovery_spec().unwrap_or_default(),
+            machine,
+            objects,
+            pools,
             table: MountTable::read()?,
-            spec,
         })
     }
 
     pub fn open(&self, path: &str) -> Result<WholeDisk> {
-        WholeDisk::open(&self.node.host, Path::new(path), &self.table)
+        WholeDisk::open(&self.machine.host, Path::new(path), &self.table)
     }
 
     fn look(&self, path: &str) -> Result<(WholeDisk, Disk), Skip> {
-        let looked = self
-            .open(path)
-            .and_then(|disk| describe(&disk).map(|described| (disk, described)));
-        looked.map_err(|error| match error {
-            Error::Missing(why) | Error::Invalid(why) => EntryReason::NotADisk.because(why),
-            other => EntryReason::Unreadable.because(other.to_string()),
-        })
+        let disk = self.open(path).map_err(skip_for)?;
+        let described = describe(&disk).map_err(skip_for)?;
+        Ok((disk, described))
     }
 
     /// Every entry of every class's folder.
     pub fn entries(&self) -> Vec<Found> {
+        let classes = self.spec.config.storage_class_map.iter();
+        classes
+            .flat_map(|(name, class)| self.entries_of(name, &class.host_dir))
+            .collect()
+    }
+
+    fn entries_of(&self, class: &str, folder: &str) -> Vec<Found> {
+        let entry = |path: String, disk| Found {
+            class: class.into(),
+            path,
+            disk,
+        };
+        let names = match self.list(folder) {
+            Ok(names) => names,
+            Err(skip) => return vec![entry(folder.into(), Err(skip))],
+        };
         let mut found = Vec::new();
-        for (class, folder) in self
-            .spec
-            .config
-            .storage_class_map
-            .iter()
-            .map(|(name, class)| (name, &class.host_dir))
-        {
-            let mut add = |path: String, disk| {
-                found.push(Found {
-                    class: class.clone(),
-                    path,
-                    disk,
-                })
-            };
-            match self.list(folder) {
-                Ok(names) => {
-                    for path in names
-                        .iter()
-                        .take(MOST_ENTRIES)
-                        .map(|name| format!("{folder}/{name}"))
-                    {
-                        add(path.clone(), self.look(&path).map(|(_, disk)| disk));
-                    }
-                    if names.len() > MOST_ENTRIES {
-                        let message = format!(
-                            "only its first {MOST_ENTRIES} entries are looked at; check hostDir"
-                        );
-                        add(
-                            folder.clone(),
-                            Err(EntryReason::Unreadable.because(message)),
-                        );
-                    }
-                }
-                Err(skip) => add(folder.clone(), Err(skip)),
-            }
+        for name in names.iter().take(MOST_ENTRIES) {
+            let path = format!("{folder}/{name}");
+            let disk = self.look(&path).map(|(_, described)| described);
+            found.push(entry(path, disk));
+        }
+        if names.len() > MOST_ENTRIES {
+            let message =
+                format!("only its first {MOST_ENTRIES} entries are looked at; check hostDir");
+            let skip = EntryReason::Unreadable.because(message);
+            found.push(entry(folder.into(), Err(skip)));
         }
         found
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>, Skip> {
-        let list = || {
-            self.node
-                .host
-                .folder(Path::new(folder))?
-                .map(|folder| folder.names()?.collect())
-                .transpose()
+        let unreadable = |error: Error| EntryReason::Unreadable.because(error.to_string());
+        let opened = self.machine.host.folder(Path::new(folder));
+        let Some(folder) = opened.map_err(unreadable)? else {
+            return Err(
+                EntryReason::NoFolder.because("the class's hostDir does not exist on this node")
+            );
         };
-        let names: Option<Vec<String>> =
-            list().map_err(|error| EntryReason::Unreadable.because(error.to_string()))?;
-        let mut names = names.ok_or_else(|| {
-            EntryReason::NoFolder.because("the class's hostDir does not exist on this node")
-        })?;
+        let names = folder.names().map_err(unreadable)?;
+        let mut names = names.collect::<Result<Vec<_>>>().map_err(unreadable)?;
         names.sort();
         Ok(names)
     }
 
-    /// Finds the volume's disk. With `follow`, any entry will do, and not only the one that a `local` PV names.
-    pub fn locate(
-        &self,
-        volume: &NodeVolumeSpec,
-        follow: bool,
-    ) -> Result<Located, (Health, String)> {
+    /// Finds the volume's disk.
+    pub fn locate(&self, volume: &NodeVolumeSpec, search: Search) -> Result<Located, Absence> {
+        let identity = &volume.pool;
         let mut spec = volume.disk.as_deref().cloned().unwrap_or_default();
-        if follow {
+        if search == Search::AnyEntry {
             spec.publish_as = PublishAs::Csi;
         }
         let mut path = spec.path.clone();
-        let mut seen = self.look(&spec.path);
-        let at_path = seen
-            .as_ref()
-            .map(|(_, disk)| disk.clone())
-            .map_err(Skip::clone);
-        let (health, message) = health::judge(&volume.pool, &spec, &at_path, || {
-            let is_it = |found: &Found| {
-                found
-                    .disk
-                    .as_ref()
-                    .is_ok_and(|disk| disk.identity == volume.pool)
-            };
-            if let Some(found) = self.entries().into_iter().find(is_it) {
-                path = found.path.clone();
-                seen = self.look(&found.path);
+        let mut seen = self.look(&path);
+        let at_path = match &seen {
+            Ok((_, described)) => Ok(described.clone()),
+            Err(skip) => Err(skip.clone()),
+        };
+        let (health, message) = health::judge(identity, &spec, &at_path, || {
+            let elsewhere = self
+                .find_elsewhere(identity)
+                .map_err(|error| error.to_string())?;
+            if let Some(Elsewhere::Entry { path: entry, .. }) = &elsewhere {
+                path.clone_from(entry);
+                seen = self.look(entry);
+            }
+            Ok(elsewhere)
+        });
+        let is_usable = matches!(health, Health::Healthy | Health::ReadOnly);
+        match seen {
+            Ok((disk, described)) if is_usable && described.identity == *identity => Ok(Located {
+                disk,
+                path,
+                trouble: message.map(|message| (health, message)),
+            }),
+            _ if health == Health::Healthy => Err(Absence {
+                health: Health::Offline,
+                message: format!("{path} has just changed"),
+            }),
+            _ => Err(Absence {
+                health,
+                message: message.unwrap_or_default(),
+            }),
+        }
+    }
+
+    fn find_elsewhere(&self, identity: &str) -> Result<Option<Elsewhere>> {
+        for found in self.entries() {
+            if let Ok(disk) = found.disk
+                && disk.identity == identity
+            {
                 return Ok(Some(Elsewhere::Entry {
                     path: found.path,
-                    read_only: found.disk.is_ok_and(|it| it.read_only),
+                    read_only: disk.read_only,
                 }));
             }
-            // A pod's mount of a disk that has been pulled out is no sign that the disk is there.
-            let ignored = [&self.node.kubelet_dir, Path::new("/run")];
-            let outside = whole_disk::search(&self.node.host, &self.table, &volume.pool, &ignored);
-            outside
-                .map(|at| at.map(|at| Elsewhere::Outside(at.to_string_lossy().into())))
-                .map_err(|error| error.to_string())
-        });
-        match seen {
-            Ok((disk, described))
-                if described.identity == volume.pool
-                    && matches!(health, Health::Healthy | Health::ReadOnly) =>
-            {
-                Ok(Located {
-                    disk,
-                    path,
-                    trouble: message.map(|message| (health, message)),
-                })
-            }
-            _ if health == Health::Healthy => {
-                Err((Health::Offline, format!("{path} has just changed")))
-            }
-            _ => Err((health, message.unwrap_or_default())),
         }
+        // A pod's mount of a disk that has been pulled out is no sign that the disk is there.
+        let ignored = [&self.machine.kubelet_dir, Path::new("/run")];
+        let outside = whole_disk::search(&self.machine.host, &self.table, identity, &ignored)?;
+        Ok(outside.map(|path| Elsewhere::Outside(path.to_string_lossy().into())))
     }
 
     /// What has the disk mounted or open for a tenant.
     pub fn user(&self, disk: &WholeDisk) -> Result<Option<String>> {
         match disk {
             WholeDisk::Mounted(mounted) => {
-                mounted.user(&self.table, &self.node.kubelet_dir.join("pods"))
+                mounted.user(&self.table, &self.machine.kubelet_dir.join("pods"))
             }
             WholeDisk::Device(device) => device.user(&self.table),
         }
     }
 
+    /// The NodeVolumes that have disks, and then the records that have lost theirs.
     pub fn holders(&self, found: &[Found], ledger: &BTreeMap<String, Entry>) -> Vec<Holder> {
-        let objects = self.node.state().objects.clone();
-        let ordered = objects
-            .iter()
-            .filter(|(_, object)| object.spec.kind == VolumeKind::Disk)
-            .map(|(id, object)| {
-                let spec = &object.spec;
-                let used = ledger.contains_key(id)
-                    || object
-                        .status
-                        .as_ref()
-                        .is_some_and(|status| status.handed_out);
-                (id, spec, Tenancy::of(spec, used))
-            });
-        let orphans = ledger
-            .iter()
-            .filter(|(id, entry)| entry.stage != Stage::Wiped && !objects.contains_key(*id));
-        let all =
-            ordered.chain(orphans.map(|(id, entry)| (id, &entry.description, Tenancy::SetAside)));
-        all.map(|(id, spec, tenancy)| self.holder(id, spec, tenancy, found))
-            .collect()
+        let objects = self.objects.volumes();
+        let mut holders = Vec::new();
+        for (id, object) in objects.iter().filter(|(_, object)| serves(&object.spec)) {
+            let handed_out = object.status.as_ref().is_some_and(|it| it.handed_out);
+            let tenancy = Tenancy::of(&object.spec, handed_out || ledger.contains_key(id));
+            holders.push(self.holder(id, &object.spec, tenancy, found));
+        }
+        for (id, entry) in ledger {
+            if entry.stage != Stage::Wiped && !objects.contains_key(id) {
+                holders.push(self.holder(id, &entry.description, Tenancy::SetAside, found));
+            }
+        }
+        holders
     }
 
     fn holder(&self, id: &str, spec: &NodeVolumeSpec, tenancy: Tenancy, found: &[Found]) -> Holder {
@@ -209,11 +227,8 @@ impl<'a> DiskInspector<'a> {
         } else {
             PublishAs::Csi
         };
-        let own = found
-            .iter()
-            .flat_map(|found| &found.disk)
-            .filter(|it| it.identity == spec.pool);
-        let mut extents: Vec<PathBuf> = own.map(|it| it.extent.clone()).collect();
+        let own = found.iter().filter_map(|found| found.disk_of(&spec.pool));
+        let mut extents: Vec<PathBuf> = own.map(|disk| disk.extent.clone()).collect();
         // Its class may no longer be configured, and so not be among those found.
         if let Ok((_, there)) = self.look(&disk.path)
             && (publish_as == PublishAs::Local || there.identity == spec.pool)
@@ -232,43 +247,40 @@ impl<'a> DiskInspector<'a> {
 
     /// The pools, the kubelet's folder, and what others' PVs reach.
     pub fn reserved(&self) -> Vec<Reserved> {
-        let mut own: Vec<String> = self
-            .node
-            .state()
-            .settings
-            .pools
-            .iter()
-            .map(|pool| pool.path.clone())
-            .collect();
-        own.extend(
-            self.node
-                .state()
-                .survey
-                .earlier
-                .iter()
-                .map(|pool| pool.path.clone()),
-        );
-        own.push(self.node.kubelet_dir.to_string_lossy().into());
-        let foreign = self
-            .spec
-            .foreign
-            .iter()
-            .map(|(pv, path)| (path.clone(), Some(pv.clone())));
-        let reserve = |(path, pv): (String, _)| {
-            let extent = self.open(&path).map(|disk| disk.extent());
-            let extent = extent
-                .or_else(|_| whole_disk::extent_of(&self.node.host, Path::new(&path), &self.table));
-            Reserved {
-                extent: extent.unwrap_or_else(|_| format!("/unknown/{path}").into()),
-                path,
-                pv,
-            }
+        let mut reserved = Vec::new();
+        let mut reserve = |path: &str, pv: Option<&String>| {
+            reserved.push(Reserved {
+                path: path.into(),
+                extent: self.extent_of(path),
+                pv: pv.cloned(),
+            });
         };
-        own.into_iter()
-            .map(|path| (path, None))
-            .chain(foreign)
-            .map(reserve)
-            .collect()
+        for pool in self.objects.pool_specs() {
+            reserve(&pool.path, None);
+        }
+        for pool in self.pools.scan().earlier {
+            reserve(&pool.path, None);
+        }
+        reserve(&self.machine.kubelet_dir.to_string_lossy(), None);
+        for (pv, path) in &self.spec.foreign {
+            reserve(path, Some(pv));
+        }
+        reserved
+    }
+
+    fn extent_of(&self, path: &str) -> PathBuf {
+        if let Ok(disk) = self.open(path) {
+            return disk.extent();
+        }
+        whole_disk::extent_of(&self.machine.host, Path::new(path), &self.table)
+            .unwrap_or_else(|_| format!("/unknown/{path}").into())
+    }
+}
+
+fn skip_for(error: Error) -> Skip {
+    match error {
+        Error::Missing(why) | Error::Invalid(why) => EntryReason::NotADisk.because(why),
+        other => EntryReason::Unreadable.because(other.to_string()),
     }
 }
 

@@ -1,10 +1,11 @@
 //! The node's durable record of each tenancy that may have left data on a disk. The disk is all the tenant's, so the
 //! records are in the agent's own folder. Without one, a disk is judged by its contents.
 
-use crate::agent::loops::pool_scan::own_records;
-use crate::agent::state::agent::Agent;
+use crate::agent::state::{Machine, Signal};
 use holdfast_disk::{Error, Records, Result};
-use holdfast_plan::api::NodeVolumeSpec;
+use holdfast_plan::agent::disks::unrecorded;
+use holdfast_plan::agent::volume::description;
+use holdfast_plan::api::{NodeVolume, NodeVolumeSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -54,72 +55,116 @@ pub enum Format {
     Begun,
 }
 
-pub struct Ledger(Option<Records>);
+pub struct Ledger<'a> {
+    machine: &'a Machine,
+    disk_scan: &'a Signal,
+    /// Nothing if no record had been written when the ledger was opened.
+    records: Option<Records>,
+}
 
-impl Ledger {
-    pub fn open(node: &Agent) -> Result<Self> {
-        Ok(Self(own_records(node)?.0.child(FOLDER)?.map(Records)))
+impl<'a> Ledger<'a> {
+    pub(super) fn open(machine: &'a Machine, disk_scan: &'a Signal) -> Result<Self> {
+        let Records(own) = machine.own_records()?;
+        let records = own.child(FOLDER)?.map(Records);
+        Ok(Self {
+            machine,
+            disk_scan,
+            records,
+        })
     }
 
     pub fn read(&self, id: &str) -> Result<Option<Entry>> {
-        self.0.as_ref().map_or(Ok(None), |records| records.read(id))
+        match &self.records {
+            Some(records) => records.read(id),
+            None => Ok(None),
+        }
     }
 
     fn ids(&self) -> Result<Vec<String>> {
-        self.0.as_ref().map_or(Ok(Vec::new()), Records::ids)
+        match &self.records {
+            Some(records) => records.ids(),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// One that cannot be read is left out: its own volume reports that, or else `stray_damage` does.
     pub fn all(&self) -> Result<BTreeMap<String, Entry>> {
-        Ok(self
-            .ids()?
-            .into_iter()
-            .filter_map(|id| Some((id.clone(), self.read(&id).ok()??)))
-            .collect())
+        let mut entries = BTreeMap::new();
+        for id in self.ids()? {
+            if let Ok(Some(entry)) = self.read(&id) {
+                entries.insert(id, entry);
+            }
+        }
+        Ok(entries)
     }
 
     /// What is wrong with a record that has no NodeVolume to say which disk it is about.
-    pub fn stray_damage(&self, node: &Agent) -> Result<Option<Error>> {
-        let is_stray = |id: &&String| !node.state().objects.contains_key(*id);
-        Ok(self
-            .ids()?
-            .iter()
-            .filter(is_stray)
-            .find_map(|id| self.read(id).err()))
+    pub fn stray_damage(&self, has_object: impl Fn(&str) -> bool) -> Result<Option<Error>> {
+        let mut strays = self.ids()?.into_iter().filter(|id| !has_object(id));
+        Ok(strays.find_map(|id| self.read(&id).err()))
     }
 
     /// The fingerprint that the disk's last wipe left.
     pub fn fingerprint(&self, identity: &str) -> Result<Option<String>> {
-        let mut wiped = self
-            .all()?
-            .into_values()
-            .filter(|entry| entry.stage == Stage::Wiped);
-        Ok(wiped
-            .find(|entry| entry.description.pool == identity)
-            .and_then(|entry| entry.fingerprint))
+        let wipe = self.all()?.into_values().find(|it| it.is_wipe_of(identity));
+        Ok(wipe.and_then(|entry| entry.fingerprint))
     }
 
-    pub fn write(node: &Agent, id: &str, entry: &Entry) -> Result<()> {
-        let own = own_records(node)?.0;
-        Records(own.ensure_child(FOLDER, 0o700)?).write(id, entry, &[&own])?;
+    pub fn write(&self, id: &str, entry: &Entry) -> Result<()> {
+        let Records(own) = self.machine.own_records()?;
+        let records = Records(own.ensure_child(FOLDER, 0o700)?);
+        records.write(id, entry, &[&own])?;
         // A wipe's checkpoints are many, and change no entry.
         if entry.stage != Stage::Wiping {
-            node.discovery.scan_wanted.notify_one();
+            self.disk_scan.raise();
         }
         Ok(())
     }
 
+    /// Durably notes that the disk may hold this volume's data. `recorded` is its entry so far.
+    pub fn hold(&self, id: &str, object: &NodeVolume, recorded: Option<Entry>) -> Result<Entry> {
+        let spec = &object.spec;
+        let mut entry = match &recorded {
+            Some(entry) if entry.description.pool != spec.pool => {
+                let other = &entry.description.pool;
+                return Err(Error::Damaged(format!(
+                    "the node's record has volume {id} on another disk, {other}"
+                )));
+            }
+            Some(entry) => entry.clone(),
+            None if unrecorded::may_format(object) => Entry {
+                format: Format::IfBlank,
+                ..Entry::default()
+            },
+            None => Entry::default(),
+        };
+        entry.description = description(spec);
+        // An object that was made up from the record knows nothing of a fence.
+        if object.metadata.uid.is_some() {
+            entry.fenced = spec.is_fenced();
+        }
+        if recorded.as_ref() != Some(&entry) {
+            self.write(id, &entry)?;
+        }
+        Ok(entry)
+    }
+
     /// Drops the notes of the disk's earlier wipes, which no longer say anything about its contents.
     pub fn forget_wipes(&self, identity: &str, except: &str) -> Result<()> {
-        let Some(records) = &self.0 else {
+        let Some(records) = &self.records else {
             return Ok(());
         };
-        let is_past = |id: &String, entry: &Entry| {
-            id != except && entry.stage == Stage::Wiped && entry.description.pool == identity
-        };
-        self.all()?
-            .iter()
-            .filter(|(id, entry)| is_past(id, entry))
-            .try_for_each(|(id, _)| records.remove(id))
+        for (id, entry) in self.all()? {
+            if id != except && entry.is_wipe_of(identity) {
+                records.remove(&id)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn is_wipe_of(&self, identity: &str) -> bool {
+        self.stage == Stage::Wiped && self.description.pool == identity
     }
 }

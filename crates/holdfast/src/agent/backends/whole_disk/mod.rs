@@ -1,41 +1,90 @@
-//! Discovered disks: finding them, keeping track of their tenants, and wiping them.
+//! Discovered disks, each of which is all one tenant's: keeping track of the tenants, and wiping between them.
 
 pub mod inspector;
 pub mod ledger;
 mod mounts;
-pub mod reconcile;
+mod reconcile;
 mod source;
+mod wipe;
 
-pub use crate::agent::state::disk_metrics::Metrics;
-pub use mounts::{figures, publish};
-pub use reconcile::{finish_erase, step};
-pub use source::HeldDisk;
-
-use crate::agent::state::agent::Agent;
-use holdfast_plan::api::discovery::DiscoveryStatus;
-use holdfast_plan::api::{UnownedVolume, VolumeKind};
-use tokio::sync::Notify;
+use self::inspector::DiskInspector;
+use self::ledger::Ledger;
+use super::backend::{Backend, Figures, Publication, Source};
+use crate::agent::state::{DiskMetrics, Machine, Objects, Operations, Pools, Signals};
+use holdfast_disk::{Error, Result, mount};
+use holdfast_plan::agent::volume::{Found, Outcome};
+use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec, VolumeKind};
+use std::path::Path;
+use std::sync::Arc;
 
 pub const ID_PREFIX: &str = "disk-";
 
-#[derive(Default)]
-pub struct Discovery {
-    pub scan_wanted: Notify,
-    pub metrics: Metrics,
+pub fn serves(spec: &NodeVolumeSpec) -> bool {
+    spec.kind == VolumeKind::Disk
 }
 
-/// What the last scan adds to the NodeInventory's status.
-#[derive(Default)]
-pub struct Report {
-    pub status: Option<DiscoveryStatus>,
-    pub unowned: Vec<UnownedVolume>,
+pub struct WholeDisks {
+    pub machine: Arc<Machine>,
+    pub objects: Arc<Objects>,
+    /// A disk that overlaps a pool is neither offered nor wiped.
+    pub pools: Arc<Pools>,
+    pub signals: Arc<Signals>,
+    pub operations: Operations,
+    pub metrics: DiskMetrics,
 }
 
-pub fn is_disk(node: &Agent, id: &str) -> bool {
-    let known = node
-        .state()
-        .objects
-        .get(id)
-        .map(|object| object.spec.kind == VolumeKind::Disk);
-    known.unwrap_or_else(|| id.starts_with(ID_PREFIX))
+impl WholeDisks {
+    pub fn inspector(&self) -> Result<DiskInspector<'_>> {
+        DiskInspector::new(&self.machine, &self.objects, &self.pools)
+    }
+
+    pub fn ledger(&self) -> Result<Ledger<'_>> {
+        Ledger::open(&self.machine, &self.signals.disk_scan)
+    }
+}
+
+impl Backend for WholeDisks {
+    fn step(&self, id: &str, object: &NodeVolume) -> (Found, Outcome) {
+        self.reconcile(id, object).unwrap_or_else(|error| {
+            let health = match error {
+                Error::Damaged(_) => Health::Damaged,
+                _ => Health::Offline,
+            };
+            let found = Found::Unreachable(health, error.to_string());
+            (found, Outcome::Failed(error.to_string()))
+        })
+    }
+
+    fn finish_erase(&self, id: &str) -> Result<()> {
+        self.wipe(id)
+    }
+
+    fn publish(&self, id: &str, publication: &Publication) -> Result<()> {
+        self.mount(id, publication)
+    }
+
+    fn unpublish(&self, _: &str, target: &Path) -> Result<()> {
+        mount::unmount(target)
+    }
+
+    fn figures(&self, id: &str, path: &Path) -> Result<Figures> {
+        self.figures_at(id, path)
+    }
+
+    fn open_source(&self, id: &str) -> Result<Box<dyn Source + '_>> {
+        Ok(Box::new(source::HeldDisk::open(self, id)?))
+    }
+
+    fn has_slow_steps(&self, _: &NodeVolumeSpec) -> bool {
+        false
+    }
+
+    /// Its wipe may take hours, and must keep no other erase waiting.
+    fn shares_its_disk(&self) -> bool {
+        false
+    }
+
+    fn note_object_changed(&self) {
+        self.signals.disk_scan.raise();
+    }
 }

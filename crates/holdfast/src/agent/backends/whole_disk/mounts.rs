@@ -1,105 +1,127 @@
 //! Giving a disk to a pod through CSI, with its identity checked each time.
 
-use crate::agent::backends::whole_disk::inspector::{DiskInspector, Located};
-use crate::agent::backends::whole_disk::ledger::{Entry, Format, Ledger, Stage};
-use crate::agent::backends::whole_disk::reconcile::{emptied, hold};
-use crate::agent::state::agent::Agent;
+use super::WholeDisks;
+use super::inspector::Search;
+use super::ledger::{Entry, Format, Ledger, Stage};
+use crate::agent::backends::backend::{Figures, Publication, check_mounted};
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::mount::{self, MountOptions};
 use holdfast_disk::whole_disk::{Device, WholeDisk};
 use holdfast_disk::{Error, IoContext, Result, Usage};
 use holdfast_plan::agent::volume::FENCE;
 use holdfast_plan::api::{FsType, NodeVolume};
+use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
-/// `alone` is for a claim that one pod at a time may use.
-pub fn publish(
-    node: &Agent,
-    id: &str,
-    target: &Path,
-    block: bool,
-    alone: bool,
-    options: &MountOptions,
-) -> Result<()> {
-    let inspector = DiskInspector::new(node)?;
-    let ledger = Ledger::open(node)?;
-    let recorded = ledger.read(id)?;
-    let known = node
-        .state()
-        .objects
-        .get(id)
-        .map(|object| NodeVolume::clone(object));
-    let object =
-        known.or_else(|| Some(NodeVolume::new(id, recorded.as_ref()?.description.clone())));
-    let object = object
-        .ok_or_else(|| Error::Missing(format!("volume {id} is not known on node {}", node.name)))?;
-    let refusal = |why| Error::Offline(format!("volume {id} cannot be mounted: {why}"));
-    let located = inspector
-        .locate(&object.spec, true)
-        .map_err(|(_, why)| refusal(why))?;
-    if recorded.is_none()
-        && let Some((_, why)) = emptied(&object, &located)?
-    {
-        return Err(refusal(why));
-    }
-    if block != object.spec.block {
-        let mode = if block { "Filesystem" } else { "Block" };
-        return Err(Error::Invalid(format!(
-            "volume {id} was published with volumeMode {mode}; use it so"
-        )));
-    }
-    let Located { disk, .. } = located;
-    let entry = hold(node, id, &object, recorded)?;
-    if entry.stage != Stage::Held {
-        return Err(refusal("it has been wiped".into()));
-    }
-    if entry.fenced {
-        return Err(Error::NotNow(format!(
-            "volume {id} cannot be mounted: {FENCE}"
-        )));
-    }
-    let user = inspector.user(&disk)?;
-    if alone && user.is_some() && !mount::is_mounted(target)? {
-        return Err(Error::NotNow(format!(
-            "volume {id} is for one pod at a time, and another still has it"
-        )));
-    }
-    match &disk {
-        WholeDisk::Mounted(mounted) => match options.for_filesystem.first() {
-            Some(option) => Err(Error::Invalid(format!(
-                "mount option {option:?} applies to a whole filesystem; set it where the node mounts the disk"
-            ))),
-            None => mount::bind(&mounted.folder, target, options),
-        },
-        // A read-only mount of a device's node does not stop writes to the device.
-        WholeDisk::Device(_) if block && options.read_only() => Err(Error::Invalid(
-            "a raw disk cannot be given to a pod read-only; remove readOnly from the pod".into(),
-        )),
-        WholeDisk::Device(device) if block => mount::bind(device, target, &MountOptions::default()),
-        WholeDisk::Device(device) => {
-            let blank = || {
-                Ok(disk
-                    .sign_of_data(ledger.fingerprint(&object.spec.pool)?.as_deref())?
-                    .is_none())
-            };
-            let filesystem = prepare(node, id, entry, device, user, blank)?;
-            mount::attach(
-                device.mount(filesystem, &options.for_filesystem)?,
-                target,
-                options,
-            )
+impl WholeDisks {
+    pub(super) fn mount(&self, id: &str, publication: &Publication) -> Result<()> {
+        let inspector = self.inspector()?;
+        let ledger = self.ledger()?;
+        let recorded = ledger.read(id)?;
+        let object = self.object_of(id, recorded.as_ref())?;
+        let offline = |why: &str| Error::Offline(format!("volume {id} cannot be mounted: {why}"));
+        let located = inspector
+            .locate(&object.spec, Search::AnyEntry)
+            .map_err(|absence| offline(&absence.message))?;
+        if recorded.is_none()
+            && let Some(absence) = located.blank_twin(&object)?
+        {
+            return Err(offline(&absence.message));
         }
+        if let Some(mode) = publication.other_mode(object.spec.block) {
+            return Err(Error::Invalid(format!(
+                "volume {id} was published with volumeMode {mode}; use it so"
+            )));
+        }
+
+        let entry = ledger.hold(id, &object, recorded)?;
+        if entry.stage != Stage::Held {
+            return Err(offline("it has been wiped"));
+        }
+        if entry.fenced {
+            return Err(Error::NotNow(format!(
+                "volume {id} cannot be mounted: {FENCE}"
+            )));
+        }
+        let disk = located.disk;
+        let user = inspector.user(&disk)?;
+        if user.is_some() {
+            publication.check_exclusive(id, || Ok(true))?;
+        }
+
+        let Publication {
+            target, options, ..
+        } = publication;
+        match &disk {
+            WholeDisk::Mounted(mounted) => {
+                if let Some(option) = options.for_filesystem.first() {
+                    return Err(Error::Invalid(format!(
+                        "mount option {option:?} applies to a whole filesystem; set it where the node mounts the disk"
+                    )));
+                }
+                mount::bind(&mounted.folder, target, options)
+            }
+            WholeDisk::Device(device) if publication.block => {
+                // A read-only mount of a device's node does not stop writes to the device.
+                if options.read_only() {
+                    return Err(Error::Invalid("a raw disk cannot be given to a pod read-only; remove readOnly from the pod".into()));
+                }
+                mount::bind(device, target, &MountOptions::default())
+            }
+            WholeDisk::Device(device) => {
+                let is_blank = || {
+                    let wiped = ledger.fingerprint(&object.spec.pool)?;
+                    Ok(disk.sign_of_data(wiped.as_deref())?.is_none())
+                };
+                let filesystem = prepare(&ledger, id, entry, device, user, is_blank)?;
+                let detached = device.mount(filesystem, &options.for_filesystem)?;
+                mount::attach(detached, target, options)
+            }
+        }
+    }
+
+    /// The NodeVolume, or one made up from the record if it is gone.
+    fn object_of(&self, id: &str, recorded: Option<&Entry>) -> Result<Arc<NodeVolume>> {
+        if let Some(object) = self.objects.volume(id) {
+            return Ok(object);
+        }
+        match recorded {
+            Some(entry) => Ok(Arc::new(NodeVolume::new(id, entry.description.clone()))),
+            None => Err(Error::Missing(format!(
+                "volume {id} is not known on node {}",
+                self.machine.name
+            ))),
+        }
+    }
+
+    pub(super) fn figures_at(&self, id: &str, path: &Path) -> Result<Figures> {
+        check_mounted(id, path)?;
+        let size_bytes = self.objects.volume(id).map_or(0, |it| it.spec.size_bytes);
+        if !path.is_dir() {
+            return Ok(Figures {
+                size_bytes,
+                usage: None,
+            });
+        }
+        let usage = File::open(path)
+            .and_then(Usage::of_filesystem)
+            .io_context(|| format!("measure {}", path.display()))?;
+        Ok(Figures {
+            size_bytes,
+            usage: Some(usage),
+        })
     }
 }
 
 /// Formats the device before its first mount, if it is blank, and checks it before any other.
 fn prepare(
-    node: &Agent,
+    ledger: &Ledger,
     id: &str,
     mut entry: Entry,
     device: &Device,
     user: Option<String>,
-    blank: impl FnOnce() -> Result<bool>,
+    is_blank: impl FnOnce() -> Result<bool>,
 ) -> Result<Filesystem> {
     let path = device.node()?;
     let filesystem = match entry.description.fs_type {
@@ -114,53 +136,21 @@ fn prepare(
                 "volume {id} cannot be mounted: {user}"
             )));
         }
-        if entry.format == Format::Begun || blank()? {
+        if entry.format == Format::Begun || is_blank()? {
             entry.format = Format::Begun;
-            Ledger::write(node, id, &entry)?;
+            ledger.write(id, &entry)?;
             device.format(filesystem)?;
         }
-        Ledger::write(
-            node,
-            id,
-            &Entry {
-                format: Format::Never,
-                ..entry
-            },
-        )?;
+        entry.format = Format::Never;
+        ledger.write(id, &entry)?;
     } else if user.is_some() {
         return Ok(filesystem);
     }
-    filesystem
-        .check(&path)
-        .map(|_| filesystem)
-        .map_err(|error| match error {
-            Error::Damaged(cause) => Error::Damaged(format!(
-                "{path} is left as it is: {cause}; repair it, or delete the claim"
-            )),
-            other => other,
-        })
-}
-
-/// The figures of the filesystem at a pod's path. A raw disk has only its size.
-pub fn figures(node: &Agent, id: &str, path: &Path) -> Result<(u64, Option<Usage>)> {
-    if !mount::is_mounted(path)? {
-        return Err(Error::Missing(format!(
-            "volume {id} is not mounted at {}",
-            path.display()
-        )));
+    match filesystem.check(&path) {
+        Ok(_) => Ok(filesystem),
+        Err(Error::Damaged(cause)) => Err(Error::Damaged(format!(
+            "{path} is left as it is: {cause}; repair it, or delete the claim"
+        ))),
+        Err(error) => Err(error),
     }
-    let size = node
-        .state()
-        .objects
-        .get(id)
-        .map_or(0, |object| object.spec.size_bytes);
-    let usage = path
-        .is_dir()
-        .then(|| std::fs::File::open(path).and_then(Usage::of_filesystem));
-    Ok((
-        size,
-        usage
-            .transpose()
-            .io_context(|| format!("measure {}", path.display()))?,
-    ))
 }

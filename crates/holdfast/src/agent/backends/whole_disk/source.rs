@@ -1,30 +1,29 @@
 //! A disk as the source of a move or a copy.
 
-use crate::agent::backends::whole_disk::inspector::DiskInspector;
-use crate::agent::backends::whole_disk::ledger::{Ledger, Stage};
-use crate::agent::state::agent::Agent;
+use super::WholeDisks;
+use super::inspector::Search;
+use super::ledger::Stage;
+use crate::agent::backends::backend::Source;
 use holdfast_disk::whole_disk::WholeDisk;
-use holdfast_disk::{Error, Result};
+use holdfast_disk::{Data, Error, Result, Volume};
 use holdfast_plan::api::discovery::PublishAs;
 
 /// A tenant's disk, open, with its identity checked.
-pub struct HeldDisk {
-    pub disk: WholeDisk,
-    /// The fence is on record.
-    pub fenced: bool,
-    /// The kubelet mounts it without asking us.
-    pub unguarded: bool,
+pub(super) struct HeldDisk<'a> {
+    backend: &'a WholeDisks,
+    disk: WholeDisk,
+    fenced: bool,
+    publish_as: PublishAs,
 }
 
-impl HeldDisk {
-    pub fn open(node: &Agent, id: &str) -> Result<Self> {
-        let unrecorded = || {
-            Error::NotNow(format!(
-                "node {} has no record of volume {id} yet",
-                node.name
-            ))
+impl<'a> HeldDisk<'a> {
+    pub fn open(backend: &'a WholeDisks, id: &str) -> Result<Self> {
+        let Some(entry) = backend.ledger()?.read(id)? else {
+            let node = &backend.machine.name;
+            return Err(Error::NotNow(format!(
+                "node {node} has no record of volume {id} yet"
+            )));
         };
-        let entry = Ledger::open(node)?.read(id)?.ok_or_else(unrecorded)?;
         if entry.stage != Stage::Held {
             return Err(Error::Missing(format!("volume {id} is being wiped")));
         }
@@ -34,22 +33,42 @@ impl HeldDisk {
                 "volume {id} is a whole raw device, which cannot be copied"
             )));
         }
-        let disk = DiskInspector::new(node)?
-            .locate(spec, false)
-            .map_err(|(_, why)| Error::Offline(why))?
-            .disk;
-        let unguarded = spec
-            .disk
-            .as_ref()
-            .is_none_or(|disk| disk.publish_as == PublishAs::Local);
+        let located = backend.inspector()?.locate(spec, Search::AsPublished)?;
         Ok(Self {
-            disk,
+            backend,
+            disk: located.disk,
             fenced: entry.fenced,
-            unguarded,
+            publish_as: spec
+                .disk
+                .as_ref()
+                .map_or(PublishAs::Local, |disk| disk.publish_as),
         })
     }
+}
 
-    pub fn is_in_use(&self, node: &Agent) -> Result<bool> {
-        Ok(DiskInspector::new(node)?.user(&self.disk)?.is_some())
+impl Source for HeldDisk<'_> {
+    fn data(&self) -> Result<Data> {
+        self.disk.files().map(Data::Tree)
+    }
+
+    /// Its files are read through the filesystem that the pod writes to.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn is_unguarded(&self) -> bool {
+        self.publish_as == PublishAs::Local
+    }
+
+    fn is_fenced(&self) -> bool {
+        self.fenced
+    }
+
+    fn is_in_use(&self) -> Result<bool> {
+        Ok(self.backend.inspector()?.user(&self.disk)?.is_some())
+    }
+
+    fn in_pool(&self) -> Option<&Volume> {
+        None
     }
 }

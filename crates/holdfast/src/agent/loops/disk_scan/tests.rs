@@ -1,13 +1,14 @@
 //! The agent's side of a tenancy, on a real loop device and a real mount. It needs root.
 
-use crate::agent::backends::whole_disk::ledger::{Entry, Format, Ledger, Stage};
-use crate::agent::backends::whole_disk::{finish_erase, step};
-use crate::agent::loops::disk_scan::Scanner;
-use crate::agent::state::agent::Agent;
-use crate::agent::transfer::{Options, Transfers};
-use clap::{Args, FromArgMatches};
+use super::DiskScanner;
+use crate::agent::backends::Backend;
+use crate::agent::backends::whole_disk::WholeDisks;
+use crate::agent::backends::whole_disk::ledger::{Entry, Format, Stage};
+use crate::agent::state::{Machine, NodeReport, Objects, Pools, Signals};
 use holdfast_disk::{Error, Host, effect};
-use holdfast_plan::agent::volume::{self as plan, Facts, Found, Outcome};
+use holdfast_plan::agent::volume::{self as plan, Outcome};
+use holdfast_plan::api::NodeInventorySpec;
+use holdfast_plan::api::discovery::DiscoverySpec;
 use holdfast_plan::api::discovery::{DiskEntry, EntryReason, EntryState};
 use holdfast_plan::api::{EraseOrder, Health, NodeVolume, NodeVolumeStatus, VolumePhase};
 use proptest::prelude::*;
@@ -16,15 +17,23 @@ use serde_json::{Value, json};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 const FIRST_FORMAT: &str = include_str!("../../backends/whole_disk/fixtures/v1/disk-first.json");
 const SECRET: &str = "last-tenants-secret";
 
 /// A node with one class, whose folder is `disks`.
 struct Rig {
-    node: Agent,
+    disks: Arc<WholeDisks>,
     folder: tempfile::TempDir,
     device: Option<String>,
+}
+
+fn settings(discovery: DiscoverySpec) -> NodeInventorySpec {
+    NodeInventorySpec {
+        discovery: Some(discovery),
+        ..NodeInventorySpec::default()
+    }
 }
 
 impl Rig {
@@ -34,21 +43,31 @@ impl Rig {
         let own = folder.path().join("kubelet/own");
         std::fs::create_dir_all(own.join("disks")).unwrap();
         std::fs::create_dir(folder.path().join("disks")).unwrap();
-        let defaults =
-            Options::augment_args(clap::Command::new("agent")).get_matches_from(["agent"]);
-        let transfers = Transfers::new(&Options::from_arg_matches(&defaults).unwrap());
-        let node = Agent::new(
-            "node".into(),
-            Host::open(Path::new("/")).unwrap(),
-            kubelet,
-            own,
-            transfers,
-        );
+        let machine = Arc::new(Machine {
+            name: "node".into(),
+            host: Host::open(Path::new("/")).unwrap(),
+            kubelet_dir: kubelet,
+            own_dir: own,
+        });
+        let objects = Arc::<Objects>::default();
+        let signals = Arc::<Signals>::default();
         class["hostDir"] = json!(folder.path().join("disks"));
         let spec = json!({"config": {"storageClassMap": {"class": class}}});
-        node.state().settings.discovery = serde_json::from_value(spec).unwrap();
+        objects.set_settings(settings(serde_json::from_value(spec).unwrap()));
+        let disks = Arc::new(WholeDisks {
+            pools: Arc::new(Pools::new(
+                machine.clone(),
+                objects.clone(),
+                signals.clone(),
+            )),
+            machine,
+            objects,
+            signals,
+            operations: Default::default(),
+            metrics: Default::default(),
+        });
         Self {
-            node,
+            disks,
             folder,
             device: None,
         }
@@ -84,20 +103,15 @@ impl Rig {
     }
 
     fn record(&self, id: &str) -> PathBuf {
-        self.node.own_dir.join(format!("disks/{id}.json"))
+        self.disks.machine.own_dir.join(format!("disks/{id}.json"))
     }
 
     /// As an agent that has just started sees it.
     fn entry(&self) -> DiskEntry {
-        Scanner::default().try_scan(&self.node).unwrap();
-        self.node
-            .state()
-            .discovery
-            .status
-            .clone()
-            .unwrap()
-            .entries
-            .remove(0)
+        let report = Arc::new(NodeReport::new(self.disks.signals.clone()));
+        let mut scanner = DiskScanner::new(self.disks.clone(), report.clone());
+        scanner.try_scan().unwrap();
+        report.discovery().unwrap().entries.remove(0)
     }
 
     /// Gives the free disk a tenant, who writes to it. A device's ends stay blank.
@@ -111,7 +125,7 @@ impl Rig {
             "disk": {"path": entry.path, "mountPoint": entry.mount_point},
         });
         let object = NodeVolume::new(&id, serde_json::from_value(spec).unwrap());
-        self.node.state().objects.insert(id.clone(), object.into());
+        self.disks.objects.absorb_volume(object);
         assert!(self.reconcile(&id).handed_out);
         self.sh(&match self.device {
             Some(_) => format!("echo {SECRET} | dd of=disks/one bs=1M seek=2 conv=notrunc,fsync"),
@@ -129,9 +143,9 @@ impl Rig {
     }
 
     fn edit(&self, id: &str, change: impl FnOnce(&mut NodeVolume)) {
-        change(std::sync::Arc::make_mut(
-            self.node.state().objects.get_mut(id).unwrap(),
-        ));
+        let mut object = self.forget(id);
+        change(&mut object);
+        self.disks.objects.absorb_volume(object);
     }
 
     fn release(&self, id: &str) {
@@ -145,25 +159,22 @@ impl Rig {
 
     /// One turn of the volume loop.
     fn reconcile(&self, id: &str) -> NodeVolumeStatus {
-        let object = self.node.state().objects[id].clone();
-        let (found, mut outcome) = step(&self.node, id, &object);
-        if matches!(
-            found,
-            Found::Recorded(Facts {
-                stage: plan::Stage::Erasing,
-                ..
-            })
-        ) {
+        let object = self.disks.objects.volume(id).unwrap();
+        let (found, mut outcome) = self.disks.step(id, &object);
+        if found.is_erasing() {
             let failed = |error: Error| Outcome::Failed(error.to_string());
-            outcome = finish_erase(&self.node, id).map_or_else(failed, |()| Outcome::Erased);
+            outcome = self
+                .disks
+                .finish_erase(id)
+                .map_or_else(failed, |()| Outcome::Erased);
         }
         let status = plan::report(&object, &found, &outcome);
         self.edit(id, |object| object.status = Some(status.clone()));
         status
     }
 
-    fn forget(&self, id: &str) -> std::sync::Arc<NodeVolume> {
-        self.node.state().objects.remove(id).unwrap()
+    fn forget(&self, id: &str) -> NodeVolume {
+        Arc::unwrap_or_clone(self.disks.objects.remove_volume(id).unwrap())
     }
 }
 
@@ -219,7 +230,7 @@ fn a_wipe_that_crashes_after_any_effect_is_finished_before_the_disk_is_offered()
             // Nor is it offered if the order is lost too.
             let object = rig.forget(&id);
             assert!(rig.entry().reason == Some(EntryReason::SetAside) || !rig.has_secret());
-            rig.node.state().objects.insert(id.clone(), object);
+            rig.disks.objects.absorb_volume(object);
             let status = rig.reconcile(&id);
             assert_eq!(
                 (status.phase, rig.has_secret()),
@@ -228,7 +239,8 @@ fn a_wipe_that_crashes_after_any_effect_is_finished_before_the_disk_is_offered()
             );
             rig.forget(&id);
             assert_eq!(
-                Ledger::open(&rig.node)
+                rig.disks
+                    .ledger()
                     .unwrap()
                     .all()
                     .unwrap()
@@ -253,7 +265,7 @@ fn an_order_that_was_carried_out_wipes_nothing_more() {
     rig.sh(&format!("echo {SECRET} >disks/one/later"));
     rig.edit(&id, |object| object.status = None);
     assert_eq!(rig.reconcile(&id).phase, VolumePhase::Erased);
-    finish_erase(&rig.node, &id).unwrap();
+    rig.disks.finish_erase(&id).unwrap();
     assert!(rig.has_secret());
 }
 
@@ -261,10 +273,7 @@ fn an_order_that_was_carried_out_wipes_nothing_more() {
 fn nothing_is_wiped_without_an_order_that_names_the_volume() {
     let rig = Rig::with_mount();
     let id = rig.let_out();
-    assert!(matches!(
-        finish_erase(&rig.node, &id),
-        Err(Error::NotNow(_))
-    ));
+    assert!(matches!(rig.disks.finish_erase(&id), Err(Error::NotNow(_))));
     for (volume, only_if_unused) in [("disk-other", false), (id.as_str(), true)] {
         rig.edit(&id, |object| {
             object.spec.erase = Some(EraseOrder {
@@ -285,14 +294,9 @@ fn a_disk_that_another_pv_reaches_is_not_wiped() {
     let id = rig.let_out();
     rig.release(&id);
     let inner = rig.folder.path().join("disks/one/a").display().to_string();
-    rig.node
-        .state()
-        .settings
-        .discovery
-        .as_mut()
-        .unwrap()
-        .foreign
-        .insert("theirs".into(), inner);
+    let mut spec = rig.disks.objects.discovery_spec().unwrap();
+    spec.foreign.insert("theirs".into(), inner);
+    rig.disks.objects.set_settings(settings(spec));
     assert!(
         rig.reconcile(&id)
             .message
@@ -385,7 +389,9 @@ fn a_blank_twin_on_a_node_with_no_record_is_not_taken_for_the_volume() {
 fn the_first_format_is_read_with_every_field_understood() {
     let rig = Rig::new(json!({}));
     std::fs::write(rig.record("disk-first"), FIRST_FORMAT).unwrap();
-    let entry = Ledger::open(&rig.node)
+    let entry = rig
+        .disks
+        .ledger()
         .unwrap()
         .read("disk-first")
         .unwrap()
@@ -401,15 +407,17 @@ fn the_first_format_is_read_with_every_field_understood() {
             && entry.other.is_empty()
     );
     let later = json!({"later": 1}).as_object().cloned().unwrap();
-    Ledger::write(
-        &rig.node,
-        "disk-first",
-        &Entry {
-            other: later,
-            ..entry
-        },
-    )
-    .unwrap();
+    rig.disks
+        .ledger()
+        .unwrap()
+        .write(
+            "disk-first",
+            &Entry {
+                other: later,
+                ..entry
+            },
+        )
+        .unwrap();
     let mut expected: Value = serde_json::from_str(FIRST_FORMAT).unwrap();
     expected["later"] = 1.into();
     let written: Value =
@@ -459,7 +467,7 @@ let mut bytes = FIRST_FORMAT.as_bytes().to_vec();
         bytes[at] = byte;
         bytes.truncate(cut);
         std::fs::write(rig.record("disk-first"), bytes).unwrap();
-        match Ledger::open(&rig.node).unwrap().read("disk-first") {
+        match rig.disks.ledger().unwrap().read("disk-first") {
             Ok(entry) => prop_assert_eq!(entry.map(|entry| entry.stage), Some(Stage::Wiping)),
             Err(error) => prop_assert!(matches!(error, Error::Damaged(_))),
         }

@@ -1,0 +1,55 @@
+//! A volume in a pool as the source of a move or a copy.
+
+use super::Pooled;
+use crate::agent::backends::backend::Source;
+use holdfast_disk::{Data, Error, Filling, Host, Result, Stage, Volume};
+
+pub(super) struct PooledSource<'a> {
+    volume: Volume,
+    host: &'a Host,
+}
+
+impl<'a> PooledSource<'a> {
+    pub fn open(pooled: &'a Pooled, id: &str) -> Result<Self> {
+        let volume = pooled.pools.open_volume(id)?;
+        if volume.record.stage != Stage::Made || volume.record.filling == Some(Filling::Partial) {
+            return Err(Error::Missing(format!(
+                "volume {id} is unfinished or being erased"
+            )));
+        }
+        volume.check()?;
+        Ok(Self {
+            volume,
+            host: &pooled.machine.host,
+        })
+    }
+}
+
+impl Source for PooledSource<'_> {
+    fn data(&self) -> Result<Data> {
+        self.volume.open_for_reading()
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.volume.flush()
+    }
+
+    fn is_unguarded(&self) -> bool {
+        self.volume.is_unguarded()
+    }
+
+    fn is_fenced(&self) -> bool {
+        self.volume.record.fence.is_some()
+    }
+
+    fn is_in_use(&self) -> Result<bool> {
+        if self.volume.is_in_use()? {
+            return Ok(true);
+        }
+        Ok(self.is_unguarded() && self.volume.is_mounted_by_a_process(self.host)?)
+    }
+
+    fn in_pool(&self) -> Option<&Volume> {
+        Some(&self.volume)
+    }
+}

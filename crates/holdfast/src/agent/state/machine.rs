@@ -1,0 +1,23 @@
+//! The node that the agent runs on. None of this changes while it runs.
+
+use holdfast_disk::{Folder, Host, IoContext, Records, Result};
+use std::fs::File;
+use std::path::PathBuf;
+
+pub struct Machine {
+    /// The Node's name.
+    pub name: String,
+    pub host: Host,
+    pub kubelet_dir: PathBuf,
+    /// Our folder under the kubelet's.
+    pub own_dir: PathBuf,
+}
+
+impl Machine {
+    /// The records in the agent's own folder.
+    pub fn own_records(&self) -> Result<Records> {
+        let opening = || format!("open {}", self.own_dir.display());
+        let folder = File::open(&self.own_dir).io_context(opening)?;
+        Ok(Records(Folder::new(folder.into(), &self.own_dir)))
+    }
+}

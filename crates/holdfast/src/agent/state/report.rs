@@ -1,0 +1,66 @@
+//! What the NodeInventory's status says besides the pools. Each change has the status written again.
+
+use super::signals::Signals;
+use holdfast_plan::api::UnownedVolume;
+use holdfast_plan::api::discovery::DiscoveryStatus;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+pub struct NodeReport {
+    signals: Arc<Signals>,
+    findings: Mutex<Findings>,
+}
+
+#[derive(Default)]
+struct Findings {
+    registered: bool,
+    discovery: Option<DiscoveryStatus>,
+    unowned_in_pools: Vec<UnownedVolume>,
+    unowned_on_disks: Vec<UnownedVolume>,
+}
+
+impl NodeReport {
+    pub fn new(signals: Arc<Signals>) -> Self {
+        Self {
+            signals,
+            findings: Mutex::default(),
+        }
+    }
+
+    /// Whether the kubelet has accepted the driver.
+    pub fn is_registered(&self) -> bool {
+        self.findings.lock().registered
+    }
+
+    pub fn set_registered(&self, registered: bool) {
+        self.findings.lock().registered = registered;
+        self.signals.inventory.raise();
+    }
+
+    /// For the agent's last write, which the caller makes. False if there is nothing to take back.
+    pub fn withdraw_registration(&self) -> bool {
+        std::mem::take(&mut self.findings.lock().registered)
+    }
+
+    pub fn discovery(&self) -> Option<DiscoveryStatus> {
+        self.findings.lock().discovery.clone()
+    }
+
+    pub fn set_disks(&self, discovery: Option<DiscoveryStatus>, unowned: Vec<UnownedVolume>) {
+        let mut findings = self.findings.lock();
+        findings.discovery = discovery;
+        findings.unowned_on_disks = unowned;
+        self.signals.inventory.raise();
+    }
+
+    pub fn set_unowned_in_pools(&self, unowned: Vec<UnownedVolume>) {
+        self.findings.lock().unowned_in_pools = unowned;
+        self.signals.inventory.raise();
+    }
+
+    /// The volumes that had no NodeVolume when they were last looked for.
+    pub fn unowned(&self) -> Vec<UnownedVolume> {
+        let findings = self.findings.lock();
+        [&findings.unowned_in_pools[..], &findings.unowned_on_disks].concat()
+    }
+}
