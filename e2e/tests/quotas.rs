@@ -6,7 +6,6 @@ mod rig;
 
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Record, Stage, Volume, effect};
-use holdfast_plan::api::kinds::footprint;
 use holdfast_plan::api::{FsType, VolumeKind};
 use rig::*;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -45,7 +44,7 @@ fn an_image_holds_nine_tenths_of_its_size_and_no_more_than_all() {
         .map(|size| (Filesystem::Xfs, FsType::Xfs, size));
     let share = |(filesystem, fs_type, mebibytes)| {
         let size = mebibytes * MIB;
-        let footprint_bytes = footprint(VolumeKind::Image, Some(fs_type), size);
+        let footprint_bytes = VolumeKind::Image.rules().footprint(Some(fs_type), size);
         let volume = rig.mounted(Record {
             footprint_bytes,
             sparse: true,

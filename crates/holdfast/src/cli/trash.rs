@@ -9,6 +9,7 @@ use super::{Exit, terminal};
 use crate::cluster::Cluster;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::quantity::human;
+use holdfast_plan::base::refusal::Refusal;
 use holdfast_plan::engine::Step;
 use holdfast_plan::model::{View, Volume, World};
 use holdfast_plan::planners::lifecycle::restore::{self, entries};
@@ -90,7 +91,7 @@ pub async fn run(Options { action }: Options) -> anyhow::Result<Exit> {
     .await?
     .world;
     let namespace = common.connection.namespace.as_deref();
-    let refused = |volume: &Volume, cause: String| {
+    let refused = |volume: &Volume, cause: Refusal| {
         Exit::Failed.because(format!("{}: {cause}", volume.name()))
     };
     match &action {

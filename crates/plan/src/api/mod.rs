@@ -4,11 +4,12 @@ pub mod adoption;
 pub mod discovery;
 mod inventory;
 pub mod kinds;
-pub mod state;
+mod state;
 pub mod transfer;
 mod volume;
 
 pub use inventory::*;
+pub use state::{Content, Fate, Role};
 pub use volume::*;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -3,7 +3,6 @@
 //! Its name is the volume's id: the PV's volume handle and the name of the record on disk. Deleting the object
 //! erases nothing.
 
-use super::kinds::footprint;
 use super::{adoption, discovery, is_default, transfer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
@@ -85,26 +84,6 @@ pub struct NodeVolumeSpec {
     pub disk: Option<Box<discovery::DiskSpec>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Box<transfer::TransferSpec>>,
-}
-
-impl NodeVolumeSpec {
-    /// The bytes that the volume holds, or has been promised, in its pool.
-    pub fn promised_bytes(&self, status: Option<&NodeVolumeStatus>) -> u64 {
-        match status {
-            Some(it)
-                if matches!(it.phase, VolumePhase::Refused | VolumePhase::Erased)
-                    || it.health.is_gone() =>
-            {
-                0
-            }
-            _ => footprint(
-                self.kind,
-                self.fs_type,
-                self.size_bytes
-                    .max(status.map_or(0, |status| status.size_bytes)),
-            ),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

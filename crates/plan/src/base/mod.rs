@@ -6,5 +6,6 @@ pub mod object;
 pub mod paths;
 pub mod quantity;
 pub mod reasons;
+pub mod refusal;
 pub mod selector;
 pub mod text;

@@ -1,6 +1,5 @@
 //! A StorageClass's parameters, which CSI's CreateVolume takes too.
 
-use crate::api::kinds::MIB;
 use crate::api::{FsType, RootFolder, VolumeKind};
 use crate::base::names::nearest;
 use std::collections::BTreeMap;
@@ -109,15 +108,15 @@ impl Parameters {
         }
     }
 
-    /// The size that a request gets: an image is whole MiB, and no smaller than its filesystem allows.
+    /// The filesystem that is made inside a volume of this kind, if one is.
+    pub fn fs_type_for(&self, kind: VolumeKind, block: bool) -> Option<FsType> {
+        (kind.rules().is_sealed() && !block).then_some(self.fs_type)
+    }
+
+    /// The size that a request gets.
     pub fn size_for(&self, kind: VolumeKind, block: bool, request: u64) -> u64 {
-        let least = match (kind, self.fs_type) {
-            (VolumeKind::Image, _) if block => MIB,
-            (VolumeKind::Image, FsType::Ext4) => 16 * MIB,
-            (VolumeKind::Image, FsType::Xfs) => 300 * MIB,
-            _ => return request,
-        };
-        request.max(least).div_ceil(MIB).saturating_mul(MIB)
+        kind.rules()
+            .size_for(self.fs_type_for(kind, block), request)
     }
 }
 

@@ -1,7 +1,5 @@
 //! Grows a volume to its claim's request, and keeps the claim's status as the kubelet expects it.
 
-use crate::api::VolumeKind;
-use crate::api::kinds::footprint;
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::base::quantity::{exact, human};
@@ -49,7 +47,13 @@ struct Growth<'a> {
 }
 
 fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
-    let growth = || {
+    Growth::of(world, key, now)
+        .map(|growth| growth.step())
+        .unwrap_or_default()
+}
+
+impl<'a> Growth<'a> {
+    fn of(world: &'a World, key: &Key, now: Timestamp) -> Option<Self> {
         let claim = world
             .claims
             .get(key)
@@ -59,13 +63,11 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             .volume_of(pv)
             .filter(|volume| !is_in_transit(world, volume))?;
         // A resize in flight ends at its own size before a new request is looked at.
-        let request = if claim.resize.as_deref() == Some(IN_PROGRESS) {
-            claim.allocated
-        } else {
-            None
-        }
-        .or(claim.request)?;
-        Some(Growth {
+        let in_flight = claim
+            .allocated
+            .filter(|_| claim.resize.as_deref() == Some(IN_PROGRESS));
+        let request = in_flight.or(claim.request)?;
+        Some(Self {
             world,
             claim,
             pv,
@@ -73,11 +75,8 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             request,
             now,
         })
-    };
-    growth().map(|growth| growth.step()).unwrap_or_default()
-}
+    }
 
-impl Growth<'_> {
     fn step(&self) -> Step {
         let Self { claim, volume, .. } = *self;
         let spec = &volume.spec;
@@ -117,7 +116,7 @@ impl Growth<'_> {
     fn obstacle(&self, size: u64) -> Option<Step> {
         let spec = &self.volume.spec;
         let node = &spec.node;
-        if spec.kind == VolumeKind::Disk {
+        if !spec.rules().can_grow() {
             return Some(self.refuse(
                 "a whole disk cannot grow; move the claim to a pool, or make a larger claim".into(),
             ));
@@ -126,14 +125,10 @@ impl Growth<'_> {
             let cause = self.volume.answer()?.growth_error.as_ref()?;
             return Some(self.refuse(format!("{node}: {cause}")));
         }
-        let more =
-            footprint(spec.kind, spec.fs_type, size).saturating_sub(self.volume.promised_bytes());
-        let room = self
-            .world
-            .nodes
-            .named(node)
-            .ok_or("the node is gone".into())
-            .and_then(|node| NodeCapacity::on(self.world, node, self.now));
+        let more = spec
+            .footprint(size)
+            .saturating_sub(self.volume.promised_bytes());
+        let room = NodeCapacity::named(self.world, node, self.now);
         match room.map(|room| room.free_in(&spec.pool)) {
             Ok(free) if free >= more || spec.unbounded => None,
             Ok(free) => Some(self.refuse(format!(
@@ -175,7 +170,7 @@ impl Growth<'_> {
             return Write::patch(pv, json!({"spec": {"capacity": {"storage": exact(size)}}}))
                 .into();
         }
-        if self.volume.spec.kind == VolumeKind::Image {
+        if self.volume.spec.rules().is_sealed() {
             let message = "the image has grown; the node finishes while a pod has it mounted";
             let mut step = Step::from(self.status(
                 Some(NODE_PENDING),

@@ -3,7 +3,7 @@
 //! The PV is deleted first, which keeps every pod off the claim. Only the agent's record can prove that the old
 //! volume is unused, so the new PV is made after the agent has erased it; if it declines, the old PV comes back.
 
-use crate::api::{VolumeKind, VolumePhase};
+use crate::api::{Health, VolumePhase};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write, after};
@@ -11,10 +11,10 @@ use crate::model::{By, Claim, Node, Pod, Pv, PvSource, View, Volume, World};
 use crate::rules::ownership::is_being_moved;
 use crate::rules::placement::{NodeCapacity, Slot, Suitability};
 use crate::rules::provision::{Request, new_volume};
-use crate::rules::pv::repoint_pv;
-use crate::rules::transitions::erase_if_unused;
+use crate::rules::pv_swap::{self, SavedPv};
+use crate::rules::transitions::{self, erase_if_unused};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -62,17 +62,15 @@ fn free<'a>(world: &'a World, claim: &'a Claim) -> Option<Free<'a>> {
         .pv_of(claim)
         .filter(|pv| matches!(pv.source, PvSource::Holdfast { .. }) && !pv.meta.deleting)?;
     let volume = world.volume_of(pv)?;
-    let plain = volume.spec.kind != VolumeKind::Disk
-        && volume.spec.folder.is_none()
-        && claim.source.is_none();
+    let plain = volume.spec.rules().lies_in_pool() && claim.source.is_none();
     let unused = volume.phase() == VolumePhase::Ready
         && !volume.was_handed_out()
-        && volume.spec.erase.is_none();
+        && !volume.spec.fate().has_erase_order();
     let answers = world
         .nodes
         .named(&volume.spec.node)
         .is_some_and(|node| node.ready)
-        && volume.health() == Default::default();
+        && volume.health() == Health::Healthy;
     let alone = world.pods_using(claim.key()).count() == 1
         && !claim.meta.deleting
         && !is_being_moved(world, claim);
@@ -98,7 +96,7 @@ fn start(world: &World, key: &Key, now: Timestamp) -> Step {
         world
             .volumes
             .find(By::Claim, &claim.key().to_string())
-            .any(|volume| volume.spec.replaces.is_some())
+            .any(|volume| volume.spec.predecessor().is_some())
     };
     let free: Vec<Free> = claims
         .iter()
@@ -155,7 +153,7 @@ fn gather_on(world: &World, pod: &Pod, free: &[Free], node: &Node, now: Timestam
         let mut volume = new_volume(world, &free.request, node, slot).ok()?;
         volume["spec"]["replaces"] = old.name().into();
         volume["spec"]["persistentVolume"] = pv.name().into();
-        volume["metadata"]["annotations"] = json!({names::SAVED_PV: pv.manifest().to_string()});
+        volume["metadata"]["annotations"] = json!({names::SAVED_PV: SavedPv::of(pv).text()});
         let from = &old.spec.node;
         let to = node.name();
         let pod = pod.name();
@@ -175,70 +173,93 @@ fn swap(world: &World, key: &Key, now: Timestamp) -> Step {
     let Some(new) = world.volumes.get(key) else {
         return Step::idle();
     };
-    let mut done =
-        json!({"metadata": {"annotations": {names::SAVED_PV: null}}, "spec": {"replaces": null}});
     let pv_key = Key::global(new.spec.persistent_volume.as_deref().unwrap_or_default());
     let pv = world.pvs.get(&pv_key);
+    let pv_unchanged = Guard::as_cached(&world.pvs, &pv_key);
     if pv.is_some_and(|pv| pv.volume_id() == Some(new.name())) {
-        return Step::from(Write::patch(new, done)).guard(Guard::as_cached(&world.pvs, &pv_key));
+        return Step::from(transitions::settle_placement(new)).guard(pv_unchanged);
     }
-    done["spec"]["erase"] = json!({"volume": new.name(), "onlyIfUnused": true});
-    let cancel = Step::from(Write::patch(new, done)).guard(Guard::as_cached(&world.pvs, &pv_key));
-    let saved = new
-        .annotation(names::SAVED_PV)
-        .and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let old = new
-        .spec
-        .replaces
-        .as_deref()
-        .and_then(|id| world.volumes.named(id));
-    let (Some(claim), Some(saved)) = (world.claim_behind(new), saved.filter(Value::is_object))
-    else {
-        return cancel;
-    };
-    let scheduled = world.pods_using(claim.key()).any(|pod| pod.node.is_some());
-    let pods_unchanged = || world.pods_using(claim.key()).map(Guard::unchanged);
-    let target = world.nodes.named(&new.spec.node).and_then(Node::hostname);
-    match (pv, old) {
-        (Some(pv), _) if pv.meta.deleting => {
-            Write::patch(pv, json!({"metadata": {"finalizers": null}})).into()
+    let next = Swap::of(world, new).and_then(|swap| match pv {
+        Some(pv) => swap.withdraw(pv, now),
+        None => Some(swap.recreate(pv_unchanged.clone())),
+    });
+    next.unwrap_or_else(|| Step::from(transitions::cancel_placement(new)).guard(pv_unchanged))
+}
+
+struct Swap<'a> {
+    world: &'a World,
+    claim: &'a Claim,
+    saved: SavedPv,
+    old: Option<&'a Volume>,
+    new: &'a Volume,
+}
+
+impl<'a> Swap<'a> {
+    fn of(world: &'a World, new: &'a Volume) -> Option<Self> {
+        Some(Self {
+            world,
+            claim: world.claim_behind(new)?,
+            saved: SavedPv::parse(new.annotation(names::SAVED_PV)?)?,
+            old: new
+                .spec
+                .predecessor()
+                .and_then(|id| world.volumes.named(id)),
+            new,
+        })
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &'a Pod> {
+        self.world.pods_using(self.claim.key())
+    }
+
+    fn is_unused(&self, old: &Volume) -> bool {
+        self.pods().all(|pod| pod.node.is_none()) && !old.was_handed_out()
+    }
+
+    fn new_host(&self) -> Option<&'a str> {
+        self.world.nodes.named(&self.new.spec.node)?.hostname()
+    }
+
+    /// The next step while the old PV is there. Nothing if the swap is to be called off.
+    fn withdraw(&self, pv: &Pv, now: Timestamp) -> Option<Step> {
+        if pv.meta.deleting {
+            return Some(pv_swap::withdraw(pv).into());
         }
-        (Some(pv), Some(old))
-            if !scheduled && !old.was_handed_out() && target.is_some() && !claim.meta.deleting =>
-        {
-            match (new.phase(), new.answer_deadline()) {
-                (VolumePhase::Ready, _) => Step::from(Write::delete(pv))
-                    .guards([Guard::unchanged(old), Guard::unchanged(new)])
-                    .guards(pods_unchanged()),
-                (VolumePhase::Pending, Some(deadline)) if now < deadline => Step::until(deadline),
-                _ => cancel,
+        let old = self.old.filter(|old| self.is_unused(old))?;
+        if self.new_host().is_none() || self.claim.meta.deleting {
+            return None;
+        }
+        match (self.new.phase(), self.new.answer_deadline()) {
+            (VolumePhase::Ready, _) => {
+                let step = Step::from(pv_swap::withdraw(pv))
+                    .guards([Guard::unchanged(old), Guard::unchanged(self.new)])
+                    .guards(self.pods().map(Guard::unchanged));
+                Some(step)
             }
+            (VolumePhase::Pending, Some(deadline)) if now < deadline => Some(Step::until(deadline)),
+            _ => None,
         }
-        (Some(_), _) => cancel,
-        (None, Some(old)) if old.is_erased() => {
-            let pv = repoint_pv(
-                saved,
-                new.name(),
-                &new.spec,
-                target.unwrap_or(&new.spec.node),
-            );
-            let message = format!("the volume is now on {}", new.spec.node);
-            Step::from(Write::create(Kind::Pv, pv))
+    }
+
+    /// The next step while the PV is away.
+    fn recreate(self, pv_is_gone: Guard) -> Step {
+        let new = self.new;
+        match self.old {
+            Some(old) if old.is_erased() => {
+                let host = self.new_host().unwrap_or(&new.spec.node);
+                let message = format!("the volume is now on {}", new.spec.node);
+                Step::from(self.saved.recreate_for(new, host))
+                    .guard(Guard::unchanged(new))
+                    .inform(self.claim, "PlacedAgain", message)
+            }
+            Some(old) if old.erase_was_declined() => transitions::withdraw_erase(old).into(),
+            Some(old) if old.spec.fate().has_erase_order() => Step::idle(),
+            Some(old) if self.is_unused(old) => Step::from(erase_if_unused(old))
+                .guards([pv_is_gone, Guard::unchanged(new)])
+                .guards(self.pods().map(Guard::unchanged)),
+            old => Step::from(self.saved.recreate())
                 .guard(Guard::unchanged(new))
-                .inform(claim, "PlacedAgain", message)
+                .guards(old.map(Guard::unchanged)),
         }
-        (None, Some(old)) if old.erase_was_declined() => {
-            Write::patch(old, json!({"spec": {"erase": null}})).into()
-        }
-        (None, Some(old)) if old.spec.erase.is_some() => Step::idle(),
-        (None, Some(old)) if !scheduled && !old.was_handed_out() => {
-            let gone = Guard::as_cached(&world.pvs, &pv_key);
-            Step::from(erase_if_unused(old))
-                .guards([gone, Guard::unchanged(new)])
-                .guards(pods_unchanged())
-        }
-        (None, old) => Step::from(Write::create(Kind::Pv, saved))
-            .guard(Guard::unchanged(new))
-            .guards(old.map(Guard::unchanged)),
     }
 }

@@ -1,7 +1,7 @@
 //! What clones, snapshots and moves have in common.
 
+use crate::api::NodeVolumeSpec;
 use crate::api::transfer::ReceiveState;
-use crate::api::{NodeVolumeSpec, VolumeKind};
 use crate::config::parameters::Parameters;
 use crate::model::{Volume, World};
 
@@ -13,19 +13,13 @@ pub fn trouble_with(copy: &Volume) -> Option<&str> {
     stuck.message.as_deref()
 }
 
-/// An image is copied as an image, and anything else as a directory.
-pub fn shaped_like(source: &NodeVolumeSpec, parameters: Parameters) -> Parameters {
-    match source.kind {
-        VolumeKind::Image => Parameters {
-            kind: Some(VolumeKind::Image),
-            fs_type: source.fs_type.unwrap_or_default(),
-            ..parameters
-        },
-        VolumeKind::Directory | VolumeKind::Disk => Parameters {
-            kind: Some(VolumeKind::Directory),
-            ..parameters
-        },
+/// The parameters for a copy of `source`.
+pub fn shaped_like(source: &NodeVolumeSpec, mut parameters: Parameters) -> Parameters {
+    parameters.kind = Some(source.copied_as().unwrap_or_default());
+    if source.rules().is_sealed() {
+        parameters.fs_type = source.fs_type.unwrap_or_default();
     }
+    parameters
 }
 
 pub fn class_allows_live_copy(world: &World, volume: &Volume) -> bool {

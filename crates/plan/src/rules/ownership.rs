@@ -1,5 +1,6 @@
 //! Which planner has a volume in its care, so that the others leave it alone.
 
+use crate::api::Role;
 use crate::api::adoption::Disposal;
 use crate::model::{By, Claim, View, Volume, World, filled_from};
 
@@ -12,9 +13,10 @@ pub fn is_being_moved(world: &World, claim: &Claim) -> bool {
         .is_some()
 }
 
-/// Whether the volume is one side of a PV swap or of a copy, a snapshot, or being handed back, and so in another planner's care.
+/// Whether the volume is in another planner's care: as one side of a PV swap or of a copy, as a
+/// snapshot, or while it is handed back.
 pub fn is_in_transit(world: &World, volume: &Volume) -> bool {
-    volume.spec.replaces.is_some()
+    matches!(volume.spec.role(), Role::Successor { .. })
         || world.successor_of(volume).is_some()
         || is_needed(world, volume)
         || is_being_handed_back(volume)
@@ -38,7 +40,7 @@ pub fn is_needed(world: &World, volume: &Volume) -> bool {
                 .next()
                 .is_some()
     };
-    volume.spec.erase.is_none() && (is_being_read(world, volume) || is_snapshot())
+    !volume.spec.fate().has_erase_order() && (is_being_read(world, volume) || is_snapshot())
 }
 
 pub fn is_disowned(volume: &Volume) -> bool {
@@ -47,5 +49,5 @@ pub fn is_disowned(volume: &Volume) -> bool {
 
 /// Its PV is being handed back, so neither is to be reclaimed or tidied away.
 pub fn is_being_handed_back(volume: &Volume) -> bool {
-    is_disowned(volume) && volume.spec.erase.is_none()
+    is_disowned(volume) && !volume.spec.fate().has_erase_order()
 }

@@ -1,6 +1,7 @@
 //! The PV that stands for a volume, and the NodeVolume that can be rebuilt from it.
 
-use crate::api::{NodeVolumeSpec, VolumeKind};
+use super::transitions;
+use crate::api::NodeVolumeSpec;
 use crate::base::{names, quantity, selector};
 use crate::engine::Write;
 use crate::model::{Pv, View};
@@ -8,21 +9,13 @@ use serde_json::{Value, json};
 
 /// Creates the NodeVolume of data that exists, from its PV and what its `volume-spec` notes.
 pub fn volume_for(pv: &Pv, id: &str, noted: NodeVolumeSpec) -> Write {
-    let spec = NodeVolumeSpec {
-        existing: true,
-        size_bytes: if noted.kind == VolumeKind::Disk {
-            noted.size_bytes
-        } else {
-            pv.capacity
-        },
-        persistent_volume: Some(pv.name().into()),
-        claim: pv.claim_ref(),
-        storage_class: pv.class.clone(),
-        replaces: None,
-        trash: None,
-        erase: None,
-        ..noted
-    };
+    let mut spec = transitions::existing(noted);
+    if spec.rules().can_grow() {
+        spec.size_bytes = pv.capacity;
+    }
+    spec.persistent_volume = Some(pv.name().into());
+    spec.claim = pv.claim_ref();
+    spec.storage_class = pv.class.clone();
     Write::create_volume(id, &spec)
 }
 
@@ -36,7 +29,7 @@ pub fn repoint_pv(mut pv: Value, id: &str, volume: &NodeVolumeSpec, host: &str) 
     spec["volumeMode"] = if volume.block { "Block" } else { "Filesystem" }.into();
     spec["nodeAffinity"] = json!({"required": selector::pin(names::HOSTNAME_LABEL, host)});
     spec["csi"] = json!({"driver": names::DRIVER, "volumeHandle": id});
-    if let Some(fs_type) = volume.fs_type.filter(|_| volume.kind == VolumeKind::Image) {
+    if let Some(fs_type) = volume.sealed_fs_type() {
         spec["csi"]["fsType"] = fs_type.as_str().into();
     }
     if spec["persistentVolumeReclaimPolicy"] == "Delete" {

@@ -32,7 +32,11 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
             step.inform(class, "NoEffect", notice)
         });
     let need = class::adopted_class_need(world, class);
-    match need.and_then(|need| need.local_path.map_or(Ok(()), |class| class.rehearse())) {
+    let checked = need.and_then(|need| match need.local_path {
+        Some(class) => Ok(class.rehearse()?),
+        None => Ok(()),
+    });
+    match checked {
         Ok(()) => step,
         Err(cause) => step.warn(class, "ClassRefused", cause),
     }

@@ -1,16 +1,14 @@
 //! Decides what an order to erase does to an adopted folder. Every route to an erase passes here.
 
-use crate::api::EraseOrder;
 use crate::api::adoption::Disposal;
 use crate::base::object::{Key, Kind};
 use crate::base::paths;
-use crate::engine::{Guard, Planner, Step, Write};
+use crate::engine::{Guard, Planner, Step};
 use crate::model::{Pv, View, Volume, World};
 use crate::rules::adoption::neighbours;
 use crate::rules::ownership;
-use crate::rules::transitions::set_disposal;
+use crate::rules::transitions::{self, set_disposal};
 use jiff::Timestamp;
-use serde_json::json;
 use std::time::Duration;
 
 pub const PLANNER: Planner = Planner {
@@ -25,14 +23,6 @@ pub const PLANNER: Planner = Planner {
     plan,
     delay: Duration::ZERO,
 };
-
-fn is_doomed(volume: &Volume) -> bool {
-    volume
-        .spec
-        .erase
-        .as_ref()
-        .is_some_and(|order| !order.only_if_unused)
-}
 
 fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     let Some((volume, folder)) = world
@@ -51,17 +41,12 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
         && namesake.is_some_and(|pv| pv.path().map(paths::clean).as_ref() == Some(&path));
     let step = Step::idle().guards(pv_key.iter().map(|key| Guard::as_cached(&world.pvs, key)));
     if ownership::is_disowned(volume) || lost_race {
-        if pv.is_some() || ownership::is_disowned(volume) && is_doomed(volume) {
+        if pv.is_some() || ownership::is_disowned(volume) && volume.spec.fate().is_doomed() {
             return Step::idle();
         }
-        let order = EraseOrder {
-            volume: volume.name().into(),
-            only_if_unused: false,
-        };
-        let spec = json!({"erase": order, "trash": null, "folder": {"disposal": Disposal::Disown}});
-        return step.write(Write::patch(volume, json!({"spec": spec})));
+        return step.write(transitions::disown(volume));
     }
-    if volume.spec.erase.is_none() {
+    if !volume.spec.fate().has_erase_order() {
         return folder
             .disposal
             .map(|_| set_disposal(volume, None).into())
@@ -70,7 +55,8 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     // Of volumes that share a folder and go together, none may keep it for the other's sake.
     let stays = |other: &neighbours::Neighbour| {
         other.volume.is_none_or(|it| {
-            it.name() != volume.name() && (!is_doomed(it) || ownership::is_disowned(it))
+            it.name() != volume.name()
+                && (!it.spec.fate().is_doomed() || ownership::is_disowned(it))
         })
     };
     let keeper = neighbours::neighbours(world, &volume.spec.node, &path)
@@ -93,7 +79,7 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
         return Step::idle();
     }
     let step = step.write(set_disposal(volume, disposal));
-    let Some(why) = why_kept.filter(|_| is_doomed(volume)) else {
+    let Some(why) = why_kept.filter(|_| volume.spec.fate().is_doomed()) else {
         return step;
     };
     let message = format!("{path} stays on {node}, as {why}; remove it by hand if need be");

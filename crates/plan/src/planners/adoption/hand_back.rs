@@ -15,16 +15,16 @@ pub fn plan(world: &World, pv: &Pv, provisioner: &str) -> Step {
         // What has begun under Holdfast ends under it.
         _ if pv.annotation(names::RECOVERY).is_some() => return Step::idle(),
         Some(volume) => {
-            let leaving = volume.spec.erase.is_some() || volume.spec.trash.is_some();
+            let leaving = !volume.spec.fate().is_live();
             let moving = is_in_transit(world, volume)
                 || world
                     .claim_of(pv)
                     .is_some_and(|it| is_being_moved(world, it));
-            return match leaving || moving {
-                true => Step::idle(),
-                false => Step::from(set_disposal(volume, Some(Disposal::Disown)))
-                    .guard(Guard::unchanged(pv)),
-            };
+            if leaving || moving {
+                return Step::idle();
+            }
+            let disown = set_disposal(volume, Some(Disposal::Disown));
+            return Step::from(disown).guard(Guard::unchanged(pv));
         }
         // Its NodeVolume is about to be rebuilt, and the agent's record can only be removed through that.
         None if pv.volume_id().is_some() && !pv.meta.deleting => return Step::idle(),

@@ -4,7 +4,7 @@ use crate::api::transfer::{Goal, Grant};
 use crate::base::object::{Key, Kind};
 use crate::engine::{Planner, Step};
 use crate::model::{View, Volume, World};
-use crate::rules::transitions::edit;
+use crate::rules::transitions;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
@@ -35,7 +35,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     if volume.spec.grants().iter().all(is_wanted) {
         introduce(world, volume, now)
     } else {
-        edit(volume, |_, transfer| transfer.send.retain(is_wanted))
+        transitions::amend_grants(volume, |grants| grants.retain(is_wanted))
     }
 }
 
@@ -52,13 +52,7 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
         let finished_at = target
             .reception()
             .and_then(|reception| reception.finished_at.clone());
-        return edit(target, |spec, transfer| {
-            spec.existing = true;
-            transfer.receive = None;
-            if let Some(snapshot) = &mut transfer.snapshot {
-                snapshot.taken_at = finished_at.or(Some(Time(now)));
-            }
-        });
+        return transitions::finish_copy(target, finished_at.unwrap_or(Time(now)));
     }
     let Some(source) = world.volumes.named(&order.source) else {
         return Step::idle();
@@ -70,28 +64,17 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
         target: target.name().into(),
         fingerprint,
     };
-    let granting = edit(source, |_, transfer| {
-        match transfer
-            .send
-            .iter_mut()
-            .find(|old| old.target == grant.target)
-        {
+    let granting = transitions::amend_grants(source, |grants| {
+        match grants.iter_mut().find(|old| old.target == grant.target) {
             Some(old) => *old = grant,
-            None => transfer.send.push(grant),
+            None => grants.push(grant),
         }
     });
     let offers = source
         .transfer_status()
-        .into_iter()
-        .flat_map(|status| &status.offers);
-    let offer = offers
-        .into_iter()
-        .find(|offer| offer.target == target.name())
-        .cloned();
-    granting.and(edit(target, |_, transfer| {
-        transfer
-            .receive
-            .iter_mut()
-            .for_each(|order| order.peer = offer.clone())
+        .map_or(&[][..], |status| &status.offers);
+    let offer = offers.iter().find(|offer| offer.target == target.name());
+    granting.and(transitions::amend_filling(target, |order| {
+        order.peer = offer.cloned()
     }))
 }

@@ -1,16 +1,18 @@
 //! Does for a VolumeSnapshotContent what the snapshotter sidecar would. A snapshot is a copy beside its source.
 
 use crate::api::transfer::{Goal, Receive, SnapshotRef, TransferSpec};
-use crate::api::{Health, NodeVolumeSpec, TrashReason, VolumeKind, VolumePhase};
+use crate::api::{Health, NodeVolumeSpec, TrashReason, VolumePhase};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
+use crate::base::refusal::Refusal;
 use crate::config::parameters::Parameters;
 use crate::engine::{Guard, Planner, Step, Write, after, stamp};
 use crate::model::{By, SnapshotContent, View, Volume, World};
+use crate::refusal;
 use crate::rules::copies::{class_allows_live_copy, shaped_like, trouble_with};
 use crate::rules::ownership::is_being_read;
 use crate::rules::placement::{self, Need, NodeCapacity};
-use crate::rules::transitions::{edit, erase};
+use crate::rules::transitions::{self, erase};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -53,22 +55,19 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         (None, Some(source)) if content.status.snapshot_handle.is_none() => {
             take(world, content, source, now)
         }
-        (None, _) => Err(format!("no node holds a snapshot {}", content.volume_id())),
+        (None, _) => Err(refusal!("no node holds a snapshot {}", content.volume_id())),
     };
-    outcome.unwrap_or_else(|why| {
-        let step = match content.status.error.message.as_ref() == Some(&why)
-            && !content.status.ready_to_use
-        {
-            true => Step::idle(),
-            false => Write::patch_status(
-                content,
-                json!({"readyToUse": false, "error": {"message": why, "time": stamp(now)}}),
-            )
-            .into(),
-        };
-        step.warn(content, "SnapshotNotReady", why)
-            .again_at(after(now, TRY_AGAIN))
-    })
+    outcome.unwrap_or_else(|why| report_error(content, why.as_str(), now))
+}
+
+fn report_error(content: &SnapshotContent, why: &str, now: Timestamp) -> Step {
+    let is_said = content.status.error.message.as_deref() == Some(why);
+    let mut step = Step::until(after(now, TRY_AGAIN));
+    if !is_said || content.status.ready_to_use {
+        let status = json!({"readyToUse": false, "error": {"message": why, "time": stamp(now)}});
+        step = step.write(Write::patch_status(content, status));
+    }
+    step.warn(content, "SnapshotNotReady", why)
 }
 
 fn take(
@@ -76,16 +75,16 @@ fn take(
     content: &SnapshotContent,
     source: &str,
     now: Timestamp,
-) -> Result<Step, String> {
+) -> Result<Step, Refusal> {
     let source = world
         .volumes
         .named(source)
-        .filter(|source| source.spec.erase.is_none() && !source.health().is_gone());
+        .filter(|source| !source.spec.fate().has_erase_order() && !source.health().is_gone());
     let source = source.ok_or("the volume is lost or erased")?;
     let old = &source.spec;
-    if old.block && old.kind != VolumeKind::Image {
-        return Err("a whole raw device cannot be copied".into());
-    }
+    let kind = old
+        .copied_as()
+        .ok_or("a whole raw device cannot be copied")?;
     let allows_live =
         snapshot_class_allows_live_copy(world, content)? || class_allows_live_copy(world, source);
     let pool = world
@@ -109,13 +108,11 @@ fn take(
     };
     let spec = NodeVolumeSpec {
         node: old.node.clone(),
-        kind: shaped_like(old, Parameters::default())
-            .kind
-            .unwrap_or_default(),
+        kind,
         pool,
         size_bytes: old.size_bytes,
         block: old.block,
-        fs_type: old.fs_type.filter(|_| old.kind == VolumeKind::Image),
+        fs_type: old.sealed_fs_type(),
         root: old.root,
         transfer: Some(
             TransferSpec {
@@ -134,14 +131,10 @@ fn take(
 }
 
 /// The source's own disk if it has room, since only there can blocks be shared; or else another of that pool's name.
-fn pool_for(world: &World, source: &Volume, now: Timestamp) -> Result<String, String> {
+fn pool_for(world: &World, source: &Volume, now: Timestamp) -> Result<String, Refusal> {
     let old = &source.spec;
-    let room = NodeCapacity::on(
-        world,
-        world.nodes.named(&old.node).ok_or("the node is gone")?,
-        now,
-    )?;
-    if old.folder.is_none() && room.free_in(&old.pool) >= source.promised_bytes().max(1) {
+    let room = NodeCapacity::named(world, &old.node, now)?;
+    if old.rules().lies_in_pool() && room.free_in(&old.pool) >= source.promised_bytes().max(1) {
         return Ok(old.pool.clone());
     }
     let pool = placement::pool_name(world, source)
@@ -169,7 +162,7 @@ fn pool_for(world: &World, source: &Volume, now: Timestamp) -> Result<String, St
 fn snapshot_class_allows_live_copy(
     world: &World,
     content: &SnapshotContent,
-) -> Result<bool, String> {
+) -> Result<bool, Refusal> {
     let Some(name) = &content.spec.volume_snapshot_class_name else {
         return Ok(false);
     };
@@ -177,7 +170,7 @@ fn snapshot_class_allows_live_copy(
         .snapshot_classes
         .named(name)
         .ok_or(format!("there is no VolumeSnapshotClass {name}"))?;
-    let faulty = |why: String| format!("VolumeSnapshotClass {name}: {why}");
+    let faulty = |why: String| refusal!("VolumeSnapshotClass {name}: {why}");
     if let Some(key) = class.parameters.keys().find(|key| *key != "allowLiveCopy") {
         return Err(faulty(format!(
             "parameter {key:?} is unknown; the only one is allowLiveCopy"
@@ -188,27 +181,27 @@ fn snapshot_class_allows_live_copy(
         .allow_live_copy)
 }
 
-fn report(world: &World, content: &SnapshotContent, volume: &Volume) -> Result<Step, String> {
+fn report(world: &World, content: &SnapshotContent, volume: &Volume) -> Result<Step, Refusal> {
     let node = &volume.spec.node;
-    if volume.spec.erase.is_some() {
+    if volume.spec.fate().has_erase_order() {
         return Err("the snapshot is being erased".into());
     }
     if volume
         .spec
-        .trash
-        .as_ref()
+        .fate()
+        .trash()
         .is_some_and(|trash| trash.reason == TrashReason::Unowned)
     {
-        return Ok(edit(volume, |spec, _| spec.trash = None));
+        return Ok(transitions::take_out_of_trash(volume));
     }
     if world.nodes.named(node).is_none() {
-        return Err(format!("node {node}, which holds the snapshot, is gone"));
+        return Err(refusal!("node {node}, which holds the snapshot, is gone"));
     }
     if volume.phase() == VolumePhase::Refused
         || volume.health().is_gone()
         || volume.health() == Health::Damaged
     {
-        return Err(format!("{node}: {}", volume.message()));
+        return Err(refusal!("{node}: {}", volume.message()));
     }
     if volume.phase() != VolumePhase::Ready || volume.spec.filling().is_some() {
         return trouble_with(volume).map_or(Ok(Step::idle()), |why| Err(why.into()));
@@ -230,8 +223,9 @@ fn report(world: &World, content: &SnapshotContent, volume: &Volume) -> Result<S
 
 /// The order to erase outlives the content, so a node that is away holds nothing up.
 fn delete(world: &World, content: &SnapshotContent, volume: Option<&Volume>) -> Step {
-    let doomed = volume
-        .filter(|volume| content.spec.deletion_policy == "Delete" && volume.spec.erase.is_none());
+    let doomed = volume.filter(|volume| {
+        content.spec.deletion_policy == "Delete" && !volume.spec.fate().has_erase_order()
+    });
     let is_shared = |volume: &&Volume| world.contents.find(By::Volume, volume.name()).count() > 1;
     match doomed.filter(|volume| !is_shared(volume)) {
         Some(volume) if is_being_read(world, volume) => Step::idle(),

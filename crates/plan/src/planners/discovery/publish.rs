@@ -3,13 +3,14 @@
 use super::classes;
 use super::objects::{Offer, marks, pv_name, volume_spec};
 use crate::api::discovery::{DiscoverySpec, DiskEntry, EntryReason, EntryState, PublishAs};
-use crate::api::{Health, NodeVolumeSpec, VolumeKind};
+use crate::api::{Health, NodeVolumeSpec};
 use crate::base::names;
 use crate::base::object::{Key, Kind, Notice, ObjectRef};
 use crate::base::paths::overlap;
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{By, Inventory, Node, Pv, PvPhase, PvSource, View, Volume, World};
 use crate::rules::discovery::foreign_pvs;
+use crate::rules::transitions;
 use jiff::Timestamp;
 use serde_json::json;
 use std::path::Path;
@@ -193,17 +194,16 @@ impl Publisher<'_> {
             (same && live && pv.class.as_ref() == Some(&entry.class)).then_some((pv, former))
         })?;
         let mut volume = NodeVolumeSpec {
-            existing: true,
             size_bytes: pv.capacity,
             claim: pv.claim_ref(),
             block: pv.block,
             fs_type: None,
-            ..volume_spec(self.node, class, entry, pv.name())
+            ..transitions::existing(volume_spec(self.node, class, entry, pv.name()))
         };
-        volume
-            .disk
-            .iter_mut()
-            .for_each(|disk| (disk.adopted, disk.publish_as) = (true, PublishAs::Local));
+        if let Some(disk) = &mut volume.disk {
+            disk.adopted = true;
+            disk.publish_as = PublishAs::Local;
+        }
         let mut annotations = marks(id, &volume);
         annotations[names::ADOPTED_FROM] = former.into();
         let message = format!(
@@ -254,8 +254,8 @@ fn lift_taint(spec: &DiscoverySpec, node: &Node) -> Step {
 
 fn is_unclaimed_disk(volume: &Volume) -> bool {
     let spec = &volume.spec;
-    let plain = spec.claim.is_none() && spec.trash.is_none() && spec.erase.is_none();
-    spec.kind == VolumeKind::Disk && plain && !volume.was_handed_out()
+    let plain = spec.claim.is_none() && spec.fate().is_live();
+    spec.rules().outlives_its_claims() && plain && !volume.was_handed_out()
 }
 
 /// The scheduler may retry a waiting pod before its own cache has the new PV, and then not again for five minutes,

@@ -1,14 +1,13 @@
 //! Looks after NodeVolumes that no PV names: the abandoned, the trashed and the erased.
 
-use crate::api::{Health, TrashReason, VolumePhase};
+use crate::api::{Fate, Health, TrashReason, VolumePhase};
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{Pv, Volume, World};
 use crate::rules::ownership::is_in_transit;
 use crate::rules::provision::is_attempt_for;
-use crate::rules::transitions::{erase, erase_if_unused, trash};
+use crate::rules::transitions::{self, erase, erase_if_unused, trash};
 use jiff::Timestamp;
-use serde_json::json;
 use std::time::Duration;
 
 /// A failed try keeps its claim off that node for this long.
@@ -57,10 +56,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     if is_needless_offer(world, volume) {
         return unnamed.write(Write::delete(volume));
     }
-    if spec.erase.is_some() && !volume.erase_was_declined() {
+    if spec.fate().has_erase_order() && !volume.erase_was_declined() {
         return Step::idle();
     }
-    if let (Some(entry), None) = (&spec.trash, &spec.erase) {
+    if let Fate::Trashed(entry) = spec.fate() {
         return match &entry.until {
             // If the data does come back, the agent reports it and it returns to the trash.
             _ if volume
@@ -78,7 +77,8 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             None => Step::idle(),
         };
     }
-    if spec.erase.is_none() && waiting.is_some_and(|claim| is_attempt_for(volume, claim)) {
+    if !spec.fate().has_erase_order() && waiting.is_some_and(|claim| is_attempt_for(volume, claim))
+    {
         return Step::idle();
     }
     let claim_key = spec
@@ -87,10 +87,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         .map(|claim| Key::new(&claim.namespace, &claim.name));
     let step = unnamed.guards(claim_key.map(|key| Guard::as_cached(&world.claims, &key)));
     // A disk has a PV from the start. Its agent never wipes on the order below: it lets a blank disk go, or declines.
-    let had_claim = if spec.disk.is_some() {
+    let had_claim = if spec.rules().outlives_its_claims() {
         spec.claim.is_some()
     } else {
-        spec.existing
+        spec.is_existing()
     };
     if had_claim || volume.was_handed_out() {
         let message =
@@ -110,18 +110,18 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
 /// A disk that never had a tenant, and that no agent can look at. If it returns, it is judged as any new disk is.
 fn is_needless_offer(world: &World, volume: &Volume) -> bool {
     let spec = &volume.spec;
-    let unused = spec.claim.is_none() && spec.trash.is_none() && !volume.was_handed_out();
-    spec.disk.is_some()
+    let unused = spec.claim.is_none() && !spec.fate().is_in_trash() && !volume.was_handed_out();
+    spec.rules().outlives_its_claims()
         && unused
-        && spec.erase.as_ref().is_none_or(|order| order.only_if_unused)
+        && !spec.fate().is_doomed()
         && (volume.health() == Health::Offline || world.nodes.named(&spec.node).is_none())
 }
 
 /// Once a volume has had a PV, losing that PV must not look like a claim that was deleted half-way.
 fn remember_pv(volume: &Volume, pv: &Pv, now: Timestamp) -> Step {
     let spec = &volume.spec;
-    if spec.existing
-        || spec.erase.is_some()
+    if spec.is_existing()
+        || spec.fate().has_erase_order()
         || volume.was_handed_out()
         || volume.phase() != VolumePhase::Ready
     {
@@ -129,8 +129,8 @@ fn remember_pv(volume: &Volume, pv: &Pv, now: Timestamp) -> Step {
     }
     let due = after(pv.meta.created, USUALLY_MOUNTED);
     let at_risk = pv.meta.deleting || pv.is_released();
-    match now >= due || at_risk && !pv.deletes {
-        true => Write::patch(volume, json!({"spec": {"existing": true}})).into(),
-        false => Step::until(due),
+    if now >= due || at_risk && !pv.deletes {
+        return transitions::mark_existing(volume).into();
     }
+    Step::until(due)
 }

@@ -1,14 +1,13 @@
 //! Gives each node its settings, takes in the volumes that its agent found, and retires what a dead node leaves.
 
-use crate::api::{NodeInventorySpec, NodeVolumeSpec, PoolSpec, TrashReason};
+use crate::api::{NodeInventorySpec, NodeVolumeSpec, PoolSpec};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::base::selector::has_labels;
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{By, Inventory, Node, Pv, View, World};
 use crate::rules::adoption::{self, bases};
-use crate::rules::discovery;
-use crate::rules::transitions::trash_entry;
+use crate::rules::{discovery, transitions};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -95,15 +94,13 @@ fn take_in_unowned(world: &World, inventory: &Inventory, now: Timestamp) -> Step
         if pv.is_some_and(|pv| pv.annotation(names::VOLUME_SPEC).is_some()) {
             continue;
         }
-        let spec = NodeVolumeSpec {
+        let described = NodeVolumeSpec {
             node: inventory.name().into(),
-            existing: true,
-            replaces: None,
-            erase: None,
-            trash: pv
-                .is_none()
-                .then(|| trash_entry(TrashReason::Unowned, now, None)),
             ..found.spec.clone()
+        };
+        let spec = match pv {
+            Some(_) => transitions::existing(described),
+            None => transitions::unowned(described, now),
         };
         step.writes.push(Write::create_volume(&found.id, &spec));
     }

@@ -9,7 +9,7 @@ use crate::model::{By, Pv, PvPhase, View, Volume, World};
 use crate::rules::ownership::is_in_transit;
 use crate::rules::pv::volume_for;
 use crate::rules::retention::{keep_deleted, longer_keep};
-use crate::rules::transitions::{erase, trash};
+use crate::rules::transitions::{self, erase, trash};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -48,13 +48,17 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     if !held && pv.deletes && !pv.meta.deleting {
         return Write::add_finalizer(pv, names::DATA_FINALIZER).into();
     }
-    match pv.is_released() && world.claim_of(pv).is_none() {
-        _ if is_in_transit(world, volume) => Step::idle(),
-        true if pv.deletes || volume.is_erased() => reclaim(world, pv, volume, now),
-        true => Step::idle(),
-        false if pv.meta.deleting => Step::idle(),
-        false => follow_claim(world, pv, volume),
+    if is_in_transit(world, volume) {
+        return Step::idle();
     }
+    let claim_is_gone = pv.is_released() && world.claim_of(pv).is_none();
+    if claim_is_gone && (pv.deletes || volume.is_erased()) {
+        return reclaim(world, pv, volume, now);
+    }
+    if claim_is_gone || pv.meta.deleting {
+        return Step::idle();
+    }
+    follow_claim(world, pv, volume)
 }
 
 fn rebuild(pv: &Pv, id: &str) -> Step {
@@ -73,24 +77,17 @@ fn rebuild(pv: &Pv, id: &str) -> Step {
 /// The PV is in use or on offer.
 fn follow_claim(world: &World, pv: &Pv, volume: &Volume) -> Step {
     let claim = world.claim_of(pv);
-    let mut wanted = volume.spec.clone();
-    if wanted
-        .erase
-        .as_ref()
-        .is_none_or(|order| order.only_if_unused)
-        && !volume.is_erased()
-    {
-        wanted.trash = None;
-        wanted.erase = None;
-        if pv.phase == PvPhase::Bound && claim.is_some() {
-            wanted.claim = pv.claim_ref();
-            wanted.persistent_volume = Some(pv.name().into());
+    let is_only_pv = world.pvs.find(By::Volume, volume.name()).count() == 1;
+    if is_only_pv && !volume.spec.fate().is_doomed() && !volume.is_erased() {
+        let is_bound = pv.phase == PvPhase::Bound && claim.is_some();
+        let binding = pv
+            .claim_ref()
+            .filter(|_| is_bound)
+            .map(|claim| (pv.name(), claim));
+        let revival = transitions::revive(volume, binding);
+        if !revival.writes.is_empty() {
+            return revival.guard(Guard::unchanged(pv));
         }
-    }
-    let only_pv = world.pvs.find(By::Volume, volume.name()).count() == 1;
-    if wanted != volume.spec && only_pv {
-        return Step::from(Write::replace_spec(volume, &volume.spec, &wanted))
-            .guard(Guard::unchanged(pv));
     }
     let Some(claim) = claim else {
         return Step::idle();
@@ -117,11 +114,7 @@ fn follow_claim(world: &World, pv: &Pv, volume: &Volume) -> Step {
 /// The claim is gone and the policy is Delete: first the data, then the PV.
 fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
     let node = &volume.spec.node;
-    let ordered = volume
-        .spec
-        .erase
-        .as_ref()
-        .is_some_and(|order| !order.only_if_unused);
+    let ordered = volume.spec.fate().is_doomed();
     if let Some(other) = world
         .pvs
         .find(By::Volume, volume.name())
@@ -156,7 +149,7 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
             None => Step::idle(),
         };
     }
-    if volume.spec.trash.is_some() {
+    if volume.spec.fate().is_in_trash() {
         return remove(pv).guard(Guard::unchanged(volume));
     }
     let of_class = pv
@@ -193,8 +186,9 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
 
 /// Deletes the PV, and on the next round lets it go. In the other order it would be seen live without its finalizer.
 fn remove(pv: &Pv) -> Step {
-    match pv.meta.deleting {
-        false => Write::delete(pv).into(),
-        true => Write::remove_finalizer(pv, names::DATA_FINALIZER).into(),
+    if pv.meta.deleting {
+        Write::remove_finalizer(pv, names::DATA_FINALIZER).into()
+    } else {
+        Write::delete(pv).into()
     }
 }

@@ -1,18 +1,19 @@
 //! What `kubectl holdfast trash` lists, and does to one entry.
 
-use crate::api::VolumeKind;
 use crate::base::object::{Key, Kind};
+use crate::base::refusal::Refusal;
 use crate::base::{names, quantity};
 use crate::engine::{Guard, Step, Write};
 use crate::model::{View, Volume, World};
+use crate::refusal;
 use crate::rules::pv::repoint_pv;
-use crate::rules::transitions::erase;
+use crate::rules::transitions::{self, erase};
 use serde_json::json;
 
 /// What is in the trash, and what waits to be erased on a node that is gone.
 pub fn entries<'a>(world: &'a World, namespace: Option<&str>) -> Vec<&'a Volume> {
     let stranded = |volume: &Volume| {
-        volume.spec.erase.is_some() && world.nodes.named(&volume.spec.node).is_none()
+        volume.spec.fate().has_erase_order() && world.nodes.named(&volume.spec.node).is_none()
     };
     let in_scope = |volume: &&Volume| {
         namespace.is_none_or(|only| {
@@ -26,15 +27,15 @@ pub fn entries<'a>(world: &'a World, namespace: Option<&str>) -> Vec<&'a Volume>
     world
         .volumes
         .all()
-        .filter(|volume| volume.spec.trash.is_some() || stranded(volume))
+        .filter(|volume| volume.spec.fate().is_in_trash() || stranded(volume))
         .filter(in_scope)
         .collect()
 }
 
-fn check_in_trash(world: &World, volume: &Volume) -> Result<(), String> {
+fn check_in_trash(world: &World, volume: &Volume) -> Result<(), Refusal> {
     match world.pv_naming(volume) {
-        _ if volume.spec.trash.is_none() => Err("it is not in the trash".into()),
-        Some(pv) => Err(format!(
+        _ if !volume.spec.fate().is_in_trash() => Err("it is not in the trash".into()),
+        Some(pv) => Err(refusal!(
             "PV {} still names it; wait until that is gone",
             pv.name()
         )),
@@ -43,10 +44,10 @@ fn check_in_trash(world: &World, volume: &Volume) -> Result<(), String> {
 }
 
 /// Makes a PV for the volume and a claim bound to it. The controller takes a volume that has a PV out of the trash.
-pub fn restore(world: &World, volume: &Volume, claim: &Key) -> Result<Step, String> {
+pub fn restore(world: &World, volume: &Volume, claim: &Key) -> Result<Step, Refusal> {
     check_in_trash(world, volume)?;
     let spec = &volume.spec;
-    if spec.erase.is_some() {
+    if spec.fate().has_erase_order() {
         return Err("it is already being erased".into());
     }
     let node = world
@@ -65,7 +66,7 @@ pub fn restore(world: &World, volume: &Volume, claim: &Key) -> Result<Step, Stri
     );
     let existing = world.claims.get(claim);
     if existing.is_some_and(|existing| existing.volume_name.as_ref() != Some(&name)) {
-        return Err(format!(
+        return Err(refusal!(
             "claim {claim} exists; choose another name with --claim"
         ));
     }
@@ -74,7 +75,7 @@ pub fn restore(world: &World, volume: &Volume, claim: &Key) -> Result<Step, Stri
         .classes
         .named(class)
         .is_some_and(|class| class.deletes())
-        && spec.kind != VolumeKind::Disk;
+        && !spec.rules().outlives_its_claims();
     let pv = json!({
         "metadata": {"name": name},
         "spec": {
@@ -94,15 +95,10 @@ pub fn restore(world: &World, volume: &Volume, claim: &Key) -> Result<Step, Stri
         },
     });
     // The expiry goes first, so that no erase can follow. The claim precedes the PV, so that a retry finds its way.
-    let mut step = Step::from(Write::patch(
-        volume,
-        json!({"spec": {"trash": {"until": null}}}),
-    ));
-    step.writes.extend(
-        existing
-            .is_none()
-            .then(|| Write::create(Kind::Claim, new_claim)),
-    );
+    let mut step = Step::from(transitions::keep_until_purged(volume));
+    if existing.is_none() {
+        step = step.write(Write::create(Kind::Claim, new_claim));
+    }
     Ok(step.write(Write::create(Kind::Pv, pv)).inform(
         volume,
         "Restored",
@@ -110,7 +106,7 @@ pub fn restore(world: &World, volume: &Volume, claim: &Key) -> Result<Step, Stri
     ))
 }
 
-pub fn purge(world: &World, volume: &Volume) -> Result<Step, String> {
+pub fn purge(world: &World, volume: &Volume) -> Result<Step, Refusal> {
     check_in_trash(world, volume)?;
     Ok(Step::from(erase(volume)).inform(
         volume,
@@ -120,10 +116,10 @@ pub fn purge(world: &World, volume: &Volume) -> Result<Step, String> {
 }
 
 /// Drops the record of a volume whose node will never return. If it does, the data comes back as unowned.
-pub fn forget(world: &World, volume: &Volume) -> Result<Step, String> {
+pub fn forget(world: &World, volume: &Volume) -> Result<Step, Refusal> {
     let node = Key::global(&volume.spec.node);
     if world.nodes.get(&node).is_some() || world.pv_naming(volume).is_some() {
-        return Err(format!(
+        return Err(refusal!(
             "only volumes with no Node and no PV can be forgotten; purge it from {node} instead"
         ));
     }

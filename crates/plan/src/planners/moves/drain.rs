@@ -14,7 +14,7 @@ pub fn claims_on(world: &World, node: &str) -> Vec<Key> {
     let live = world
         .volumes
         .find(By::Node, node)
-        .filter(|volume| volume.spec.trash.is_none());
+        .filter(|volume| !volume.spec.fate().is_in_trash());
     let held = |volume: &Volume| match world.pv_naming(volume) {
         Some(pv) => world.claim_of(pv),
         None => world.claim_behind(world.successor_of(volume)?),
@@ -93,11 +93,11 @@ pub fn remarks(world: &World, node: &str) -> Vec<String> {
         .unwrap_or(node);
     let counts = [
         (
-            count(&|volume| volume.spec.snapshot().is_some() && volume.spec.trash.is_none()),
+            count(&|volume| volume.spec.snapshot().is_some() && !volume.spec.fate().is_in_trash()),
             "snapshots",
         ),
         (
-            count(&|volume| volume.spec.trash.is_some()),
+            count(&|volume| volume.spec.fate().is_in_trash()),
             "volumes in the trash",
         ),
         (

@@ -42,8 +42,7 @@ pub fn turn_to_copy(world: &World, order: &Move, plan: &MovePlan) -> Option<Stri
     for target in world.volumes.find(By::Mark, FILLING) {
         let Some(source) = target
             .spec
-            .replaces
-            .as_ref()
+            .predecessor()
             .and_then(|id| world.volumes.named(id))
         else {
             continue;

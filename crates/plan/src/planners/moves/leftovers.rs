@@ -2,14 +2,12 @@
 
 use super::undo::discard;
 use crate::api::transfer::Goal;
-use crate::api::{Trash, TrashReason};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step};
 use crate::model::{By, View, Volume, World};
-use crate::rules::transitions::edit;
+use crate::rules::transitions;
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
 pub const LEFTOVERS: Planner = Planner {
@@ -39,45 +37,27 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     }
     let source = target
         .spec
-        .replaces
-        .as_ref()
+        .predecessor()
         .and_then(|id| world.volumes.named(id));
     let is_switched = world.pv_naming(target).is_some();
-    let set_aside = |trash: &mut Option<Trash>| {
-        trash.get_or_insert(Trash {
-            reason: TrashReason::Moved,
-            since: Time(now),
-            until: None,
-        });
+    let source =
+        source.filter(|source| world.moves.find(By::Volume, source.name()).next().is_none());
+    let release = match source {
+        Some(source) if is_switched => transitions::retire(source, now, None),
+        Some(source) => transitions::unfence(source),
+        None => Step::idle(),
     };
-    let release = source
-        .filter(|source| world.moves.find(By::Volume, source.name()).next().is_none())
-        .map(|source| {
-            edit(source, |spec, transfer| {
-                transfer.fenced = false;
-                if is_switched {
-                    set_aside(&mut spec.trash);
-                }
-            })
-        });
     let end = match target.spec.receive().map(|order| order.goal) {
-        _ if is_switched => edit(target, |spec, it| {
-            (spec.existing, spec.replaces, it.receive) = (true, None, None)
-        }),
+        _ if is_switched => transitions::promote(target),
         Some(Goal::Draft) => discard(target),
         // Nothing says any more which copy is the volume, so both are kept.
-        _ => edit(target, |spec, _| {
-            spec.replaces = None;
-            set_aside(&mut spec.trash);
-        })
-        .warn(
-            target,
-            "MoveAbandoned",
-            format!("move {order} was removed during its switch; this copy is set aside"),
-        ),
+        _ => {
+            let message =
+                format!("move {order} was removed during its switch; this copy is set aside");
+            transitions::set_aside(target, now).warn(target, "MoveAbandoned", message)
+        }
     };
     release
-        .unwrap_or_default()
         .and(end)
         .guard(Guard::as_cached(&world.moves, &order))
 }

@@ -17,12 +17,15 @@ pub use leftovers::LEFTOVERS;
 pub use preflight::{MovePlan, Obstacle, check, preflight};
 pub use stranded::STRANDED;
 
+use crate::api::VolumePhase;
 use crate::api::transfer::{MovePhase, MovedVolume, Progress, ReceiveState, VolumeMoveStatus};
-use crate::api::{VolumeKind, VolumePhase};
 use crate::base::object::{Key, Kind};
+use crate::base::refusal::Refusal;
 use crate::base::{duration, names};
 use crate::engine::{Planner, Step, Write, after};
 use crate::model::{Claim, Move, Pod, View, Volume, World};
+use crate::refusal;
+use crate::rules::pv_swap::SavedPv;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
@@ -60,12 +63,15 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
             Ok(Write::remove_finalizer(order, names::MOVE_FINALIZER).into())
         }
     };
-    outcome
-        .unwrap_or_else(|why| moving.enter(MovePhase::Undoing, |status| status.message = Some(why)))
+    outcome.unwrap_or_else(|why| {
+        moving.enter(MovePhase::Undoing, |status| {
+            status.message = Some(why.into())
+        })
+    })
 }
 
 /// The next step, or why the move must be undone.
-type Outcome = Result<Step, String>;
+type Outcome = Result<Step, Refusal>;
 
 const CANCELLED: &str = "the move was cancelled";
 
@@ -116,17 +122,17 @@ impl<'a> Moving<'a> {
         pods
     }
 
-    fn legs(self) -> Result<Vec<Leg<'a>>, String> {
+    fn legs(self) -> Result<Vec<Leg<'a>>, Refusal> {
         if self.order.is_cancelled() {
             return Err(CANCELLED.into());
         }
         if self.world.nodes.named(self.to()).is_none() {
-            return Err(format!("node {} was deleted", self.to()));
+            return Err(refusal!("node {} was deleted", self.to()));
         }
         self.volumes().iter().map(|moved| self.leg(moved)).collect()
     }
 
-    fn leg(self, moved: &'a MovedVolume) -> Result<Leg<'a>, String> {
+    fn leg(self, moved: &'a MovedVolume) -> Result<Leg<'a>, Refusal> {
         let name = &moved.claim;
         let to = self.to();
         let claim = self
@@ -135,16 +141,14 @@ impl<'a> Moving<'a> {
             .ok_or(format!("claim {name} was deleted"))?;
         let usable = |id| {
             let volume = self.world.volumes.named(id)?;
-            (!volume.health().is_gone()
-                && volume.spec.erase.is_none()
-                && volume.spec.trash.is_none())
-            .then_some(volume)
+            let is_usable = volume.spec.fate().is_live() && !volume.health().is_gone();
+            is_usable.then_some(volume)
         };
         let source = usable(&moved.source).ok_or(format!("the volume of claim {name} is gone"))?;
         let target =
             usable(&moved.target).ok_or(format!("the new copy of claim {name} on {to} is gone"))?;
         if target.phase() == VolumePhase::Refused {
-            return Err(format!(
+            return Err(refusal!(
                 "{to} refused the new copy of claim {name}: {}",
                 target.message()
             ));
@@ -153,13 +157,13 @@ impl<'a> Moving<'a> {
             .reception()
             .filter(|reception| reception.state == ReceiveState::Failed)
         {
-            return Err(format!(
+            return Err(refusal!(
                 "claim {name}: {}",
                 failure.message.as_deref().unwrap_or("the copy failed")
             ));
         }
-        if source.spec.kind != VolumeKind::Disk && source.spec.size_bytes > target.spec.size_bytes {
-            return Err(format!(
+        if source.spec.rules().can_grow() && source.spec.size_bytes > target.spec.size_bytes {
+            return Err(refusal!(
                 "claim {name} was resized; move it again once it has grown"
             ));
         }
@@ -210,7 +214,7 @@ impl<'a> Moving<'a> {
             .map_or(self.now, |time| time.0);
         let deadline = after(since, timeout + grace);
         if self.now >= deadline {
-            return Err(format!(
+            return Err(refusal!(
                 "no progress for {}: {why}",
                 duration::format(timeout + grace)
             ));
@@ -238,13 +242,12 @@ impl<'a> Moving<'a> {
     fn follow(self, legs: &[Leg], doing: &str) -> Outcome {
         let progress = self.total(legs);
         let parts = || legs.iter().filter_map(|leg| leg.target.reception());
-        let message = match (
-            parts().find_map(|part| part.message.clone()),
-            parts().count() < legs.len(),
-        ) {
-            (Some(trouble), _) => trouble,
-            (None, true) => format!("waiting for the agent on {}", self.to()),
-            (None, false) => doing.into(),
+        let message = match parts().find_map(|part| part.message.clone()) {
+            Some(trouble) => trouble,
+            None if parts().count() < legs.len() => {
+                format!("waiting for the agent on {}", self.to())
+            }
+            None => doing.into(),
         };
         if progress == self.order.status.progress {
             return self.wait(message, Duration::ZERO);
@@ -267,4 +270,8 @@ fn given_or(text: &Option<String>, default: Duration) -> Duration {
 /// The first step that writes anything.
 fn first_write(steps: impl IntoIterator<Item = Step>) -> Option<Step> {
     steps.into_iter().find(|step| !step.writes.is_empty())
+}
+
+fn saved_pv(moved: &MovedVolume) -> Option<SavedPv> {
+    SavedPv::parse(moved.saved.as_deref()?)
 }

@@ -1,11 +1,13 @@
 //! What a move would take along and where to, or why it cannot. The command line shows the same answer.
 
 use crate::api::transfer::{MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
-use crate::api::{Health, NodeVolumeSpec, VolumeKind, VolumePhase};
+use crate::api::{Health, NodeVolumeSpec, VolumePhase};
 use crate::base::object::Key;
+use crate::base::refusal::Refusal;
 use crate::base::{duration, names, quantity};
 use crate::config::parameters::Parameters;
 use crate::model::{By, Claim, Node, Pod, Pv, View, Volume, World};
+use crate::refusal;
 use crate::rules::copies::shaped_like;
 use crate::rules::placement::{self, Need, NodeCapacity, Placement, Suitability, pool_name};
 use crate::rules::workload::{membership, stateful_set_of};
@@ -43,19 +45,19 @@ impl Obstacle {
     }
 }
 
-impl From<String> for Obstacle {
-    fn from(text: String) -> Self {
-        Self::Lasting(text)
+impl From<Refusal> for Obstacle {
+    fn from(refusal: Refusal) -> Self {
+        Self::Lasting(refusal.into())
     }
 }
 
 /// Checks what the API server's patterns cannot.
-pub fn check(spec: &VolumeMoveSpec) -> Result<(), String> {
+pub fn check(spec: &VolumeMoveSpec) -> Result<(), Refusal> {
     let read = |text: &Option<String>| {
         text.as_deref()
             .map(duration::parse)
             .transpose()
-            .map_err(|error| error.to_string())
+            .map_err(|error| refusal!("{error}"))
     };
     read(&spec.keep_old)?;
     if read(&spec.stall_timeout)?.is_some_and(|timeout| timeout.as_secs() == 0) {
@@ -64,7 +66,7 @@ pub fn check(spec: &VolumeMoveSpec) -> Result<(), String> {
     bandwidth(spec).map(drop)
 }
 
-pub fn bandwidth(spec: &VolumeMoveSpec) -> Result<Option<u64>, String> {
+pub fn bandwidth(spec: &VolumeMoveSpec) -> Result<Option<u64>, Refusal> {
     match spec
         .bandwidth
         .as_deref()
@@ -72,7 +74,7 @@ pub fn bandwidth(spec: &VolumeMoveSpec) -> Result<Option<u64>, String> {
         .transpose()
         .map_err(|error| format!("bandwidth: {error}"))?
     {
-        Some(rate) if rate < LEAST_BANDWIDTH => Err(format!(
+        Some(rate) if rate < LEAST_BANDWIDTH => Err(refusal!(
             "a bandwidth of {rate} bytes a second is too low; give at least 100k"
         )),
         rate => Ok(rate),
@@ -97,7 +99,7 @@ pub fn preflight(
 ) -> Result<MovePlan, Obstacle> {
     check(spec)?;
     let key = Key::new(namespace, &spec.claim);
-    let asked = world.claims.get(&key).ok_or(format!(
+    let asked = world.claims.get(&key).ok_or(refusal!(
         "there is no claim {key}; check its name and namespace"
     ))?;
     let first = moving_claim(world, asked, uid)?;
@@ -121,7 +123,7 @@ pub fn preflight(
         .find(|pod| pod.node.is_some() && pod.meta.owner().is_none() && !spec.force)
     {
         let pod = bare.name();
-        return Err(format!(
+        return Err(refusal!(
             "pod {pod} has no controller to create it again; delete it first, or allow its eviction with --force"
         )
         .into());
@@ -145,12 +147,16 @@ pub fn preflight(
             .map(|pod| Suitability::of(world, pod, &going))
             .collect()
     });
-    let accept = |node: &Node| match () {
-        () if stays_put(node) => Err("the volume is there already".into()),
-        () if node.cordoned => Err("the node is cordoned".into()),
-        () => suitabilities
+    let accept = |node: &Node| {
+        if stays_put(node) {
+            return Err("the volume is there already".into());
+        }
+        if node.cordoned {
+            return Err("the node is cordoned".into());
+        }
+        suitabilities
             .iter()
-            .try_for_each(|suitability| suitability.check(node)),
+            .try_for_each(|suitability| suitability.check(node))
     };
     let reserved: Vec<Option<&Volume>> = all
         .iter()
@@ -275,42 +281,43 @@ fn moving_claim<'a>(
         &names::digest(&["move", uid])[..8]
     );
     // Growth that is asked for during a move waits for its end.
-    let is_growing = source.spec.kind != VolumeKind::Disk
+    let is_growing = source.spec.rules().can_grow()
         && (source.spec.size_bytes > pv.capacity
             || claim
                 .request
                 .is_none_or(|request| request > source.spec.size_bytes));
-    Err(match () {
-        () if claim.meta.deleting || pv.meta.deleting => lasting("or its PV is being deleted"),
-        () if is_ephemeral(claim) => lasting("is ephemeral, and ends with its pod"),
-        () if pv.block && source.spec.kind != VolumeKind::Image => {
-            lasting("is on a whole raw device, which cannot be moved")
-        }
-        () if pv.lost_since().is_some() || source.health().is_gone() => {
-            lasting("has lost its data; see `kubectl holdfast recover`")
-        }
-        () if is_growing && world.volumes.named(&target).is_none() => {
-            lasting("is being resized; let it grow, or lower its request")
-        }
-        () if world
-            .volumes
-            .find(By::Volume, source.name())
-            .any(|other| other.name() != target) =>
-        {
-            passing("is being moved")
-        }
-        () if !claim.bound || source.phase() != VolumePhase::Ready => passing("is not ready yet"),
-        () if source.health() == Health::Offline => {
-            passing(&format!("is offline: {}", source.message()))
-        }
-        () => {
-            return Ok(MovingClaim {
-                claim,
-                pv,
-                source,
-                target,
-            });
-        }
+    if claim.meta.deleting || pv.meta.deleting {
+        return Err(lasting("or its PV is being deleted"));
+    }
+    if is_ephemeral(claim) {
+        return Err(lasting("is ephemeral, and ends with its pod"));
+    }
+    if source.spec.rules().copied_as(pv.block).is_none() {
+        return Err(lasting("is on a whole raw device, which cannot be moved"));
+    }
+    if pv.lost_since().is_some() || source.health().is_gone() {
+        return Err(lasting("has lost its data; see `kubectl holdfast recover`"));
+    }
+    if is_growing && world.volumes.named(&target).is_none() {
+        return Err(lasting(
+            "is being resized; let it grow, or lower its request",
+        ));
+    }
+    let mut successors = world.volumes.find(By::Volume, source.name());
+    if successors.any(|other| other.name() != target) {
+        return Err(passing("is being moved"));
+    }
+    if !claim.bound || source.phase() != VolumePhase::Ready {
+        return Err(passing("is not ready yet"));
+    }
+    if source.health() == Health::Offline {
+        return Err(passing(&format!("is offline: {}", source.message())));
+    }
+    Ok(MovingClaim {
+        claim,
+        pv,
+        source,
+        target,
     })
 }
 
@@ -330,16 +337,17 @@ impl MovingClaim<'_> {
             .saturating_add(self.used_bytes() / 4)
             .div_ceil(1 << 20)
             .saturating_mul(1 << 20);
-        match self.source.spec.kind {
-            VolumeKind::Disk => roomy
+        let old = &self.source.spec;
+        if old.rules().outlives_its_claims() {
+            return roomy
                 .min(self.pv.capacity)
-                .max(self.claim.request.unwrap_or(0)),
-            // Nothing held it to its size, and in its new pool a quota may.
-            _ if self.source.spec.unbounded && self.used_bytes() > self.source.spec.size_bytes => {
-                roomy
-            }
-            _ => self.source.spec.size_bytes,
+                .max(self.claim.request.unwrap_or(0));
         }
+        // Nothing held it to its size, and in its new pool a quota may.
+        if old.unbounded && self.used_bytes() > old.size_bytes {
+            return roomy;
+        }
+        old.size_bytes
     }
 
     fn order(
@@ -365,7 +373,7 @@ impl MovingClaim<'_> {
             claim: Some(self.claim.claim_ref()),
             storage_class: self.pv.class.clone(),
             block: old.block,
-            fs_type: old.fs_type.filter(|_| old.kind == VolumeKind::Image),
+            fs_type: old.sealed_fs_type(),
             enforce_size: old.enforce_size,
             root: old.root,
             replaces: Some(source.clone()),
@@ -421,7 +429,7 @@ fn need(world: &World, moving: &MovingClaim, spec: &VolumeMoveSpec) -> Need {
             .unwrap_or_default(),
         block: old.block,
         // A directory whose size is only measured may hold more than its size.
-        bytes: moving.size_bytes().max(if old.kind == VolumeKind::Image {
+        bytes: moving.size_bytes().max(if old.rules().is_sealed() {
             0
         } else {
             moving.used_bytes()
@@ -437,23 +445,25 @@ fn place<'a>(
     needs: &[&Need],
     (claim, workload): (&Claim, &str),
     now: Timestamp,
-    accept: impl Fn(&Node) -> Result<(), String>,
-) -> Result<Placement<'a>, String> {
+    accept: impl Fn(&Node) -> Result<(), Refusal>,
+) -> Result<Placement<'a>, Refusal> {
     if let Some(name) = to {
         let node = world
             .nodes
             .named(name)
             .ok_or(format!("there is no node {name}"))?;
-        let slots = accept(node).and_then(|()| NodeCapacity::on(world, node, now)?.fit(needs));
-        return slots
-            .map(|slots| Placement { node, slots })
-            .map_err(|why| format!("{name}: {why}"));
+        let fit = || -> Result<_, Refusal> {
+            accept(node)?;
+            NodeCapacity::on(world, node, now)?.fit(needs)
+        };
+        let slots = fit().map_err(|why| refusal!("{name}: {why}"))?;
+        return Ok(Placement { node, slots });
     }
     let has_member = |node: &Node| {
         let live = world
             .volumes
             .find(By::Node, node.name())
-            .filter(|volume| volume.spec.trash.is_none());
+            .filter(|volume| !volume.spec.fate().is_in_trash());
         let mut claims = live.filter_map(|volume| world.claim_behind(volume));
         claims.any(|other| {
             other.key().namespace == claim.key().namespace
@@ -461,13 +471,11 @@ fn place<'a>(
         })
     };
     let apart = |node: &Node| {
-        accept(node).and_then(|()| {
-            if has_member(node) {
-                Err(String::new())
-            } else {
-                Ok(())
-            }
-        })
+        accept(node)?;
+        if has_member(node) {
+            return Err("it has another member of the workload".into());
+        }
+        Ok(())
     };
     placement::search(world, needs, &claim.meta.uid, now, apart)
         .or_else(|_| placement::search(world, needs, &claim.meta.uid, now, &accept))

@@ -7,8 +7,8 @@ use crate::base::object::Kind;
 use crate::engine::{Guard, Step, Write, after};
 use crate::model::View;
 use crate::planners::moves;
-use crate::rules::pv_swap;
-use crate::rules::transitions::edit;
+use crate::rules::pv_swap::SavedPv;
+use crate::rules::transitions;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 use std::time::Duration;
@@ -114,7 +114,7 @@ impl Moving<'_> {
     fn or_wait(self, next: impl FnOnce(MovePlan) -> Outcome) -> Outcome {
         match self.plan_again() {
             Ok(plan) => next(plan),
-            Err(Obstacle::Lasting(why)) => Err(why),
+            Err(Obstacle::Lasting(why)) => Err(why.into()),
             Err(Obstacle::Passing(why)) => Ok(self
                 .wait(why, Duration::ZERO)?
                 .again_at(after(self.now, LOOK_AGAIN))),
@@ -136,11 +136,9 @@ impl Moving<'_> {
         let round = self.order.status.round;
         let limit = preflight::bandwidth(&self.order.spec)?;
         let order_draft = |leg: &Leg| {
-            edit(leg.target, |_, transfer| {
-                transfer
-                    .receive
-                    .iter_mut()
-                    .for_each(|order| (order.round, order.bytes_per_second) = (round, limit));
+            transitions::amend_filling(leg.target, |order| {
+                order.round = round;
+                order.bytes_per_second = limit;
             })
         };
         if let Some(step) = first_write(legs.iter().map(order_draft)) {
@@ -152,16 +150,22 @@ impl Moving<'_> {
                 .is_some_and(|it| it.state == ReceiveState::Drafted && it.round == round)
         };
         if !legs.iter().all(is_drafted) {
-            return self
-                .resume()
-                .map_or_else(|| self.follow(&legs, "copying while the pods run"), Ok);
+            return match self.resume() {
+                Some(step) => Ok(step),
+                None => self.follow(&legs, "copying while the pods run"),
+            };
         }
         if let Some(why) = gates::turn_to_stop(self.world, self.order, &self.pods(), self.now) {
-            let hold = self.report(|status| (status.held, status.message) = (true, Some(why)));
+            let hold = self.report(|status| {
+                status.held = true;
+                status.message = Some(why);
+            });
             return Ok(hold.again_at(after(self.now, LOOK_AGAIN)));
         }
-        self.resume()
-            .map_or_else(|| self.or_wait(|_| self.begin_stopping(&legs)), Ok)
+        match self.resume() {
+            Some(step) => Ok(step),
+            None => self.or_wait(|_| self.begin_stopping(&legs)),
+        }
     }
 
     /// Starts the clock again after a hold.
@@ -193,7 +197,7 @@ impl Moving<'_> {
             ))?;
             guards.push(Guard::unchanged(pv));
             volumes.push(MovedVolume {
-                saved: Some(pv_swap::save(pv)),
+                saved: Some(SavedPv::exactly(pv).text()),
                 ..(*moved).clone()
             });
         }

@@ -1,120 +1,115 @@
 //! Stopping, Syncing and Switching: the pod's downtime.
 
-use super::{KEEP_OLD, Leg, Moving, Outcome, first_write, gates, given_or, preflight};
-use crate::api::transfer::{Goal, MovePhase, MovedVolume};
-use crate::api::{Health, Trash, TrashReason};
+use super::{KEEP_OLD, Leg, Moving, Outcome, first_write, gates, given_or, preflight, saved_pv};
+use crate::api::Health;
+use crate::api::transfer::{Goal, MovePhase, MovedVolume, Progress};
+use crate::base::duration;
 use crate::base::object::Key;
-use crate::base::{duration, names};
-use crate::engine::{Guard, Step, Write, after};
-use crate::model::{Claim, PvPhase, View};
-use crate::rules::pv_swap;
-use crate::rules::transitions::edit;
+use crate::base::refusal::Refusal;
+use crate::engine::{Guard, Step, Write};
+use crate::model::{Claim, Pod, View, Volume};
+use crate::refusal;
+use crate::rules::{pv_swap, transitions};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::json;
 use std::time::Duration;
 
 impl Moving<'_> {
     pub(super) fn stop(self) -> Outcome {
         let legs = self.legs()?;
-        Ok(self.quiesce(&legs)?.unwrap_or_else(|| {
-            self.enter(MovePhase::Syncing, |status| {
-                status.progress = Default::default()
-            })
+        if let Some(step) = self.quiesce(&legs)? {
+            return Ok(step);
+        }
+        Ok(self.enter(MovePhase::Syncing, |status| {
+            status.progress = Progress::default()
         }))
     }
 
     /// The next step towards old copies that nothing can write to, or nothing once they are so.
-    fn quiesce(self, legs: &[Leg]) -> Result<Option<Step>, String> {
-        let wait = |why: String, grace| self.wait(why, grace).map(Some);
-        for Leg {
-            moved,
-            claim,
-            source,
-            ..
-        } in legs
-        {
-            if let Some(pv) = self.world.pvs.named(&moved.persistent_volume) {
-                if pv.volume_id() != Some(&moved.source) {
-                    return Err(format!("PV {} was replaced", pv.name()));
-                }
-                return Ok(Some(
-                    pv_swap::withdraw(pv).guard(Guard::unchanged(self.order)),
-                ));
+    fn quiesce(self, legs: &[Leg]) -> Result<Option<Step>, Refusal> {
+        for leg in legs {
+            if let Some(step) = self.keep_new_pods_off(leg)? {
+                return Ok(Some(step));
             }
-            if !source.spec.is_fenced() {
-                return Ok(Some(
-                    edit(source, |_, transfer| transfer.fenced = true)
-                        .guard(Guard::unchanged(self.order)),
-                ));
+        }
+        if let Some(step) = self.stop_pods()? {
+            return Ok(Some(step));
+        }
+        self.await_unmount(legs)
+    }
+
+    fn keep_new_pods_off(self, leg: &Leg) -> Result<Option<Step>, Refusal> {
+        let name = &leg.moved.persistent_volume;
+        let step = match self.world.pvs.named(name) {
+            Some(pv) if pv.volume_id() == Some(&leg.moved.source) => {
+                pv_swap::retain_and_withdraw(pv)
             }
+            Some(_) => return Err(refusal!("PV {name} was replaced")),
+            None if !leg.source.spec.is_fenced() => transitions::fence(leg.source),
             // Until then the scheduler might still send the replacement to the old copy.
-            if claim.bound {
-                return wait(
-                    format!(
-                        "waiting for Kubernetes to see that PV {} is gone",
-                        moved.persistent_volume
-                    ),
-                    Duration::ZERO,
-                );
+            None if leg.claim.bound => {
+                let why = format!("waiting for Kubernetes to see that PV {name} is gone");
+                return self.wait(why, Duration::ZERO).map(Some);
             }
-        }
-        let scheduled: Vec<_> = self
-            .pods()
-            .into_iter()
-            .filter(|pod| pod.node.is_some())
-            .collect();
-        if let Some(pod) = scheduled.iter().find(|pod| !pod.meta.deleting) {
-            if let Some(why) = gates::budget_refusal(self.world, &[pod]) {
-                return wait(why, Duration::ZERO);
-            }
-            // An eviction can be refused for ever, as by a webhook, so the time-out applies to it too.
-            let deadline = self.wait(
-                format!("the API server does not let pod {} be evicted", pod.name()),
-                Duration::ZERO,
-            )?;
-            let step = Step {
-                again: deadline.again,
-                ..Write::Evict {
-                    target: pod.reference(),
-                }
-                .into()
-            };
-            let message = format!("evicted so that its volumes can move to {}", self.to());
-            return Ok(Some(step.guard(Guard::unchanged(self.order)).inform(
-                *pod,
-                "EvictedForMove",
-                message,
-            )));
-        }
-        if let Some(pod) = scheduled.iter().max_by_key(|pod| pod.grace_seconds) {
-            return wait(
-                format!("waiting for pod {} to stop", pod.name()),
-                Duration::from_secs(pod.grace_seconds.into()),
-            );
-        }
-        let is_fenced = |leg: &&Leg| {
-            leg.source
-                .answer()
-                .and_then(|status| status.transfer.as_ref())
-                .is_some_and(|it| it.fenced)
+            None => return Ok(None),
         };
-        match legs.iter().find(|leg| !is_fenced(leg)) {
-            Some(Leg { moved, source, .. }) => {
-                let why = format!(
-                    "waiting for the agent on {} to find claim {} unmounted",
-                    source.spec.node, moved.claim
-                );
-                // That the pods have stopped is progress: their grace period may have outlasted the time-out.
-                if self.order.status.message.as_ref() != Some(&why) {
-                    let now = Some(Time(self.now));
-                    return Ok(Some(self.report(|status| {
-                        (status.message, status.progressed_at) = (Some(why), now)
-                    })));
-                }
-                wait(why, Duration::ZERO)
-            }
-            None => Ok(None),
+        Ok(Some(step.guard(Guard::unchanged(self.order))))
+    }
+
+    fn stop_pods(self) -> Result<Option<Step>, Refusal> {
+        let mut scheduled = self.pods();
+        scheduled.retain(|pod| pod.node.is_some());
+        if let Some(pod) = scheduled.iter().find(|pod| !pod.meta.deleting) {
+            return self.evict(pod).map(Some);
         }
+        let Some(slowest) = scheduled.iter().max_by_key(|pod| pod.grace_seconds) else {
+            return Ok(None);
+        };
+        let why = format!("waiting for pod {} to stop", slowest.name());
+        self.wait(why, Duration::from_secs(slowest.grace_seconds.into()))
+            .map(Some)
+    }
+
+    fn evict(self, pod: &Pod) -> Outcome {
+        if let Some(why) = gates::budget_refusal(self.world, &[pod]) {
+            return self.wait(why, Duration::ZERO);
+        }
+        // An eviction can be refused for ever, as by a webhook, so the time-out applies to it too.
+        let why = format!("the API server does not let pod {} be evicted", pod.name());
+        let deadline = self.wait(why, Duration::ZERO)?.again;
+        let mut step = Step::from(Write::Evict {
+            target: pod.reference(),
+        });
+        step.again = deadline;
+        let message = format!("evicted so that its volumes can move to {}", self.to());
+        Ok(step
+            .guard(Guard::unchanged(self.order))
+            .inform(pod, "EvictedForMove", message))
+    }
+
+    fn await_unmount(self, legs: &[Leg]) -> Result<Option<Step>, Refusal> {
+        let is_unmounted = |leg: &&Leg| {
+            let transfer = leg
+                .source
+                .answer()
+                .and_then(|status| status.transfer.as_ref());
+            transfer.is_some_and(|transfer| transfer.fenced)
+        };
+        let Some(Leg { moved, source, .. }) = legs.iter().find(|leg| !is_unmounted(leg)) else {
+            return Ok(None);
+        };
+        let why = format!(
+            "waiting for the agent on {} to find claim {} unmounted",
+            source.spec.node, moved.claim
+        );
+        if self.order.status.message.as_ref() == Some(&why) {
+            return self.wait(why, Duration::ZERO).map(Some);
+        }
+        // That the pods have stopped is progress: their grace period may have outlasted the time-out.
+        let progress = self.report(|status| {
+            status.message = Some(why);
+            status.progressed_at = Some(Time(self.now));
+        });
+        Ok(Some(progress))
     }
 
     pub(super) fn sync(self) -> Outcome {
@@ -128,11 +123,9 @@ impl Moving<'_> {
         }
         let limit = preflight::bandwidth(&self.order.spec)?;
         let order_final = |leg: &Leg| {
-            edit(leg.target, |_, transfer| {
-                transfer
-                    .receive
-                    .iter_mut()
-                    .for_each(|order| (order.goal, order.bytes_per_second) = (Goal::Final, limit));
+            transitions::amend_filling(leg.target, |order| {
+                order.goal = Goal::Final;
+                order.bytes_per_second = limit;
             })
         };
         if let Some(step) = first_write(legs.iter().map(order_final)) {
@@ -195,7 +188,7 @@ impl Moving<'_> {
     fn hand_over(self, moved: &MovedVolume) -> Option<Step> {
         let name = &moved.persistent_volume;
         let target = self.world.volumes.named(&moved.target);
-        let is_handed_over = target.is_none_or(|target| target.spec.replaces.is_none());
+        let is_handed_over = target.is_none_or(|target| target.spec.predecessor().is_none());
         match self.world.pvs.named(name) {
             Some(pv) if pv.volume_id() == Some(&moved.target) => {}
             Some(pv) => {
@@ -207,58 +200,53 @@ impl Moving<'_> {
             // The PV was made, and has been reclaimed since.
             None if is_handed_over && self.claim(moved).is_none() => {}
             None => {
-                return Some(
-                    match target.and_then(|target| pv_swap::for_target(self.world, moved, target)) {
-                        Some(write) => Step::from(write).guard(Guard::unchanged(self.order)),
-                        None => self.say(format!(
-                            "NodeVolume {} or its node's inventory is missing",
-                            moved.target
-                        )),
-                    },
-                );
+                let creation = target.and_then(|target| self.pv_for_target(moved, target));
+                return Some(match creation {
+                    Some(write) => Step::from(write).guard(Guard::unchanged(self.order)),
+                    None => self.say(format!(
+                        "NodeVolume {} or its node's inventory is missing",
+                        moved.target
+                    )),
+                });
             }
         }
-        let until = Some(Time(after(
-            self.now,
-            given_or(&self.order.spec.keep_old, KEEP_OLD),
-        )));
-        let retire = self.world.volumes.named(&moved.source).map(|source| {
-            edit(source, |spec, transfer| {
-                spec.trash.get_or_insert(Trash {
-                    reason: TrashReason::Moved,
-                    since: Time(self.now),
-                    until,
-                });
-                transfer.fenced = false;
-            })
-        });
-        let settle = target.map(|target| {
-            edit(target, |spec, transfer| {
-                (spec.existing, spec.replaces, transfer.receive) = (true, None, None)
-            })
-        });
-        first_write(retire.into_iter().chain(settle))
+        let keep = given_or(&self.order.spec.keep_old, KEEP_OLD);
+        let source = self.world.volumes.named(&moved.source);
+        let retire = source.map(|source| transitions::retire(source, self.now, Some(keep)));
+        let promote = target.map(transitions::promote);
+        first_write(retire.into_iter().chain(promote))
     }
 
-    /// Kubernetes looks at a Lost claim only every 15 s, unless the claim changes.
+    /// An ordinary Holdfast PV, with nothing left of the old node or of another provisioner.
+    fn pv_for_target(self, moved: &MovedVolume, target: &Volume) -> Option<Write> {
+        let host = &self
+            .world
+            .inventories
+            .named(&target.spec.node)?
+            .spec
+            .hostname;
+        let mut saved = saved_pv(moved)?.without_origin();
+        // A whole disk's mount options are its filesystem's, and mean nothing to a directory.
+        let source = self.world.volumes.named(&moved.source);
+        let was_disk = source.is_some_and(|source| source.spec.rules().outlives_its_claims());
+        if was_disk || !saved.is_csi() {
+            saved = saved.without_mount_options();
+        }
+        Some(saved.recreate_for(target, host))
+    }
+
+    /// The next step towards claims that are Bound again, or nothing once they are.
     pub(super) fn rebind(self) -> Option<Step> {
-        let lost: Vec<_> = self
-            .volumes()
+        let claims = self.volumes().iter().filter_map(|moved| self.claim(moved));
+        let lost: Vec<&Claim> = claims.filter(|claim| !claim.bound).collect();
+        if let Some(nudge) = lost
             .iter()
-            .filter_map(|moved| self.claim(moved))
-            .filter(|claim| !claim.bound)
-            .collect();
-        let nudge = |claim: &&Claim| {
-            let pv = self
-                .world
-                .pv_of(claim)
-                .filter(|pv| pv.phase == PvPhase::Bound)?;
-            let is_nudged = claim.annotation(names::REBOUND) == Some(&pv.meta.uid);
-            (!is_nudged)
-                .then(|| Write::annotate(*claim, json!({names::REBOUND: pv.meta.uid})).into())
-        };
+            .find_map(|claim| pv_swap::nudge(self.world, claim))
+        {
+            return Some(nudge.into());
+        }
         // A claim with no PV at all is past a move's help.
-        let awaited = lost.iter().any(|claim| self.world.pv_of(claim).is_some());
-        lost.iter().find_map(nudge).or(awaited.then(Step::idle))
+        let is_awaited = lost.iter().any(|claim| self.world.pv_of(claim).is_some());
+        is_awaited.then(Step::idle)
     }
 }

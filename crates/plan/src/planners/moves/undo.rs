@@ -1,12 +1,10 @@
 //! Undoing: the old copy is the volume again, and the new one, which no pod ever had, is erased.
 
-use super::{CANCELLED, Moving, first_write};
-use crate::api::EraseOrder;
+use super::{CANCELLED, Moving, first_write, saved_pv};
 use crate::api::transfer::{MovePhase, MovedVolume};
 use crate::engine::{Guard, Step};
-use crate::model::{View, Volume};
-use crate::rules::pv_swap;
-use crate::rules::transitions::edit;
+use crate::model::Volume;
+use crate::rules::{pv_swap, transitions};
 
 impl Moving<'_> {
     pub(super) fn undo(self) -> Step {
@@ -30,30 +28,36 @@ impl Moving<'_> {
             self.order.status.from.as_deref().unwrap_or("its node")
         );
         let end = |phase| self.enter(phase, |status| status.message = Some(message.clone()));
-        match why == CANCELLED {
-            true => end(MovePhase::Cancelled).inform(self.order, "MoveCancelled", &message),
-            false => end(MovePhase::Failed).warn(self.order, "MoveFailed", &message),
+        if why == CANCELLED {
+            end(MovePhase::Cancelled).inform(self.order, "MoveCancelled", &message)
+        } else {
+            end(MovePhase::Failed).warn(self.order, "MoveFailed", &message)
         }
     }
 
+    /// One step towards the old copy and its PV as they were.
     fn restore(self, moved: &MovedVolume) -> Step {
         let source = self.world.volumes.named(&moved.source);
-        match source.filter(|source| source.spec.is_fenced()) {
-            Some(source) => edit(source, |_, transfer| transfer.fenced = false),
-            None => pv_swap::restore(self.world, moved),
+        if let Some(source) = source.filter(|source| source.spec.is_fenced()) {
+            return transitions::unfence(source);
+        }
+        let Some(saved) = saved_pv(moved) else {
+            return Step::idle();
+        };
+        let is_reclaimed = source.is_some_and(|source| source.spec.fate().has_erase_order());
+        match self.world.pvs.named(&moved.persistent_volume) {
+            None if is_reclaimed => Step::idle(),
+            None => saved.recreate().into(),
+            Some(pv) if pv.volume_id() != Some(&moved.source) || pv.deletes => Step::idle(),
+            Some(pv) if pv.meta.deleting => pv_swap::withdraw(pv).into(),
+            Some(pv) if saved.deletes() => pv_swap::set_policy(pv, "Delete").into(),
+            Some(_) => Step::idle(),
         }
     }
 }
 
 pub fn discard(target: &Volume) -> Step {
-    let step = edit(target, |spec, _| {
-        spec.erase = Some(EraseOrder {
-            volume: target.name().into(),
-            only_if_unused: false,
-        });
-        spec.replaces = None;
-    });
-    step.inform(
+    transitions::discard(target).inform(
         target,
         "Erasing",
         "erasing the unfinished copy of a move that was undone",

@@ -1,10 +1,12 @@
 //! Admits a pod's new claims together or not at all.
 
 use crate::base::object::Kind;
+use crate::base::refusal::Refusal;
 use crate::base::{names, selector};
 use crate::engine::{Step, Write, after};
 use crate::model::{Node, Pod, View, Volume, World};
-use crate::rules::placement::{self, NodeCapacity, Placement, Suitability};
+use crate::refusal;
+use crate::rules::placement::{self, NodeCapacity, NodeUnusable, Placement, Suitability};
 use crate::rules::provision::attempt::{attempts, has_failed};
 use crate::rules::provision::{Request, new_volume};
 use jiff::Timestamp;
@@ -72,7 +74,7 @@ impl<'a> Group<'a> {
         &self,
         node: &Node,
         members: impl Iterator<Item = &'m Member<'m>>,
-    ) -> Result<Step, String> {
+    ) -> Result<Step, Refusal> {
         let members: Vec<&Member> = members.filter(|member| member.volume.is_none()).collect();
         if members.is_empty() {
             return Ok(Step::idle());
@@ -82,7 +84,7 @@ impl<'a> Group<'a> {
         self.order(&members, &Placement { node, slots })
     }
 
-    fn order(&self, members: &[&Member], placement: &Placement) -> Result<Step, String> {
+    fn order(&self, members: &[&Member], placement: &Placement) -> Result<Step, Refusal> {
         let mut step = Step::idle();
         for (Member { request, .. }, slot) in members.iter().zip(&placement.slots) {
             let volume = new_volume(self.world, request, placement.node, slot)?;
@@ -111,10 +113,10 @@ impl<'a> Group<'a> {
                     .world
                     .nodes
                     .named(name)
-                    .ok_or_else(|| "the node is gone".to_string());
+                    .ok_or(Refusal::from(NodeUnusable::Gone));
                 match node.and_then(|node| self.reserve(node, self.members.iter())) {
                     Ok(step) => return step,
-                    Err(cause) => Some(format!("{name}: {cause}")),
+                    Err(cause) => Some(refusal!("{name}: {cause}")),
                 }
             }
         };
@@ -133,12 +135,12 @@ impl<'a> Group<'a> {
                     format!("{cause}; chose another node"),
                 )
                 .and(choice),
-            (Err(causes), _) => self.hand_back(&causes),
+            (Err(causes), _) => self.hand_back(causes.as_str()),
         }
     }
 
     /// The orders for the volumes, and the writes that tell the scheduler of their node.
-    fn elsewhere(&self) -> Result<(Step, Step), String> {
+    fn elsewhere(&self) -> Result<(Step, Step), Refusal> {
         let world = self.world;
         let members: Vec<&Member> = self.members.iter().collect();
         let keys: Vec<_> = members
@@ -165,7 +167,7 @@ impl<'a> Group<'a> {
                 // With no pod to ask, prefer the nodes that any pod may use.
                 None => placement::search(world, &needs, seed, self.now, |node| {
                     match selector::untolerated(&node.taints, &[]) {
-                        Some(taint) => Err(format!("the node has taint {}", taint.key)),
+                        Some(taint) => Err(refusal!("the node has taint {}", taint.key)),
                         None => accept(node),
                     }
                 })
@@ -194,9 +196,10 @@ impl<'a> Group<'a> {
             "no node can take {what}: {causes}. Free or add room, mend the node, or ask for less"
         );
         let step = Step::idle().warn(*claim, "ProvisioningFailed", message);
-        match class.waits_for_consumer() {
-            true => step.write(Write::annotate(*claim, json!({names::SELECTED_NODE: null}))),
-            false => step.again_at(after(self.now, SEARCH_AGAIN)),
+        if class.waits_for_consumer() {
+            step.write(Write::annotate(*claim, json!({names::SELECTED_NODE: null})))
+        } else {
+            step.again_at(after(self.now, SEARCH_AGAIN))
         }
     }
 }

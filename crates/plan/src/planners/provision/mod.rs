@@ -118,9 +118,10 @@ fn advance(world: &World, group: &Group, home: &Node, volume: &Volume, now: Time
             .answer_deadline()
             .map(Step::until)
             .unwrap_or_default();
-        return copies::trouble_with(volume)
-            .into_iter()
-            .fold(waiting, |step, why| step.warn(claim, "CopyWaiting", why));
+        return match copies::trouble_with(volume) {
+            Some(why) => waiting.warn(claim, "CopyWaiting", why),
+            None => waiting,
+        };
     }
     if !made || !missing.writes.is_empty() {
         return volume

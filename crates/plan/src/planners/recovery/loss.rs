@@ -38,13 +38,14 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         }
         let marks = json!({names::LOST_SINCE: null, names::LOST_REASON: null, names::RECOVER_REQUESTED: null});
         let step = step.write(Write::annotate(pv, marks));
-        return claim.into_iter().fold(step, |step, claim| {
-            step.inform(
-                claim,
-                "VolumeFound",
-                "the volume is back; nothing was changed",
-            )
-        });
+        let Some(claim) = claim else {
+            return step;
+        };
+        return step.inform(
+            claim,
+            "VolumeFound",
+            "the volume is back; nothing was changed",
+        );
     };
     let Some(since) = pv
         .lost_since()
@@ -114,13 +115,14 @@ fn retire(world: &World, pv: &Pv, loss: Loss, since: Timestamp, now: Timestamp) 
         Some(_) => !ours && policy.recreate && pv.deletes && pv.is_released(),
     };
     let due = after(since, policy.grace);
-    match litter && !pv.meta.deleting {
-        false => Step::idle(),
-        true if now < due => Step::until(due),
-        true => Step::from(Write::delete(pv)).guards(loss.evidence).inform(
-            pv,
-            "VolumeRetired",
-            format!("unclaimed, and {}", loss.cause),
-        ),
+    if !litter || pv.meta.deleting {
+        return Step::idle();
     }
+    if now < due {
+        return Step::until(due);
+    }
+    let message = format!("unclaimed, and {}", loss.cause);
+    Step::from(Write::delete(pv))
+        .guards(loss.evidence)
+        .inform(pv, "VolumeRetired", message)
 }

@@ -1,7 +1,9 @@
 //! The annotations that say what to do about a loss.
 
+use crate::base::refusal::Refusal;
 use crate::base::{duration, names};
 use crate::model::{Claim, World};
+use crate::refusal;
 use std::time::Duration;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(300);
@@ -15,12 +17,12 @@ pub struct Policy {
 
 impl Policy {
     /// A value that cannot be read is an error, and then nothing is recovered.
-    pub fn read<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Result<Self, String> {
+    pub fn read<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Result<Self, Refusal> {
         let choice = |key: &str, no: &str, yes: &str| match annotation(key).map(str::trim) {
             None => Ok(None),
             Some(word) if word.eq_ignore_ascii_case(no) => Ok(Some(false)),
             Some(word) if word.eq_ignore_ascii_case(yes) => Ok(Some(true)),
-            Some(word) => Err(format!("{key} is {word:?}; write {no} or {yes}")),
+            Some(word) => Err(refusal!("{key} is {word:?}; write {no} or {yes}")),
         };
         let grace = annotation(names::LOSS_GRACE).map_or(Ok(DEFAULT_GRACE), duration::parse);
         Ok(Self {
@@ -30,7 +32,7 @@ impl Policy {
         })
     }
 
-    pub fn of(world: &World, claim: &Claim) -> Result<Self, String> {
+    pub fn of(world: &World, claim: &Claim) -> Result<Self, Refusal> {
         Self::read(|key| world.annotation_for(claim, key))
     }
 }

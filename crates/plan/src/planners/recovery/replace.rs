@@ -9,6 +9,7 @@ use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Step, Write, after};
 use crate::model::{By, Claim, Node, Pod, Pv, View, World};
 use crate::rules::loss::{self, is_requested};
+use crate::rules::pv_swap;
 use crate::rules::transitions::trash;
 use crate::rules::workload::{self, census, has_maker, healthy_members, is_wanted};
 use jiff::Timestamp;
@@ -173,11 +174,7 @@ impl Recovery<'_> {
             return Step::idle();
         }
         if pv.deletes {
-            return Write::patch(
-                pv,
-                json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
-            )
-            .into();
+            return pv_swap::set_policy(pv, "Retain").into();
         }
         Step::from(Write::delete(claim))
             .guard(Guard::unchanged(pv))
@@ -286,7 +283,7 @@ impl Recovery<'_> {
     fn finish(&self) -> Step {
         let pv = self.pv;
         match self.world.volume_of(pv) {
-            Some(volume) if volume.spec.trash.is_none() && volume.spec.erase.is_none() => {
+            Some(volume) if volume.spec.fate().is_live() => {
                 Step::from(trash(volume, TrashReason::GivenUp, self.now, None)).guard(Guard::unchanged(pv))
             }
             _ if pv.volume_id().is_some() && !pv.meta.deleting => Step::from(Write::delete(pv)).inform(

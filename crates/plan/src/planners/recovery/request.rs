@@ -2,8 +2,10 @@
 
 use super::brakes::{Member, members};
 use crate::base::names;
+use crate::base::refusal::Refusal;
 use crate::engine::{Step, Write};
 use crate::model::{Claim, Pv, View, World};
+use crate::refusal;
 use crate::rules::loss::{is_node_local, trouble};
 use crate::rules::workload::has_maker;
 use serde_json::json;
@@ -39,7 +41,7 @@ pub struct Item<'a> {
 }
 
 /// The plan for these claims, and for the other troubled claims of their pods. An error names a claim that is refused.
-pub fn plan<'a>(world: &'a World, claims: &[&'a Claim]) -> Result<(Vec<Item<'a>>, Step), String> {
+pub fn plan<'a>(world: &'a World, claims: &[&'a Claim]) -> Result<(Vec<Item<'a>>, Step), Refusal> {
     let troubled = |claim: &Claim| {
         world
             .pv_of(claim)
@@ -48,12 +50,12 @@ pub fn plan<'a>(world: &'a World, claims: &[&'a Claim]) -> Result<(Vec<Item<'a>>
     if let Some(claim) = claims.iter().find(|claim| troubled(claim).is_none()) {
         return Err(match world.pv_of(claim) {
             Some(pv) if is_node_local(pv) => {
-                format!(
+                refusal!(
                     "the volume of {} is healthy; use `kubectl holdfast move` to take it elsewhere",
                     claim.key()
                 )
             }
-            _ => format!(
+            _ => refusal!(
                 "{} is not bound to a volume on one node, so there is nothing to recover",
                 claim.key()
             ),

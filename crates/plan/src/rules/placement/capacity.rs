@@ -1,12 +1,13 @@
 //! The room on one node, counted for each filesystem.
 
-use crate::api::kinds::footprint;
 use crate::api::{FsType, PoolSpec, PoolState, PoolStatus, VolumeKind};
 use crate::base::quantity::human;
+use crate::base::refusal::Refusal;
 use crate::base::selector;
 use crate::config::parameters::Parameters;
 use crate::engine::after;
 use crate::model::{By, Node, View, Volume, World};
+use crate::refusal;
 use crate::rules::adoption::class::LocalPathClass;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::TopologySelectorTerm;
@@ -42,6 +43,29 @@ pub struct Slot {
     pub size_bytes: u64,
 }
 
+/// Why a node can take no volume at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NodeUnusable {
+    #[error("the node is gone")]
+    Gone,
+    #[error("the node is not Ready")]
+    NotReady,
+    #[error("the node has no kubernetes.io/hostname label")]
+    NoHostname,
+    #[error("no Holdfast agent has run there (check the agent's DaemonSet)")]
+    NoAgent,
+    #[error("the kubelet has not accepted the Holdfast agent (check that it runs, and kubeletDir)")]
+    Unregistered,
+    #[error("the Holdfast agent does not answer (check its pod)")]
+    Silent,
+}
+
+impl From<NodeUnusable> for Refusal {
+    fn from(cause: NodeUnusable) -> Self {
+        cause.to_string().into()
+    }
+}
+
 #[derive(Clone)]
 pub struct NodeCapacity<'a> {
     node: &'a Node,
@@ -52,28 +76,31 @@ pub struct NodeCapacity<'a> {
 impl Volume {
     /// When the agent will have left its creation unanswered for too long.
     pub fn answer_deadline(&self) -> Option<Timestamp> {
-        (self.status.is_none() && !self.spec.existing)
+        (self.status.is_none() && !self.spec.is_existing())
             .then(|| after(self.meta.created, AGENT_PATIENCE))
     }
 }
 
 impl<'a> NodeCapacity<'a> {
-    /// The error says why the node can take no volume at all.
-    pub fn on(world: &'a World, node: &'a Node, now: Timestamp) -> Result<Self, String> {
+    pub fn named(world: &'a World, node: &str, now: Timestamp) -> Result<Self, NodeUnusable> {
+        let node = world.nodes.named(node).ok_or(NodeUnusable::Gone)?;
+        Self::on(world, node, now)
+    }
+
+    pub fn on(world: &'a World, node: &'a Node, now: Timestamp) -> Result<Self, NodeUnusable> {
         if !node.ready {
-            return Err("the node is not Ready".into());
+            return Err(NodeUnusable::NotReady);
         }
         if node.hostname().is_none() {
-            return Err("the node has no kubernetes.io/hostname label".into());
+            return Err(NodeUnusable::NoHostname);
         }
-        let inventory = world.inventories.named(node.name());
-        let Some((inventory, status)) =
-            inventory.and_then(|inventory| Some((inventory, inventory.status.as_ref()?)))
-        else {
-            return Err("no Holdfast agent has run there (check the agent's DaemonSet)".into());
-        };
+        let inventory = world
+            .inventories
+            .named(node.name())
+            .ok_or(NodeUnusable::NoAgent)?;
+        let status = inventory.status.as_ref().ok_or(NodeUnusable::NoAgent)?;
         if !status.agent.registered {
-            return Err("the kubelet has not accepted the Holdfast agent (check that it runs, and kubeletDir)".into());
+            return Err(NodeUnusable::Unregistered);
         }
         let mut promised = BTreeMap::<&str, u64>::new();
         for volume in world.volumes.find(By::Node, node.name()) {
@@ -81,36 +108,30 @@ impl<'a> NodeCapacity<'a> {
                 .answer_deadline()
                 .is_some_and(|deadline| deadline <= now)
             {
-                return Err("the Holdfast agent does not answer (check its pod)".into());
+                return Err(NodeUnusable::Silent);
             }
             if let Some(pool) = status.pools.iter().find(|pool| pool.id == volume.spec.pool) {
                 let total = promised.entry(&pool.filesystem).or_default();
                 *total = total.saturating_add(volume.promised_bytes());
             }
         }
-        let with_status = |spec: &'a PoolSpec| {
+        let mut pools = Vec::new();
+        for spec in &inventory.spec.pools {
+            // A replaced pool and the blank one that took its place share a path and a name.
             let entries = status
                 .pools
                 .iter()
                 .filter(|pool| pool.path == spec.path && pool.name == spec.name);
-            Some((
-                spec,
-                entries.min_by_key(|pool| {
-                    (
-                        pool.state != PoolState::Ready,
-                        pool.state == PoolState::Replaced,
-                    )
-                })?,
-            ))
-        };
+            let best = entries.min_by_key(|pool| match pool.state {
+                PoolState::Ready => 0,
+                PoolState::Replaced => 2,
+                _ => 1,
+            });
+            pools.extend(best.map(|best| (spec, best)));
+        }
         Ok(Self {
             node,
-            pools: inventory
-                .spec
-                .pools
-                .iter()
-                .filter_map(with_status)
-                .collect(),
+            pools,
             promised,
         })
     }
@@ -140,7 +161,7 @@ impl<'a> NodeCapacity<'a> {
     }
 
     /// The disks that could hold a volume like `need`, emptiest first, with their room.
-    fn disks_for(&self, need: &Need) -> Result<Vec<(u64, &'a PoolStatus, VolumeKind)>, String> {
+    fn disks_for(&self, need: &Need) -> Result<Vec<(u64, &'a PoolStatus, VolumeKind)>, Refusal> {
         let pool = &need.parameters.pool;
         if !selector::topology_allows(&need.topologies, &self.node.labels) {
             return Err("the class's allowedTopologies leave the node out".into());
@@ -172,25 +193,25 @@ impl<'a> NodeCapacity<'a> {
         }
         disks.sort_by_key(|(free, status, _)| std::cmp::Reverse((*free, status.available_bytes)));
         if disks.is_empty() {
-            Err(cause)
-        } else {
-            Ok(disks)
+            return Err(cause.into());
         }
+        Ok(disks)
     }
 
     /// A slot for each of the needs together, or why there is none.
-    pub fn fit(&self, needs: &[&Need]) -> Result<Vec<Slot>, String> {
+    pub fn fit(&self, needs: &[&Need]) -> Result<Vec<Slot>, Refusal> {
         for need in needs {
             self.disks_for(need)?;
         }
         let mut order: Vec<usize> = (0..needs.len()).collect();
         order.sort_by_key(|index| std::cmp::Reverse(needs[*index].bytes));
         let mut slots = BTreeMap::new();
-        if self.pack(needs, &order, &mut slots, &mut { PACKING_TRIES }) {
+        let mut tries = PACKING_TRIES;
+        if self.pack(needs, &order, &mut slots, &mut tries) {
             return Ok(slots.into_values().collect());
         }
         let sizes: Vec<String> = needs.iter().map(|need| human(need.bytes)).collect();
-        Err(format!(
+        Err(refusal!(
             "no room for {} (the pool can promise {} more)",
             sizes.join(" and "),
             human(self.free_for(needs))
@@ -244,11 +265,11 @@ impl<'a> NodeCapacity<'a> {
             let mut too_large = (free >> 20) + 1;
             while too_large - fits > 1 {
                 let middle = fits.midpoint(too_large);
-                *(if need.slot(status, kind, middle << 20).footprint() <= free {
-                    &mut fits
+                if need.slot(status, kind, middle << 20).footprint() <= free {
+                    fits = middle;
                 } else {
-                    &mut too_large
-                }) = middle;
+                    too_large = middle;
+                }
             }
             fits << 20
         };
@@ -267,7 +288,7 @@ impl Need {
             pool: pool.id.clone(),
             pool_path: pool.path.clone(),
             kind,
-            fs_type: (kind == VolumeKind::Image && !self.block).then_some(self.parameters.fs_type),
+            fs_type: self.parameters.fs_type_for(kind, self.block),
             size_bytes: self.parameters.size_for(kind, self.block, bytes),
         }
     }
@@ -275,6 +296,6 @@ impl Need {
 
 impl Slot {
     fn footprint(&self) -> u64 {
-        footprint(self.kind, self.fs_type, self.size_bytes)
+        self.kind.rules().footprint(self.fs_type, self.size_bytes)
     }
 }

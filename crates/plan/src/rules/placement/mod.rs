@@ -3,10 +3,11 @@
 mod capacity;
 mod suitability;
 
-pub use capacity::{Need, NodeCapacity, Slot};
+pub use capacity::{Need, NodeCapacity, NodeUnusable, Slot};
 pub use suitability::{Suitability, pod_could_run};
 
 use crate::base::names;
+use crate::base::refusal::Refusal;
 use crate::model::{Node, View, Volume, World};
 use jiff::Timestamp;
 
@@ -26,21 +27,23 @@ pub fn search<'a>(
     needs: &[&Need],
     seed: &str,
     now: Timestamp,
-    accept: impl Fn(&Node) -> Result<(), String>,
-) -> Result<Placement<'a>, String> {
+    accept: impl Fn(&Node) -> Result<(), Refusal>,
+) -> Result<Placement<'a>, Refusal> {
     world.unwatched(|| {
         let nodes: Vec<&Node> = world.nodes.all().collect();
-        let start = u64::from_str_radix(&names::digest(&[seed]), 16).unwrap_or(0) as usize
-            % nodes.len().max(1);
+        let hash = u64::from_str_radix(&names::digest(&[seed]), 16).unwrap_or(0);
+        let start = hash as usize % nodes.len().max(1);
+        let try_node = |node| -> Result<_, Refusal> {
+            let room = NodeCapacity::on(world, node, now)?;
+            let slots = room.fit(needs)?;
+            accept(node)?;
+            Ok((room.free_for(needs), Placement { node, slots }))
+        };
         let mut found = Vec::new();
         let mut refusals = Vec::new();
         for &node in nodes[start..].iter().chain(&nodes[..start]) {
-            let fit = NodeCapacity::on(world, node, now)
-                .and_then(|room| Ok((room.fit(needs)?, accept(node)?, room)));
-            match fit {
-                Ok((slots, (), room)) => {
-                    found.push((room.free_for(needs), Placement { node, slots }))
-                }
+            match try_node(node) {
+                Ok(fit) => found.push(fit),
                 Err(cause) => refusals.push(format!("{}: {cause}", node.name())),
             }
             if found.len() == NODES_COMPARED {
@@ -50,7 +53,7 @@ pub fn search<'a>(
         let emptiest = found.into_iter().max_by_key(|(free, _)| *free);
         emptiest
             .map(|(_, placement)| placement)
-            .ok_or_else(|| summary(refusals))
+            .ok_or_else(|| summary(refusals).into())
     })
 }
 
@@ -70,14 +73,11 @@ fn summary(mut refusals: Vec<String>) -> String {
 
 /// Nothing for a discovered disk or an adopted folder.
 pub fn pool_name<'a>(world: &'a World, volume: &Volume) -> Option<&'a str> {
-    let pools = &world
-        .inventories
-        .named(&volume.spec.node)?
-        .status
-        .as_ref()?
-        .pools;
-    let pool = pools
-        .iter()
-        .find(|pool| pool.id == volume.spec.pool && volume.spec.folder.is_none())?;
+    let spec = &volume.spec;
+    if !spec.rules().lies_in_pool() {
+        return None;
+    }
+    let status = world.inventories.named(&spec.node)?.status.as_ref()?;
+    let pool = status.pools.iter().find(|pool| pool.id == spec.pool)?;
     Some(&pool.name)
 }

@@ -2,8 +2,10 @@
 
 use crate::base::names;
 use crate::base::object::Key;
+use crate::base::refusal::Refusal;
 use crate::base::selector::{self, has_labels, labels_match, node_matches, untolerated};
 use crate::model::{By, Constraints, Node, Pod, Resources, View, World};
+use crate::refusal;
 use k8s_openapi::api::core::v1::{NodeSelector, PodAffinityTerm};
 use std::collections::BTreeSet;
 
@@ -20,7 +22,12 @@ pub struct Suitability<'a> {
 }
 
 /// Whether the pod could run on the node if the claims in `moving` were there. The error is the cause.
-pub fn pod_could_run(world: &World, pod: &Pod, node: &Node, moving: &[&Key]) -> Result<(), String> {
+pub fn pod_could_run(
+    world: &World,
+    pod: &Pod,
+    node: &Node,
+    moving: &[&Key],
+) -> Result<(), Refusal> {
     world.unwatched(|| Suitability::of(world, pod, moving).check(node))
 }
 
@@ -74,7 +81,7 @@ impl<'a> Suitability<'a> {
         }
     }
 
-    pub fn check(&self, node: &Node) -> Result<(), String> {
+    pub fn check(&self, node: &Node) -> Result<(), Refusal> {
         let Constraints {
             node_selector,
             affinity,
@@ -104,18 +111,21 @@ impl<'a> Suitability<'a> {
         } else if !has_labels(&node.labels, node_selector) || !required.is_none_or(matches) {
             Err("the pod's node selector or affinity leaves the node out".into())
         } else if let Some(taint) = untolerated(&node.taints, tolerations) {
-            Err(format!("the pod does not tolerate taint {}", taint.key))
+            Err(refusal!("the pod does not tolerate taint {}", taint.key))
         } else if let Some((claim, _)) =
             self.anchors.iter().find(|(_, affinity)| !matches(affinity))
         {
-            Err(format!("the pod's claim {} is on another node", claim.name))
+            Err(refusal!(
+                "the pod's claim {} is on another node",
+                claim.name
+            ))
         } else if !self.attracted.iter().all(within)
             || self.repelled.iter().any(within)
             || neighbours.iter().any(shuns_us)
         {
             Err("pod affinity or anti-affinity leaves the node out".into())
         } else if let Some(resource) = self.shortage(node, &neighbours) {
-            Err(format!(
+            Err(refusal!(
                 "the node has too little {resource} left for the pod"
             ))
         } else {

@@ -3,8 +3,10 @@
 use super::Request;
 use crate::api::NodeVolumeSpec;
 use crate::api::adoption::FolderSpec;
+use crate::base::refusal::Refusal;
 use crate::base::{names, paths, selector};
 use crate::model::{Node, View, World};
+use crate::refusal;
 use crate::rules::adoption::class::VolumeType;
 use crate::rules::adoption::neighbours;
 use crate::rules::placement::Slot;
@@ -18,7 +20,7 @@ pub fn folder(
     request: &Request,
     node: &Node,
     slot: &Slot,
-) -> Result<Option<Box<FolderSpec>>, String> {
+) -> Result<Option<Box<FolderSpec>>, Refusal> {
     let (Some(class), claim) = (&request.need.local_path, &request.claim.meta) else {
         return Ok(None);
     };
@@ -27,7 +29,7 @@ pub fn folder(
         .as_ref()
         .filter(|key| !node.labels.contains_key(*key))
     {
-        return Err(format!(
+        return Err(refusal!(
             "the node has no label {key}, which is the class's nodeAffinityKey"
         ));
     }
@@ -50,7 +52,7 @@ pub fn folder(
     };
     let path = folder.path_on_node();
     let is_in_the_way = |other: &neighbours::Neighbour| match (other.volume, other.pv) {
-        (Some(volume), _) => !folder.take_over || volume.spec.erase.is_some(),
+        (Some(volume), _) => !folder.take_over || volume.spec.fate().has_erase_order(),
         // A PV that shows the whole base, as for backups, owns nothing in it.
         (None, Some(_)) => !folder.take_over && !paths::contains(&other.path, &folder.base),
         (None, None) => true,
@@ -59,9 +61,10 @@ pub fn folder(
         .into_iter()
         .find(is_in_the_way)
     {
-        Some(other) => Err(format!(
+        Some(other) => Err(refusal!(
             "folder {path} overlaps {} at {} (remove that first)",
-            other.what, other.path
+            other.what,
+            other.path
         )),
         None => Ok(Some(folder.into())),
     }

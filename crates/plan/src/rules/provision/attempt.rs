@@ -8,7 +8,7 @@ use jiff::Timestamp;
 pub fn attempts<'a>(world: &'a World, claim: &Claim) -> Vec<&'a Volume> {
     let made = world.volumes.find(By::Claim, &claim.key().to_string());
     let mut open: Vec<&Volume> = made
-        .filter(|volume| is_attempt_for(volume, claim) && volume.spec.erase.is_none())
+        .filter(|volume| is_attempt_for(volume, claim) && !volume.spec.fate().has_erase_order())
         .collect();
     open.sort_by_key(|volume| volume.meta.created);
     open
@@ -19,9 +19,9 @@ pub fn is_attempt_for(volume: &Volume, claim: &Claim) -> bool {
     spec.claim
         .as_ref()
         .is_some_and(|made_for| made_for.uid == claim.meta.uid)
-        && spec.trash.is_none()
-        && spec.replaces.is_none()
-        && !spec.existing
+        && !spec.fate().is_in_trash()
+        && spec.predecessor().is_none()
+        && !spec.is_existing()
 }
 
 pub fn has_failed(world: &World, volume: &Volume, now: Timestamp) -> bool {

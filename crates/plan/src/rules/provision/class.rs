@@ -2,19 +2,21 @@
 
 use crate::api::VolumeKind;
 use crate::base::names;
+use crate::base::refusal::Refusal;
 use crate::config::adopt::is_host_path;
 use crate::config::parameters::Parameters;
 use crate::model::{Class, View, World};
+use crate::refusal;
 use crate::rules::adoption::class::LocalPathClass;
 use crate::rules::adoption::config::Config;
 use crate::rules::placement::Need;
 
 /// What any claim of the class needs, before its size is known.
-pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
+pub fn class_need(world: &World, class: &Class) -> Result<Need, Refusal> {
     if class.provisioner != names::DRIVER {
         return adopted_class_need(world, class);
     }
-    let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
+    let faulty = |cause: String| refusal!("StorageClass {}: {cause}", class.name());
     let parameters = Parameters::parse(&class.parameters).map_err(|error| faulty(error.0))?;
     let pools: Vec<&str> = world
         .settings
@@ -39,8 +41,8 @@ pub fn class_need(world: &World, class: &Class) -> Result<Need, String> {
     })
 }
 
-pub fn adopted_class_need(world: &World, class: &Class) -> Result<Need, String> {
-    let faulty = |cause: String| format!("StorageClass {}: {cause}", class.name());
+pub fn adopted_class_need(world: &World, class: &Class) -> Result<Need, Refusal> {
+    let faulty = |cause: String| refusal!("StorageClass {}: {cause}", class.name());
     let parameters = Parameters {
         kind: Some(VolumeKind::Directory),
         ..Parameters::default()
@@ -52,17 +54,13 @@ pub fn adopted_class_need(world: &World, class: &Class) -> Result<Need, String> 
         ..Need::default()
     };
     if is_host_path(&class.provisioner) {
-        return match world
-            .settings
-            .pools
-            .iter()
-            .any(|setting| setting.pool.name == need.parameters.pool)
-        {
-            true => Ok(need),
-            false => Err(faulty(
-                "its volumes go to the pool named default; add one to the chart's pools".into(),
-            )),
-        };
+        let mut pools = world.settings.pools.iter();
+        if pools.any(|setting| setting.pool.name == need.parameters.pool) {
+            return Ok(need);
+        }
+        return Err(faulty(
+            "its volumes go to the pool named default; add one to the chart's pools".into(),
+        ));
     }
     let local = LocalPathClass::read(class).map_err(faulty)?;
     let has_last_good = || {
@@ -75,7 +73,7 @@ pub fn adopted_class_need(world: &World, class: &Class) -> Result<Need, String> 
     match Config::current(world) {
         Some(Ok(config)) => local.check_against(&config).map_err(faulty)?,
         Some(Err(fault)) if fault.unsupported || !has_last_good() => {
-            return Err(fault.describe(world));
+            return Err(fault.describe(world).into());
         }
         _ => {}
     }

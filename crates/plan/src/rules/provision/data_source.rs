@@ -1,12 +1,13 @@
 //! A claim's data source: the volume to copy, and what that demands of the new one.
 
 use super::is_attempt_for;
-use crate::api::VolumeKind;
 use crate::api::transfer::{Goal, Receive, TransferSpec};
 use crate::base::names;
 use crate::base::object::Key;
 use crate::base::quantity::human;
+use crate::base::refusal::Refusal;
 use crate::model::{By, Claim, DataSource, View, Volume, World};
+use crate::refusal;
 use crate::rules::copies::{class_allows_live_copy, shaped_like};
 use crate::rules::placement::Need;
 
@@ -31,7 +32,7 @@ pub fn resolve_data_source(
     world: &World,
     claim: &Claim,
     need: &mut Need,
-) -> Result<Option<ResolvedDataSource>, String> {
+) -> Result<Option<ResolvedDataSource>, Refusal> {
     let Some(wanted) = &claim.source else {
         return Ok(None);
     };
@@ -57,17 +58,17 @@ pub fn resolve_data_source(
     let (source, least) = find(world, claim, wanted)?;
     let what = format!("{} {}", wanted.kind, wanted.name);
     if !is_readable(source) {
-        return Err(format!(
+        return Err(refusal!(
             "the data of {what} is lost or erased; restore from something else"
         ));
     }
     if source.spec.block != need.block {
-        return Err(format!(
+        return Err(refusal!(
             "{what} has another volumeMode; give the claim the same"
         ));
     }
-    if source.spec.block && source.spec.kind != VolumeKind::Image {
-        return Err(format!(
+    if source.spec.copied_as().is_none() {
+        return Err(refusal!(
             "{what} is a whole raw device, which cannot be copied"
         ));
     }
@@ -78,7 +79,7 @@ pub fn resolve_data_source(
         .is_some_and(|kind| Some(kind) != shaped.kind)
     {
         let kind = shaped.kind.unwrap_or_default().as_str();
-        return Err(format!(
+        return Err(refusal!(
             "{what} can only be copied as a volume of kind {kind}; use a class of that kind, or of none"
         ));
     }
@@ -86,18 +87,18 @@ pub fn resolve_data_source(
         .class_of(claim)
         .is_some_and(|class| class.parameters.keys().any(|key| key.ends_with("/fstype")));
     if names_filesystem && shaped.fs_type != need.parameters.fs_type {
-        return Err(format!(
+        return Err(refusal!(
             "{what} holds {}, and a copy keeps that; use a class with that fstype",
             shaped.fs_type.as_str()
         ));
     }
     if need.bytes < least {
-        return Err(format!(
+        return Err(refusal!(
             "the request is smaller than {what}; ask for at least {}",
             human(least)
         ));
     }
-    if source.spec.kind == VolumeKind::Image {
+    if source.spec.rules().is_sealed() {
         need.bytes = need.bytes.max(source.spec.size_bytes);
     }
     let allows_live = shaped.allow_live_copy || class_allows_live_copy(world, source);
@@ -115,7 +116,7 @@ pub fn resolve_data_source(
 }
 
 fn is_readable(source: &Volume) -> bool {
-    source.spec.erase.is_none() && !source.health().is_gone()
+    !source.spec.fate().has_erase_order() && !source.health().is_gone()
 }
 
 /// The volume, and the least that a copy of it may ask for.
@@ -123,7 +124,7 @@ fn find<'a>(
     world: &'a World,
     claim: &Claim,
     wanted: &DataSource,
-) -> Result<(&'a Volume, u64), String> {
+) -> Result<(&'a Volume, u64), Refusal> {
     let namespace = &claim.key().namespace;
     let name = &wanted.name;
     if wanted
@@ -180,7 +181,7 @@ fn find<'a>(
                 .filter(|content| content.spec.volume_snapshot_ref.uid == snapshot.meta.uid)
                 .ok_or_else(waiting)?;
             if content.spec.driver != names::DRIVER {
-                return Err(format!(
+                return Err(refusal!(
                     "VolumeSnapshot {name} belongs to driver {}; use a class of that driver",
                     content.spec.driver
                 ));
@@ -192,7 +193,7 @@ fn find<'a>(
                 .ok_or_else(waiting)?;
             Ok((volume, volume.spec.size_bytes))
         }
-        (_, kind) => Err(format!(
+        (_, kind) => Err(refusal!(
             "Holdfast fills volumes only from claims and VolumeSnapshots; a {kind} needs its own populator"
         )),
     }

@@ -3,6 +3,7 @@
 use super::{Request, adopted, attempt};
 use crate::api::NodeVolumeSpec;
 use crate::base::names;
+use crate::base::refusal::Refusal;
 use crate::model::{Node, View, World};
 use crate::rules::placement::Slot;
 use crate::rules::pv::repoint_pv;
@@ -15,7 +16,7 @@ pub fn new_volume(
     request: &Request,
     node: &Node,
     slot: &Slot,
-) -> Result<Value, String> {
+) -> Result<Value, Refusal> {
     let pv_name = request.pv_name();
     let id = |round: u32| {
         format!(
@@ -29,11 +30,11 @@ pub fn new_volume(
             world
                 .volumes
                 .named(id)
-                .is_none_or(|taken| taken.spec.trash.is_none())
+                .is_none_or(|taken| !taken.spec.fate().is_in_trash())
         })
         .unwrap_or_default();
     if let Some(earlier) = world.volumes.named(&id) {
-        return Err(attempt::why_failed(earlier));
+        return Err(attempt::why_failed(earlier).into());
     }
     let parameters = &request.need.parameters;
     let spec = NodeVolumeSpec {

@@ -2,10 +2,11 @@
 
 use super::class_need;
 use super::data_source::{ResolvedDataSource, resolve_data_source};
-use crate::api::VolumeKind;
 use crate::base::names;
+use crate::base::refusal::Refusal;
 use crate::config::adopt;
 use crate::model::{Claim, Class, World};
+use crate::refusal;
 use crate::rules::placement::Need;
 
 pub struct Request<'a> {
@@ -17,17 +18,21 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// Nothing if the claim is not ours to serve. An error gives the cause and the remedy.
-    pub fn of(world: &'a World, claim: &'a Claim) -> Option<Result<Self, String>> {
+    pub fn of(world: &'a World, claim: &'a Claim) -> Option<Result<Self, Refusal>> {
         let class = world.class_of(claim).filter(|class| serves(world, class))?;
-        let need = class_need(world, class).and_then(|need| claim_need(claim, class, need));
-        Some(need.and_then(|mut need| {
-            Ok(Self {
-                data_source: resolve_data_source(world, claim, &mut need)?,
-                claim,
-                class,
-                need,
-            })
-        }))
+        Some(Self::checked(world, claim, class))
+    }
+
+    fn checked(world: &'a World, claim: &'a Claim, class: &'a Class) -> Result<Self, Refusal> {
+        let need = class_need(world, class)?;
+        let mut need = claim_need(claim, class, need)?;
+        let data_source = resolve_data_source(world, claim, &mut need)?;
+        Ok(Self {
+            claim,
+            class,
+            need,
+            data_source,
+        })
     }
 
     pub fn pv_name(&self) -> String {
@@ -43,7 +48,7 @@ pub fn serves(world: &World, class: &Class) -> bool {
     class.provisioner == names::DRIVER || world.settings.adopt.covers(&class.provisioner)
 }
 
-fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, String> {
+fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, Refusal> {
     // The hostpath provisioners took any mode, and manifests rely on that. The pods then share one node.
     let takes_any_mode = adopt::is_host_path(&class.provisioner);
     if let Some(mode) = claim
@@ -51,7 +56,7 @@ fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, String> 
         .iter()
         .find(|mode| !mode.starts_with("ReadWriteOnce") && !takes_any_mode)
     {
-        return Err(format!(
+        return Err(refusal!(
             "access mode {mode} cannot be served from one node's disk; use ReadWriteOnce or ReadWriteOncePod"
         ));
     }
@@ -66,7 +71,12 @@ fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, String> 
                 .into(),
         );
     }
-    if claim.block && need.parameters.kind == Some(VolumeKind::Directory) {
+    if claim.block
+        && need
+            .parameters
+            .kind
+            .is_some_and(|kind| !kind.rules().can_be_block())
+    {
         return Err(
             "a directory cannot be a Block volume; use a class with kind: image, or with no kind"
                 .into(),

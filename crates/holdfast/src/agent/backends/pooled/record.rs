@@ -3,7 +3,6 @@
 use super::Pooled;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Error, Filling, Kind, Record, Result, Root};
-use holdfast_plan::api::kinds::footprint;
 use holdfast_plan::api::{FsType, NodeVolumeSpec, VolumeKind};
 
 pub(super) struct Layout {
@@ -46,7 +45,7 @@ pub(super) fn footprint_at(record: &Record, size: u64) -> u64 {
         Some(Filesystem::Xfs) => FsType::Xfs,
         None => return size,
     };
-    footprint(kind_of(record), Some(fs_type), size)
+    kind_of(record).rules().footprint(Some(fs_type), size)
 }
 
 impl Pooled {
