@@ -66,13 +66,7 @@ impl Target {
 
     pub fn apply(&mut self, change: Change) -> Result<()> {
         let outcome = match self.file.take() {
-            Some(mut file) => match file.apply(change) {
-                Ok(stays_open) => {
-                    self.file = stays_open.then_some(file);
-                    Ok(())
-                }
-                Err(error) => Err(error.within(&file.name)),
-            },
+            Some(file) => self.apply_in_file(file, change),
             None => self.apply_in_folder(change),
         };
         outcome.map_err(|error| {
@@ -83,45 +77,45 @@ impl Target {
         })
     }
 
+    fn apply_in_file(&mut self, mut file: OpenFile, change: Change) -> Result<()> {
+        let stays_open = file
+            .apply(change)
+            .map_err(|error| error.within(&file.name))?;
+        self.file = stays_open.then_some(file);
+        Ok(())
+    }
+
     fn apply_in_folder(&mut self, change: Change) -> Result<()> {
-        let folder = self.folders.last().ok_or(OUT_OF_PLACE)?.0.as_fd();
-        let (name, outcome) = match change {
-            Change::Leave(meta) => {
-                meta.write(Inode::Open(folder))?;
-                self.folders.pop();
-                return Ok(());
-            }
+        if let Change::Leave(meta) = change {
+            meta.write(Inode::Open(innermost(&self.folders)?))?;
+            self.folders.pop();
+            return Ok(());
+        }
+        let name = change.entry_name().ok_or(OUT_OF_PLACE)?;
+        self.apply_to_entry(change)
+            .map_err(|error| error.within(name))
+    }
+
+    fn apply_to_entry(&mut self, change: Change) -> Result<()> {
+        let folder = innermost(&self.folders)?;
+        match change {
             Change::Enter { name, create } => {
-                let entered = tree::check_depth(self.folders.len())
-                    .and_then(|()| enter(folder, name, create));
-                (
-                    name,
-                    entered.map(|inner| self.folders.push((inner, name.into()))),
-                )
+                tree::check_depth(self.folders.len())?;
+                let inner = enter(folder, name, create)?;
+                self.folders.push((inner, name.into()));
             }
-            Change::Open { name, create } => (
-                name,
-                self.open(folder, name, create)
-                    .map(|file| self.file = Some(file)),
-            ),
-            Change::Adopt(name) => (
-                name,
-                self.adopt(folder, name).map(|file| self.file = Some(file)),
-            ),
-            Change::Remove(name) => (name, tree::remove(folder, name, self.folders.len() - 1)),
-            Change::Symlink { name, to, meta } if meta.file_type() == FileType::Symlink => (
-                name,
-                fs::symlinkat(to, folder, name)
-                    .io_context("create")
-                    .and_then(|()| describe(folder, name, &meta)),
-            ),
-            Change::Special { name, device, meta } => {
-                (name, make_special(folder, name, device, &meta))
+            Change::Open { name, create } => self.file = Some(self.open(folder, name, create)?),
+            Change::Adopt(name) => self.file = Some(self.adopt(folder, name)?),
+            Change::Remove(name) => tree::remove(folder, name, self.folders.len() - 1)?,
+            Change::Symlink { name, to, meta } if meta.file_type() == FileType::Symlink => {
+                fs::symlinkat(to, folder, name).io_context("create")?;
+                describe(folder, name, &meta)?;
             }
-            Change::HardLink { name, first } => (name, self.link(folder, name, &first)),
+            Change::Special { name, device, meta } => make_special(folder, name, device, &meta)?,
+            Change::HardLink { name, first } => self.link(folder, name, &first)?,
             _ => return Err(OUT_OF_PLACE),
-        };
-        outcome.map_err(|error| error.within(name))
+        }
+        Ok(())
     }
 
     fn open(&self, folder: BorrowedFd, name: &[u8], create: bool) -> Result<OpenFile> {
@@ -138,11 +132,8 @@ impl Target {
     }
 
     fn adopt(&self, folder: BorrowedFd, name: &[u8]) -> Result<OpenFile> {
-        let file = self
-            .reflinks
-            .as_ref()
-            .and_then(|queue| queue.try_recv().ok())
-            .ok_or(OUT_OF_PLACE)?;
+        let queue = self.reflinks.as_ref().ok_or(OUT_OF_PLACE)?;
+        let file = queue.try_recv().map_err(|_| OUT_OF_PLACE)?;
         fs::linkat(
             fs::CWD,
             tree::proc_path(file.as_fd()),
@@ -156,16 +147,21 @@ impl Target {
 
     fn link(&self, folder: BorrowedFd, name: &[u8], first: &[&[u8]]) -> Result<()> {
         let (first_name, parents) = first.split_last().ok_or(OUT_OF_PLACE)?;
-        let root = self.folders[0]
+        let mut parent = self.folders[0]
             .0
             .try_clone()
             .io_context("open the folder")?;
-        let parent = parents
-            .iter()
-            .try_fold(root, |parent, part| tree::open_folder(parent.as_fd(), part))?;
+        for part in parents {
+            parent = tree::open_folder(parent.as_fd(), part)?;
+        }
         fs::linkat(parent, *first_name, folder, name, AtFlags::empty())
             .io_context("create the hard link")
     }
+}
+
+fn innermost(folders: &[(OwnedFd, Vec<u8>)]) -> Result<BorrowedFd<'_>> {
+    let (folder, _) = folders.last().ok_or(OUT_OF_PLACE)?;
+    Ok(folder.as_fd())
 }
 
 fn enter(folder: BorrowedFd, name: &[u8], create: bool) -> Result<OwnedFd> {

@@ -65,7 +65,11 @@ impl Control {
         *self.closer.lock() = Some(closer);
         let outcome = self.check().and_then(|()| pass());
         *self.closer.lock() = None;
-        outcome.or_else(|error| self.check().and(Err(error)))
+        // Whatever error a cancel provoked, the cancel is the cause.
+        if outcome.is_err() {
+            self.check()?;
+        }
+        outcome
     }
 
     /// Waits until `bytes` more are within the limit. `paid_until` carries the debt from call to call.

@@ -99,6 +99,22 @@ pub enum Change<'a> {
     },
 }
 
+impl<'a> Change<'a> {
+    /// The entry of the current folder that it is about, if any.
+    pub fn entry_name(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Enter { name, .. }
+            | Self::Open { name, .. }
+            | Self::Adopt(name)
+            | Self::Remove(name)
+            | Self::Symlink { name, .. }
+            | Self::Special { name, .. }
+            | Self::HardLink { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+}
+
 struct Out<'a>(&'a mut Vec<u8>);
 
 impl Out<'_> {
@@ -124,14 +140,15 @@ impl Out<'_> {
     }
 
     fn meta(self, meta: &Meta) -> Self {
-        let out = self.word(meta.uid).word(meta.gid).word(meta.mode);
-        let out = [meta.accessed, meta.modified]
-            .iter()
-            .fold(out, |out, time| out.long(time.0 as u64).word(time.1));
-        let out = out.word(meta.attributes.len() as u32);
-        meta.attributes
-            .iter()
-            .fold(out, |out, (name, value)| out.bytes(name).bytes(value))
+        let mut out = self.word(meta.uid).word(meta.gid).word(meta.mode);
+        for (seconds, nanoseconds) in [meta.accessed, meta.modified] {
+            out = out.long(seconds as u64).word(nanoseconds);
+        }
+        out = out.word(meta.attributes.len() as u32);
+        for (name, value) in &meta.attributes {
+            out = out.bytes(name).bytes(value);
+        }
+        out
     }
 }
 
@@ -178,10 +195,10 @@ impl Encode for Change<'_> {
             Self::Special { name, device, meta } => {
                 out.byte(12).bytes(name).long(*device).meta(meta)
             }
-            Self::HardLink { name, first } => first.iter().fold(
-                out.byte(13).bytes(name).word(first.len() as u32),
-                |out, part| out.bytes(part),
-            ),
+            Self::HardLink { name, first } => {
+                let head = out.byte(13).bytes(name).word(first.len() as u32);
+                first.iter().fold(head, |out, part| out.bytes(part))
+            }
             Self::Progress { done, total, files } => {
                 out.byte(14).long(*done).long(*total).long(*files)
             }
@@ -261,18 +278,19 @@ impl<'a> Input<'a> {
     }
 
     fn time(&mut self) -> Result<(i64, u32)> {
-        let time = (self.long()? as i64, self.word()?);
-        if time.1 < 1_000_000_000 {
-            Ok(time)
-        } else {
-            Err(Error::Protocol("an impossible time"))
+        let seconds = self.long()? as i64;
+        let nanoseconds = self.word()?;
+        if nanoseconds >= 1_000_000_000 {
+            return Err(Error::Protocol("an impossible time"));
         }
+        Ok((seconds, nanoseconds))
     }
 
     fn id(&mut self) -> Result<u32> {
-        Some(self.word()?)
-            .filter(|id| *id != u32::MAX)
-            .ok_or(Error::Protocol("an impossible owner"))
+        match self.word()? {
+            u32::MAX => Err(Error::Protocol("an impossible owner")),
+            id => Ok(id),
+        }
     }
 
     fn meta(&mut self) -> Result<Meta> {

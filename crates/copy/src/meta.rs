@@ -48,10 +48,11 @@ fn read_sized(
 
 impl Inode<'_> {
     fn attribute_names(self) -> Result<Vec<Vec<u8>>> {
-        let list = match read_sized(|buffer| match self {
+        let listed = read_sized(|buffer| match self {
             Self::Open(fd) => fs::flistxattr(fd, buffer),
             Self::Pinned(fd) => fs::listxattr(proc_path(fd), buffer),
-        }) {
+        });
+        let list = match listed {
             Err(Errno::NOTSUP) => Vec::new(),
             other => other.io_context("list the extended attributes of")?,
         };
@@ -141,12 +142,12 @@ impl Meta {
         }
 
         let mode = Mode::from_raw_mode(self.mode & 0o7777);
-        match inode {
+        let changed = match inode {
             Inode::Open(fd) => fs::fchmod(fd, mode),
             Inode::Pinned(_) if self.file_type() == FileType::Symlink => Ok(()),
             Inode::Pinned(fd) => fs::chmod(proc_path(fd), mode),
-        }
-        .io_context("set the mode of")?;
+        };
+        changed.io_context("set the mode of")?;
 
         let time = |(tv_sec, nanos): (i64, u32)| Timespec {
             tv_sec,
@@ -156,10 +157,10 @@ impl Meta {
             last_access: time(self.accessed),
             last_modification: time(self.modified),
         };
-        match inode {
+        let stamped = match inode {
             Inode::Open(fd) => fs::futimens(fd, &times),
             Inode::Pinned(fd) => fs::utimensat(fs::CWD, proc_path(fd), &times, AtFlags::empty()),
-        }
-        .io_context("set the times of")
+        };
+        stamped.io_context("set the times of")
     }
 }

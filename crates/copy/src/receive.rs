@@ -40,8 +40,12 @@ pub(crate) fn receive_with(
         control.report(Progress::default());
         std::thread::scope(|scope| {
             let list = || {
-                manifest::write(target, request.drafted, out)
-                    .inspect_err(|error| error.is_lasting().then(&*close).unwrap_or(()))
+                let listed = manifest::write(target, request.drafted, out);
+                // The sender would wait for the rest of the list.
+                if listed.as_ref().is_err_and(Error::is_lasting) {
+                    close();
+                }
+                listed
             };
             let listing = tree::deep_thread()
                 .spawn_scoped(scope, list)
@@ -62,12 +66,12 @@ pub(crate) fn receive_with(
     });
     close();
     let exact = outcome?;
-    if target.is_image() {
+    let synced = if target.is_image() {
         rustix::fs::fsync(to_sync)
     } else {
         rustix::fs::syncfs(to_sync)
-    }
-    .io_context("sync")?;
+    };
+    synced.io_context("sync")?;
     Ok(exact)
 }
 

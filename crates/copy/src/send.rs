@@ -118,16 +118,17 @@ fn measure_folder(
         let Some(Pinned { stat, .. }) = Pinned::at(folder.as_fd(), name)? else {
             continue;
         };
-        total = total.saturating_add(match FileType::from_raw_mode(stat.st_mode) {
+        let bytes = match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => {
                 measure_folder(folder.as_fd(), name, depth + 1, ended).unwrap_or(0)
             }
             FileType::RegularFile => {
-                (stat.st_size as u64).min(stat.st_blocks as u64 * 512)
-                    / tree::link_count(&stat).max(1)
+                let data = (stat.st_size as u64).min(stat.st_blocks as u64 * 512);
+                data / tree::link_count(&stat).max(1)
             }
             _ => 0,
-        });
+        };
+        total = total.saturating_add(bytes);
     }
     Ok(total)
 }

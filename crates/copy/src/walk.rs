@@ -195,9 +195,10 @@ impl<'a> Walk<'a> {
 
     /// The path under which this inode was already sent, if it was.
     fn first_name(&mut self, entry: &Pinned, name: &[u8]) -> Option<Vec<u8>> {
-        let others = tree::link_count(&entry.stat)
-            .checked_sub(1)
-            .filter(|others| *others > 0)?;
+        let others = tree::link_count(&entry.stat).saturating_sub(1);
+        if others == 0 {
+            return None;
+        }
         match self.linked.entry(entry.inode()) {
             Entry::Vacant(unseen) => {
                 let parts: Vec<&[u8]> = self
@@ -269,21 +270,21 @@ impl<'a> Walk<'a> {
             // The receiver empties the queue only as it reads the messages that go with it.
             self.exchange.flush()?;
         }
-        self.exchange
-            .reflinks
-            .as_ref()
-            .map_or(Ok(false), |reflinks| {
-                reflinks.hand_over(copy).map(|()| true)
-            })
+        let Some(reflinks) = &self.exchange.reflinks else {
+            return Ok(false);
+        };
+        reflinks.hand_over(copy)?;
+        Ok(true)
     }
 
     fn open(&mut self, patch: &mut Patch) -> Result<()> {
-        patch.unopened.take().map_or(Ok(()), |name| {
-            self.exchange.put(Change::Open {
+        match patch.unopened.take() {
+            Some(name) => self.exchange.put(Change::Open {
                 name,
                 create: false,
-            })
-        })
+            }),
+            None => Ok(()),
+        }
     }
 
     fn blocks(&mut self, file: BorrowedFd, stat: &Stat, patch: &mut Patch) -> Result<()> {

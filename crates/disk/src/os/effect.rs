@@ -10,7 +10,11 @@ thread_local! {
 
 pub fn done(effect: &'static str) {
     tracing::trace!(effect);
-    OBSERVER.with_borrow_mut(|observer| observer.as_mut().map(|observer| observer(effect)));
+    OBSERVER.with_borrow_mut(|observer| {
+        if let Some(observer) = observer {
+            observer(effect);
+        }
+    });
 }
 
 /// Sets what is called after each effect on this thread.

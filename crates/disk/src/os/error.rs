@@ -44,7 +44,8 @@ pub trait IoContext<T> {
 impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
     fn io_context<S: Into<String>>(self, step: impl FnOnce() -> S) -> Result<T> {
         self.map_err(|cause| {
-            let (step, cause): (String, io::Error) = (step().into(), cause.into());
+            let step: String = step().into();
+            let cause: io::Error = cause.into();
             match cause.kind() {
                 io::ErrorKind::StorageFull
                 | io::ErrorKind::QuotaExceeded

@@ -60,7 +60,8 @@ impl Filesystem {
                     EXT4_FEATURES,
                 ]);
                 command.args(["-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"]);
-                command.args(["-J", &format!("size={}", (bytes >> 25).clamp(4, 256))]);
+                let journal_mib = ((bytes >> 20) / 32).clamp(4, 256);
+                command.args(["-J", &format!("size={journal_mib}")]);
             }
             Self::Xfs => {
                 command.args([
@@ -98,10 +99,10 @@ impl Filesystem {
                 let clean = ext4[58] == 1;
                 let needs_recovery = ext4[96] & 4 != 0;
                 if clean && !needs_recovery {
-                    Ok(false)
-                } else {
-                    e2fsck(device, "-p").map(|()| true)
+                    return Ok(false);
                 }
+                e2fsck(device, "-p")?;
+                Ok(true)
             }
             _ => Err(Error::Damaged(format!(
                 "it has no {} superblock",
@@ -208,16 +209,10 @@ pub fn grow_ext4_offline(device: &str) -> Result<()> {
 
 /// The root folder of a detached mount. `shown` names it in messages.
 pub fn root_of(mount: impl AsFd, shown: &std::path::Path) -> Result<Folder> {
-    let root = rustix::fs::openat(
-        mount,
-        ".",
-        OFlags::DIRECTORY | OFlags::CLOEXEC,
-        Mode::empty(),
-    );
-    Ok(Folder::new(
-        root.io_context(|| format!("open the filesystem in {}", shown.display()))?,
-        shown,
-    ))
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let root = rustix::fs::openat(mount, ".", flags, Mode::empty())
+        .io_context(|| format!("open the filesystem in {}", shown.display()))?;
+    Ok(Folder::new(root, shown))
 }
 
 pub(crate) fn uuid_text(bytes: [u8; 16]) -> String {
@@ -253,12 +248,11 @@ fn run(command: &mut Command) -> Result<Output> {
 
 pub(crate) fn succeed(command: &mut Command) -> Result<()> {
     let output = run(command)?;
-    let outcome = if output.status.success() {
-        Ok(())
-    } else {
-        Err(std::io::Error::other(said(&output)))
-    };
-    outcome.io_context(|| format!("run {}", command.get_program().display()))
+    if output.status.success() {
+        return Ok(());
+    }
+    Err(std::io::Error::other(said(&output)))
+        .io_context(|| format!("run {}", command.get_program().display()))
 }
 
 fn said(output: &Output) -> String {

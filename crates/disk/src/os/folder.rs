@@ -63,21 +63,13 @@ impl Folder {
     }
 
     pub fn duplicate(&self) -> Result<Self> {
-        Ok(Self::new(
-            self.fd.try_clone().io_context(|| self.doing("open", ""))?,
-            &self.path,
-        ))
+        let fd = self.fd.try_clone().io_context(|| self.doing("open", ""))?;
+        Ok(Self::new(fd, &self.path))
     }
 
     pub(crate) fn doing(&self, verb: &str, name: impl AsRef<Path>) -> String {
-        format!(
-            "{verb} {}",
-            self.path
-                .join(name)
-                .display()
-                .to_string()
-                .trim_end_matches('/')
-        )
+        let path = self.path.join(name).display().to_string();
+        format!("{verb} {}", path.trim_end_matches('/'))
     }
 
     pub fn open(&self, name: impl AsRef<Path>, flags: OFlags) -> Result<Option<OwnedFd>> {
@@ -106,9 +98,10 @@ impl Folder {
         }
         match fs::mkdirat(self, name, Mode::from_raw_mode(mode)) {
             Err(Errno::EXIST) => {}
-            made => made
-                .map(|()| effect::done("make folder"))
-                .io_context(|| self.doing("make", name))?,
+            made => {
+                made.io_context(|| self.doing("make", name))?;
+                effect::done("make folder");
+            }
         }
         self.child(name)?
             .ok_or(Errno::NOENT)
@@ -116,10 +109,11 @@ impl Folder {
     }
 
     pub fn stat(&self, name: impl AsRef<Path>) -> Result<Option<Stat>> {
-        self.open(&name, OFlags::PATH)?
-            .map(fs::fstat)
-            .transpose()
-            .io_context(|| self.doing("examine", name))
+        let Some(entry) = self.open(&name, OFlags::PATH)? else {
+            return Ok(None);
+        };
+        let stat = fs::fstat(entry).io_context(|| self.doing("examine", name))?;
+        Ok(Some(stat))
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -129,11 +123,8 @@ impl Folder {
     pub fn names(&self) -> Result<impl Iterator<Item = Result<String>>> {
         let entries = fs::Dir::read_from(self).io_context(|| self.doing("list", ""))?;
         let names = entries.map(|entry| {
-            Ok(entry
-                .io_context(|| self.doing("list", ""))?
-                .file_name()
-                .to_string_lossy()
-                .into())
+            let entry = entry.io_context(|| self.doing("list", ""))?;
+            Ok(entry.file_name().to_string_lossy().into())
         });
         Ok(names.filter(|name: &Result<String>| !matches!(name.as_deref(), Ok("." | ".."))))
     }
@@ -166,7 +157,9 @@ impl Folder {
             .and_then(|()| file.sync_all())
             .io_context(writing)?;
         effect::done("write draft");
-        first.iter().try_for_each(|folder| folder.sync())?;
+        for folder in first {
+            folder.sync()?;
+        }
         fs::renameat(self, &draft, self, name).io_context(writing)?;
         effect::done("rename draft");
         self.sync()

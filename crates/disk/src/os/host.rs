@@ -40,21 +40,16 @@ impl Host {
     /// Opens a path as the node would: its symlinks are followed, and cannot lead out of the node's root.
     pub fn open_path(&self, path: &Path, flags: OFlags) -> Result<Option<OwnedFd>> {
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let open = || {
-            fs::openat2(
-                &self.root,
-                path,
-                flags | OFlags::CLOEXEC,
-                Mode::empty(),
-                resolve,
-            )
-        };
+        let flags = flags | OFlags::CLOEXEC;
         // The kernel asks for another try when a rename or a mount anywhere races with a `..`.
-        let settled = (0..100)
-            .map(|_| open())
-            .find(|opened| !matches!(opened, Err(Errno::AGAIN)));
-        found(settled.unwrap_or(Err(Errno::AGAIN)))
-            .io_context(|| format!("open {}", path.display()))
+        let mut opened = Err(Errno::AGAIN);
+        for _ in 0..100 {
+            opened = fs::openat2(&self.root, path, flags, Mode::empty(), resolve);
+            if !matches!(opened, Err(Errno::AGAIN)) {
+                break;
+            }
+        }
+        found(opened).io_context(|| format!("open {}", path.display()))
     }
 
     pub fn folder(&self, path: &Path) -> Result<Option<Folder>> {
@@ -103,35 +98,27 @@ impl Host {
                 .as_encoded_bytes()
                 .iter()
                 .all(u8::is_ascii_digit);
-            if !is_process || view[0].is_some() && seen.contains(&view) {
+            let is_known_view = view[0].is_some() && seen.contains(&view);
+            if !is_process || is_known_view {
                 continue;
             }
-            let table = match std::fs::read(process.join("mountinfo")) {
-                // It has ended since.
-                Err(error)
-                    if matches!(
-                        Errno::from_io_error(&error),
-                        Some(Errno::NOENT | Errno::SRCH | Errno::INVAL)
-                    ) =>
-                {
-                    continue;
-                }
-                table => MountTable::parse(
-                    &table.io_context(|| format!("read the mounts of {}", process.display()))?,
-                ),
+            let text = match std::fs::read(process.join("mountinfo")) {
+                Err(error) if has_ended(&error) => continue,
+                read => read.io_context(|| format!("read the mounts of {}", process.display()))?,
             };
+            let table = MountTable::parse(&text);
             if !ours.binds_in(&table, folder)?.is_empty() {
                 return Ok(true);
             }
             seen.insert(view);
         }
-        match seen.is_empty() {
-            true => Err(Error::NotNow(format!(
+        if seen.is_empty() {
+            return Err(Error::NotNow(format!(
                 "{} shows no process, so mounts cannot be seen",
                 processes.display()
-            ))),
-            false => Ok(false),
+            )));
         }
+        Ok(false)
     }
 
     /// The mount table, once it agrees with the node's on what is writable. A mount that was read-only when it reached
@@ -148,13 +135,12 @@ impl Host {
         if held_back.is_empty() || self.prefix == Path::new("/") {
             return Ok(ours);
         }
-        let nodes = MountTable::parse(
-            &std::fs::read(self.prefix.join("proc/1/mountinfo")).unwrap_or_default(),
-        );
+        let text = std::fs::read(self.prefix.join("proc/1/mountinfo"));
+        let nodes = MountTable::parse(&text.unwrap_or_default());
         let mut changed = false;
         for (mount, point) in held_back {
             let is_twin = |other: &&Mount| {
-                (&other.point, other.device, &other.root) == (&point, mount.device, &mount.root)
+                other.point == point && other.device == mount.device && other.root == mount.root
             };
             if nodes
                 .0
@@ -195,7 +181,7 @@ impl Host {
     pub fn make_folder(&self, path: &Path, mount: &Mount) -> Result<Folder> {
         let mut folder = self.nearest(path)?;
         let now = MountTable::read()?.holding(&folder)?.clone();
-        if (now.id, now.device) != (mount.id, mount.device) {
+        if now.id != mount.id || now.device != mount.device {
             return Err(Error::Offline(format!(
                 "the disk that holds {} has just changed",
                 path.display()
@@ -215,9 +201,19 @@ impl Host {
                 "{path:?} is not an absolute path without \"..\"; write it in full"
             )));
         }
-        let existing = path
-            .ancestors()
-            .find_map(|ancestor| self.folder(ancestor).transpose());
-        existing.unwrap_or_else(|| Err(Errno::NOENT).io_context(|| "open the host's root"))
+        for ancestor in path.ancestors() {
+            if let Some(folder) = self.folder(ancestor)? {
+                return Ok(folder);
+            }
+        }
+        Err(Errno::NOENT).io_context(|| "open the host's root")
     }
+}
+
+/// Whether reading a process's file failed because the process has gone since it was listed.
+fn has_ended(error: &std::io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::NOENT | Errno::SRCH | Errno::INVAL)
+    )
 }

@@ -84,12 +84,7 @@ impl Loop {
                 continue;
             }
             match Self::open(entry.file_name().to_string_lossy().into()) {
-                Ok(device)
-                    if (device.status.lo_device, device.status.lo_inode)
-                        == (image.st_dev, image.st_ino) =>
-                {
-                    devices.push(device);
-                }
+                Ok(device) if device.is_backed_by(image) => devices.push(device),
                 Ok(_) | Err(Errno::NXIO) => {}
                 Err(error) => {
                     return Err(error).io_context(|| format!("examine {:?}", entry.file_name()));
@@ -106,14 +101,17 @@ impl Loop {
         Ok(Self { fd, name, status })
     }
 
+    fn is_backed_by(&self, image: &Stat) -> bool {
+        self.status.lo_device == image.st_dev && self.status.lo_inode == image.st_ino
+    }
+
     pub fn path(&self) -> String {
         format!("/dev/{}", self.name)
     }
 
     pub fn number(&self) -> Result<u64> {
-        Ok(fs::fstat(self)
-            .io_context(|| format!("examine {}", self.path()))?
-            .st_rdev)
+        let stat = fs::fstat(self).io_context(|| format!("examine {}", self.path()))?;
+        Ok(stat.st_rdev)
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -182,16 +180,7 @@ fn open_device(name: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
     let open = || fs::open(&path, flags | OFlags::CLOEXEC, Mode::empty());
     match open() {
         Err(Errno::NOENT) => {
-            let numbers = std::fs::read_to_string(format!("/sys/block/{name}/dev"))
-                .map_err(|_| Errno::NXIO)?;
-            let parse = |(major, minor): (&str, &str)| {
-                Some(fs::makedev(major.parse().ok()?, minor.parse().ok()?))
-            };
-            let device = numbers
-                .trim()
-                .split_once(':')
-                .and_then(parse)
-                .ok_or(Errno::NXIO)?;
+            let device = number_of(name).ok_or(Errno::NXIO)?;
             match fs::mknodat(
                 CWD,
                 &path,
@@ -205,4 +194,10 @@ fn open_device(name: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
         }
         other => other,
     }
+}
+
+fn number_of(name: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(format!("/sys/block/{name}/dev")).ok()?;
+    let (major, minor) = text.trim().split_once(':')?;
+    Some(fs::makedev(major.parse().ok()?, minor.parse().ok()?))
 }

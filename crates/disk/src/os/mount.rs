@@ -53,7 +53,8 @@ impl MountOptions {
                     continue;
                 }
             };
-            parsed.set = parsed.set & !clear | set;
+            parsed.set &= !clear;
+            parsed.set |= set;
             parsed.clear |= clear;
         }
         if read_only {
@@ -83,23 +84,16 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
     let source = fs::fstat(&detached).io_context(mounting)?;
     if is_mounted(target)? {
         let there = fs::stat(target).io_context(mounting)?;
-        let read_only = fs::statvfs(target)
-            .io_context(mounting)?
-            .f_flag
-            .contains(StatVfsMountFlags::RDONLY);
-        let same = (there.st_dev, there.st_ino, read_only)
-            == (source.st_dev, source.st_ino, options.read_only());
-        let conflict = || {
-            format!(
-                "{} already has another volume, or this one in another mode",
-                target.display()
-            )
-        };
-        return if same {
-            Ok(())
-        } else {
-            Err(Error::Conflict(conflict()))
-        };
+        let flags = fs::statvfs(target).io_context(mounting)?.f_flag;
+        let is_same_volume = there.st_dev == source.st_dev && there.st_ino == source.st_ino;
+        let is_same_mode = flags.contains(StatVfsMountFlags::RDONLY) == options.read_only();
+        if is_same_volume && is_same_mode {
+            return Ok(());
+        }
+        return Err(Error::Conflict(format!(
+            "{} already has another volume, or this one in another mode",
+            target.display()
+        )));
     }
     let attributes = kernel::mount_attr {
         attr_set: options.set.into(),
@@ -118,14 +112,9 @@ pub fn attach(detached: impl AsFd, target: &Path, options: &MountOptions) -> Res
         )
         .map(drop),
     };
-    made.or_else(|error| {
-        if error == Errno::EXIST {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
-    .io_context(mounting)?;
+    if made != Err(Errno::EXIST) {
+        made.io_context(mounting)?;
+    }
     effect::done("make target");
     mount::move_mount(
         detached,

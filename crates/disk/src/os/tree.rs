@@ -66,13 +66,12 @@ pub fn measure(root: &Folder) -> Result<(u64, u64)> {
 
 /// Removes `name`, a single component, and all beneath it. The caller syncs.
 pub fn remove(parent: &Folder, name: &str) -> Result<()> {
-    let entry = CString::new(name)
-        .ok()
-        .filter(|_| !name.contains('/') && !["", ".", ".."].contains(&name));
-    entry
-        .ok_or(Errno::INVAL)
-        .and_then(|entry| remove_entry(parent.as_fd(), entry))
-        .io_context(|| parent.doing("erase", name))
+    let erasing = || parent.doing("erase", name);
+    let is_one_name = !name.contains('/') && !["", ".", ".."].contains(&name);
+    match CString::new(name) {
+        Ok(entry) if is_one_name => remove_entry(parent.as_fd(), entry).io_context(erasing),
+        _ => Err(Errno::INVAL).io_context(erasing),
+    }
 }
 
 /// Removes all that is in a folder, which stays. The caller syncs.
@@ -107,11 +106,10 @@ fn remove_entry(top: BorrowedFd, name: CString) -> Result<(), Errno> {
             open.push((inner, name));
             continue;
         }
-        next = open
-            .last_mut()
-            .map(|(folder, _)| next_name(folder))
-            .transpose()?
-            .flatten();
+        next = match open.last_mut() {
+            Some((folder, _)) => next_name(folder)?,
+            None => None,
+        };
     }
 }
 
@@ -139,25 +137,25 @@ fn unlink(parent: BorrowedFd, name: &CStr, parent_is_ours: bool) -> Result<bool,
     }
     match outcome {
         Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(false),
-        other => found(other)
-            .map(|_| effect::done("remove entry"))
-            .map(|()| true),
+        other => {
+            found(other)?;
+            effect::done("remove entry");
+            Ok(true)
+        }
     }
 }
 
 fn make_mutable(file: impl AsFd) -> Result<(), Errno> {
-    fs::ioctl_setflags(
-        &file,
-        fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND,
-    )
+    let flags = fs::ioctl_getflags(&file)?;
+    fs::ioctl_setflags(&file, flags - IFlags::IMMUTABLE - IFlags::APPEND)
 }
 
 /// Moves a deep folder to the highest open folder that takes it; a subvolume or a quota project may be in the way.
 fn move_up(open: &[(Dir, CString)], name: &CStr, moved: &mut u64) -> Result<bool, Errno> {
-    let Some(((parent, _), above)) = open
-        .split_last()
-        .filter(|_| open.len() >= COMFORTABLE_DEPTH)
-    else {
+    if open.len() < COMFORTABLE_DEPTH {
+        return Ok(false);
+    }
+    let Some(((parent, _), above)) = open.split_last() else {
         return Ok(false);
     };
     for (higher, _) in above {

@@ -49,17 +49,17 @@ impl Drop for TreeSnapshot {
 }
 
 fn remove_snapshot(parent: &Folder, name: &str) -> Result<()> {
-    parent.child(name)?.map_or(Ok(()), |snapshot| {
-        btrfs::try_destroy(parent, name, snapshot)
-    })?;
+    if let Some(snapshot) = parent.child(name)? {
+        btrfs::try_destroy(parent, name, snapshot)?;
+    }
     tree::remove(parent, name)
 }
 
 /// Removes the temporary snapshots that an agent's death left. None may be in use.
 pub fn remove_stale_snapshots(pool: &Pool) -> Result<()> {
     let names = pool.volumes.names()?.collect::<Result<Vec<_>>>()?;
-    names
-        .iter()
-        .filter(|name| name.starts_with(SCRATCH))
-        .try_for_each(|name| remove_snapshot(&pool.volumes, name))
+    for name in names.iter().filter(|name| name.starts_with(SCRATCH)) {
+        remove_snapshot(&pool.volumes, name)?;
+    }
+    Ok(())
 }

@@ -7,6 +7,7 @@ use crate::volume::kinds::image;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use std::fs::{DirEntry, File};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 /// An image's filesystem that takes no writes until this is thawed or dropped.
@@ -45,22 +46,25 @@ impl Frozen {
 
     /// Fails if someone else thawed it first, and it may have changed.
     pub fn thaw(mut self) -> Result<()> {
-        match self.root.take().map(sys::thaw) {
-            Some(Err(Errno::INVAL)) => Err(Error::NotNow(
+        let Some(root) = self.root.take() else {
+            return Ok(());
+        };
+        match sys::thaw(root) {
+            Err(Errno::INVAL) => Err(Error::NotNow(
                 "the source was thawed during the copy".into(),
             )),
-            other => other.transpose().map(drop).io_context(|| "thaw the source"),
+            thawed => thawed.map(drop).io_context(|| "thaw the source"),
         }
     }
 }
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        if self
-            .root
-            .take()
-            .is_none_or(|root| matches!(sys::thaw(root), Ok(_) | Err(Errno::INVAL)))
-        {
+        let is_thawed = match self.root.take() {
+            Some(root) => matches!(sys::thaw(root), Ok(_) | Err(Errno::INVAL)),
+            None => true,
+        };
+        if is_thawed {
             let _ = std::fs::remove_file(&self.note);
         }
     }
@@ -68,31 +72,38 @@ impl Drop for Frozen {
 
 /// Thaws what an earlier agent left frozen. One image that fails keeps no other frozen.
 pub fn thaw_noted(notes: &Path) -> Result<()> {
-    let thawed: Vec<_> = std::fs::read_dir(notes)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|note| thaw_one(&note))
-        .collect();
-    thawed.into_iter().collect()
+    let Ok(notes) = std::fs::read_dir(notes) else {
+        return Ok(());
+    };
+    let mut outcome = Ok(());
+    for note in notes.flatten() {
+        let thawed = thaw_one(&note);
+        outcome = outcome.and(thawed);
+    }
+    outcome
 }
 
 fn thaw_one(note: &DirEntry) -> Result<()> {
-    let device = note
-        .file_name()
-        .to_str()
-        .and_then(|name| name.parse::<u64>().ok());
-    let mounts = MountTable::read()?.0.into_iter();
-    let mounts = mounts.filter(|mount| Some(mount.device_number()) == device);
-    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let mut folders = mounts.filter_map(|mount| fs::open(mount.point, flags, Mode::empty()).ok());
-    let folder =
-        folders.find(|folder| fs::fstat(folder).is_ok_and(|stat| Some(stat.st_dev) == device));
-    match folder.map(sys::thaw) {
-        None | Some(Err(Errno::INVAL)) => {}
-        Some(thawed) => thawed
-            .map(|_| tracing::warn!("thawed an image that a copy left frozen"))
-            .io_context(|| "thaw an image")?,
+    let table = MountTable::read()?;
+    if let Ok(device) = note.file_name().to_string_lossy().parse()
+        && let Some(root) = open_any_mount(&table, device)
+    {
+        match sys::thaw(root) {
+            Ok(_) => tracing::warn!("thawed an image that a copy left frozen"),
+            Err(Errno::INVAL) => {}
+            Err(error) => return Err(error).io_context(|| "thaw an image"),
+        }
     }
     std::fs::remove_file(note.path()).io_context(|| format!("remove {}", note.path().display()))
+}
+
+fn open_any_mount(table: &MountTable, device: u64) -> Option<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let is_uncovered = |root: &OwnedFd| fs::fstat(root).is_ok_and(|stat| stat.st_dev == device);
+    table
+        .0
+        .iter()
+        .filter(|mount| mount.device_number() == device)
+        .filter_map(|mount| fs::open(&mount.point, flags, Mode::empty()).ok())
+        .find(is_uncovered)
 }

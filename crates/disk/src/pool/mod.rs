@@ -49,11 +49,8 @@ impl Pool {
             return Ok(None);
         };
         let shown = own.path().display();
-        if fs::fstat(&own)
-            .io_context(|| own.doing("examine", ""))?
-            .st_uid
-            != rustix::process::geteuid().as_raw()
-        {
+        let stat = fs::fstat(&own).io_context(|| own.doing("examine", ""))?;
+        if stat.st_uid != rustix::process::geteuid().as_raw() {
             return Err(Error::Damaged(format!(
                 "{shown} belongs to another user; check it, then give it to root"
             )));

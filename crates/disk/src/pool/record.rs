@@ -109,13 +109,11 @@ impl Root {
                 u32::MAX
             )));
         }
-        fs::fchown(
-            folder,
-            Some(Uid::from_raw(self.uid)),
-            Some(Gid::from_raw(self.gid)),
-        )
-        .and_then(|()| fs::fchmod(folder, Mode::from_raw_mode(self.mode)))
-        .io_context(|| folder.doing("set the owner and mode of", ""))
+        let setting = || folder.doing("set the owner and mode of", "");
+        let uid = Uid::from_raw(self.uid);
+        let gid = Gid::from_raw(self.gid);
+        fs::fchown(folder, Some(uid), Some(gid)).io_context(setting)?;
+        fs::fchmod(folder, Mode::from_raw_mode(self.mode)).io_context(setting)
     }
 }
 
@@ -183,10 +181,10 @@ impl Records {
 
     pub fn read<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
         let name = file_name(id)?;
-        self.0
-            .read(&name)?
-            .map(|bytes| decode(&bytes, &self.0.path().join(&name)))
-            .transpose()
+        let Some(bytes) = self.0.read(&name)? else {
+            return Ok(None);
+        };
+        decode(&bytes, &self.0.path().join(&name)).map(Some)
     }
 
     /// Writes durably, and only after `first` are durable.

@@ -100,11 +100,8 @@ impl Volume {
     /// Makes the volume that the record describes, or finishes making it.
     pub fn create(&mut self) -> Result<()> {
         let recorded = self.pool.records.read::<Record>(&self.record.id)?;
-        if recorded
-            .iter()
-            .chain([&self.record])
-            .any(|record| record.stage != Stage::Creating || record.handed_out)
-        {
+        let was_made = |record: &Record| record.stage != Stage::Creating || record.handed_out;
+        if was_made(&self.record) || recorded.as_ref().is_some_and(was_made) {
             return Err(Error::Conflict(format!(
                 "volume {} has been made before",
                 self.record.id
@@ -124,16 +121,11 @@ impl Volume {
     /// Records that a copy into the volume is whole and synced. `used` says that it holds what a pod wrote.
     pub fn finish_filling(&mut self, used: bool) -> Result<()> {
         self.tend()?;
-        let copied = self
-            .record
-            .filesystem
-            .map(|kind| kind.bytes_in(&kinds::image::open(self, OFlags::RDONLY)?));
-        let is_smaller = copied
-            .transpose()?
-            .is_some_and(|bytes| bytes < self.record.footprint_bytes);
+        let growth_pending = self.backing().has_room_to_expand(self)?;
         self.update(|record| {
-            (record.filling, record.handed_out, record.growth_pending) =
-                (Some(Filling::Whole), used, is_smaller)
+            record.filling = Some(Filling::Whole);
+            record.handed_out = used;
+            record.growth_pending = growth_pending;
         })
     }
 
@@ -142,11 +134,15 @@ impl Volume {
         let Some((parent, name)) = self.place()? else {
             return Ok(false);
         };
-        match parent.stat(name)? {
-            Some(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => parent
-                .child(name)?
-                .map_or(Ok(false), |folder| Ok(!folder.is_empty()?)),
-            other => Ok(other.is_some()),
+        let Some(stat) = parent.stat(name)? else {
+            return Ok(false);
+        };
+        if !FileType::from_raw_mode(stat.st_mode).is_dir() {
+            return Ok(true);
+        }
+        match parent.child(name)? {
+            Some(folder) => Ok(!folder.is_empty()?),
+            None => Ok(false),
         }
     }
 
@@ -162,25 +158,7 @@ impl Volume {
 
     /// Mounts the volume at `target`. It never creates.
     pub fn publish(&mut self, target: &Path, options: &MountOptions) -> Result<()> {
-        let refusal = match &self.record {
-            Record {
-                stage: Stage::Creating,
-                ..
-            } => Some("it has not been made yet"),
-            Record {
-                stage: Stage::Erasing,
-                ..
-            } => Some("it is being erased"),
-            Record { trashed: true, .. } => {
-                Some("it is in the trash; see `kubectl holdfast trash restore`")
-            }
-            Record {
-                filling: Some(Filling::Partial),
-                ..
-            } => Some("its data has not all been copied"),
-            Record { fence, .. } => fence.as_deref(),
-        };
-        if let Some(refusal) = refusal {
+        if let Some(refusal) = self.forbids_mount() {
             return Err(Error::NotNow(format!(
                 "volume {} cannot be mounted: {refusal}",
                 self.record.id
@@ -195,6 +173,21 @@ impl Volume {
         }
         self.update(|record| record.handed_out = true)?;
         self.backing().publish(self, target, options)
+    }
+
+    fn forbids_mount(&self) -> Option<&str> {
+        let record = &self.record;
+        match record.stage {
+            Stage::Creating => Some("it has not been made yet"),
+            Stage::Erasing => Some("it is being erased"),
+            Stage::Made if record.trashed => {
+                Some("it is in the trash; see `kubectl holdfast trash restore`")
+            }
+            Stage::Made if record.filling == Some(Filling::Partial) => {
+                Some("its data has not all been copied")
+            }
+            Stage::Made => record.fence.as_deref(),
+        }
     }
 
     pub fn unpublish(&self, target: &Path) -> Result<()> {
@@ -277,7 +270,9 @@ impl Volume {
             )));
         }
         self.backing().erase(self)?;
-        self.place()?.map_or(Ok(()), |(parent, _)| parent.sync())?;
+        if let Some((parent, _)) = self.place()? {
+            parent.sync()?;
+        }
         self.remove_empty_parents()?;
         self.pool.records.remove(&self.record.id)
     }

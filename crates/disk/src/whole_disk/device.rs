@@ -46,9 +46,8 @@ impl Device {
     pub(super) fn reopen(handle: impl AsFd, path: &Path) -> Result<Self> {
         let open = || {
             let mut file = reopen(handle, OFlags::RDONLY)?;
-            let number = file
-                .metadata()
-                .map(|about| (fs::major(about.rdev()), fs::minor(about.rdev())))?;
+            let rdev = file.metadata()?.rdev();
+            let number = (fs::major(rdev), fs::minor(rdev));
             let size_bytes = file.seek(SeekFrom::End(0))?;
             io::Result::Ok(Self {
                 file,
@@ -91,17 +90,7 @@ impl Device {
 
     /// What is using it. Neither a pod with the raw device nor a loop device on top of it claims it.
     pub fn user(&self, table: &MountTable) -> Result<Option<String>> {
-        let listing = || format!("list the partitions of {}", self.path.display());
-        let parts = std::fs::read_dir(&self.sysfs)
-            .io_context(listing)?
-            .flatten()
-            .map(|entry| entry.path());
-        let all = parts
-            .filter(|part| part.join("partition").exists())
-            .chain([self.sysfs.clone()]);
-        let names: Vec<PathBuf> = all
-            .filter_map(|part| Some(Path::new("/").join(part.file_name()?)))
-            .collect();
+        let names = self.names_in_dev()?;
         let is_bind =
             |fs_type: &str, root: &PathBuf| fs_type.ends_with("tmpfs") && names.contains(root);
         if let Some(mount) = table
@@ -115,13 +104,9 @@ impl Device {
             .io_context(|| "list block devices")?
             .flatten()
         {
-            let backing = attribute(&other.path(), "loop/backing_file")
-                .ok()
-                .flatten()
-                .unwrap_or_default();
-            if backing
-                .strip_prefix("/dev")
-                .is_some_and(|name| names.contains(&name.into()))
+            if let Ok(Some(backing)) = attribute(&other.path(), "loop/backing_file")
+                && let Some(name) = backing.strip_prefix("/dev")
+                && names.contains(&name.into())
             {
                 return Ok(Some(format!(
                     "it is held by {}",
@@ -133,6 +118,22 @@ impl Device {
             Err(Error::NotNow(user)) => Ok(Some(user)),
             other => other.map(|_| None),
         }
+    }
+
+    /// Its partitions' names and its own, each as a path from the root of `/dev`.
+    fn names_in_dev(&self) -> Result<Vec<PathBuf>> {
+        let listing = || format!("list the partitions of {}", self.path.display());
+        let mut names = Vec::new();
+        for entry in std::fs::read_dir(&self.sysfs)
+            .io_context(listing)?
+            .flatten()
+        {
+            if entry.path().join("partition").exists() {
+                names.push(Path::new("/").join(entry.file_name()));
+            }
+        }
+        names.extend(self.sysfs.file_name().map(|own| Path::new("/").join(own)));
+        Ok(names)
     }
 
     /// The filesystem on it, which must be one that Holdfast mounts.
@@ -187,16 +188,15 @@ fn sysfs_of((major, minor): (u32, u32)) -> io::Result<PathBuf> {
 /// The device's node in `/dev`, checked to be that device.
 pub(super) fn node_of(number: (u32, u32)) -> Result<PathBuf> {
     let finding = || format!("find device {}:{} in /dev", number.0, number.1);
-    let name = sysfs_of(number)
-        .io_context(finding)?
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .replace('!', "/");
+    let sysfs = sysfs_of(number).io_context(finding)?;
+    let name = sysfs.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.replace('!', "/");
     let node = Path::new("/dev").join(name);
-    let same =
-        std::fs::metadata(&node).io_context(finding)?.rdev() == fs::makedev(number.0, number.1);
-    same.then_some(node).ok_or(Errno::NODEV).io_context(finding)
+    let found = std::fs::metadata(&node).io_context(finding)?;
+    if found.rdev() != fs::makedev(number.0, number.1) {
+        return Err(Errno::NODEV).io_context(finding);
+    }
+    Ok(node)
 }
 
 /// Nothing if the device has no such attribute.
@@ -241,10 +241,8 @@ fn identity_at(sysfs: &Path) -> Result<Option<String>> {
     }
     for (scheme, name) in NAMES {
         if let Some(value) = attribute(sysfs, name)? {
-            return Ok(Some(format!(
-                "{scheme}:{}",
-                value.split_whitespace().collect::<Vec<_>>().join("_")
-            )));
+            let words: Vec<_> = value.split_whitespace().collect();
+            return Ok(Some(format!("{scheme}:{}", words.join("_"))));
         }
     }
     Ok(None)

@@ -65,11 +65,14 @@ impl WholeDisk {
         let open = |top: BorrowedFd| {
             fs::openat(top, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
         };
-        match self {
+        let root = match self {
             Self::Mounted(mounted) => open(mounted.folder.as_fd()),
-            Self::Device(device) => open(device.mount(device.filesystem()?, &[])?.as_fd()),
-        }
-        .io_context(|| "open a disk's root folder")
+            Self::Device(device) => {
+                let mount = device.mount(device.filesystem()?, &[])?;
+                open(mount.as_fd())
+            }
+        };
+        root.io_context(|| "open a disk's root folder")
     }
 
     /// What shows that it holds data. `wiped` is the fingerprint that its last wipe gave.

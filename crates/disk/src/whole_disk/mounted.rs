@@ -37,12 +37,8 @@ impl Mounted {
         let entry = host
             .open_path(path, OFlags::PATH | OFlags::NOFOLLOW)?
             .ok_or_else(moved)?;
-        let is_link = FileType::from_raw_mode(
-            fs::fstat(entry)
-                .io_context(|| folder.doing("examine", ""))?
-                .st_mode,
-        )
-        .is_symlink();
+        let stat = fs::fstat(entry).io_context(|| folder.doing("examine", ""))?;
+        let is_link = FileType::from_raw_mode(stat.st_mode).is_symlink();
         Ok(Self {
             mount_point: host
                 .path_on_node(&mount.point)
@@ -204,20 +200,14 @@ fn shows(host: &Host, table: &MountTable, point: &Path, identity: &str) -> Optio
     if let Some(uuid) = top.uuid().ok()? {
         return Some(identity.starts_with(&format!("{BY_UUID}{uuid}:")));
     }
-    let inner = Path::new(identity.splitn(3, ':').nth(2)?)
-        .strip_prefix(&top.inner)
-        .ok()?;
-    Some(
-        Mounted::open(host, &point.join(inner), table)
-            .ok()?
-            .identity()
-            .ok()??
-            == identity,
-    )
+    let path_in_filesystem = Path::new(identity.splitn(3, ':').nth(2)?);
+    let below_point = path_in_filesystem.strip_prefix(&top.inner).ok()?;
+    let folder = Mounted::open(host, &point.join(below_point), table).ok()?;
+    let found = folder.identity().ok()??;
+    Some(found == identity)
 }
 
 fn uuid_text(bytes: &[u8]) -> Option<String> {
-    Some(crate::os::filesystem::uuid_text(
-        bytes.try_into().ok().filter(|bytes| *bytes != [0; 16])?,
-    ))
+    let uuid: [u8; 16] = bytes.try_into().ok()?;
+    (uuid != [0; 16]).then(|| crate::os::filesystem::uuid_text(uuid))
 }

@@ -52,10 +52,9 @@ impl Device {
                     )));
                 }
                 effect::done("discard");
-                self.ends(ZEROED)
-                    .into_iter()
-                    .try_for_each(|end| overwrite(&file, end, false))
-                    .io_context(wiping)?;
+                for end in self.ends(ZEROED) {
+                    overwrite(&file, end, false).io_context(wiping)?;
+                }
             }
             Method::Overwrite {
                 random_passes,
@@ -78,12 +77,12 @@ impl Device {
                 drop(file);
                 run(command, &self.node()?)?;
                 self.claim(OFlags::RDONLY)?.sync_all().io_context(wiping)?;
-                return Ok(examine(self)?.1);
+                return Ok(examine(self)?.fingerprint);
             }
         }
         // The kernel forgets the last tenant's partitions. It refuses for a device that cannot have any.
         let _ = sys::reread_partitions(&file);
-        Ok(examine(self)?.1)
+        Ok(examine(self)?.fingerprint)
     }
 
     fn ends(&self, length: u64) -> [Range<u64>; 2] {
@@ -136,8 +135,14 @@ fn run(command: &[String], node: &str) -> Result<()> {
     }
 }
 
-/// Whether both ends are blank, and their fingerprint, which records keep: its sum must never change.
-fn examine(device: &Device) -> Result<(bool, String)> {
+/// What a device's first and last MiB hold.
+struct Ends {
+    are_blank: bool,
+    /// Records keep it, so its sum must never change.
+    fingerprint: String,
+}
+
+fn examine(device: &Device) -> Result<Ends> {
     let mut blank = true;
     let mut hash = 0xcbf2_9ce4_8422_2325_u64;
     for end in device.ends(EXAMINED) {
@@ -153,13 +158,16 @@ fn examine(device: &Device) -> Result<(bool, String)> {
             }
         }
     }
-    Ok((blank, format!("{hash:016x}")))
+    Ok(Ends {
+        are_blank: blank,
+        fingerprint: format!("{hash:016x}"),
+    })
 }
 
 pub(super) fn sign_of_data(device: &Device, wiped: Option<&str>) -> Result<Option<String>> {
-    let (blank, fingerprint) = examine(device)?;
-    Ok(
-        (!blank && wiped != Some(&fingerprint))
-            .then(|| "its first or last MiB is not blank".into()),
-    )
+    let ends = examine(device)?;
+    if ends.are_blank || wiped == Some(&ends.fingerprint) {
+        return Ok(None);
+    }
+    Ok(Some("its first or last MiB is not blank".into()))
 }

@@ -23,18 +23,18 @@ pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
 
 /// For a folder on btrfs.
 pub fn is_subvolume(folder: &Folder) -> Result<bool> {
-    Ok(rustix::fs::fstat(folder)
-        .io_context(|| folder.doing("examine", ""))?
-        .st_ino
-        == SUBVOLUME_INODE)
+    let stat = rustix::fs::fstat(folder).io_context(|| folder.doing("examine", ""))?;
+    Ok(stat.st_ino == SUBVOLUME_INODE)
 }
 
 pub fn create(parent: &Folder, name: &str) -> Result<()> {
     match sys::btrfs_create_subvolume(parent, &mut named(name)) {
         Err(Errno::EXIST) => Ok(()),
-        made => made
-            .map(|_| effect::done("make subvolume"))
-            .io_context(|| parent.doing("make the subvolume", name)),
+        made => {
+            made.io_context(|| parent.doing("make the subvolume", name))?;
+            effect::done("make subvolume");
+            Ok(())
+        }
     }
 }
 
@@ -43,10 +43,9 @@ pub fn snapshot(subvolume: &Folder, parent: &Folder, name: &str) -> Result<()> {
         fd: subvolume.as_fd().as_raw_fd().into(),
         ..named(name)
     };
-    let taken = sys::btrfs_snapshot(parent, &mut arguments);
-    taken
-        .map(|_| effect::done("snapshot subvolume"))
-        .io_context(|| subvolume.doing("snapshot", ""))
+    sys::btrfs_snapshot(parent, &mut arguments).io_context(|| subvolume.doing("snapshot", ""))?;
+    effect::done("snapshot subvolume");
+    Ok(())
 }
 
 /// Drops a subvolume at once, if the kernel will: it refuses one that holds another.
@@ -81,10 +80,8 @@ pub fn limit(subvolume: &Folder, bytes: u64) -> Result<()> {
 /// The limit in force, or 0.
 pub fn limit_of(subvolume: &Folder) -> Result<u64> {
     let file = qgroups(subvolume)?.join(format!("0_{}/max_referenced", id_of(subvolume)?));
-    Ok(std::fs::read_to_string(file)
-        .ok()
-        .and_then(|text| text.trim().parse().ok())
-        .unwrap_or(0))
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    Ok(text.trim().parse().unwrap_or(0))
 }
 
 fn id_of(subvolume: &Folder) -> Result<u64> {
@@ -99,10 +96,8 @@ fn id_of(subvolume: &Folder) -> Result<u64> {
 
 fn named(name: &str) -> btrfs_ioctl_vol_args {
     let mut arguments = btrfs_ioctl_vol_args::zeroed();
-    arguments
-        .name
-        .iter_mut()
-        .zip(name.bytes())
-        .for_each(|(slot, byte)| *slot = byte as _);
+    for (slot, byte) in arguments.name.iter_mut().zip(name.bytes()) {
+        *slot = byte as _;
+    }
     arguments
 }

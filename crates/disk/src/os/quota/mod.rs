@@ -21,17 +21,14 @@ pub enum Quotas {
 impl Quotas {
     pub fn of(folder: &Folder) -> Result<Self> {
         let stat = rustix::fs::fstatfs(folder).io_context(|| folder.doing("examine", ""))?;
-        Ok(
-            if stat.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC {
-                Self::Btrfs {
-                    enforced: btrfs::qgroups(folder)?.exists(),
-                }
-            } else if sys::enforces_project_quotas(folder) == Ok(true) {
-                Self::Project
-            } else {
-                Self::None
-            },
-        )
+        if stat.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC {
+            let enforced = btrfs::qgroups(folder)?.exists();
+            return Ok(Self::Btrfs { enforced });
+        }
+        match sys::enforces_project_quotas(folder) {
+            Ok(true) => Ok(Self::Project),
+            _ => Ok(Self::None),
+        }
     }
 
     pub fn are_enforced(self) -> bool {

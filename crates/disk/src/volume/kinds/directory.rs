@@ -18,9 +18,10 @@ pub fn open(volume: &Volume) -> Result<Folder> {
 }
 
 fn find(volume: &Volume) -> Result<Option<Folder>> {
-    volume
-        .place()?
-        .map_or(Ok(None), |(parent, name)| parent.child(name))
+    match volume.place()? {
+        Some((parent, name)) => parent.child(name),
+        None => Ok(None),
+    }
 }
 
 /// What holds one directory to its size.
@@ -64,10 +65,12 @@ impl Backing for Directory {
     }
 
     fn create(&self, volume: &mut Volume) -> Result<()> {
-        let quotas = (!volume.record.unbounded)
-            .then(|| Quotas::of(&volume.pool.volumes))
-            .transpose()?;
-        if quotas == Some(Quotas::Project) {
+        let quotas = if volume.record.unbounded {
+            Quotas::None
+        } else {
+            Quotas::of(&volume.pool.volumes)?
+        };
+        if quotas == Quotas::Project {
             // An id that an interrupted attempt recorded but never used may have been taken since.
             let assigned = find(volume)?.as_ref().map(project::of).transpose()?;
             if assigned.is_none() || assigned != volume.record.project {
@@ -78,7 +81,7 @@ impl Backing for Directory {
         // Otherwise no record comes first: all that a crash can leave is an empty folder, which a repeat takes over and
         // an erase removes.
         let (parent, name) = volume.place()?.ok_or_else(|| volume.missing())?;
-        if matches!(quotas, Some(Quotas::Btrfs { .. })) {
+        if matches!(quotas, Quotas::Btrfs { .. }) {
             btrfs::create(&parent, name)?;
         }
         let folder = parent.ensure_child(name, 0o700)?;
@@ -120,9 +123,11 @@ impl Backing for Directory {
     }
 
     fn is_in_use(&self, volume: &Volume) -> Result<bool> {
-        find(volume)?.map_or(Ok(false), |folder| {
-            Ok(!MountTable::read()?.binds_of(&folder)?.is_empty())
-        })
+        let Some(folder) = find(volume)? else {
+            return Ok(false);
+        };
+        let table = MountTable::read()?;
+        Ok(!table.binds_of(&folder)?.is_empty())
     }
 
     fn grow(&self, volume: &Volume, size_bytes: u64, _: u64) -> Result<()> {

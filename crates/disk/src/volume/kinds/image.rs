@@ -23,7 +23,7 @@ const RAW_SECTOR_SIZE: u32 = 512;
 pub(crate) struct Image;
 
 /// The image file.
-pub fn open(volume: &Volume, flags: OFlags) -> Result<File> {
+fn open(volume: &Volume, flags: OFlags) -> Result<File> {
     let (parent, name) = volume.place()?.ok_or_else(|| volume.missing())?;
     parent
         .open(name, flags)?
@@ -33,9 +33,10 @@ pub fn open(volume: &Volume, flags: OFlags) -> Result<File> {
 
 /// The loop devices that the image backs.
 fn devices(volume: &Volume) -> Result<Vec<Loop>> {
-    stat(volume)?.map_or(Ok(Vec::new()), |image| {
-        Loop::backed_by(&image, &volume.record.id)
-    })
+    match stat(volume)? {
+        Some(image) => Loop::backed_by(&image, &volume.record.id),
+        None => Ok(Vec::new()),
+    }
 }
 
 /// The mounts of the image's whole filesystem.
@@ -53,15 +54,16 @@ fn mounts(volume: &Volume) -> Result<Vec<Mount>> {
 
 /// The root of the image's filesystem, if a pod has it mounted and it can be opened.
 pub fn mounted_root(volume: &Volume) -> Result<Option<Folder>> {
-    let open = |mount: &Mount| {
-        let is_uncovered =
-            |root: &File| fs::fstat(root).is_ok_and(|stat| stat.st_dev == mount.device_number());
-        File::open(&mount.point).ok().filter(is_uncovered)
-    };
-    Ok(mounts(volume)?
-        .iter()
-        .find_map(open)
-        .map(|root| Folder::new(root.into(), volume.path())))
+    for mount in mounts(volume)? {
+        // Another mount may cover it.
+        if let Ok(root) = File::open(&mount.point)
+            && let Ok(stat) = fs::fstat(&root)
+            && stat.st_dev == mount.device_number()
+        {
+            return Ok(Some(Folder::new(root.into(), volume.path())));
+        }
+    }
+    Ok(None)
 }
 
 /// A mount of the filesystem, if an error has stopped its writes. ext4 turns read-only; XFS fails even a `stat`.
@@ -73,9 +75,10 @@ fn stopped_mount(volume: &Volume) -> Result<Option<Mount>> {
 }
 
 fn stat(volume: &Volume) -> Result<Option<Stat>> {
-    volume
-        .place()?
-        .map_or(Ok(None), |(parent, name)| parent.stat(name))
+    match volume.place()? {
+        Some((parent, name)) => parent.stat(name),
+        None => Ok(None),
+    }
 }
 
 /// Makes the file at least `bytes` long and, unless it is sparse, fills its holes.
@@ -102,10 +105,14 @@ fn allocate(volume: &Volume, file: &File, bytes: u64) -> Result<()> {
         effect::done("lengthen image");
     }
     if short || hollow {
-        file.sync_all().io_context(allocating)
-    } else {
-        Ok(())
+        file.sync_all().io_context(allocating)?;
     }
+    Ok(())
+}
+
+fn fill_holes(volume: &Volume) -> Result<()> {
+    let file = open(volume, OFlags::RDWR)?;
+    allocate(volume, &file, volume.record.footprint_bytes)
 }
 
 /// The image's device, attached if need be. Two writable devices on one image would each have their own cache.
@@ -117,14 +124,12 @@ fn device(volume: &Volume, read_only: bool) -> Result<Loop> {
         device.follow_file_size()?;
         return Ok(device);
     }
-    let file = open(
-        volume,
-        if read_only {
-            OFlags::RDONLY
-        } else {
-            OFlags::RDWR
-        },
-    )?;
+    let access = if read_only {
+        OFlags::RDONLY
+    } else {
+        OFlags::RDWR
+    };
+    let file = open(volume, access)?;
     let block_size = if volume.record.filesystem.is_some() {
         BLOCK_SIZE
     } else {
@@ -211,11 +216,7 @@ fn mount_filesystem(
 fn finish_growth(volume: &mut Volume, root: &Folder) -> Result<()> {
     fs::syncfs(root).io_context(|| root.doing("sync", ""))?;
     effect::done("grow filesystem");
-    allocate(
-        volume,
-        &open(volume, OFlags::RDWR)?,
-        volume.record.footprint_bytes,
-    )?;
+    fill_holes(volume)?;
     volume.update(|record| record.growth_pending = false)
 }
 
@@ -307,11 +308,7 @@ impl Backing for Image {
     fn tend(&self, volume: &Volume) -> Result<()> {
         release(devices(volume)?)?;
         self.check(volume)?;
-        allocate(
-            volume,
-            &open(volume, OFlags::RDWR)?,
-            volume.record.footprint_bytes,
-        )
+        fill_holes(volume)
     }
 
     fn publish(&self, volume: &mut Volume, target: &Path, options: &MountOptions) -> Result<()> {
@@ -345,8 +342,14 @@ impl Backing for Image {
             !mounts(volume)?.is_empty() || attached.iter().any(|it| it.is_bound(&table));
         // Open here, they could not detach.
         drop(attached);
-        Ok(is_published
-            || !soon(|| Ok(!release(devices(volume)?)? && devices(volume)?.is_empty()))?)
+        if is_published {
+            return Ok(true);
+        }
+        let is_detached = || {
+            let any_left = release(devices(volume)?)?;
+            Ok(!any_left && devices(volume)?.is_empty())
+        };
+        Ok(!soon(is_detached)?)
     }
 
     fn grow(&self, volume: &Volume, _: u64, footprint_bytes: u64) -> Result<()> {
@@ -373,14 +376,22 @@ impl Backing for Image {
             return Err(later("the volume is not mounted"));
         };
         // The pod's own mount may be read-only.
-        let root =
-            filesystem::root_of(mount_filesystem(volume, kind, device, &[])?, &volume.path())?;
+        let mount = mount_filesystem(volume, kind, device, &[])?;
+        let root = filesystem::root_of(mount, &volume.path())?;
         if volume.record.growth_pending
             && !kind.grow_online(&root, volume.record.footprint_bytes)?
         {
             return Err(later("this kernel refuses to grow a mounted ext4"));
         }
         finish_growth(volume, &root)
+    }
+
+    fn has_room_to_expand(&self, volume: &Volume) -> Result<bool> {
+        let Some(filesystem) = volume.record.filesystem else {
+            return Ok(false);
+        };
+        let bytes = filesystem.bytes_in(&open(volume, OFlags::RDONLY)?)?;
+        Ok(bytes < volume.record.footprint_bytes)
     }
 
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>> {
@@ -423,8 +434,9 @@ impl Backing for Image {
     }
 
     fn erase(&self, volume: &Volume) -> Result<()> {
-        volume
-            .place()?
-            .map_or(Ok(()), |(parent, name)| tree::remove(&parent, name))
+        match volume.place()? {
+            Some((parent, name)) => tree::remove(&parent, name),
+            None => Ok(()),
+        }
     }
 }

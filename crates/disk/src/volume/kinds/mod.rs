@@ -53,6 +53,10 @@ pub(crate) trait Backing {
     fn expand(&self, _volume: &mut Volume) -> Result<()> {
         Ok(())
     }
+    /// Whether a filesystem that was copied in is smaller than its place.
+    fn has_room_to_expand(&self, _volume: &Volume) -> Result<bool> {
+        Ok(false)
+    }
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>>;
     fn allocated_bytes(&self, _volume: &Volume) -> Result<Option<u64>> {
         Ok(None)
