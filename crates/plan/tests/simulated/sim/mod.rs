@@ -292,7 +292,7 @@ impl Sim {
     /// Does what the kubectl plugin does: plans on a fresh list, and applies the step.
     pub fn command(
         &mut self,
-        plan: impl FnOnce(&World) -> Result<Step, String>,
+        plan: impl FnOnce(&World) -> Result<Step, holdfast_plan::base::refusal::Refusal>,
     ) -> Result<(), String> {
         let mut plugin = Controller::new(Settings::default(), Faults::None, &self.api);
         plugin.restart(&self.api);
