@@ -32,7 +32,7 @@ impl Gauges {
         );
         for object in self.objects.volumes().values() {
             let spec = &object.spec;
-            if whole_disk::serves(spec) && spec.trash.is_none() {
+            if whole_disk::serves(spec) && !spec.fate().is_in_trash() {
                 capacity.add(&[("mode", mode_label(spec.block))], spec.size_bytes);
             }
         }

@@ -151,7 +151,7 @@ pub fn duty(spec: &NodeVolumeSpec, found: &Found) -> Duty {
     match spec.filling() {
         Some(_) if facts.is_whole_copy => Duty::ReportComplete,
         Some(_) => Duty::Receive,
-        None if facts.is_partial_copy && spec.erase.is_none() => Duty::ReportUnfinished,
+        None if facts.is_partial_copy && !spec.fate().has_erase_order() => Duty::ReportUnfinished,
         None => Duty::None,
     }
 }

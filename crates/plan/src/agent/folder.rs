@@ -1,8 +1,8 @@
 //! What an agent does about an adopted folder, before it treats the volume like any other.
 
-use super::volume::{erase_order, is_erased_only_if_unused, is_settled, was_made};
+use super::volume::{erase_order, is_settled, was_made};
 use crate::api::adoption::Disposal;
-use crate::api::{NodeVolume, NodeVolumeSpec};
+use crate::api::{Fate, NodeVolume, NodeVolumeSpec};
 
 /// What is on the disk.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +43,7 @@ pub fn decide(volume: &NodeVolume, observed: ObservedFolder) -> Action {
             .is_some_and(|status| status.handed_out);
     // Anyone on the node can fill the folder, and the kubelet mounts a direct one without a word.
     let holds_foreign_data = observed.has_data && spec.receive().is_none();
-    let used = holds_foreign_data || (folder.direct && spec.existing);
+    let used = holds_foreign_data || (folder.direct && spec.is_existing());
     match (order, folder.disposal) {
         (Some(_), Some(Disposal::Disown)) => Action::Forget,
         _ if observed.recorded && used && !observed.handed_out => Action::MarkHandedOut,
@@ -59,7 +59,11 @@ pub fn decide(volume: &NodeVolume, observed: ObservedFolder) -> Action {
 
 /// Whether there is an order to erase that the agent will not decline.
 pub fn will_erase(spec: &NodeVolumeSpec, handed_out: bool) -> bool {
-    spec.erase.is_some() && !(is_erased_only_if_unused(spec) && handed_out)
+    match spec.fate() {
+        Fate::Doomed { .. } => true,
+        Fate::Abandoned { .. } => !handed_out,
+        Fate::Live | Fate::Trashed(_) => false,
+    }
 }
 
 #[cfg(test)]

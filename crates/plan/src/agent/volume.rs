@@ -2,9 +2,7 @@
 
 use super::capacity::steady_use;
 use crate::api::transfer::TransferSpec;
-use crate::api::{
-    EraseOrder, Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumeKind, VolumePhase,
-};
+use crate::api::{EraseOrder, Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::base::object::{Kind, Notice, ObjectRef};
 use crate::base::quantity::human;
 use std::time::Duration;
@@ -103,7 +101,7 @@ fn last(volume: &NodeVolume) -> NodeVolumeStatus {
 
 pub(crate) fn was_made(volume: &NodeVolume) -> bool {
     let last = last(volume);
-    volume.spec.existing
+    volume.spec.is_existing()
         || last.handed_out
         || !matches!(last.phase, VolumePhase::Pending | VolumePhase::Refused)
 }
@@ -133,12 +131,6 @@ pub(super) fn erase_order(volume: &NodeVolume) -> Option<&EraseOrder> {
     (Some(&order.volume) == volume.metadata.name.as_ref()).then_some(order)
 }
 
-pub fn is_erased_only_if_unused(spec: &NodeVolumeSpec) -> bool {
-    spec.erase
-        .as_ref()
-        .is_some_and(|order| order.only_if_unused)
-}
-
 fn must_erase(volume: &NodeVolume, found: &Found) -> bool {
     match erase_order(volume) {
         _ if found.is_erasing() => true,
@@ -150,7 +142,7 @@ fn must_erase(volume: &NodeVolume, found: &Found) -> bool {
 
 /// An order to erase is read again from the API server before each step, as it may have been withdrawn.
 pub fn must_read_again(volume: &NodeVolume) -> bool {
-    volume.spec.erase.is_some() && last(volume).phase != VolumePhase::Erased
+    volume.spec.fate().has_erase_order() && last(volume).phase != VolumePhase::Erased
 }
 
 /// How long to wait after a step has failed, and `earlier_failures` in a row before it. After a few tries the health
@@ -166,7 +158,7 @@ pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
         Found::Unreachable(..) => Action::Nothing,
         _ if must_erase(volume, found) => Action::Erase,
         Found::Recorded(facts) if facts.stage == Stage::Made => Action::Align,
-        _ if was_made(volume) || volume.spec.trash.is_some() => Action::Nothing,
+        _ if was_made(volume) || volume.spec.fate().is_in_trash() => Action::Nothing,
         _ => Action::Create,
     }
 }
@@ -175,19 +167,14 @@ pub const FENCE: &str = "it is being moved to another node";
 
 /// Why the spec forbids a mount, even if the record does not say so yet.
 pub fn forbids_mount(spec: &NodeVolumeSpec) -> Option<&'static str> {
-    if spec
-        .erase
-        .as_ref()
-        .is_some_and(|order| !order.only_if_unused)
-    {
+    if spec.fate().is_doomed() {
         return Some("it is being erased");
     }
     if spec.is_fenced() {
         return Some(FENCE);
     }
-    spec.trash
-        .as_ref()
-        .map(|_| "it is in the trash; see `kubectl holdfast trash restore`")
+    let trashed = "it is in the trash; see `kubectl holdfast trash restore`";
+    spec.fate().is_in_trash().then_some(trashed)
 }
 
 /// The status after an action had `outcome` and left things as `found`.
@@ -233,12 +220,7 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
     status.message = trouble.map(|(_, message)| message);
 
     // An order that may yet be withdrawn or declined leaves the phase alone.
-    if erasing
-        && spec
-            .erase
-            .as_ref()
-            .is_some_and(|order| !order.only_if_unused)
-    {
+    if erasing && spec.fate().is_doomed() {
         status.phase = VolumePhase::Erasing;
     }
     status.growth_error = None;
@@ -274,7 +256,7 @@ fn phase(spec: &NodeVolumeSpec, found: &Found, was_made: bool) -> VolumePhase {
     match found {
         Found::Recorded(facts) if facts.stage == Stage::Erasing => VolumePhase::Erasing,
         Found::Recorded(facts) if facts.stage == Stage::Made => kept(facts.trashed),
-        _ if was_made => kept(spec.trash.is_some()),
+        _ if was_made => kept(spec.fate().is_in_trash()),
         _ => VolumePhase::Pending,
     }
 }
@@ -307,7 +289,7 @@ fn trouble(
 }
 
 fn over_size(spec: &NodeVolumeSpec, status: &NodeVolumeStatus) -> Option<(Health, String)> {
-    let over = spec.kind == VolumeKind::Directory
+    let over = spec.rules().can_exceed_size()
         && !status.enforced
         && status.used_bytes? > status.size_bytes;
     let remedy = "grow the claim, delete some data, or use a class with enforceSize";

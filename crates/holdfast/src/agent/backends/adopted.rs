@@ -37,7 +37,7 @@ impl Backend for Adopted {
                 // No mount will announce its pods, so it is measured as if it always had one.
                 if spec.folder.as_ref().is_some_and(|folder| folder.direct) {
                     self.pools
-                        .update(id, |it| it.set_published(spec.trash.is_none()));
+                        .update(id, |it| it.set_published(!spec.fate().is_in_trash()));
                 }
                 self.pooled.step(id, object)
             }

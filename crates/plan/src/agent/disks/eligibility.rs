@@ -87,8 +87,8 @@ impl Tenancy {
     /// `used` is whether the node knows that the volume was handed out.
     pub fn of(spec: &NodeVolumeSpec, used: bool) -> Self {
         match &spec.disk {
-            _ if spec.erase.is_some() => Self::Wiping,
-            _ if spec.trash.is_some() => Self::SetAside,
+            _ if spec.fate().has_erase_order() => Self::Wiping,
+            _ if spec.fate().is_in_trash() => Self::SetAside,
             Some(disk) if spec.claim.is_none() && !used => Self::Unclaimed {
                 adopted: disk.adopted,
             },

@@ -20,7 +20,7 @@ pub enum Action {
 /// For a disk that is there.
 pub fn decide(object: &NodeVolume, facts: &Facts) -> Action {
     match volume::decide(object, &volume::Found::Recorded(facts.clone())) {
-        volume::Action::Erase if volume::is_erased_only_if_unused(&object.spec) => Action::Release,
+        volume::Action::Erase if object.spec.fate().is_abandoned() => Action::Release,
         volume::Action::Erase => Action::Wipe,
         _ if facts.handed_out => Action::Hold,
         _ => Action::Nothing,
@@ -29,12 +29,12 @@ pub fn decide(object: &NodeVolume, facts: &Facts) -> Action {
 
 /// With no pod to mount it by its path, the disk may be under any name.
 pub fn may_be_at_any_entry(spec: &NodeVolumeSpec) -> bool {
-    spec.erase.is_some() || spec.trash.is_some()
+    !spec.fate().is_live()
 }
 
 /// What the object alone says, without the node's record or a look at the disk.
 pub fn may_have_been_used(object: &NodeVolume) -> bool {
-    object.spec.claim.is_some() || object.spec.trash.is_some() || was_handed_out(object)
+    object.spec.claim.is_some() || object.spec.fate().is_in_trash() || was_handed_out(object)
 }
 
 /// Whether a volume with no record gets one though its disk is away. One that was handed out must wait for a look

@@ -36,7 +36,7 @@ pub fn may_format(volume: &NodeVolume) -> bool {
     let never_used = volume
         .status
         .as_ref()
-        .map_or(!volume.spec.existing, |status| !status.handed_out);
+        .map_or(!volume.spec.is_existing(), |status| !status.handed_out);
     never_used && volume.spec.fs_type.is_some()
 }
 

@@ -45,7 +45,7 @@ impl Pooled {
             return Ok((volume, Found::Unrecorded { has_data }));
         }
         let mut facts = self.facts(&volume);
-        if plan::is_erased_only_if_unused(spec) && !facts.handed_out {
+        if spec.fate().is_abandoned() && !facts.handed_out {
             // Someone on the node may have put files in a folder that no pod has had.
             let may_be_theirs = volume.traits().is_tree && volume.record.filling.is_none();
             facts.handed_out = may_be_theirs && volume.has_data()?;

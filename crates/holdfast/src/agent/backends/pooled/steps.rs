@@ -107,7 +107,7 @@ impl Pooled {
 
     fn align(&self, volume: &mut Volume, spec: &NodeVolumeSpec) -> Outcome {
         let described = volume.update(|record| {
-            record.trashed = spec.trash.is_some();
+            record.trashed = spec.fate().is_in_trash();
             record.fence = spec.is_fenced().then(|| plan::FENCE.into());
             record.description = serde_json::json!(plan::description(spec));
         });

@@ -37,14 +37,14 @@ impl WholeDisks {
             }
         };
         if recorded.is_none()
-            && spec.erase.is_none()
+            && !spec.fate().has_erase_order()
             && let Some(absence) = located.blank_twin(object)?
         {
             return Ok(unreachable(absence));
         }
 
         let mut used = recorded.is_some() || tenancy::may_have_been_used(object);
-        if !used && plan::is_erased_only_if_unused(spec) {
+        if !used && spec.fate().is_abandoned() {
             // The kubelet mounts a `local` PV without telling us, so the disk itself is asked whether it was used.
             let wiped = ledger.fingerprint(&spec.pool)?;
             used = inspector.user(&located.disk)?.is_some()
@@ -89,7 +89,7 @@ fn facts(spec: &NodeVolumeSpec, located: &Located, used: bool) -> Facts {
         size_bytes: spec.size_bytes,
         enforced: true,
         handed_out: used,
-        trashed: spec.trash.is_some(),
+        trashed: spec.fate().is_in_trash(),
         path: located.path.clone(),
         trouble: located.trouble.clone(),
         ..Facts::default()
