@@ -2,16 +2,16 @@
 
 use crate::image::Image;
 use crate::process::Run;
+use crate::workspace::{cargo, target};
 use crate::{chart, cmd, tools};
 use anyhow::Result;
+use parking_lot::Mutex;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::Mutex;
 
 /// Names a folder of release files. With it set, nothing is built.
 pub const DIST_VARIABLE: &str = "HOLDFAST_DIST";
-const BINARY: &str = "kubectl-holdfast";
+pub const BINARY: &str = "kubectl-holdfast";
 const IMAGE: &str = "holdfast-image.tar";
 pub const MANIFESTS: &str = "holdfast.yaml";
 const CHART: &str = "holdfast-chart.tgz";
@@ -20,47 +20,14 @@ const CHART: &str = "holdfast-chart.tgz";
 pub struct Artifacts {
     pub binary: PathBuf,
     pub image: PathBuf,
-    /// The packaged chart. Without one, the checkout's is used.
+    /// The chart, packaged or as a folder. Without one, the checkout's is used.
     pub chart: Option<PathBuf>,
-}
-
-pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .parent()
-        .unwrap_or(Path::new("."))
-}
-
-pub fn target() -> PathBuf {
-    workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
-}
-
-/// Cargo, at the workspace's root.
-pub fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    // Cargo sets these for the program that it runs. Build scripts watch them, and would all run again.
-    let set_by_cargo = [
-        "CARGO_PKG_",
-        "CARGO_MANIFEST_",
-        "CARGO_CRATE_",
-        "CARGO_BIN_",
-        "CARGO_PRIMARY_",
-        "OUT_DIR",
-    ];
-    for (name, _) in std::env::vars()
-        .filter(|(name, _)| set_by_cargo.iter().any(|start| name.starts_with(start)))
-    {
-        cargo.env_remove(name);
-    }
-    cargo.current_dir(workspace());
-    cargo
 }
 
 /// The program that is process 1 of each node.
 pub fn lab_init() -> Result<PathBuf> {
     static BUILT: Mutex<bool> = Mutex::new(false);
-    let mut built = BUILT
-        .lock()
-        .unwrap_or_else(|poisoned| poisoned.into_inner());
+    let mut built = BUILT.lock();
     let path = target().join("debug/lab-init");
     if !*built && (std::env::var_os(DIST_VARIABLE).is_none() || !path.exists()) {
         cargo()
@@ -78,13 +45,11 @@ impl Artifacts {
         if let Some(folder) = std::env::var_os(DIST_VARIABLE) {
             return Ok(Self::in_folder(&std::path::absolute(folder)?));
         }
-        let mut built = BUILT
-            .lock()
-            .unwrap_or_else(|poisoned| poisoned.into_inner());
-        match &*built {
-            Some(built) => Ok(built.clone()),
-            None => Ok(built.insert(Self::debug()?).clone()),
+        let mut built = BUILT.lock();
+        if let Some(built) = &*built {
+            return Ok(built.clone());
         }
+        Ok(built.insert(Self::debug()?).clone())
     }
 
     /// The folder that holds the binary and the image.

@@ -1,8 +1,8 @@
 //! The chart's generated files.
 
-use crate::artifacts::workspace;
 use crate::cmd;
 use crate::process::Run;
+use crate::workspace;
 use anyhow::{Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 const DEFINITIONS: &str = "templates/crds.yaml";
 
 pub fn source() -> PathBuf {
-    workspace().join("charts/holdfast")
+    workspace::root().join("charts/holdfast")
 }
 
 /// The CRDs are templates, so that an upgrade updates them, and are kept, so that an uninstall drops no object.

@@ -4,7 +4,7 @@
 //! `/var/tmp`, and no network.
 
 use crate::process::{Run, search_path, which};
-use crate::{artifacts, cmd, tools};
+use crate::{cmd, tools, workspace};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -158,8 +158,8 @@ fn write_ram_disk(work: &Path, kernel: &Path, command: &[String]) -> Result<()> 
         .filter(|(name, _)| name.starts_with("HOLDFAST_"))
         .collect();
     let tools = (
-        tools::FOLDER_VARIABLE.into(),
-        tools::folder().to_string_lossy().into_owned(),
+        workspace::TOOLS_VARIABLE.into(),
+        workspace::tools().to_string_lossy().into_owned(),
     );
     variables.extend([
         ("PATH".into(), search_path()),
@@ -182,7 +182,7 @@ fn write_ram_disk(work: &Path, kernel: &Path, command: &[String]) -> Result<()> 
     )?;
     fs::write(
         root.join("settings"),
-        format!("workspace={}", quote(artifacts::workspace())),
+        format!("workspace={}", quote(workspace::root())),
     )?;
     fs::write(root.join("init"), INIT)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
@@ -195,7 +195,7 @@ fn write_ram_disk(work: &Path, kernel: &Path, command: &[String]) -> Result<()> 
 /// A folder with `vmlinuz` and `modules/`, whose names are in loading order.
 fn kernel() -> Result<PathBuf> {
     tools::debian(PACKAGES)?;
-    let folder = tools::folder().with_extension("guest");
+    let folder = workspace::tools().with_extension("guest");
     let _lock = tools::install_lock()?;
     if folder.exists() {
         return Ok(folder);

@@ -1,8 +1,8 @@
 //! The plugin's archive, and the manifest with which krew installs it.
 
-use crate::artifacts::workspace;
 use crate::cmd;
 use crate::process::Run;
+use crate::workspace;
 use anyhow::Result;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -29,7 +29,7 @@ pub fn package(dist: &Path) -> Result<()> {
         dist,
         BINARY,
         "-C",
-        workspace(),
+        workspace::root(),
         "LICENSE"
     )
     .read()?;

@@ -150,8 +150,8 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     let mut command = cmd!("sudo", "env", format!("PATH={}", search_path()));
     command.arg(format!(
         "{}={}",
-        crate::tools::FOLDER_VARIABLE,
-        crate::tools::folder().display()
+        crate::workspace::TOOLS_VARIABLE,
+        crate::workspace::tools().display()
     ));
     let ours = std::env::vars().filter(|(name, _)| name.starts_with("HOLDFAST_"));
     command

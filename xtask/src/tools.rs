@@ -1,13 +1,12 @@
 //! Finding and installing the programs that the harness runs.
 
-use crate::cmd;
 use crate::process::{Run, as_root, which};
+use crate::{cmd, workspace};
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-pub const FOLDER_VARIABLE: &str = "HOLDFAST_LAB_TOOLS";
 const KUBERNETES: &str = "1.34.3";
 
 /// A Debian package, and a program or absolute path that shows it to be there.
@@ -26,21 +25,9 @@ pub const CLUSTER_PACKAGES: &[Package] = &[
     ("openssl", "openssl"),
 ];
 
-/// Where downloaded programs are kept, under `bin/`.
-pub fn folder() -> PathBuf {
-    let variable = |name| {
-        std::env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
-    variable(FOLDER_VARIABLE)
-        .unwrap_or_else(|| cache.unwrap_or("/var/cache".into()).join("holdfast-lab"))
-}
-
 /// Keeps two runs from installing at once, until it is dropped.
 pub fn install_lock() -> Result<File> {
-    let path = folder().with_extension("lock");
+    let path = workspace::tools().with_extension("lock");
     fs::create_dir_all(path.parent().context("the tools folder has no parent")?)?;
     let file = File::open(&path).or_else(|_| File::create(&path))?;
     file.lock()?;
@@ -90,7 +77,7 @@ pub fn debian(packages: &[Package]) -> Result<()> {
 
 /// Kubernetes, etcd or Helm: from the tools folder, or from PATH if it is new enough, or else from conda-forge.
 pub fn program(name: &str) -> Result<PathBuf> {
-    let own = folder().join("bin").join(name);
+    let own = workspace::tools().join("bin").join(name);
     // An installation that is under way has files, but not yet all of them.
     static SETTLED: OnceLock<()> = OnceLock::new();
     SETTLED.get_or_init(|| drop(install_lock()));
@@ -107,14 +94,14 @@ pub fn program(name: &str) -> Result<PathBuf> {
                 "{name} is missing or too old, and there is no micromamba, mamba or conda to install it with. Install \
                  one of those, or put Helm 4, etcd and Kubernetes 1.33 or newer (kubectl, kubelet, kube-apiserver, \
                  kube-scheduler, kube-controller-manager) on PATH or in {}/bin",
-                folder().display()
+                workspace::tools().display()
             )
         })?;
         eprintln!(
             "Installing Kubernetes {KUBERNETES}, etcd and Helm from conda-forge into {}",
-            folder().display()
+            workspace::tools().display()
         );
-        let verb = if folder().join("conda-meta").is_dir() {
+        let verb = if workspace::tools().join("conda-meta").is_dir() {
             "install"
         } else {
             "create"
@@ -125,7 +112,7 @@ pub fn program(name: &str) -> Result<PathBuf> {
             "-y",
             "-q",
             "-p",
-            folder(),
+            workspace::tools(),
             "--override-channels",
             "-c",
             "conda-forge"

@@ -3,11 +3,12 @@
 use super::Cluster;
 use crate::objects::{is_ready, items, merge, name, text};
 use crate::process::Run;
-use crate::{chart, wait};
+use crate::{chart, first_release, wait};
 use anyhow::{Context, Result, ensure};
 use holdfast_plan::base::names::COMPONENT_LABEL;
 use serde_json::{Value, json};
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 pub const NAMESPACE: &str = "holdfast";
@@ -31,6 +32,15 @@ pub fn metric(page: &str, name: &str, labels: &[&str]) -> Option<f64> {
 impl Cluster {
     /// The `helm upgrade --install` for these values. Earlier values are not kept.
     pub fn helm_install(&self, values: Value) -> Result<Command> {
+        if let Some(chart) = &self.artifacts.chart {
+            return self.helm_install_chart(chart, values);
+        }
+        let copy = self.lab.folder.join("chart");
+        chart::copy_fresh(&copy)?;
+        self.helm_install_chart(&copy, values)
+    }
+
+    fn helm_install_chart(&self, chart: &Path, values: Value) -> Result<Command> {
         let term = json!({"matchExpressions": [{"key": NO_AGENT, "operator": "DoesNotExist"}]});
         let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
         // Every node's default pool is on this machine's one disk, however full that is.
@@ -38,14 +48,9 @@ impl Cluster {
         let mut all = json!({"pools": [pool], "agent": {"affinity": {"nodeAffinity": affinity}}});
         merge(&mut all, values);
         let file = self.lab.folder.join("values.json");
-        let copy = self.lab.folder.join("chart");
         fs::write(&file, all.to_string())?;
-        if self.artifacts.chart.is_none() {
-            chart::copy_fresh(&copy)?;
-        }
         let mut helm = self.lab.helm()?;
-        helm.args(["upgrade", "--install", "holdfast"])
-            .arg(self.artifacts.chart.as_ref().unwrap_or(&copy));
+        helm.args(["upgrade", "--install", "holdfast"]).arg(chart);
         helm.args([
             "--namespace",
             NAMESPACE,
@@ -60,6 +65,15 @@ impl Cluster {
     /// Installs or upgrades Holdfast, and waits until it is ready.
     pub fn install(&self, values: Value) -> Result<()> {
         self.helm_install(values)?.read()?;
+        self.wait_holdfast()
+    }
+
+    /// The same for the first release, with its own image and chart. A later `install` upgrades from it.
+    pub fn install_first_release(&self, mut values: Value) -> Result<()> {
+        self.lab.load(&first_release::artifacts()?.image)?;
+        merge(&mut values, json!({"image": {"tag": first_release::TAG}}));
+        self.helm_install_chart(&first_release::chart(), values)?
+            .read()?;
         self.wait_holdfast()
     }
 
@@ -240,5 +254,10 @@ impl Cluster {
     /// `kubectl-holdfast`, as the cluster's administrator.
     pub fn cli(&self) -> Command {
         self.lab.command(&self.artifacts.binary)
+    }
+
+    /// The first release's `kubectl-holdfast`.
+    pub fn first_release_cli(&self) -> Result<Command> {
+        Ok(self.lab.command(first_release::artifacts()?.binary))
     }
 }

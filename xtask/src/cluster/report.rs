@@ -3,7 +3,7 @@
 use super::Cluster;
 use crate::objects::{name, text};
 use crate::process::Run;
-use crate::{artifacts, cmd};
+use crate::{cmd, workspace};
 use anyhow::Result;
 use std::fmt::Write;
 use std::fs;
@@ -50,7 +50,7 @@ impl Cluster {
             "\n######## Kubernetes' logs\n{}",
             self.lab.log_tails(60)
         )?;
-        let folder = artifacts::target().join("failures");
+        let folder = workspace::target().join("failures");
         fs::create_dir_all(&folder)?;
         let path = folder.join(format!("{}.txt", self.lab.name));
         fs::write(&path, report)?;

@@ -1,6 +1,6 @@
 //! A node's own cgroup tree, under cgroup v1 or v2.
 
-use super::init::mount_new;
+use super::mounts::mount_new;
 use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, mount};
 use std::ffi::CString;

@@ -1,12 +1,11 @@
 //! Process 1 of a host: sets up its mounts, then keeps its services running.
 
 use super::host::{Services, start_time};
+use super::mounts::mount_new;
 use super::{CONTROL, Lab, cgroups, slot};
 use crate::cmd;
 use anyhow::{Context, Result, bail};
-use rustix::mount::{
-    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount,
-};
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount};
 use rustix::process::{WaitOptions, wait};
 use std::collections::BTreeMap;
 use std::fs;
@@ -108,11 +107,6 @@ fn run_node(lab: &Lab, node: &str) -> Result<()> {
         MountPropagationFlags::SHARED | MountPropagationFlags::REC,
     )?;
     supervise(lab, node)
-}
-
-pub(super) fn mount_new(kind: &str, at: &str) -> Result<()> {
-    mount(kind, at, kind, MountFlags::empty(), None)
-        .with_context(|| format!("mounting {kind} at {at}"))
 }
 
 fn supervise(lab: &Lab, host: &str) -> Result<()> {

@@ -9,6 +9,7 @@ mod disks;
 mod host;
 pub mod init;
 mod loops;
+mod mounts;
 mod node;
 mod slot;
 

@@ -93,7 +93,7 @@ enum Verb {
 }
 
 fn last_name_file() -> PathBuf {
-    xtask::artifacts::target().join("lab-name")
+    xtask::workspace::target().join("lab-name")
 }
 
 /// Leaves a cluster running as this checkout's own, and says how to reach it.

@@ -6,13 +6,13 @@ mod demo;
 mod lab;
 mod test;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use xtask::artifacts::{self, Artifacts, DIST_VARIABLE};
 use xtask::image::Image;
 use xtask::process::{Run, as_root, is_root};
-use xtask::{chart, cmd, tools};
+use xtask::{chart, cmd, first_release, tools, workspace};
 
 #[derive(clap::Parser)]
 #[command(
@@ -30,6 +30,8 @@ pub enum Task {
     Chaos(chaos::Arguments),
     /// Write the binary, the image, the chart and the plain manifests to target/dist
     Dist,
+    /// Build the first release from the repository's history, unless it is cached
+    FirstRelease,
     /// Write the image's files to a folder, as the Dockerfile does
     Rootfs { folder: PathBuf },
     /// Write the chart's CRDs from the Rust types
@@ -38,7 +40,7 @@ pub enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Run `helm lint` on the chart
+    /// Check the code's layers, imports and bindings, and run `helm lint` on the chart
     Lint,
     /// Run a command as root under Debian's kernel, in QEMU
     Guest {
@@ -56,34 +58,56 @@ impl Task {
             Self::Test(arguments) => arguments.run(),
             Self::Bench(arguments) => arguments.run(),
             Self::Chaos(arguments) => arguments.run(),
-            Self::Dist => {
-                Artifacts::dist().map(|dist| println!("Wrote {}", dist.folder().display()))
-            }
-            Self::Rootfs { folder } => {
-                let image = Image::holdfast(&Artifacts::release_binary()?)?;
-                image.layers.iter().try_for_each(|layer| {
-                    let bytes = layer.tar()?;
-                    let mut archive = tar::Archive::new(&bytes[..]);
-                    archive.set_preserve_permissions(true);
-                    Ok(archive.unpack(&folder)?)
-                })
-            }
+            Self::Dist => announce(&Artifacts::dist()?),
+            Self::FirstRelease => announce(&first_release::artifacts()?),
+            Self::Rootfs { folder } => write_rootfs(&folder),
             Self::Generate { check: true } => chart::check(),
             Self::Generate { check: false } => chart::generate(&chart::source()),
-            Self::Lint => cmd!(
-                tools::program("helm")?,
-                "lint",
-                "--strict",
-                "--kube-version=1.33.0",
-                chart::source()
-            )
-            .show(),
+            Self::Lint => lint(),
             Self::Guest { command } => {
                 std::process::exit(xtask::guest::run(&command, |line| println!("{line}"))?)
             }
             Self::Lab(arguments) => arguments.run(),
         }
     }
+}
+
+fn lint() -> Result<()> {
+    let problems = xtask::lint::check(workspace::root())?;
+    for problem in &problems {
+        println!("{problem}");
+    }
+    let helm = tools::program("helm")?;
+    cmd!(
+        helm,
+        "lint",
+        "--strict",
+        "--kube-version=1.33.0",
+        chart::source()
+    )
+    .show()?;
+    ensure!(
+        problems.is_empty(),
+        "the code breaks the rules above in {} places",
+        problems.len()
+    );
+    Ok(())
+}
+
+fn announce(artifacts: &Artifacts) -> Result<()> {
+    println!("The files are in {}", artifacts.folder().display());
+    Ok(())
+}
+
+fn write_rootfs(folder: &Path) -> Result<()> {
+    let image = Image::holdfast(&Artifacts::release_binary()?)?;
+    for layer in &image.layers {
+        let bytes = layer.tar()?;
+        let mut archive = tar::Archive::new(&bytes[..]);
+        archive.set_preserve_permissions(true);
+        archive.unpack(folder)?;
+    }
+    Ok(())
 }
 
 /// Which build of Holdfast a task runs.
@@ -120,10 +144,10 @@ impl Build {
         if self.debug || !cfg!(debug_assertions) {
             return self.continue_as_root();
         }
-        artifacts::cargo()
+        workspace::cargo()
             .args(["build", "--release", "--locked", "--bin", "xtask"])
             .show()?;
-        self.restart(&artifacts::target().join("release/xtask"))
+        self.restart(&workspace::target().join("release/xtask"))
     }
 
     fn restart(&self, program: &Path) -> Result<()> {

@@ -10,7 +10,7 @@ use std::time::Instant;
 use xtask::artifacts::{self, DIST_VARIABLE};
 use xtask::objects::text;
 use xtask::process::{Outcome, Run, as_root};
-use xtask::{cmd, tools};
+use xtask::{cmd, tools, workspace};
 
 /// A test that hangs must not take the whole run's time.
 const LIMIT: &str = "20m";
@@ -62,7 +62,7 @@ impl Arguments {
             );
             command.arg(format!(
                 "INSTA_WORKSPACE_ROOT={}",
-                artifacts::workspace().display()
+                workspace::root().display()
             ));
             command
                 .args(["timeout", "--foreground", LIMIT])
@@ -74,7 +74,7 @@ impl Arguments {
         let mut jobs = vec![job(
             CHAOS.into(),
             &std::env::current_exe()?,
-            artifacts::workspace(),
+            workspace::root(),
             &chaos,
         )];
         for file in &scenarios {
@@ -93,7 +93,7 @@ impl Arguments {
             }
         }
         if self.names.is_empty() {
-            let mut examples = artifacts::cargo();
+            let mut examples = workspace::cargo();
             examples.args(["test", "--doc", "--locked"]);
             let quick = units
                 .iter()
@@ -119,7 +119,7 @@ impl Arguments {
 }
 
 fn build() -> Result<Vec<Program>> {
-    let mut cargo = artifacts::cargo();
+    let mut cargo = workspace::cargo();
     cargo.args([
         "test",
         "--no-run",

@@ -1,10 +1,11 @@
 //! Timing by watch events, so that no polling blurs a figure or loads the cluster.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use futures::{AsyncBufReadExt, StreamExt};
+use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use xtask::api::{self, Api};
 use xtask::wait;
@@ -54,21 +55,28 @@ impl Drop for Watch {
     }
 }
 
+#[derive(Default)]
+struct Seen {
+    times: Mutex<HashMap<String, Instant>>,
+    changed: Condvar,
+}
+
 /// When each name first reached some state.
 pub struct Arrivals {
-    seen: Arc<(Mutex<HashMap<String, Instant>>, Condvar)>,
+    seen: Arc<Seen>,
     _watch: Watch,
 }
 
 impl Arrivals {
     /// `reached` gives the name under which an object counts, once it does.
     pub fn of(api: &Api, target: &str, reached: fn(&Value) -> Option<&str>) -> Result<Self> {
-        let seen = Arc::new((Mutex::new(HashMap::new()), Condvar::new()));
+        let seen = Arc::new(Seen::default());
         let shared = Arc::clone(&seen);
         let watch = Watch::start(api, target, move |object, arrived| {
-            if let (Some(name), Ok(mut names)) = (reached(&object), shared.0.lock()) {
-                names.entry(name.to_owned()).or_insert(arrived);
-                shared.1.notify_all();
+            if let Some(name) = reached(&object) {
+                let mut times = shared.times.lock();
+                times.entry(name.to_owned()).or_insert(arrived);
+                shared.changed.notify_all();
             }
         })?;
         Ok(Self {
@@ -83,25 +91,13 @@ impl Arrivals {
     }
 
     pub fn wait(&self, name: &str) -> Result<Instant> {
-        let names = self
-            .seen
-            .0
-            .lock()
-            .map_err(|_| anyhow!("the watch panicked"))?;
-        let waited = self
-            .seen
-            .1
-            .wait_timeout_while(names, wait::patience() * 3, |names| {
-                !names.contains_key(name)
-            });
-        match waited
-            .map_err(|_| anyhow!("the watch panicked"))?
-            .0
-            .get(name)
-        {
-            Some(arrived) => Ok(*arrived),
-            None => bail!("waited {} s for {name}", wait::patience().as_secs() * 3),
-        }
+        let limit = wait::patience() * 3;
+        let mut times = self.seen.times.lock();
+        self.seen
+            .changed
+            .wait_while_for(&mut times, |times| !times.contains_key(name), limit);
+        let arrived = times.get(name).copied();
+        arrived.with_context(|| format!("waited {} s for {name}", limit.as_secs()))
     }
 
     /// Milliseconds from `start` until the last of these has arrived.
@@ -110,12 +106,7 @@ impl Arrivals {
             .iter()
             .map(|name| self.wait(name))
             .collect::<Result<_>>()?;
-        Ok(arrivals
-            .into_iter()
-            .max()
-            .context("nothing to time")?
-            .duration_since(start)
-            .as_secs_f64()
-            * 1e3)
+        let last = arrivals.into_iter().max().context("nothing to time")?;
+        Ok(last.duration_since(start).as_secs_f64() * 1e3)
     }
 }
