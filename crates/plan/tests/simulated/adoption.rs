@@ -108,23 +108,15 @@ fn old_app(sim: &mut Sim, name: &str, provisioner: &str, path: &str) {
 
 fn plant(sim: &mut Sim, node: &str, path: &str) {
     sim.machine(node)
+        .storage
         .folders
-        .insert(path.into(), Some("foreign".into()));
+        .insert(path.into(), Content::planted("foreign"));
 }
 
 fn folders(sim: &Sim, node: &str) -> Vec<String> {
-    let all = sim.machines[node].folders.iter();
-    all.map(|(path, content)| format!("{path}: {}", content.as_deref().unwrap_or("empty")))
+    let all = sim.machines[node].storage.folders.iter();
+    all.map(|(path, content)| format!("{path}: {}", content.label()))
         .collect()
-}
-
-/// They take a turn only after the API has changed.
-fn wake_agents(sim: &mut Sim) {
-    sim.patch_global(
-        Kind::Class,
-        "holdfast",
-        json!({"metadata": {"labels": {"turn": sim.api.log.len().to_string()}}}),
-    );
 }
 
 fn is_adopted(sim: &Sim, claim: &str) -> bool {
@@ -224,11 +216,11 @@ fn a_pv_with_no_affinity_is_adopted_only_once_one_node_is_known_to_have_its_fold
         switch(sim, adopting());
         sim.run(10);
         sim.machine("node-2").agent_down = false;
-        wake_agents(sim);
+
         sim.run_watching(10, |sim| assert_eq!(sim.count(Kind::NodeVolume), 0));
         assert!(sim.said("NotAdopted", "is on several nodes (node-1, node-2)"));
-        sim.machine("node-2").folders.clear();
-        wake_agents(sim);
+        sim.machine("node-2").storage.folders.clear();
+
         sim.run_until("the adoption", |sim| is_adopted(sim, "app"));
         assert_eq!(
             sim.pv_of("app")["spec"]["nodeAffinity"]["required"],
@@ -456,7 +448,7 @@ fn an_adopted_volume_is_rebuilt_and_comes_back_from_the_trash() {
             sim.api
                 .list(kind)
                 .iter()
-                .for_each(|object| sim.api.delete(kind, &api::key(object), None));
+                .for_each(|object| sim.api.delete(kind, &key(object), None));
         }
         sim.run(15);
         sim.delete_app("app");

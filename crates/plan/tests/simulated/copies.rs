@@ -11,11 +11,7 @@ fn running_app(sim: &mut Sim) {
 }
 
 fn of_app() -> Value {
-    json!({"kind": "PersistentVolumeClaim", "name": "app"})
-}
-
-fn of_snapshot(name: &str) -> Value {
-    json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": name})
+    of_claim("app")
 }
 
 fn start_copy(sim: &mut Sim, name: &str, size: &str, source: Value) {
@@ -27,28 +23,9 @@ fn start_copy(sim: &mut Sim, name: &str, size: &str, source: Value) {
     sim.create(Kind::Pod, with(pod(name, &[name]), on_node_2));
 }
 
-/// Does the snapshot-controller's part.
-fn snapshot(sim: &mut Sim, name: &str, policy: &str, source: Value) {
-    let metadata = json!({"namespace": "default", "name": name});
-    sim.create(
-        Kind::Snapshot,
-        json!({"metadata": metadata, "spec": {}, "status": {"boundVolumeSnapshotContentName": name}}),
-    );
-    let reference = sim.get(Kind::Snapshot, name)["metadata"].clone();
-    let spec = json!({"driver": "holdfast.storage", "deletionPolicy": policy, "source": source, "volumeSnapshotRef": reference});
-    sim.create(
-        Kind::SnapshotContent,
-        json!({"metadata": {"name": name}, "spec": spec}),
-    );
-}
-
 fn snapshot_app(sim: &mut Sim, name: &str, policy: &str) {
-    snapshot(
-        sim,
-        name,
-        policy,
-        json!({"volumeHandle": sim.pv_of("app")["spec"]["csi"]["volumeHandle"]}),
-    );
+    let handle = &sim.pv_of("app")["spec"]["csi"]["volumeHandle"];
+    sim.create_snapshot(name, policy, json!({"volumeHandle": handle}));
 }
 
 fn wait_ready(sim: &mut Sim, name: &str) {
@@ -57,19 +34,11 @@ fn wait_ready(sim: &mut Sim, name: &str) {
     });
 }
 
-fn delete_snapshot(sim: &mut Sim, name: &str) {
-    let mark = json!({"metadata": {"annotations": {"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes"}}});
-    sim.patch_global(Kind::SnapshotContent, name, mark);
-    sim.api
-        .delete(Kind::SnapshotContent, &Key::global(name), None);
-    sim.api.delete(Kind::Snapshot, &local(name), None);
-}
-
 #[test]
 fn a_clone_is_whole_before_it_is_bound_and_its_source_waits_for_it() {
     under_all_faults(json!({}), |sim| {
         running_app(sim);
-        sim.transfers.stalled = Some(Goal::Consistent);
+        sim.network.stalled = Some(Goal::Consistent);
         start_copy(sim, "copy", "2Gi", of_app());
         sim.run(10);
         sim.delete_app("app");
@@ -78,7 +47,7 @@ fn a_clone_is_whole_before_it_is_bound_and_its_source_waits_for_it() {
             (sim.ready_on("copy"), sim.contents("node-1")),
             ("".into(), vec!["app".into()])
         );
-        sim.transfers.stalled = None;
+        sim.network.stalled = None;
         sim.run(15);
         assert_eq!(
             (sim.ready_on("copy"), sim.contents("node-2")),
@@ -95,13 +64,13 @@ fn a_snapshot_outlives_its_source_and_is_restored_elsewhere() {
         snapshot_app(sim, "monday", "Delete");
         wait_ready(sim, "monday");
         sim.delete_app("app");
-        sim.transfers.stalled = Some(Goal::Consistent);
+        sim.network.stalled = Some(Goal::Consistent);
         start_copy(sim, "copy", "1Gi", of_snapshot("monday"));
         sim.run(10);
-        delete_snapshot(sim, "monday");
+        sim.delete_snapshot("monday");
         sim.run(10);
         assert_eq!(sim.contents("node-1"), ["app"]);
-        sim.transfers.stalled = None;
+        sim.network.stalled = None;
         sim.run(15);
         assert_eq!(
             (sim.ready_on("copy"), sim.contents("node-2")),
@@ -131,17 +100,12 @@ fn snapshots_count_against_the_pool_and_retain_keeps_them() {
     );
 
     let handle = sim.get(Kind::SnapshotContent, "first")["status"]["snapshotHandle"].clone();
-    delete_snapshot(&mut sim, "first");
+    sim.delete_snapshot("first");
     sim.run(5);
     assert_eq!(sim.contents("node-1"), ["app", "app (trash)"]);
-    snapshot(
-        &mut sim,
-        "imported",
-        "Delete",
-        json!({"snapshotHandle": handle}),
-    );
+    sim.create_snapshot("imported", "Delete", json!({"snapshotHandle": handle}));
     wait_ready(&mut sim, "imported");
-    delete_snapshot(&mut sim, "imported");
+    sim.delete_snapshot("imported");
     wait_ready(&mut sim, "second");
 }
 
@@ -150,15 +114,10 @@ fn a_snapshot_handle_cannot_reach_an_ordinary_volume() {
     let mut sim = Sim::new(&json!({}), Faults::None);
     running_app(&mut sim);
     let handle = sim.pv_of("app")["spec"]["csi"]["volumeHandle"].clone();
-    snapshot(
-        &mut sim,
-        "mistaken",
-        "Delete",
-        json!({"snapshotHandle": handle}),
-    );
+    sim.create_snapshot("mistaken", "Delete", json!({"snapshotHandle": handle}));
     sim.run(5);
     assert!(sim.said("SnapshotNotReady", "no node holds a snapshot"));
-    delete_snapshot(&mut sim, "mistaken");
+    sim.delete_snapshot("mistaken");
     sim.assert_settled();
     assert_eq!(
         (sim.contents("node-1"), sim.count(Kind::SnapshotContent)),

@@ -1,6 +1,6 @@
 //! Discovered disks: offered, wiped between tenants, taken over, and lost.
 
-use crate::sim::whole::{CLASS, Mounted};
+use crate::sim::DISK_CLASS as CLASS;
 use crate::sim::*;
 use holdfast_plan::base::names;
 use holdfast_plan::planners::discovery::objects::pv_name;

@@ -23,7 +23,7 @@ fn a_request_with_no_room_is_refused_and_can_be_lowered() {
     for agent_refuses in [false, true] {
         under_all_faults(json!({}), |sim| {
             start(sim);
-            sim.machine("node-1").refuses = agent_refuses;
+            sim.machine("node-1").storage.refuses = agent_refuses;
             let refused = ask(sim, if agent_refuses { "8Gi" } else { "20Gi" });
             assert_eq!(
                 refused["allocatedResourceStatuses"]["storage"],
@@ -36,7 +36,7 @@ fn a_request_with_no_room_is_refused_and_can_be_lowered() {
                 &json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}}),
             );
             sim.run(10);
-            sim.machine("node-1").refuses = false;
+            sim.machine("node-1").storage.refuses = false;
             let grown = ask(sim, "2Gi");
             let sizes = json!({"storage": "2Gi"});
             assert_eq!(

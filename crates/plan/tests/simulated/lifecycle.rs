@@ -99,7 +99,7 @@ fn our_objects_are_rebuilt_and_their_absence_erases_nothing() {
             sim.api
                 .list(kind)
                 .iter()
-                .for_each(|object| sim.api.delete(kind, &api::key(object), None));
+                .for_each(|object| sim.api.delete(kind, &key(object), None));
         }
         sim.run(15);
         assert_eq!(
@@ -117,10 +117,10 @@ fn a_rebuilt_cluster_gets_its_volume_back_from_the_trash() {
             for object in sim.api.list(kind) {
                 sim.api.patch(
                     kind,
-                    &api::key(&object),
+                    &key(&object),
                     &json!({"metadata": {"finalizers": null}}),
                 );
-                sim.api.delete(kind, &api::key(&object), Some(0));
+                sim.api.delete(kind, &key(&object), Some(0));
             }
         }
         sim.run(15);
@@ -176,7 +176,7 @@ fn a_restored_volume_outlives_its_old_expiry() {
 fn an_erase_waits_for_an_unmounted_disk_and_outlives_a_lost_node() {
     under_all_faults(json!({}), |sim| {
         running_app(sim);
-        sim.machine("node-1").disks[0].mounted = false;
+        sim.machine("node-1").storage.disks[0].mounted = false;
         sim.delete_app("app");
         sim.run(20);
         assert!(sim.count(Kind::Pv) == 1 && sim.said("VolumeFailedDelete", "Offline"));
@@ -190,7 +190,7 @@ fn an_erase_waits_for_an_unmounted_disk_and_outlives_a_lost_node() {
             ),
             (0, 0, 0)
         );
-        sim.machine("node-1").disks[0].mounted = true;
+        sim.machine("node-1").storage.disks[0].mounted = true;
         sim.boot("node-1");
         sim.run(10);
         assert_eq!(sim.erased(), ["app"]);

@@ -1,5 +1,6 @@
 //! The planners against a simulated cluster. Each scenario runs without faults, then with a crash after each of the
 //! controller's writes, then with seeded stale views, dropped events and crashes. All runs must end alike.
+//! `random` plays histories that nobody scripted.
 
 mod sim;
 
@@ -9,5 +10,7 @@ mod discovery;
 mod growth;
 mod lifecycle;
 mod moves;
+mod oracle;
 mod placement;
+mod random;
 mod recovery;

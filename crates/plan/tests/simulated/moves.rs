@@ -57,10 +57,10 @@ fn a_pods_claims_move_together_and_the_old_copies_expire() {
     under_all_faults(json!({}), |sim| {
         running_database(sim);
         let uid = sim.uid("data-db-0");
-        sim.transfers.stalled = Some(Goal::Final);
+        sim.network.stalled = Some(Goal::Final);
         move_until(sim, "Syncing");
-        sim.transfers.restarts = 1;
-        sim.transfers.stalled = None;
+        sim.restart_agents();
+        sim.network.stalled = None;
         assert_moved(sim);
         assert_eq!((sim.uid("data-db-0"), sim.erased().len()), (uid, 0));
         sim.run(610);
@@ -84,7 +84,7 @@ fn a_pod_that_the_scheduler_sends_to_the_old_node_is_replaced() {
 fn a_failure_in_the_last_pass_leaves_the_pod_where_it_was() {
     under_all_faults(json!({}), |sim| {
         running_database(sim);
-        sim.transfers.failing = Some(Goal::Final);
+        sim.network.failing = Some(Goal::Final);
         move_until(sim, "Failed");
         assert_undone(sim, "Failed");
         assert!(
@@ -97,7 +97,7 @@ fn a_failure_in_the_last_pass_leaves_the_pod_where_it_was() {
 fn a_target_that_dies_in_the_last_pass_is_waited_for_and_then_given_up() {
     under_all_faults(json!({}), |sim| {
         running_database(sim);
-        sim.transfers.stalled = Some(Goal::Final);
+        sim.network.stalled = Some(Goal::Final);
         move_until(sim, "Syncing");
         sim.switch_off("node-2");
         sim.run_until("the time-out", |sim| sim.phase_of("m") == "Failed");

@@ -62,7 +62,7 @@ fn a_silent_or_refusing_agent_loses_the_claim_within_thirty_seconds() {
             sim.add_nodes(&[&[10], &[10]]);
             let machine = sim.machine("node-1");
             machine.agent_down = silent;
-            machine.refuses = !silent;
+            machine.storage.refuses = !silent;
             two_claim_pod(sim);
             sim.run(30);
             assert_eq!(sim.ready_on("db"), "node-2");
@@ -101,10 +101,10 @@ fn a_used_volume_stays_even_if_its_status_says_unused() {
         sim.run(5);
         sim.add_nodes(&[&[10]]);
         // The agent dies after a mount, before it can report it.
-        sim.machine("node-1").disks[0]
-            .volumes
-            .values_mut()
-            .for_each(|data| data.content = Some("precious".into()));
+        for volume in sim.machine("node-1").storage.disks[0].volumes.values_mut() {
+            volume.record.handed_out = true;
+            volume.content = Content::planted("precious");
+        }
         sim.machine("node-1").agent_down = true;
         sim.shunned.insert("node-1".into());
         sim.create(Kind::Pod, pod("app", &["data"]));
@@ -167,7 +167,7 @@ proptest! {
             sim.create(Kind::Pod, pod(&format!("pod-{index}"), &claims.iter().map(String::as_str).collect::<Vec<_>>()));
         }
         sim.run(4);
-        prop_assert!(sim.machines.values().all(|machine| !machine.caught_overpromise));
+        prop_assert!(sim.machines.values().all(|machine| !machine.storage.was_overpromised));
         let running = (0..pods.len()).filter(|index| !sim.ready_on(&format!("pod-{index}")).is_empty());
         prop_assert_eq!(sim.count(Kind::NodeVolume), running.map(|index| pods[index].len()).sum::<usize>());
     }

@@ -2,7 +2,6 @@
 
 use crate::sim::*;
 use holdfast_plan::base::names;
-use holdfast_plan::planners::recovery::request;
 
 const GRACE: u64 = 30;
 
@@ -44,14 +43,10 @@ fn replaced(sim: &Sim, before: &[String]) -> Vec<String> {
     let claims = sim.api.list(Kind::Claim);
     claims
         .iter()
-        .map(name)
+        .map(|claim| name(claim))
         .filter(|claim| !before.contains(&sim.uid(claim)))
         .map(String::from)
         .collect()
-}
-
-fn recover(sim: &mut Sim, claim: &str) -> Result<(), String> {
-    sim.command(|world| Ok(request::plan(world, &[world.claims.get(&local(claim)).unwrap()])?.1))
 }
 
 #[test]
@@ -84,7 +79,7 @@ fn a_replaced_disk_and_the_out_of_service_taint_are_losses() {
                 let taint = json!({"key": names::OUT_OF_SERVICE_TAINT, "effect": "NoExecute"});
                 sim.patch_global(Kind::Node, "node-2", json!({"spec": {"taints": [taint]}}));
             } else {
-                sim.machine("node-2").disks[0] = sim.blank_disk(10);
+                sim.replace_disk("node-2", 0);
             }
             sim.run(GRACE + 15);
             assert_eq!(replaced(sim, &before), ["data-db-1"]);
@@ -97,7 +92,7 @@ fn a_replaced_disk_and_the_out_of_service_taint_are_losses() {
 fn nothing_is_deleted_while_the_data_may_be_there() {
     let mishaps: [fn(&mut Sim); 8] = [
         |sim| sim.switch_off("node-2"),
-        |sim| sim.machine("node-2").disks[0].mounted = false,
+        |sim| sim.machine("node-2").storage.disks[0].mounted = false,
         |sim| {
             sim.patch_global(
                 Kind::Node,
@@ -154,7 +149,7 @@ fn data_that_returns_while_the_controller_is_down_cancels_the_recovery() {
         sim.run(GRACE);
         sim.run_rounds(rounds);
         let claim = sim.get(Kind::Claim, "data-db-1");
-        if api::is_deleting(&claim) || uids(&sim) != before {
+        if is_deleting(&claim) || uids(&sim) != before {
             break;
         }
         sim.controller_down = true;
@@ -204,16 +199,12 @@ fn members_recover_one_at_a_time_lowest_first() {
 fn with_no_healthy_member_it_pauses_until_an_operator_decides() {
     under_all_faults(json!({}), |sim| {
         let before = database(sim, 3, 2, &["data"]);
-        assert!(
-            recover(sim, "data-db-1")
-                .unwrap_err()
-                .contains("is healthy")
-        );
+        assert!(sim.recover("data-db-1").unwrap_err().contains("is healthy"));
         sim.switch_off("node-1");
         sim.lose_node("node-2");
         sim.run(2 * GRACE);
         assert!(uids(sim) == before && sim.said("RecoveryPaused", "no healthy member"));
-        recover(sim, "data-db-1").unwrap();
+        sim.recover("data-db-1").unwrap();
         sim.run(15);
         assert_eq!(
             (replaced(sim, &before), sim.ready_on("db-1")),
@@ -316,15 +307,15 @@ fn another_provisioners_claim_with_no_owner_is_made_again_and_its_pv_retained() 
 fn an_operator_can_give_up_a_disk_that_is_offline_for_good() {
     under_all_faults(json!({}), |sim| {
         let before = database(sim, 2, 2, &["data", "wal"]);
-        sim.machine("node-2").disks[0].mounted = false;
+        sim.machine("node-2").storage.disks[0].mounted = false;
         sim.run(5);
-        recover(sim, "data-db-1").unwrap();
+        sim.recover("data-db-1").unwrap();
         sim.run(15);
         assert_eq!(
             (replaced(sim, &before).len(), sim.ready_on("db-1")),
             (2, "node-1".into())
         );
-        sim.machine("node-2").disks[0].mounted = true;
+        sim.machine("node-2").storage.disks[0].mounted = true;
         sim.run(5);
         assert_eq!(
             sim.contents("node-2"),

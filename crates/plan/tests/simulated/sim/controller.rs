@@ -17,123 +17,175 @@ pub enum Faults {
     Seeded(u64),
 }
 
+enum Execution {
+    Paused,
+    Succeeded,
+    Failed,
+    Crashed,
+}
+
 pub struct Controller {
     pub engine: Engine,
     pub writes: usize,
-    pub notices: Vec<Notice>,
+    /// How many crashes, broken watches and lost answers it has had. Delays do not count.
+    pub mishaps: usize,
     faults: Faults,
     dice: fastrand::Rng,
-    /// How much of the API's log each kind's watch has passed.
-    delivered: BTreeMap<Kind, usize>,
+    restores_known: u32,
+    /// How much of the API's log has been sorted into `backlog`.
+    position: usize,
+    /// For each kind whose watch is behind, the places in the API's log that it has yet to deliver.
+    backlog: BTreeMap<Kind, Vec<usize>>,
     /// Each job in flight, with how many of its writes are done.
     running: Vec<(Job, usize)>,
 }
 
 impl Controller {
-    pub fn new(settings: Settings, faults: Faults, api: &Api) -> Self {
-        let seed = if let Faults::Seeded(seed) = faults {
-            seed
-        } else {
-            0
+    pub fn start(settings: Settings, faults: Faults, api: &Api) -> Self {
+        let seed = match faults {
+            Faults::Seeded(seed) => seed,
+            _ => 0,
         };
-        let engine = Engine::new(settings, planners::ALL, api.now);
-        let dice = fastrand::Rng::with_seed(seed);
-        Self {
-            engine,
+        let mut controller = Self {
+            engine: Engine::new(settings, planners::ALL, api.now),
             writes: 0,
-            notices: Vec::new(),
+            mishaps: 0,
             faults,
-            dice,
-            delivered: BTreeMap::new(),
+            dice: fastrand::Rng::with_seed(seed),
+            restores_known: 0,
+            position: 0,
+            backlog: BTreeMap::new(),
             running: Vec::new(),
-        }
+        };
+        controller.list_all(api);
+        controller
     }
 
     pub fn restart(&mut self, api: &Api) {
-        self.engine = Engine::new(self.engine.world.settings.clone(), planners::ALL, api.now);
+        let settings = self.engine.world.settings.clone();
+        self.engine = Engine::new(settings, planners::ALL, api.now);
         self.running.clear();
-        World::KINDS.iter().for_each(|kind| self.list(*kind, api));
+        self.list_all(api);
+    }
+
+    pub fn is_deaf(&self, api: &Api) -> bool {
+        api.is_deaf(self.restores_known)
     }
 
     fn one_in(&mut self, odds: u32) -> bool {
         matches!(self.faults, Faults::Seeded(_)) && self.dice.u32(..odds) == 0
     }
 
-    fn list(&mut self, kind: Kind, api: &Api) {
-        let objects: Vec<String> = api.list(kind).iter().map(ToString::to_string).collect();
-        let present = objects.iter().map(|json| Seen::Present(json));
-        for seen in [Seen::ListStarted]
-            .into_iter()
-            .chain(present)
-            .chain([Seen::ListEnded])
-        {
-            self.engine.observe(kind, None, seen, api.now).unwrap();
+    fn has_mishap(&mut self, odds: u32) -> bool {
+        let happens = self.one_in(odds);
+        self.mishaps += usize::from(happens);
+        happens
+    }
+
+    fn observe(&mut self, kind: Kind, seen: Seen, api: &Api) {
+        self.engine.observe(kind, None, seen, api.now).unwrap();
+    }
+
+    fn list_all(&mut self, api: &Api) {
+        self.restores_known = api.restores;
+        self.position = api.log.len();
+        self.backlog.clear();
+        for &kind in World::KINDS {
+            self.list(kind, api);
         }
-        self.delivered.insert(kind, api.log.len());
+    }
+
+    fn list(&mut self, kind: Kind, api: &Api) {
+        self.observe(kind, Seen::ListStarted, api);
+        for object in api.iter(kind) {
+            self.observe(kind, Seen::Present(object.json()), api);
+        }
+        self.observe(kind, Seen::ListEnded, api);
     }
 
     fn watch(&mut self, api: &Api) {
-        for &kind in World::KINDS {
-            let from = self.delivered.get(&kind).copied().unwrap_or(0);
-            if from == api.log.len() || self.one_in(2) {
-                continue;
-            }
-            if self.one_in(20) {
+        if self.is_deaf(api) {
+            return;
+        }
+        if self.restores_known != api.restores {
+            return self.list_all(api);
+        }
+        for place in self.position..api.log.len() {
+            self.backlog
+                .entry(api.log[place].kind)
+                .or_default()
+                .push(place);
+        }
+        self.position = api.log.len();
+        for (kind, places) in std::mem::take(&mut self.backlog) {
+            if self.one_in(2) {
+                self.backlog.insert(kind, places);
+            } else if self.has_mishap(20) {
                 self.list(kind, api);
-                continue;
+            } else {
+                self.deliver(&places, api);
             }
-            for change in api.log[from..].iter().filter(|change| change.kind == kind) {
-                let seen = if change.deleted {
-                    Seen::Deleted(&change.json)
-                } else {
-                    Seen::Present(&change.json)
-                };
-                self.engine.observe(kind, None, seen, api.now).unwrap();
-            }
-            self.delivered.insert(kind, api.log.len());
         }
     }
 
-    pub fn run(&mut self, api: &mut Api) {
-        self.watch(api);
-        let due: Vec<Job> = std::iter::from_fn(|| self.engine.next(api.now)).collect();
-        self.running.extend(due.into_iter().map(|job| (job, 0)));
-        for (job, mut done) in std::mem::take(&mut self.running) {
-            let succeeded = loop {
-                let Some(write) = job.step.writes.get(done) else {
-                    break Some(true);
-                };
-                if self.one_in(3) {
-                    break None;
-                }
-                if done == 0 && !job.step.guards.iter().all(|guard| api.confirms(guard)) {
-                    break Some(false);
-                }
-                let Some(answer) = api.write(write) else {
-                    break Some(false);
-                };
-                done += 1;
-                self.writes += 1;
-                if matches!(self.faults, Faults::CrashAfter(count) if count == self.writes)
-                    || self.one_in(25)
-                {
-                    return self.restart(api);
-                }
-                if self.one_in(15) {
-                    break Some(false);
-                }
-                if !answer.is_null() {
-                    self.engine
-                        .written(write.target().0, &answer.to_string(), api.now);
-                }
+    fn deliver(&mut self, places: &[usize], api: &Api) {
+        for change in places.iter().map(|place| &api.log[*place]) {
+            let json = change.object.json();
+            let seen = if change.deleted {
+                Seen::Deleted(json)
+            } else {
+                Seen::Present(json)
             };
-            match succeeded {
-                None => self.running.push((job, done)),
-                Some(succeeded) => {
-                    self.engine.finish(&job, succeeded, api.now);
-                    self.notices.extend(job.step.notices_after(done).cloned());
+            self.observe(change.kind, seen, api);
+        }
+    }
+
+    pub fn run(&mut self, api: &mut Api, events: &mut Vec<Notice>) {
+        self.watch(api);
+        while let Some(job) = self.engine.next(api.now) {
+            self.running.push((job, 0));
+        }
+        for (job, mut done) in std::mem::take(&mut self.running) {
+            let succeeded = match self.execute(&job, &mut done, api) {
+                Execution::Crashed => return self.restart(api),
+                Execution::Paused => {
+                    self.running.push((job, done));
+                    continue;
                 }
+                Execution::Succeeded => true,
+                Execution::Failed => false,
+            };
+            self.engine.finish(&job, succeeded, api.now);
+            events.extend(job.step.notices_after(done).cloned());
+        }
+    }
+
+    fn execute(&mut self, job: &Job, done: &mut usize, api: &mut Api) -> Execution {
+        while let Some(write) = job.step.writes.get(*done) {
+            if self.one_in(3) {
+                return Execution::Paused;
+            }
+            if *done == 0 && !job.step.guards.iter().all(|guard| api.confirms(guard)) {
+                return Execution::Failed;
+            }
+            let Ok(answer) = api.write(write) else {
+                return Execution::Failed;
+            };
+            *done += 1;
+            self.writes += 1;
+            let is_last = matches!(self.faults, Faults::CrashAfter(count) if count == self.writes);
+            if is_last || self.has_mishap(25) {
+                return Execution::Crashed;
+            }
+            let answer_is_lost = self.has_mishap(15);
+            if answer_is_lost {
+                return Execution::Failed;
+            }
+            if let Some(answer) = answer {
+                let (kind, _) = write.target();
+                self.engine.written(kind, answer.json(), api.now);
             }
         }
+        Execution::Succeeded
     }
 }

@@ -1,0 +1,143 @@
+//! One run of a node's agent. Every decision is the real agent's; this only connects them to the fake disks.
+
+mod folders;
+mod objects;
+mod pooled;
+mod pools;
+mod release;
+mod transfer;
+mod whole;
+
+pub use release::Release;
+pub use whole::{Mounted, WholeDisks};
+
+use super::api::Api;
+use super::disk::{Place, Storage};
+use holdfast_plan::agent::pools::summary;
+use holdfast_plan::agent::volume as rules;
+use holdfast_plan::api::discovery::DiscoveryStatus;
+use holdfast_plan::api::{AgentStatus, NodeInventoryStatus, NodeVolumeStatus};
+use holdfast_plan::base::object::Notice;
+use objects::Objects;
+use pools::Pools;
+use transfer::Transfers;
+
+pub struct Agent {
+    pub objects: Objects,
+    pub transfers: Transfers,
+    /// Something has happened that it has yet to look at.
+    pub woken: bool,
+    pools: Pools,
+}
+
+impl Agent {
+    /// `run` counts the starts on this node.
+    pub fn start(node: &str, release: Release, run: u32, api: &Api) -> Self {
+        Self {
+            objects: Objects::new(node, release, api),
+            transfers: Transfers::new(format!("key-{node}-{run}")),
+            woken: true,
+            pools: Pools::default(),
+        }
+    }
+
+    /// Takes in the API's news. `disks_changed` says that a scenario may have touched the machine.
+    pub fn observe(&mut self, api: &Api, storage: &mut Storage, disks_changed: bool) {
+        let has_news = self.objects.follow(api);
+        if disks_changed || has_news && self.pools.is_outdated(&self.objects) {
+            self.pools.scan(&self.objects, storage);
+        }
+        self.transfers.settle(&self.objects);
+        self.woken |= has_news || disks_changed;
+    }
+
+    /// Takes one step for each volume, and reports.
+    pub fn reconcile(
+        &mut self,
+        api: &mut Api,
+        storage: &mut Storage,
+        whole: &mut WholeDisks,
+        events: &mut Vec<Notice>,
+    ) {
+        self.woken = false;
+        if self.objects.settings.is_none() {
+            return;
+        }
+        let ids: Vec<String> = self.objects.volumes().map(|(id, _)| id.clone()).collect();
+        for id in &ids {
+            self.reconcile_volume(id, api, storage, whole, events);
+        }
+        let status = self.inventory_status(storage, whole);
+        self.objects.write_inventory_status(status, api);
+    }
+
+    fn reconcile_volume(
+        &mut self,
+        id: &str,
+        api: &mut Api,
+        storage: &mut Storage,
+        whole: &mut WholeDisks,
+        events: &mut Vec<Notice>,
+    ) {
+        let Some(object) = self.objects.current(id, api) else {
+            return;
+        };
+        let (mut found, outcome) = if object.spec.disk.is_some() {
+            whole.step(id, &object)
+        } else if let Some(answer) = folders::prepare(id, &object, &self.pools, storage) {
+            answer
+        } else {
+            pooled::step(id, &object, &self.pools, storage)
+        };
+        let transfer = self
+            .transfers
+            .attend(id, &object, &mut found, &self.objects, storage);
+        let status = NodeVolumeStatus {
+            transfer,
+            ..rules::report(&object, &found, &outcome)
+        };
+        if object.status.as_ref() == Some(&status) {
+            return;
+        }
+        events.extend(rules::notice(&object, &status));
+        let changes = api.log.len();
+        self.objects.write_volume_status(id, status, api);
+        self.woken |= api.log.len() > changes;
+    }
+
+    fn inventory_status(&self, storage: &Storage, whole: &mut WholeDisks) -> NodeInventoryStatus {
+        let inventory = self.objects.settings.as_ref().unwrap();
+        let observed_generation = inventory.metadata.generation.unwrap();
+        let pools = self.pools.listed(storage);
+        let mut status = NodeInventoryStatus {
+            observed_generation,
+            agent: AgentStatus {
+                registered: true,
+                ..AgentStatus::default()
+            },
+            summary: summary(&pools),
+            pools,
+            unowned: self.pools.unowned(&self.objects, storage),
+            discovery: None,
+        };
+        if let Some(spec) = &inventory.spec.discovery {
+            let entries = whole.scan(spec, &self.objects);
+            status.discovery = Some(DiscoveryStatus {
+                observed_generation,
+                entries,
+            });
+            status.unowned.extend(whole.unowned(&self.objects));
+        }
+        status
+    }
+
+    /// The served pool that has the volume's record.
+    pub fn pool_of(&self, id: &str, storage: &Storage) -> Option<String> {
+        pooled::pool_of(id, &self.objects, &self.pools, storage)
+    }
+
+    /// Nothing if the mount is refused.
+    pub fn publish(&self, id: &str, storage: &mut Storage) -> Option<Place> {
+        pooled::publish(id, &self.objects, &self.pools, storage)
+    }
+}

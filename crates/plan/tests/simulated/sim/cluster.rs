@@ -1,0 +1,146 @@
+//! The simulated cluster, and the rounds in which its actors take turns.
+
+use super::api::Api;
+use super::controller::{Controller, Faults};
+use super::kubernetes::{binder, kubelet, scheduler, stateful_sets};
+use super::machine::Machines;
+use super::network::Network;
+use super::oracle::{Oracle, Violation};
+use holdfast_plan::base::names;
+use holdfast_plan::base::object::{Kind, Notice};
+use holdfast_plan::config::settings::Settings;
+use holdfast_plan::engine::after;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+const ROUND: Duration = Duration::from_millis(100);
+pub const ROUNDS_PER_SECOND: u64 = 10;
+
+pub struct Sim {
+    pub api: Api,
+    pub machines: Machines,
+    pub network: Network,
+    pub controller: Controller,
+    pub controller_down: bool,
+    /// Nodes that the scheduler rejects for a reason that Holdfast cannot see.
+    pub shunned: BTreeSet<String>,
+    /// Pods that run but do not turn Ready.
+    pub sick: BTreeSet<String>,
+    /// All that the controller and the agents have posted.
+    pub events: Vec<Notice>,
+    pub(super) oracle: Oracle,
+    pub(super) disks_made: u32,
+}
+
+impl Sim {
+    pub fn new(settings: &Value, faults: Faults) -> Self {
+        let mut api = Api::default();
+        api.now = "2030-01-01T00:00:00Z".parse().unwrap();
+        let class = json!({
+            "metadata": {"name": "holdfast"},
+            "provisioner": names::DRIVER,
+            "volumeBindingMode": "WaitForFirstConsumer",
+            "reclaimPolicy": "Delete",
+        });
+        api.create(Kind::Class, &class);
+        let settings = Settings::parse(&settings.to_string(), "holdfast").unwrap();
+        Self {
+            controller: Controller::start(settings, faults, &api),
+            api,
+            machines: Machines::new(),
+            network: Network::default(),
+            controller_down: false,
+            shunned: BTreeSet::new(),
+            sick: BTreeSet::new(),
+            events: Vec::new(),
+            oracle: Oracle::default(),
+            disks_made: 0,
+        }
+    }
+
+    pub fn run(&mut self, seconds: u64) {
+        self.run_rounds(seconds * ROUNDS_PER_SECOND);
+    }
+
+    /// A round is a tenth of a second, in which each actor takes one turn.
+    pub fn run_rounds(&mut self, rounds: u64) {
+        keeps_promises(self.try_rounds(rounds, |_| {}));
+    }
+
+    /// `check` sees every state that the cluster passes through.
+    pub fn run_watching(&mut self, seconds: u64, check: impl FnMut(&Self)) {
+        keeps_promises(self.try_rounds(seconds * ROUNDS_PER_SECOND, check));
+    }
+
+    /// Runs until the test holds, for two simulated minutes at most.
+    pub fn run_until(&mut self, what: &str, test: impl Fn(&Self) -> bool) {
+        for _ in 0..120 * ROUNDS_PER_SECOND {
+            if test(self) {
+                return;
+            }
+            self.run_rounds(1);
+        }
+        let moves: Vec<&str> = self
+            .api
+            .iter(Kind::VolumeMove)
+            .map(|it| it.json())
+            .collect();
+        panic!("{what} did not happen; moves: {moves:#?}");
+    }
+
+    /// Stops at the first broken promise. The nodes and Kubernetes sit out the rounds in which they have no news.
+    pub fn try_rounds(
+        &mut self,
+        rounds: u64,
+        mut check: impl FnMut(&Self),
+    ) -> Result<(), Violation> {
+        let mut quiet_at = None;
+        let mut was_deaf = false;
+        for round in 0..rounds {
+            let changes = self.api.log.len();
+            let is_deaf = self.api.is_deaf(0);
+            if quiet_at != Some(changes) || was_deaf && !is_deaf {
+                let agents_worked = self.run_nodes(round == 0);
+                quiet_at = (!agents_worked).then_some(changes);
+                self.oracle.check(&self.api, &self.machines, &self.events)?;
+                check(self);
+            }
+            was_deaf = is_deaf;
+            if !self.controller_down {
+                self.controller.run(&mut self.api, &mut self.events);
+                if !self.controller.is_deaf(&self.api) {
+                    self.oracle.clock.tick();
+                }
+            }
+            self.api.now = after(self.api.now, ROUND);
+        }
+        self.oracle.check(&self.api, &self.machines, &self.events)
+    }
+
+    /// Whether any agent had something to look at.
+    fn run_nodes(&mut self, disks_changed: bool) -> bool {
+        let api = &mut self.api;
+        for (node, machine) in &mut self.machines {
+            machine.observe(node, api, disks_changed);
+        }
+        binder::run(api);
+        stateful_sets::run(api);
+        scheduler::run(api, &self.shunned);
+        for (node, machine) in self.machines.iter_mut().filter(|(_, machine)| machine.on) {
+            kubelet::run(node, machine, api, &self.sick, &mut self.oracle);
+        }
+        self.network.run_passes(&mut self.machines);
+        let mut agents_worked = false;
+        for machine in self.machines.values_mut() {
+            agents_worked |= machine.reconcile(api, &mut self.events);
+        }
+        agents_worked
+    }
+}
+
+fn keeps_promises(verdict: Result<(), Violation>) {
+    if let Err(violation) = verdict {
+        panic!("{violation}");
+    }
+}

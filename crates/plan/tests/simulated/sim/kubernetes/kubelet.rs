@@ -1,0 +1,126 @@
+//! Mounts volumes and runs pods. A pod never stops writing, so any write that a copy misses is noticed.
+
+use crate::sim::api::Api;
+use crate::sim::disk::{Mount, Place};
+use crate::sim::machine::Machine;
+use crate::sim::manifests::{is_deleting, name, text, uid};
+use crate::sim::oracle::Oracle;
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::model::{Pod, View};
+use serde_json::json;
+use std::collections::BTreeSet;
+
+/// The `sick` pods run but do not turn Ready.
+pub fn run(
+    node: &str,
+    machine: &mut Machine,
+    api: &mut Api,
+    sick: &BTreeSet<String>,
+    oracle: &mut Oracle,
+) {
+    let mut objects = api.list(Kind::Pod);
+    objects.retain(|pod| pod["spec"]["nodeName"] == node);
+    for pod in objects.iter().map(|object| object.view::<Pod>()) {
+        if pod.meta.deleting {
+            api.delete(Kind::Pod, pod.key(), Some(0));
+            continue;
+        }
+        let is_ready = start(pod, machine, api) && !sick.contains(pod.name());
+        if is_ready != pod.ready {
+            let conditions = if is_ready {
+                json!([{"type": "Ready", "status": "True"}])
+            } else {
+                json!([])
+            };
+            api.patch(
+                Kind::Pod,
+                pod.key(),
+                &json!({"status": {"conditions": conditions}}),
+            );
+        }
+    }
+    // This comes before the unmounts, since a pod writes once more as it stops.
+    write_everywhere(machine, oracle);
+    let sandboxes = &mut machine.storage.sandboxes;
+    let count = sandboxes.len();
+    sandboxes.retain(|pod, _| {
+        api.iter(Kind::Pod)
+            .any(|it| uid(it) == pod && it["spec"]["nodeName"] == node)
+    });
+    if sandboxes.len() < count {
+        machine.wake_agent();
+    }
+}
+
+/// Mounts what the pod still lacks, and says whether it runs.
+fn start(pod: &Pod, machine: &mut Machine, api: &Api) -> bool {
+    let mut sandbox = machine
+        .storage
+        .sandboxes
+        .remove(&pod.meta.uid)
+        .unwrap_or_default();
+    if !sandbox.started {
+        for claim in pod.claim_keys() {
+            if sandbox
+                .mounts
+                .iter()
+                .all(|mount| mount.claim_name != claim.name)
+            {
+                sandbox.mounts.extend(mount(&claim, machine, api));
+            }
+        }
+        sandbox.started = sandbox.mounts.len() == pod.claim_keys().count();
+    }
+    let started = sandbox.started;
+    machine
+        .storage
+        .sandboxes
+        .insert(pod.meta.uid.clone(), sandbox);
+    started
+}
+
+fn mount(claim: &Key, machine: &mut Machine, api: &Api) -> Option<Mount> {
+    let claim = api
+        .get(Kind::Claim, claim)
+        .filter(|claim| !is_deleting(claim))?;
+    let pv = api.get(Kind::Pv, &Key::global(text(&claim["spec"]["volumeName"])))?;
+    let source = &pv["spec"];
+    let place = if let Some(id) = source["csi"]["volumeHandle"].as_str() {
+        Some(machine.agent.as_ref()?.publish(id, &mut machine.storage)?)
+    } else if let Some(path) = source["hostPath"]["path"].as_str() {
+        machine.storage.make_folder(path);
+        Some(Place::Folder(path.into()))
+    } else {
+        if let Some(disk) = machine
+            .whole
+            .mounted
+            .get_mut(text(&source["local"]["path"]))
+        {
+            let tenant = disk.content.get_or_insert_with(|| name(claim).into());
+            assert_eq!(tenant, name(claim), "a pod found another tenant's data");
+        }
+        None
+    };
+    machine.wake_agent();
+    Some(Mount {
+        claim_name: name(claim).into(),
+        claim_uid: uid(claim).into(),
+        place,
+    })
+}
+
+fn write_everywhere(machine: &mut Machine, oracle: &mut Oracle) {
+    let storage = &mut machine.storage;
+    let running = storage.sandboxes.values().filter(|sandbox| sandbox.started);
+    let mounts: Vec<Mount> = running.flat_map(|sandbox| sandbox.mounts.clone()).collect();
+    for mount in &mounts {
+        // A write to a disk that has gone is not acknowledged.
+        if let Some(content) = mount
+            .place
+            .as_ref()
+            .and_then(|place| storage.content_mut(place))
+        {
+            oracle.read_and_write(mount, content);
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The passes of copies between agents, by the agent's own rules. A pass takes no time.
+
+use super::disk::{Content, Filling, Record};
+use super::machine::{Machine, Machines};
+use holdfast_plan::agent::copy::{self as rules, Reading};
+use holdfast_plan::api::VolumeKind;
+use holdfast_plan::api::transfer::{Goal, Receive, ReceiveState};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Network {
+    /// No pass with this goal advances.
+    pub stalled: Option<Goal>,
+    /// Each pass with this goal fails for good.
+    pub failing: Option<Goal>,
+    /// A last pass was asked of a source that a pod still had. The agent refuses, but that is only the second guard.
+    pub met_early_last_pass: bool,
+}
+
+/// A reception whose order needs another pass.
+struct Pass {
+    node: String,
+    target: String,
+    order: Receive,
+    drafted: bool,
+    fingerprint: Option<String>,
+}
+
+struct Sent {
+    content: Content,
+    /// The source held still.
+    exact: bool,
+}
+
+enum Trouble {
+    Unreachable,
+    NotNow(String),
+    Lasting(String),
+}
+
+impl Network {
+    pub fn run_passes(&mut self, machines: &mut Machines) {
+        for pass in due_passes(machines) {
+            if self.stalled == Some(pass.order.goal) {
+                continue;
+            }
+            let sent = self.fetch(&pass, machines);
+            let target = machines.get_mut(&pass.node).unwrap();
+            let outcome = sent.and_then(|sent| store(&pass, sent, target));
+            conclude(&pass, outcome, target);
+        }
+    }
+
+    fn fetch(&mut self, pass: &Pass, machines: &Machines) -> Result<Sent, Trouble> {
+        let source = connect(pass, machines).ok_or(Trouble::Unreachable)?;
+        if self.failing == Some(pass.order.goal) {
+            return Err(Trouble::Lasting("the disk is full".into()));
+        }
+        self.serve(pass, source)
+    }
+
+    fn serve(&mut self, pass: &Pass, source: &Machine) -> Result<Sent, Trouble> {
+        let id = &pass.order.source;
+        let storage = &source.storage;
+        let pool = open(id, source)?;
+        let record = storage.record(&pool, id).unwrap();
+        let place = record.place(&pool, id);
+        let Some(content) = storage.content(&place).filter(|_| !record.is_partial()) else {
+            return Err(Trouble::Lasting(format!(
+                "volume {id} is unfinished or gone"
+            )));
+        };
+        let in_use = storage.is_in_use(&place);
+        let exact = match pass.order.goal {
+            Goal::Draft => false,
+            Goal::Final if record.fenced && !in_use => true,
+            Goal::Final => {
+                self.met_early_last_pass |= record.fenced;
+                return Err(Trouble::NotNow(
+                    "the old copy is mounted, or not fenced".into(),
+                ));
+            }
+            _ if storage.pool(&pool).unwrap().has_snapshots => true,
+            Goal::Consistent | Goal::BestEffort => hold_still(pass, record, in_use)?,
+        };
+        Ok(Sent {
+            content: content.clone(),
+            exact,
+        })
+    }
+}
+
+fn due_passes(machines: &Machines) -> Vec<Pass> {
+    let mut passes = Vec::new();
+    for (node, machine) in machines {
+        let Some(agent) = &machine.agent else {
+            continue;
+        };
+        for (target, reception) in &agent.transfers.receptions {
+            let order = agent
+                .objects
+                .volume(target)
+                .and_then(|it| it.spec.filling());
+            if let Some(order) = order.filter(|order| !rules::is_met(order, &reception.status)) {
+                passes.push(Pass {
+                    node: node.clone(),
+                    target: target.clone(),
+                    order: order.clone(),
+                    drafted: reception.passes > 0,
+                    fingerprint: reception.status.fingerprint.clone(),
+                });
+            }
+        }
+    }
+    passes
+}
+
+/// The source's machine, if it is the target's own or each agent has been given the other's present key.
+fn connect<'a>(pass: &Pass, machines: &'a Machines) -> Option<&'a Machine> {
+    let own = &machines[&pass.node];
+    if own
+        .agent
+        .as_ref()?
+        .objects
+        .volume(&pass.order.source)
+        .is_some()
+    {
+        return Some(own);
+    }
+    let peer = pass.order.peer.as_ref()?;
+    let source = machines.get(&peer.address)?;
+    let offered = source.agent.as_ref()?.transfers.offers.get(&pass.target)?;
+    let knows_source = offered.fingerprint == peer.fingerprint;
+    let knows_target = pass.fingerprint.as_ref() == Some(&offered.peer_fingerprint);
+    (knows_source && knows_target).then_some(source)
+}
+
+/// The pool that has the volume.
+fn open(id: &str, machine: &Machine) -> Result<String, Trouble> {
+    let agent = machine.agent.as_ref().unwrap();
+    if let Some(pool) = agent.pool_of(id, &machine.storage) {
+        return Ok(pool);
+    }
+    let ordered = agent.objects.volume(id).map(|object| &object.spec.pool);
+    match ordered.filter(|pool| machine.storage.pool(pool).is_none()) {
+        Some(pool) => Err(Trouble::NotNow(format!("pool {pool} is offline"))),
+        None => Err(Trouble::Lasting(format!("volume {id} is in no pool"))),
+    }
+}
+
+/// Whether the pass gives an exact copy, on a pool with no snapshots.
+fn hold_still(pass: &Pass, record: &Record, in_use: bool) -> Result<bool, Trouble> {
+    let spec = &record.description;
+    let source = rules::Source {
+        in_use,
+        freezable: spec.kind == VolumeKind::Image && !spec.block,
+        since_overlong_freeze: None,
+        drafted: pass.drafted,
+        allows_live_copy: pass.order.goal == Goal::BestEffort,
+    };
+    match rules::reading(source) {
+        Reading::Idle | Reading::Frozen | Reading::Live => Ok(true),
+        Reading::Draft => Ok(false),
+        Reading::NotNow(why) => Err(Trouble::NotNow(why.to_string())),
+    }
+}
+
+/// Whether the pass completed the volume.
+fn store(pass: &Pass, sent: Sent, target: &mut Machine) -> Result<bool, Trouble> {
+    let id = &pass.target;
+    let pool = open(id, target)?;
+    let record = target.storage.record_mut(&pool, id).unwrap();
+    if !record.is_partial() || record.handed_out {
+        return Err(Trouble::Lasting(format!(
+            "volume {id} was not made to be filled"
+        )));
+    }
+    if sent.exact {
+        record.filling = Some(Filling::Whole);
+        // A moved volume holds what a pod wrote, so it must never pass for unused.
+        record.handed_out = pass.order.goal == Goal::Final;
+    }
+    let place = record.place(&pool, id);
+    let content = target.storage.content_mut(&place).unwrap();
+    content.author = sent.content.author;
+    content.writes = sent.content.writes;
+    if matches!(pass.order.goal, Goal::Draft | Goal::Final) {
+        content.dataset = sent.content.dataset;
+    }
+    Ok(sent.exact)
+}
+
+fn conclude(pass: &Pass, outcome: Result<bool, Trouble>, target: &mut Machine) {
+    let agent = target.agent.as_mut().unwrap();
+    let reception = agent.transfers.receptions.get_mut(&pass.target).unwrap();
+    let before = reception.status.clone();
+    let status = &mut reception.status;
+    reception.passes = if outcome.is_ok() {
+        reception.passes + 1
+    } else {
+        0
+    };
+    match outcome {
+        Ok(whole) => {
+            status.state =
+                rules::after_pass(pass.order.goal, whole, Duration::ZERO, reception.passes);
+            status.round = pass.order.round;
+            status.message = None;
+            status.progress.done_bytes = 1;
+        }
+        Err(Trouble::Unreachable) => {}
+        Err(Trouble::NotNow(why)) => {
+            status.state = ReceiveState::Waiting;
+            status.message = Some(why);
+        }
+        Err(Trouble::Lasting(why)) => {
+            status.state = ReceiveState::Failed;
+            status.message = Some(why);
+        }
+    }
+    agent.woken |= *status != before;
+}

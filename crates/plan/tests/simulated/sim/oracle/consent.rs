@@ -1,0 +1,203 @@
+//! What people have decided to give up. A decision covers only the writes that came before it.
+
+use super::clock::Clock;
+use super::copies::{Copies, Copy};
+use crate::sim::api::{Api, Object};
+use crate::sim::manifests::{is_deleting, items, local, text, uid};
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::base::{duration, names};
+use holdfast_plan::engine::after;
+use jiff::Timestamp;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+const DEFAULT_KEEP_OLD: &str = "24h";
+/// The API keeps times in whole seconds.
+const ROUNDING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+struct Decision {
+    last_write: u64,
+    /// The end of the retention, if there is one.
+    due: Timestamp,
+}
+
+impl Decision {
+    fn covers(self, copy: &Copy, now: Timestamp) -> bool {
+        let is_due = after(now, ROUNDING) >= self.due;
+        is_due && copy.content.writes.last() <= Some(&self.last_write)
+    }
+}
+
+/// A volume whose claim was deleted, and whose PV says Delete.
+struct Release {
+    decision: Decision,
+    /// When that ceased to be so.
+    withdrawn: Option<Clock>,
+}
+
+/// A volume was bound to a claim, or became a snapshot that is ready.
+pub struct Delivery {
+    pub volume: String,
+    pub claim_uid: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Consents {
+    /// By the claim's UID.
+    deleted_claims: BTreeMap<String, Decision>,
+    /// By volume. The PV's last word stands once it is gone.
+    releases: BTreeMap<String, Release>,
+    /// Purges, deleted snapshots and the old copies of moves, each with its volume.
+    others: Vec<(String, Decision)>,
+    deliveries: Vec<Delivery>,
+    position: usize,
+    restores_known: u32,
+}
+
+impl Consents {
+    pub fn note_purge(&mut self, volume: &str, last_write: u64) {
+        let due = Timestamp::MIN;
+        self.others
+            .push((volume.into(), Decision { last_write, due }));
+    }
+
+    pub fn was_deleted(&self, claim_uid: &str) -> bool {
+        self.deleted_claims.contains_key(claim_uid)
+    }
+
+    pub fn take_deliveries(&mut self) -> Vec<Delivery> {
+        std::mem::take(&mut self.deliveries)
+    }
+
+    pub fn follow(&mut self, api: &Api, last_write: u64, clock: Clock) {
+        let mut pvs: Vec<&Rc<Object>> = Vec::new();
+        let mut review_all = self.restores_known != api.restores;
+        for change in &api.log[self.position..] {
+            match change.kind {
+                Kind::Claim if change.deleted => {
+                    self.note_claim_deleted(&change.object, api, last_write);
+                    review_all = true;
+                }
+                Kind::Pv => pvs.push(&change.object),
+                Kind::SnapshotContent => self.note_snapshot(&change.object, api, last_write),
+                Kind::VolumeMove => self.note_move(&change.object, api, last_write),
+                _ => {}
+            }
+        }
+        if review_all {
+            pvs.extend(api.iter(Kind::Pv));
+        }
+        for pv in pvs {
+            self.note_pv(pv, api, clock);
+        }
+        self.position = api.log.len();
+        self.restores_known = api.restores;
+    }
+
+    fn note_claim_deleted(&mut self, claim: &Value, api: &Api, last_write: u64) {
+        if api.deleted_by_holdfast.contains(uid(claim)) {
+            return;
+        }
+        let class = Key::global(text(&claim["spec"]["storageClassName"]));
+        let of_class = api
+            .get(Kind::Class, &class)
+            .map(|class| keep_deleted(class));
+        let keep = keep_deleted(claim).max(of_class.unwrap_or_default());
+        let due = after(api.now, keep);
+        self.deleted_claims
+            .insert(uid(claim).into(), Decision { last_write, due });
+    }
+
+    fn note_pv(&mut self, pv: &Value, api: &Api, clock: Clock) {
+        let spec = &pv["spec"];
+        let Some(volume) = spec["csi"]["volumeHandle"].as_str() else {
+            return;
+        };
+        let claim_uid = text(&spec["claimRef"]["uid"]);
+        let claim = api.get(Kind::Claim, &local(text(&spec["claimRef"]["name"])));
+        let has_claim = claim.is_some_and(|claim| uid(claim) == claim_uid);
+        if has_claim {
+            self.deliveries.push(Delivery {
+                volume: volume.into(),
+                claim_uid: Some(claim_uid.into()),
+            });
+        }
+        let deletes = spec["persistentVolumeReclaimPolicy"] == "Delete";
+        match self.deleted_claims.get(claim_uid) {
+            Some(&decision) if deletes && !has_claim => {
+                self.releases.insert(
+                    volume.into(),
+                    Release {
+                        decision,
+                        withdrawn: None,
+                    },
+                );
+            }
+            _ => {
+                if let Some(release) = self.releases.get_mut(volume) {
+                    release.withdrawn.get_or_insert(clock);
+                }
+            }
+        }
+    }
+
+    fn note_snapshot(&mut self, content: &Value, api: &Api, last_write: u64) {
+        let made = content["status"]["snapshotHandle"].as_str();
+        let Some(volume) = made.or(content["spec"]["source"]["snapshotHandle"].as_str()) else {
+            return;
+        };
+        if content["status"]["readyToUse"] == true {
+            self.deliveries.push(Delivery {
+                volume: volume.into(),
+                claim_uid: None,
+            });
+        }
+        if is_deleting(content) && content["spec"]["deletionPolicy"] == "Delete" {
+            self.others.push((
+                volume.into(),
+                Decision {
+                    last_write,
+                    due: api.now,
+                },
+            ));
+        }
+    }
+
+    fn note_move(&mut self, order: &Value, api: &Api, last_write: u64) {
+        if order["status"]["phase"] != "Switching" {
+            return;
+        }
+        let keep = order["spec"]["keepOld"]
+            .as_str()
+            .unwrap_or(DEFAULT_KEEP_OLD);
+        let due = after(api.now, duration::parse(keep).unwrap());
+        for moved in items(&order["status"]["volumes"]) {
+            self.others
+                .push((text(&moved["source"]).into(), Decision { last_write, due }));
+        }
+    }
+
+    pub fn allow(&self, loss: &Copy, copies: &Copies, now: Timestamp, clock: Clock) -> bool {
+        // A deleted claim gives up its data, in whichever copy that is.
+        let is_released = self.releases.iter().any(|(volume, release)| {
+            let stands = release
+                .withdrawn
+                .is_none_or(|then| !clock.has_noticed(then));
+            stands && release.decision.covers(loss, now) && copies.has_held(volume, &loss.content)
+        });
+        // Any other decision is about one copy, and the unfinished copies of it.
+        let is_given_up = self.others.iter().any(|(volume, decision)| {
+            let is_draft_of_it = !loss.is_whole && copies.has_held(volume, &loss.content);
+            (*volume == loss.volume || is_draft_of_it) && decision.covers(loss, now)
+        });
+        is_released || is_given_up
+    }
+}
+
+fn keep_deleted(object: &Value) -> Duration {
+    let keep = object["metadata"]["annotations"][names::KEEP_DELETED].as_str();
+    keep.map_or(Duration::ZERO, |keep| duration::parse(keep).unwrap())
+}

@@ -1,0 +1,123 @@
+//! Follows every copy on every pool, and finds the writes that have left the last whole one.
+
+use super::clock::Clock;
+use crate::sim::disk::Content;
+use crate::sim::machine::Machines;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Present,
+    Erased,
+    Destroyed(Clock),
+}
+
+#[derive(Clone)]
+pub struct Copy {
+    pub volume: String,
+    /// What it holds, or last held.
+    pub content: Content,
+    pub is_whole: bool,
+    fate: Fate,
+    last_seen: u64,
+}
+
+#[derive(Default)]
+pub struct Copies {
+    /// By disk, and then by volume.
+    all: BTreeMap<String, BTreeMap<String, Copy>>,
+    /// The datasets that a pod has written to, or that were handed over as a clone or a snapshot.
+    promised: BTreeSet<String>,
+    comparisons: u64,
+}
+
+impl Copies {
+    pub fn promise(&mut self, dataset: &str) {
+        if !self.promised.contains(dataset) {
+            self.promised.insert(dataset.into());
+        }
+    }
+
+    pub fn note_destroyed(&mut self, disk: &str, now: Clock) {
+        let copies = self.all.entry(disk.into()).or_default();
+        for copy in copies
+            .values_mut()
+            .filter(|copy| copy.fate == Fate::Present)
+        {
+            copy.fate = Fate::Destroyed(now);
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Copy> {
+        self.all.values().flat_map(BTreeMap::values)
+    }
+
+    /// Nothing unless just one disk has had a volume of this id.
+    pub fn only_content_of(&self, volume: &str) -> Option<&Content> {
+        let mut copies = self.all.values().filter_map(|disk| disk.get(volume));
+        let first = copies.next()?;
+        copies.next().is_none().then_some(&first.content)
+    }
+
+    /// Whether the volume holds these writes of this dataset, or did when it was last seen.
+    pub fn has_held(&self, volume: &str, content: &Content) -> bool {
+        self.iter()
+            .any(|copy| copy.volume == volume && covers(copy, content))
+    }
+
+    /// The copies that have lost promised writes since the last call, as they were, unless another has those writes.
+    pub fn compare(&mut self, machines: &Machines, now: Clock) -> Vec<Copy> {
+        let mut losses = self.take_stock(machines);
+        losses.retain(|loss| {
+            let is_precious =
+                !loss.content.is_empty() && self.promised.contains(&loss.content.dataset);
+            is_precious && !self.is_kept(&loss.content, now)
+        });
+        losses
+    }
+
+    fn take_stock(&mut self, machines: &Machines) -> Vec<Copy> {
+        self.comparisons += 1;
+        let mut losses = Vec::new();
+        for disk in machines.values().flat_map(|machine| &machine.storage.disks) {
+            let copies = self.all.entry(disk.id.clone()).or_default();
+            for (id, stored) in &disk.volumes {
+                let copy = Copy {
+                    volume: id.clone(),
+                    content: stored.content.clone(),
+                    is_whole: !stored.record.is_partial(),
+                    fate: Fate::Present,
+                    last_seen: self.comparisons,
+                };
+                let before = copies.insert(id.clone(), copy);
+                let was_overwritten = |old: &Copy| {
+                    old.fate == Fate::Present && !stored.content.includes(&old.content)
+                };
+                losses.extend(before.filter(was_overwritten));
+            }
+        }
+        for copy in self.all.values_mut().flat_map(BTreeMap::values_mut) {
+            if copy.fate == Fate::Present && copy.last_seen < self.comparisons {
+                copy.fate = Fate::Erased;
+                losses.push(copy.clone());
+            }
+        }
+        losses
+    }
+
+    /// A copy that was destroyed a moment ago counts, since nobody can know better yet.
+    fn is_kept(&self, content: &Content, now: Clock) -> bool {
+        self.iter().any(|copy| {
+            let seems_present = match copy.fate {
+                Fate::Present => true,
+                Fate::Erased => false,
+                Fate::Destroyed(then) => !now.has_noticed(then),
+            };
+            seems_present && copy.is_whole && covers(copy, content)
+        })
+    }
+}
+
+fn covers(copy: &Copy, content: &Content) -> bool {
+    copy.content.dataset == content.dataset && copy.content.includes(content)
+}

@@ -1,0 +1,113 @@
+//! What each claim's pods must find. Only after a restore of the API may a Warning on the claim excuse less.
+
+use super::clock::Clock;
+use super::consent::Consents;
+use super::violation::Violation;
+use crate::sim::api::Api;
+use crate::sim::disk::{Content, Mount};
+use crate::sim::machine::Machines;
+use crate::sim::manifests::uid;
+use holdfast_plan::base::object::{Kind, Notice};
+use std::collections::{BTreeMap, BTreeSet};
+
+struct StaleRead {
+    mount: Mount,
+    expected: Content,
+    found: Content,
+    at: Clock,
+}
+
+#[derive(Default)]
+pub struct Reads {
+    /// By the claim's UID: what was last written through it, or else what its volume held when it was bound.
+    expected: BTreeMap<String, Content>,
+    /// For each name, the UID of the claim that was last written through.
+    uids: BTreeMap<String, String>,
+    /// By name, the data of the claims that a restore made vanish. A new claim of that name stands for it.
+    forgotten: BTreeMap<String, Content>,
+    /// The UIDs of the claims with a Warning since the last restore. Nothing if there has been no restore.
+    warned: Option<BTreeSet<String>>,
+    unexcused: Vec<StaleRead>,
+}
+
+impl Reads {
+    pub fn expect(&mut self, claim_uid: Option<String>, content: Content) {
+        if let Some(claim_uid) = claim_uid {
+            self.expected.entry(claim_uid).or_insert(content);
+        }
+    }
+
+    pub fn check(&mut self, mount: &Mount, found: &Content, now: Clock) {
+        let is_successor = self.uids.get(&mount.claim_name) != Some(&mount.claim_uid);
+        let inherited = is_successor
+            .then(|| self.forgotten.remove(&mount.claim_name))
+            .flatten();
+        let expected = inherited.as_ref().or(self.expected.get(&mount.claim_uid));
+        if let Some(expected) = expected.filter(|expected| !found.includes(expected)) {
+            self.unexcused.push(StaleRead {
+                mount: mount.clone(),
+                expected: expected.clone(),
+                found: found.clone(),
+                at: now,
+            });
+        }
+    }
+
+    pub fn acknowledge(&mut self, mount: &Mount, content: &Content) {
+        self.expected
+            .insert(mount.claim_uid.clone(), content.clone());
+        self.uids
+            .insert(mount.claim_name.clone(), mount.claim_uid.clone());
+    }
+
+    pub fn note_restore(&mut self, api: &Api, consents: &Consents) {
+        self.warned = Some(BTreeSet::new());
+        for (name, claim_uid) in &self.uids {
+            let exists = api.iter(Kind::Claim).any(|claim| uid(claim) == claim_uid);
+            let was_given_up =
+                consents.was_deleted(claim_uid) || api.deleted_by_holdfast.contains(claim_uid);
+            if !exists && !was_given_up {
+                self.forgotten
+                    .insert(name.clone(), self.expected[claim_uid].clone());
+            }
+        }
+    }
+
+    pub fn hear(&mut self, events: &[Notice]) {
+        let Some(warned) = &mut self.warned else {
+            return;
+        };
+        let on_claims = events
+            .iter()
+            .filter(|event| event.warning && event.about.kind == Kind::Claim);
+        warned.extend(on_claims.map(|event| event.about.uid.clone()));
+    }
+
+    /// A Warning may come a moment after the read.
+    pub fn verdict(&mut self, machines: &Machines, now: Clock) -> Result<(), Violation> {
+        if let Some(warned) = &self.warned {
+            self.unexcused.retain(|read| {
+                !warned.contains(&read.mount.claim_uid) && is_knowable(read, machines)
+            });
+        }
+        let is_overdue = |read: &&StaleRead| self.warned.is_none() || now.has_noticed(read.at);
+        match self.unexcused.iter().find(is_overdue) {
+            None => Ok(()),
+            Some(read) => Err(Violation::stale_read(
+                &read.mount.claim_name,
+                &read.expected,
+                &read.found,
+            )),
+        }
+    }
+}
+
+/// When the API has forgotten a claim's data and no agent can see any copy of it, nobody can warn.
+fn is_knowable(read: &StaleRead, machines: &Machines) -> bool {
+    let running = machines.values().filter(|machine| machine.runs_agent());
+    let disks = running
+        .flat_map(|machine| &machine.storage.disks)
+        .filter(|disk| disk.mounted);
+    let mut volumes = disks.flat_map(|disk| disk.volumes.values());
+    volumes.any(|volume| volume.content.dataset == read.expected.dataset)
+}
