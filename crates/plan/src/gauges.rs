@@ -31,15 +31,10 @@ impl Gauge {
     }
 
     pub fn add(&mut self, labels: &[(&'static str, &str)], value: u64) {
-        let total = self
-            .series
-            .entry(
-                labels
-                    .iter()
-                    .map(|(label, text)| (*label, label_value(text)))
-                    .collect(),
-            )
-            .or_default();
+        let labels = labels
+            .iter()
+            .map(|(label, text)| (*label, label_value(text)));
+        let total = self.series.entry(labels.collect()).or_default();
         *total = total.saturating_add(value);
     }
 }
@@ -90,10 +85,10 @@ fn lost(world: &World) -> Gauge {
         "holdfast_volume_lost",
         "1 for each claim whose volume is lost",
     );
-    for (pv, claim) in world
-        .lost_pvs()
-        .filter_map(|pv| Some((pv, world.claim_of(pv)?.key())))
-    {
+    for pv in world.lost_pvs() {
+        let Some(claim) = world.claim_of(pv).map(View::key) else {
+            continue;
+        };
         let reason = pv.annotation(names::LOST_REASON).unwrap_or_default();
         gauge.add(
             &[
@@ -137,17 +132,17 @@ fn unavailable_pools(world: &World) -> Gauge {
         "holdfast_pool_unavailable",
         "1 for each pool of an existing node that is not Ready",
     );
-    for inventory in world
-        .inventories
-        .all()
-        .filter(|inventory| world.nodes.get(inventory.key()).is_some())
-    {
-        for pool in inventory
-            .status
-            .iter()
-            .flat_map(|status| &status.pools)
-            .filter(|pool| pool.state != PoolState::Ready)
-        {
+    for inventory in world.inventories.all() {
+        let Some(status) = &inventory.status else {
+            continue;
+        };
+        if world.nodes.get(inventory.key()).is_none() {
+            continue;
+        }
+        for pool in &status.pools {
+            if pool.state == PoolState::Ready {
+                continue;
+            }
             let state = format!("{:?}", pool.state);
             gauge.add(
                 &[

@@ -1,6 +1,6 @@
 //! The part of `check-config` for local-path's ConfigMap, and for its and the hostpath provisioners' classes.
 
-use super::check_config::{Object, texts};
+use super::objects::{Object, texts};
 use holdfast_plan::base::selector::Labels;
 use holdfast_plan::config::adopt::{AdoptSettings, LOCAL_PATH, is_host_path};
 use holdfast_plan::config::discovery::settings::DiscoverySettings;
@@ -10,42 +10,41 @@ use holdfast_plan::rules::adoption::config::{Config, FILE, PLACES, first_fault};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-fn is_kind(object: &Value, kind: &str) -> bool {
-    object["kind"]
-        .as_str()
-        .is_some_and(|given| given.eq_ignore_ascii_case(kind))
-}
-
 /// The keys of local-path's ConfigMap, or of a `config.json` that is given alone.
-fn config_in(object: &Value) -> Option<Labels> {
-    if is_kind(object, "ConfigMap") {
-        let data = texts(&object["data"]);
+fn config_in(object: &Object) -> Option<Labels> {
+    let value = object.value;
+    if object.is_kind("ConfigMap") {
+        let data = texts(&value["data"]);
+        let name = value["metadata"]["name"].as_str().unwrap_or_default();
         // Many programs have a config.json.
-        let mentions = |field: &&str| {
-            data.get(FILE)
-                .is_some_and(|text| text.to_lowercase().contains(&field.to_lowercase()))
-        };
-        let is_named = object["metadata"]["name"]
-            .as_str()
-            .is_some_and(|name| name.contains("local-path"));
-        return (is_named || data.contains_key("helperPod.yaml") || PLACES.iter().any(mentions))
-            .then_some(data);
+        let text = data
+            .get(FILE)
+            .map(|text| text.to_lowercase())
+            .unwrap_or_default();
+        let names_a_place = PLACES
+            .iter()
+            .any(|field| text.contains(&field.to_lowercase()));
+        let is_local_paths =
+            name.contains("local-path") || data.contains_key("helperPod.yaml") || names_a_place;
+        return is_local_paths.then_some(data);
     }
     let is_place = |key: &String| PLACES.iter().any(|field| field.eq_ignore_ascii_case(key));
-    object
-        .as_object()?
-        .keys()
-        .any(is_place)
-        .then(|| [(FILE.into(), object.to_string())].into())
+    if !value.as_object()?.keys().any(is_place) {
+        return None;
+    }
+    Some([(FILE.into(), value.to_string())].into())
 }
 
 /// Whether the object has nothing for discovery to read.
-pub fn is_only_adoptions(object: &Value) -> bool {
-    let no_discovery = DiscoverySettings::read(object["discovery"].clone()).is_ok_and(|read| {
+pub fn is_only_adoptions(object: &Object) -> bool {
+    if config_in(object).is_some() {
+        return true;
+    }
+    let discovery = &object.value["discovery"];
+    let is_unused = DiscoverySettings::read(discovery.clone()).is_ok_and(|read| {
         read.existing_config_map.is_none() && read.own.config.storage_class_map.is_empty()
     });
-    config_in(object).is_some()
-        || object.get("adopt").is_some() && (no_discovery || object["discovery"].is_null())
+    object.value.get("adopt").is_some() && (is_unused || discovery.is_null())
 }
 
 /// local-path's provisioner can have any name.
@@ -58,63 +57,35 @@ fn is_local_paths(class: &Class, config: Option<&Config>) -> bool {
 /// The chart's `adopt` values for what the file holds, if anything.
 pub fn check(objects: &[Object], notices: &mut Vec<String>) -> anyhow::Result<Option<Value>> {
     let mut values = Value::Null;
-    for (document, pointer, object) in objects
-        .iter()
-        .filter(|(.., object)| object.get("adopt").is_some())
-    {
-        values = object["adopt"].clone();
-        let settings = serde_json::from_value::<AdoptSettings>(values.clone())
-            .map_err(|error| error.to_string());
-        // Serde takes a list for a struct too.
-        let is_map = |value: &Value| {
-            value
-                .as_object()
-                .is_some_and(|map| map.values().all(Value::is_object))
-        };
-        let checked = settings.and_then(|_| {
-            is_map(&values)
-                .then_some(())
-                .ok_or("write maps, not lists".into())
-        });
-        checked.map_err(|error| {
-            document.error(&format!("{pointer}/adopt"), &format!("adopt: {error}"))
-        })?;
+    for object in objects {
+        if let Some(adopt) = object.value.get("adopt") {
+            check_values(object, adopt)?;
+            values = adopt.clone();
+        }
     }
     let config = check_config_map(objects, &mut values, notices)?;
+
     let mut provisioners = BTreeSet::new();
-    for (document, pointer, object) in objects
+    for object in objects
         .iter()
-        .filter(|(.., object)| is_kind(object, "StorageClass"))
+        .filter(|object| object.is_kind("StorageClass"))
     {
-        let class = Class::parse(&with_texts(object).to_string());
-        let class = class.map_err(|_| {
-            document.error(
-                pointer,
-                "a StorageClass needs metadata.name, a provisioner and any mountOptions as text",
-            )
-        })?;
-        let at = format!("{pointer}/parameters");
+        let class = read_class(object)?;
         let name = class.name();
         if is_host_path(&class.provisioner) {
             values["hostPath"]["enabled"] = true.into();
         } else if is_local_paths(&class, config.as_ref()) {
-            let checked = LocalPathClass::read(&class).and_then(|local| {
-                local.rehearse()?;
-                config
-                    .as_ref()
-                    .map_or(Ok(()), |config| local.check_against(config))
-            });
-            checked
-                .map_err(|cause| document.error(&at, &format!("StorageClass {name}: {cause}")))?;
+            if let Err(cause) = check_class(&class, config.as_ref()) {
+                return Err(object.error("/parameters", &format!("StorageClass {name}: {cause}")));
+            }
             provisioners.insert(class.provisioner.clone());
         } else {
             continue;
         }
-        notices.extend(
-            ignored(&class)
-                .iter()
-                .map(|notice| format!("{}: StorageClass {name}: {notice}", document.place(&at))),
-        );
+        let place = object.place("/parameters");
+        for notice in ignored(&class) {
+            notices.push(format!("{place}: StorageClass {name}: {notice}"));
+        }
     }
     if config.is_some() && provisioners.is_empty() {
         notices.push(
@@ -132,6 +103,35 @@ pub fn check(objects: &[Object], notices: &mut Vec<String>) -> anyhow::Result<Op
     Ok(Some(values).filter(|values| !values.is_null()))
 }
 
+fn check_values(object: &Object, adopt: &Value) -> anyhow::Result<()> {
+    if let Err(error) = serde_json::from_value::<AdoptSettings>(adopt.clone()) {
+        return Err(object.error("/adopt", &format!("adopt: {error}")));
+    }
+    // Serde takes a list for a struct too.
+    let is_map_of_maps = adopt
+        .as_object()
+        .is_some_and(|map| map.values().all(Value::is_object));
+    if !is_map_of_maps {
+        return Err(object.error("/adopt", "adopt: write maps, not lists"));
+    }
+    Ok(())
+}
+
+fn read_class(object: &Object) -> anyhow::Result<Class> {
+    let json = with_texts(object.value).to_string();
+    let message = "a StorageClass needs metadata.name, a provisioner and any mountOptions as text";
+    Class::parse(&json).map_err(|_| object.error("", message))
+}
+
+fn check_class(class: &Class, config: Option<&Config>) -> Result<(), String> {
+    let local = LocalPathClass::read(class)?;
+    local.rehearse()?;
+    match config {
+        Some(config) => local.check_against(config),
+        None => Ok(()),
+    }
+}
+
 fn check_config_map(
     objects: &[Object],
     values: &mut Value,
@@ -139,29 +139,29 @@ fn check_config_map(
 ) -> anyhow::Result<Option<Config>> {
     let mut found = objects
         .iter()
-        .filter_map(|object| Some((object, config_in(object.2)?)));
-    let Some(((document, pointer, object), data)) = found.next() else {
+        .filter_map(|object| Some((object, config_in(object)?)));
+    let Some((object, data)) = found.next() else {
         return Ok(None);
     };
-    if let Some(((document, pointer, _), _)) = found.next() {
-        return Err(document.error(
-            pointer,
+    if let Some((second, _)) = found.next() {
+        return Err(second.error(
+            "",
             "is a second configuration of local-path; check one at a time",
         ));
     }
     let config = Config::read(&data);
     if let Some(fault) = first_fault(&config) {
-        return Err(document.error(&format!("{pointer}/data/{}", fault.key), &fault.to_string()));
+        return Err(object.error(&format!("/data/{}", fault.key), &fault.to_string()));
     }
-    let place = document.place(&format!("{pointer}/data/{FILE}"));
-    notices.extend(
-        config
-            .iter()
-            .flat_map(|config| &config.notices)
-            .map(|notice| format!("{place}: {FILE}: {notice}")),
-    );
-    match ["namespace", "name"].map(|field| object["metadata"][field].as_str()) {
-        [Some(namespace), Some(name)] => {
+    let place = object.place(&format!("/data/{FILE}"));
+    if let Ok(config) = &config {
+        for notice in &config.notices {
+            notices.push(format!("{place}: {FILE}: {notice}"));
+        }
+    }
+    let metadata = &object.value["metadata"];
+    match (metadata["namespace"].as_str(), metadata["name"].as_str()) {
+        (Some(namespace), Some(name)) => {
             values["localPath"]["configMap"] = format!("{namespace}/{name}").into()
         }
         _ => notices.push(format!(
@@ -183,8 +183,9 @@ fn with_texts(class: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Exit, check_config, manifest};
     use super::*;
+    use crate::cli::objects::objects;
+    use crate::cli::{Exit, manifest};
 
     const STOCK: &str = r#"kind: ConfigMap
 metadata: {name: settings, namespace: storage}
@@ -207,10 +208,8 @@ parameters: {nodePath: /opt/a, pathPattern: "{{ .PVC.Namespace }}/{{ .PVC.Name }
     fn check_text(text: &str) -> anyhow::Result<(Option<Value>, Vec<String>)> {
         let documents = manifest::parse("f", text.as_bytes())?;
         let mut notices = Vec::new();
-        Ok((
-            check(&check_config::objects(&documents), &mut notices)?,
-            notices,
-        ))
+        let values = check(&objects(&documents), &mut notices)?;
+        Ok((values, notices))
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! `check-config`: reads another tool's ConfigMap, or the chart's values, as the controller would.
 
-use super::manifest::{self, Document};
+use super::manifest;
+use super::objects::{Object, objects, texts};
 use super::output::Output;
 use super::{Exit, check_adoption, terminal};
 use holdfast_plan::base::names::nearest;
@@ -20,8 +21,10 @@ pub struct Options {
 
 /// The chart values that mean the same as a configuration.
 struct Checked {
-    /// A top-level key of the values, and what goes under it.
-    section: (&'static str, Value),
+    /// A top-level key of the values.
+    key: &'static str,
+    /// What goes under that key.
+    section: Value,
     notices: Vec<Remark>,
 }
 
@@ -48,7 +51,8 @@ fn is_static_provisioners(data: &Labels) -> bool {
 fn check_static_provisioners(data: &Labels) -> Outcome {
     let reading = discovery::from_config_map(data)?;
     Ok(Checked {
-        section: ("discovery", json!(reading.config)),
+        key: "discovery",
+        section: json!(reading.config),
         notices: reading.notices,
     })
 }
@@ -70,7 +74,8 @@ fn check_values(discovery: &Value) -> Outcome {
         None => {}
     }
     Ok(Checked {
-        section: ("discovery", values),
+        key: "discovery",
+        section: values,
         notices: settings.own.notices,
     })
 }
@@ -80,28 +85,22 @@ pub fn run(options: Options) -> anyhow::Result<Exit> {
     let mut values = Map::new();
     let mut notices = Vec::new();
     let objects = objects(&documents);
-    values.extend(
-        check_adoption::check(&objects, &mut notices)?.map(|section| ("adopt".into(), section)),
-    );
-    for (document, pointer, outcome) in check_all(objects) {
-        let at = |remark: &Remark| {
-            let steps = remark
-                .place
-                .iter()
-                .map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1")));
-            format!(
-                "{}: {remark}",
-                document.place(&(pointer.clone() + &steps.collect::<String>()))
-            )
+    if let Some(section) = check_adoption::check(&objects, &mut notices)? {
+        values.insert("adopt".into(), section);
+    }
+    for object in &objects {
+        let Some((pointer, outcome)) = check_discovery(object, objects.len() == 1) else {
+            continue;
         };
-        let checked = outcome.map_err(|remark| Exit::BadInput.because(at(&remark)))?;
-        notices.extend(checked.notices.iter().map(at));
-        let (key, section) = checked.section;
-        if values.insert(key.into(), section).is_some() {
-            return Err(document.error(
-                &pointer,
-                &format!("is a second configuration of {key}; check one at a time"),
-            ));
+        let checked =
+            outcome.map_err(|remark| Exit::BadInput.because(locate(object, pointer, &remark)))?;
+        for remark in &checked.notices {
+            notices.push(locate(object, pointer, remark));
+        }
+        let key = checked.key;
+        if values.insert(key.into(), checked.section).is_some() {
+            let message = format!("is a second configuration of {key}; check one at a time");
+            return Err(object.error(pointer, &message));
         }
     }
     if values.is_empty() {
@@ -111,9 +110,9 @@ pub fn run(options: Options) -> anyhow::Result<Exit> {
     }
     let text = serde_saphyr::to_string(&values)?;
     if !options.output.is_data() {
-        notices
-            .iter()
-            .for_each(|notice| terminal::note(&format!("notice: {notice}")));
+        for notice in &notices {
+            terminal::note(&format!("notice: {notice}"));
+        }
     }
     let data = json!({"values": values, "notices": notices});
     options.output.print(&data, |_| {
@@ -124,62 +123,41 @@ pub fn run(options: Options) -> anyhow::Result<Exit> {
     Ok(Exit::Fine)
 }
 
-/// An object, with its document and its JSON pointer there.
-pub(super) type Object<'a> = (&'a Document, String, &'a Value);
-
-pub(super) fn objects(documents: &[Document]) -> Vec<Object<'_>> {
-    let mut objects = Vec::new();
-    for document in documents {
-        match document.value["items"].as_array() {
-            Some(items) => objects.extend(
-                items
-                    .iter()
-                    .enumerate()
-                    .map(|(at, item)| (document, format!("/items/{at}"), item)),
-            ),
-            None => objects.push((document, String::new(), &document.value)),
-        }
+/// The remark with its file and line. `pointer` leads from the object to the configuration's keys.
+fn locate(object: &Object, pointer: &str, remark: &Remark) -> String {
+    let mut pointer = pointer.to_string();
+    for key in &remark.place {
+        pointer.push('/');
+        pointer += &key.replace('~', "~0").replace('/', "~1");
     }
-    objects
+    format!("{}: {remark}", object.place(&pointer))
 }
 
-/// Each configuration of discovery, with the JSON pointer of its keys.
-fn check_all(mut objects: Vec<Object<'_>>) -> Vec<(&Document, String, Outcome)> {
-    let alone = objects.len() == 1;
-    objects.retain(|(.., object)| !check_adoption::is_only_adoptions(object));
-    let check = |(document, pointer, object): (_, String, &Value)| {
-        if let Some(discovery) = object.get("discovery") {
-            return Some((document, pointer + "/discovery", check_values(discovery)));
-        }
-        let (pointer, data) = match object["kind"].as_str() {
-            Some(kind) if kind.eq_ignore_ascii_case("ConfigMap") => {
-                (pointer + "/data", texts(&object["data"]))
-            }
-            Some(_) => return None,
-            None => (
-                pointer,
-                Some(texts(object)).filter(|data| !data.is_empty())?,
-            ),
-        };
-        let format = FORMATS
-            .iter()
-            .find(|format| (format.recognizes)(&data))
-            .or(FORMATS.last().filter(|_| alone))?;
-        Some((document, pointer, (format.check)(&data)))
-    };
-    objects.into_iter().filter_map(check).collect()
+/// Checks the object's configuration of discovery, if it has one, and gives the JSON pointer of its keys.
+fn check_discovery(object: &Object, is_alone: bool) -> Option<(&'static str, Outcome)> {
+    if check_adoption::is_only_adoptions(object) {
+        return None;
+    }
+    if let Some(discovery) = object.value.get("discovery") {
+        return Some(("/discovery", check_values(discovery)));
+    }
+    if object.is_kind("ConfigMap") {
+        let data = texts(&object.value["data"]);
+        return Some(("/data", check_data(&data, is_alone)?));
+    }
+    // A ConfigMap's keys may also be given bare.
+    let data = texts(object.value);
+    if object.value["kind"].is_string() || data.is_empty() {
+        return None;
+    }
+    Some(("", check_data(&data, is_alone)?))
 }
 
-/// A ConfigMap's values are text. One that was written as plain YAML means the same.
-pub(super) fn texts(data: &Value) -> Labels {
-    let text = |value: &Value| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string(), String::from)
+fn check_data(data: &Labels, is_alone: bool) -> Option<Outcome> {
+    let format = match FORMATS.iter().find(|format| (format.recognizes)(data)) {
+        Some(format) => format,
+        None if is_alone => FORMATS.last()?,
+        None => return None,
     };
-    data.as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| (key.clone(), text(value)))
-        .collect()
+    Some((format.check)(data))
 }

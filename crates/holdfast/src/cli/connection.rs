@@ -30,26 +30,7 @@ pub struct Connection {
 impl Connection {
     /// A client whose `default_namespace()` is `-n` or the context's, for a cluster that has answered.
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let mut config = self.config().await.map_err(|error| {
-            let exit = if self.kubeconfig.is_some() || self.context.is_some() {
-                Exit::BadInput
-            } else {
-                Exit::NoAccess
-            };
-            // The parser's own message quotes the file, which holds credentials.
-            let cause = match &error {
-                KubeconfigError::Parse(error) => {
-                    format!(
-                        "the kubeconfig is malformed at line {}",
-                        error.location().map_or(1, |at| at.line())
-                    )
-                }
-                other => other.to_string(),
-            };
-            exit.because(format!(
-                "{cause}; check --kubeconfig, --context and $KUBECONFIG"
-            ))
-        })?;
+        let mut config = self.config().await.map_err(|error| self.explain(&error))?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
@@ -66,6 +47,25 @@ impl Connection {
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => Ok(client),
             Ok(answer) => answer.map(|_| client).context(step),
         }
+    }
+
+    fn explain(&self, error: &KubeconfigError) -> anyhow::Error {
+        let exit = if self.kubeconfig.is_some() || self.context.is_some() {
+            Exit::BadInput
+        } else {
+            Exit::NoAccess
+        };
+        // The parser's own message quotes the file, which holds credentials.
+        let cause = match error {
+            KubeconfigError::Parse(error) => {
+                let line = error.location().map_or(1, |at| at.line());
+                format!("the kubeconfig is malformed at line {line}")
+            }
+            other => other.to_string(),
+        };
+        exit.because(format!(
+            "{cause}; check --kubeconfig, --context and $KUBECONFIG"
+        ))
     }
 
     async fn config(&self) -> Result<Config, KubeconfigError> {
@@ -117,9 +117,10 @@ pub fn is_name(text: &str) -> bool {
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
-    is_name(text)
-        .then(|| text.into())
-        .ok_or("a namespace has only lower-case letters, digits and '-'")
+    if !is_name(text) {
+        return Err("a namespace has only lower-case letters, digits and '-'");
+    }
+    Ok(text.into())
 }
 
 /// The name in `data`, `pvc/data` or `persistentvolumeclaim/data`: a value parser for arguments.
@@ -129,7 +130,8 @@ pub fn claim_name(text: &str) -> Result<String, &'static str> {
         Some(("pvc" | "persistentvolumeclaim" | "persistentvolumeclaims", name)) => name,
         Some(_) => return Err("write NAME or pvc/NAME, and give the namespace with -n"),
     };
-    is_name(name)
-        .then(|| name.into())
-        .ok_or("a claim's name has only lower-case letters, digits, '-' and '.'")
+    if !is_name(name) {
+        return Err("a claim's name has only lower-case letters, digits, '-' and '.'");
+    }
+    Ok(name.into())
 }

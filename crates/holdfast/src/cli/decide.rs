@@ -44,8 +44,9 @@ pub async fn carry_out(cluster: &Cluster, step: &Step) -> anyhow::Result<()> {
     let mut done = 0;
     let outcome = cluster.apply(step, &mut |_, _| done += 1).await;
     let events = Events::start(cluster.clone(), "plugin", "");
-    step.notices_after(done)
-        .for_each(|notice| events.post(notice.clone()));
+    for notice in step.notices_after(done) {
+        events.post(notice.clone());
+    }
     events.flush().await;
     Ok(outcome?)
 }

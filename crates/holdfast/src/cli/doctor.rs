@@ -60,13 +60,8 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     } else {
         Severity::Error
     };
-    Ok(
-        if findings.iter().any(|finding| finding.severity <= failing) {
-            Exit::Failed
-        } else {
-            Exit::Fine
-        },
-    )
+    let has_failed = findings.iter().any(|finding| finding.severity <= failing);
+    Ok(if has_failed { Exit::Failed } else { Exit::Fine })
 }
 
 pub fn text(findings: &[Finding], palette: Palette, every_subject: bool) -> String {
@@ -107,12 +102,13 @@ pub fn text(findings: &[Finding], palette: Palette, every_subject: bool) -> Stri
     }
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    text + &match counts {
-        [0, 0, _] => palette.paint(Tone::Good, "No problems found.") + "\n",
+    let summary = match counts {
+        [0, 0, _] => palette.paint(Tone::Good, "No problems found."),
         [errors, warnings, _] => format!(
-            "{}, {}.\n",
+            "{}, {}.",
             counted(errors, "error"),
             counted(warnings, "warning")
         ),
-    }
+    };
+    format!("{text}{summary}\n")
 }

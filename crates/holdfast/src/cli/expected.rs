@@ -3,8 +3,9 @@
 use super::connection::is_name;
 use super::manifest::Document;
 use holdfast_plan::base::object::Key;
-use holdfast_plan::diagnosis::views::{class_of, ordinals};
+use holdfast_plan::diagnosis::views::class_of;
 use holdfast_plan::diagnosis::waiting::{Expected, TIMEOUT_OVERRIDES, timeout_override};
+use holdfast_plan::model::derived;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,12 +18,12 @@ pub type Claims = BTreeMap<Key, Expected>;
 pub fn claims_in(documents: &[Document]) -> anyhow::Result<Claims> {
     let mut claims = Claims::new();
     for document in documents {
-        Part {
+        let whole = Part {
             document,
             at: String::new(),
             value: &document.value,
-        }
-        .gather("", &mut claims)?;
+        };
+        whole.gather("", &mut claims)?;
     }
     Ok(claims)
 }
@@ -60,13 +61,16 @@ impl Part<'_> {
     /// The items of a typed list, as the API server gives it, have no kind of their own.
     fn gather(&self, implied_kind: &str, claims: &mut Claims) -> anyhow::Result<()> {
         if self.value.is_array() {
-            return self
-                .items()?
-                .try_for_each(|item| item.gather(implied_kind, claims));
+            for item in self.items()? {
+                item.gather(implied_kind, claims)?;
+            }
+            return Ok(());
+        }
+        if self.value.is_null() || self.is_helm_pull_notice() {
+            return Ok(());
         }
         let version = self.value["apiVersion"].as_str();
         match self.value["kind"].as_str().unwrap_or(implied_kind) {
-            _ if self.value.is_null() || self.is_helm_pull_notice() => Ok(()),
             "" => self.refuse("this is not a Kubernetes object, as it has no kind"),
             "PersistentVolumeClaim" if version.is_none_or(|version| !version.contains('/')) => {
                 claims.insert(self.key()?, self.expectation()?);
@@ -76,24 +80,28 @@ impl Part<'_> {
             "StatefulSet" if version.is_none_or(|version| version.starts_with("apps/")) => {
                 self.gather_set(claims)
             }
-            kind => match (
-                kind.strip_suffix("List")
-                    .filter(|_| self.value.get("items").is_some()),
-                misspelt(kind),
-            ) {
-                (Some(implied), _) => self
-                    .child("/items")
-                    .items()?
-                    .try_for_each(|item| item.gather(implied, claims)),
-                (None, Some(meant)) => self
-                    .child("/kind")
-                    .refuse(&format!("kind {kind:?} is unknown; did you mean {meant}?")),
-                (None, None) if !kind.is_ascii() => self
-                    .child("/kind")
-                    .refuse("a kind is written in ASCII letters"),
-                (None, None) => Ok(()),
-            },
+            kind => self.gather_other(kind, claims),
         }
+    }
+
+    /// Looks into a list, and skips any other kind unless it seems to be a mistake.
+    fn gather_other(&self, kind: &str, claims: &mut Claims) -> anyhow::Result<()> {
+        if let Some(implied) = kind.strip_suffix("List")
+            && self.value.get("items").is_some()
+        {
+            for item in self.child("/items").items()? {
+                item.gather(implied, claims)?;
+            }
+            return Ok(());
+        }
+        let field = self.child("/kind");
+        if let Some(meant) = misspelt(kind) {
+            return field.refuse(&format!("kind {kind:?} is unknown; did you mean {meant}?"));
+        }
+        if !kind.is_ascii() {
+            return field.refuse("a kind is written in ASCII letters");
+        }
+        Ok(())
     }
 
     /// `helm template oci://...` can print these two lines before the manifests.
@@ -120,9 +128,9 @@ impl Part<'_> {
             }
         }
         for template in self.child("/spec/volumeClaimTemplates").items()? {
-            let name = template.key()?.name;
+            let stem = derived::claim_stem(&template.key()?.name, &set.name);
             let mut expected = template.expectation()?;
-            let ordinals = ordinals(self.value);
+            let ordinals = derived::ordinals(&self.value["spec"]);
             expected.timeout = expected.timeout.or(self.timeout()?);
             if claims.len() as u64 + (ordinals.end - ordinals.start) > MOST_CLAIMS {
                 return self
@@ -130,7 +138,7 @@ impl Part<'_> {
                     .refuse(&format!("this makes over {MOST_CLAIMS} claims to wait for"));
             }
             for ordinal in ordinals {
-                let key = Key::new(&set.namespace, &format!("{name}-{}-{ordinal}", set.name));
+                let key = Key::new(&set.namespace, &derived::with_ordinal(&stem, ordinal));
                 claims.insert(
                     key,
                     Expected {
@@ -196,9 +204,10 @@ impl Part<'_> {
             .value
             .as_str()
             .map_or_else(|| annotation.value.to_string(), String::from);
-        timeout_override(&text)
-            .map(Some)
-            .or_else(|error| annotation.refuse(&error))
+        match timeout_override(&text) {
+            Ok(timeout) => Ok(Some(timeout)),
+            Err(error) => annotation.refuse(&error.to_string()),
+        }
     }
 }
 

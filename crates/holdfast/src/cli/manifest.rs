@@ -6,8 +6,9 @@ use serde_json::Value;
 use serde_saphyr::{
     Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
 };
+use std::borrow::Cow;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const MOST_BYTES: u64 = 64 << 20;
 /// Deep enough for a CRD that embeds a pod template.
@@ -33,11 +34,8 @@ impl Document {
     /// `file:line` of the value at a JSON pointer such as `/spec/replicas`, or of its nearest parent that exists.
     pub fn place(&self, pointer: &str) -> String {
         let mut lines = &self.lines;
-        for step in pointer
-            .split('/')
-            .skip(1)
-            .map(|step| step.replace("~1", "/").replace("~0", "~"))
-        {
+        for step in pointer.split('/').skip(1) {
+            let step = step.replace("~1", "/").replace("~0", "~");
             match lines.children.iter().rfind(|(key, _)| *key == step) {
                 Some((_, child)) => lines = child,
                 None => break,
@@ -63,21 +61,8 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
     let input: Box<dyn Read> = if path == "-" {
         Box::new(std::io::stdin())
     } else if path.is_dir() {
-        let entries = std::fs::read_dir(path)
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-            .map_err(unreadable)?;
-        let mut files: Vec<_> = entries
-            .iter()
-            .map(std::fs::DirEntry::path)
-            .filter(|file| file.is_file())
-            .collect();
-        files.retain(|file| {
-            file.extension()
-                .is_some_and(|end| end == "yaml" || end == "yml" || end == "json")
-        });
-        files.sort();
         let mut documents = Vec::new();
-        for file in files {
+        for file in manifests_in(path).map_err(unreadable)? {
             documents.extend(read(&file)?);
         }
         return Ok(documents);
@@ -90,6 +75,21 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
         .read_to_end(&mut bytes)
         .map_err(unreadable)?;
     parse(&source, &bytes)
+}
+
+fn manifests_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder)? {
+        let file = entry?.path();
+        let is_manifest = file
+            .extension()
+            .is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
+        if is_manifest && file.is_file() {
+            files.push(file);
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 pub fn parse(source: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
@@ -110,11 +110,11 @@ pub fn parse(source: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
                 let line = error.location().map_or(1, |at| at.line());
                 refuse(lines_before + line, &explain(&error, part, line))
             })?;
-        for (value, mut lines) in trees
-            .into_iter()
-            .map(located)
-            .filter(|(value, _)| !value.is_null())
-        {
+        for tree in trees {
+            let (value, mut lines) = located(tree);
+            if value.is_null() {
+                continue;
+            }
             lines.shift(lines_before);
             documents.push(Document {
                 value,
@@ -128,25 +128,14 @@ pub fn parse(source: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
 }
 
 /// UTF-8, or the UTF-16 that PowerShell's `>` writes. The error is the line of the first bad byte.
-fn decode(bytes: &[u8]) -> Result<String, u64> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| odd.is_empty()).ok_or(1)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(String::from).map_err(|error| {
-                1 + rest[..error.valid_up_to()]
-                    .iter()
-                    .filter(|byte| **byte == b'\n')
-                    .count() as u64
-            })
-        }
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, u64> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let good = &bytes[..encoding_rs::Encoding::utf8_valid_up_to(bytes)];
+        let newlines = good.iter().filter(|byte| **byte == b'\n').count();
+        return Err(1 + newlines as u64);
     }
+    Ok(text)
 }
 
 /// JSON objects one after another, as `jq` prints them, are not one YAML stream: each is its own.
@@ -191,29 +180,27 @@ fn explain(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
         .lines()
         .nth(line.saturating_sub(1) as usize)
         .unwrap_or_default();
-    match error {
-        _ if cause.contains("limits breached") => {
-            format!(
-                "is nested or repeated beyond reason; at most {MOST_DEPTH} levels are read, and aliases count in full"
-            )
-        }
-        _ if written.contains("{{") => {
-            format!("{cause}; if this is a template, render it first, as with `helm template`")
-        }
-        _ if written.contains('\u{a0}') => {
-            format!("{cause}; replace the no-break spaces on this line with plain ones")
-        }
-        _ if written.starts_with('\t') => format!("{cause}; indent with spaces, not tabs"),
-        _ => cause.into(),
+    if cause.contains("limits breached") {
+        format!(
+            "is nested or repeated beyond reason; at most {MOST_DEPTH} levels are read, and aliases count in full"
+        )
+    } else if written.contains("{{") {
+        format!("{cause}; if this is a template, render it first, as with `helm template`")
+    } else if written.contains('\u{a0}') {
+        format!("{cause}; replace the no-break spaces on this line with plain ones")
+    } else if written.starts_with('\t') {
+        format!("{cause}; indent with spaces, not tabs")
+    } else {
+        cause.into()
     }
 }
 
 impl Lines {
     fn shift(&mut self, by: u64) {
         self.own += by;
-        self.children
-            .iter_mut()
-            .for_each(|(_, child)| child.shift(by));
+        for (_, child) in &mut self.children {
+            child.shift(by);
+        }
     }
 }
 
@@ -221,13 +208,9 @@ impl Lines {
 struct Tree(Value, Vec<(String, Lines)>);
 
 fn located(tree: Spanned<Tree>) -> (Value, Lines) {
-    (
-        tree.value.0,
-        Lines {
-            own: tree.referenced.line(),
-            children: tree.value.1,
-        },
-    )
+    let Tree(value, children) = tree.value;
+    let own = tree.referenced.line();
+    (value, Lines { own, children })
 }
 
 impl<'de> Deserialize<'de> for Tree {
@@ -342,6 +325,7 @@ mod tests {
     fn a_bad_file_names_its_line() {
         assert!(refusal(b"a: 1\nb: 2\n c: 3\n").starts_with("f:3: "));
         assert!(refusal(b"a: 1\nb: \xe9\n").starts_with("f:2: is not UTF-8"));
+        assert!(refusal(b"\xff\xfea\0\n\0b").starts_with("f:1: is not UTF-8"));
         assert!(refusal(b"a: 1\nb: {{ .Values.b }}-x\n").contains("helm template"));
     }
 

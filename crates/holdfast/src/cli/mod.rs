@@ -11,6 +11,7 @@ mod exit;
 mod expected;
 mod manifest;
 mod moving;
+mod objects;
 mod observer;
 mod output;
 mod progress;
@@ -21,6 +22,7 @@ mod terminal;
 mod tests;
 mod trash;
 mod usage;
+mod verdict;
 mod wait;
 mod why;
 
@@ -88,17 +90,18 @@ pub fn main() -> ExitCode {
         return terminal::print(&candidates).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let command = Command::parse_from(subcommand_first(arguments));
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let outcome = runtime
-        .map_err(anyhow::Error::from)
-        .and_then(|runtime| runtime.block_on(command.run()));
-    let exit = outcome.unwrap_or_else(|error| {
+    let exit = run_to_end(command).unwrap_or_else(|error| {
         terminal::note(&format!("error: {}", exit::describe(&error)));
         Exit::of(&error)
     });
     ExitCode::from(exit as u8)
+}
+
+fn run_to_end(command: Command) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    runtime.block_on(command.run())
 }
 
 /// People write `kubectl holdfast -n db wait`. The flags cannot be global, as the controller has its own `--namespace`.
@@ -115,17 +118,14 @@ fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
         "--selector",
     ];
     let mut at = 1;
-    while let Some(flag) = arguments
-        .get(at)
-        .and_then(|word| word.to_str())
-        .filter(|word| word.starts_with('-'))
+    while let Some(flag) = arguments.get(at).and_then(|word| word.to_str())
+        && flag.starts_with('-')
     {
         at += if WITH_VALUE.contains(&flag) { 2 } else { 1 };
     }
     if at > 1
-        && arguments
-            .get(at)
-            .is_some_and(|word| Command::command().find_subcommand(word).is_some())
+        && let Some(word) = arguments.get(at)
+        && Command::command().find_subcommand(word).is_some()
     {
         let subcommand = arguments.remove(at);
         arguments.insert(1, subcommand);

@@ -6,7 +6,7 @@ use anyhow::Context;
 use futures::future::{join_all, try_join_all};
 use holdfast_plan::base::object::Kind;
 use holdfast_plan::diagnosis::Facts;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use parking_lot::{Mutex, MutexGuard};
 use std::time::Duration;
 
 /// What the judgement of a claim reads, besides claims.
@@ -50,24 +50,19 @@ impl Subject {
             kind,
             Kind::Claim | Kind::Pod | Kind::Event | Kind::StatefulSet | Kind::VolumeMove
         );
-        let everywhere = [String::new()];
-        let collection = |namespace: &String| Collection {
-            namespace: namespace.clone(),
-            label_selector: if kind == self.kind {
-                self.selector.clone()
-            } else {
-                String::new()
-            },
-            ..Collection::with_fields(kind, if kind == Kind::Event { NOT_ROUTINE } else { "" })
-        };
-        if namespaced {
-            &self.namespaces[..]
-        } else {
-            &everywhere
+        let fields = if kind == Kind::Event { NOT_ROUTINE } else { "" };
+        let mut everywhere = Collection::with_fields(kind, fields);
+        if kind == self.kind {
+            everywhere.label_selector.clone_from(&self.selector);
         }
-        .iter()
-        .map(collection)
-        .collect()
+        if !namespaced {
+            return vec![everywhere];
+        }
+        let within = |namespace: &String| Collection {
+            namespace: namespace.clone(),
+            ..everywhere.clone()
+        };
+        self.namespaces.iter().map(within).collect()
     }
 }
 
@@ -109,7 +104,10 @@ impl Observer {
             observer.listed.extend(listed.into_iter().flatten());
         }
         let failure = observer.observed().failure.take();
-        failure.map_or(Ok(observer), Err)
+        match failure {
+            Some(failure) => Err(failure),
+            None => Ok(observer),
+        }
     }
 
     /// Reads every namespace if the user may, and otherwise those of the subject.
@@ -180,12 +178,11 @@ impl Observer {
 
     /// Keeps the facts current for as long as it is polled.
     pub async fn follow(&self) {
-        join_all(
-            self.listed
-                .iter()
-                .map(|(collection, version)| self.follow_one(collection, version.clone())),
-        )
-        .await;
+        let watches = self
+            .listed
+            .iter()
+            .map(|(collection, version)| self.follow_one(collection, version.clone()));
+        join_all(watches).await;
         std::future::pending().await
     }
 
@@ -233,7 +230,7 @@ impl Observer {
     }
 
     pub fn observed(&self) -> MutexGuard<'_, Observed> {
-        self.observed.lock().unwrap_or_else(PoisonError::into_inner)
+        self.observed.lock()
     }
 
     pub fn into_facts(self) -> Facts {

@@ -24,10 +24,12 @@ pub struct Progress {
 
 impl Progress {
     pub fn start() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {msg}")
-            .ok()
-            .filter(|_| terminal::is_live(&std::io::stderr()));
-        let live = style.map(|style| ProgressBar::new_spinner().with_style(style));
+        let live = match ProgressStyle::with_template("{spinner} {msg}") {
+            Ok(style) if terminal::is_live(&std::io::stderr()) => {
+                Some(ProgressBar::new_spinner().with_style(style))
+            }
+            _ => None,
+        };
         Self {
             live,
             reasons: BTreeMap::new(),
@@ -47,13 +49,16 @@ impl Progress {
             warning
         };
         let print = || terminal::note(&format!("warning: {warning}"));
-        self.live
-            .as_ref()
-            .map_or_else(print, |live| live.suspend(print));
+        match &self.live {
+            Some(live) => live.suspend(print),
+            None => print(),
+        }
     }
 
     pub fn show(&mut self, round: &Round, elapsed: Duration) {
-        round.warnings.iter().for_each(|warning| self.warn(warning));
+        for warning in &round.warnings {
+            self.warn(warning);
+        }
         if round.outcome.is_some() {
             return;
         }
@@ -64,23 +69,8 @@ impl Progress {
             round.judgements.len()
         );
         if let Some(live) = &self.live {
-            let mut open: Vec<_> = round
-                .judgements
-                .iter()
-                .filter(|(_, judgement)| judgement.state() != State::Ready)
-                .collect();
-            open.sort_by_key(|(_, judgement)| Reverse(judgement.state()));
-            let lines = open.iter().take(MOST_LIVE_LINES).map(|(key, judgement)| {
-                format!(
-                    "\n  {}",
-                    terminal::safe(&format!(
-                        "{key}: {:?}: {}",
-                        judgement.state(),
-                        judgement.message
-                    ))
-                )
-            });
-            return live.set_message(summary + &lines.collect::<String>());
+            live.set_message(summary + &worst_claims(round));
+            return;
         }
         for (key, judgement) in &round.judgements {
             let before = self.reasons.insert(key.clone(), judgement.reason);
@@ -105,12 +95,29 @@ impl Progress {
     }
 
     pub fn tick(&self) {
-        self.live.iter().for_each(ProgressBar::tick);
+        if let Some(live) = &self.live {
+            live.tick();
+        }
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.live.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(live) = &self.live {
+            live.finish_and_clear();
+        }
     }
+}
+
+/// An indented line for each of the few claims that are furthest from Ready.
+fn worst_claims(round: &Round) -> String {
+    let mut open: Vec<_> = round.judgements.iter().collect();
+    open.retain(|(_, judgement)| judgement.state() != State::Ready);
+    open.sort_by_key(|(_, judgement)| Reverse(judgement.state()));
+    let mut lines = String::new();
+    for (key, judgement) in open.into_iter().take(MOST_LIVE_LINES) {
+        let line = format!("{key}: {:?}: {}", judgement.state(), judgement.message);
+        lines += &format!("\n  {}", terminal::safe(&line));
+    }
+    lines
 }

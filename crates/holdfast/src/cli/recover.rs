@@ -44,15 +44,15 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let client = options.connection.connect().await?;
     let everywhere = options.node.is_some() && options.connection.namespace.is_none();
     let namespace = if everywhere {
-        ""
+        String::new()
     } else {
-        client.default_namespace()
-    }
-    .to_string();
+        client.default_namespace().to_string()
+    };
     let cluster = Cluster::from(client);
     let world = observe(&cluster, &KINDS, &namespace).await?.world;
-    let (items, step) = request::plan(&world, &chosen(&world, &options, &namespace)?)
-        .map_err(|cause| Exit::Failed.because(cause))?;
+    let claims = chosen(&world, &options, &namespace)?;
+    let (items, step) =
+        request::plan(&world, &claims).map_err(|cause| Exit::Failed.because(cause))?;
     let data = json!({"items": items.iter().map(as_data).collect::<Vec<_>>()});
     options
         .output
@@ -90,12 +90,12 @@ fn chosen<'a>(
         };
         return options.claims.iter().map(find).collect();
     };
-    match request::troubled_on(world, node) {
-        claims if claims.is_empty() => Err(Exit::Failed.because(format!(
-            "no claim has a volume on {node} that is lost or out of reach"
-        ))),
-        claims => Ok(claims),
+    let claims = request::troubled_on(world, node);
+    if claims.is_empty() {
+        let why = format!("no claim has a volume on {node} that is lost or out of reach");
+        return Err(Exit::Failed.because(why));
     }
+    Ok(claims)
 }
 
 fn maker(item: &Item) -> &'static str {

@@ -30,10 +30,11 @@ impl Table {
     pub fn row(&mut self, mut cells: Vec<Cell>) {
         cells.truncate(self.rows[0].len());
         // A blank would shift the fields for `awk`.
-        cells
-            .iter_mut()
-            .filter(|cell| cell.1.is_empty())
-            .for_each(|cell| cell.1.push('-'));
+        for Cell(_, text) in &mut cells {
+            if text.is_empty() {
+                text.push('-');
+            }
+        }
         self.rows.push(cells);
     }
 

@@ -7,6 +7,7 @@ use super::output::Output;
 use super::table::Table;
 use super::{Exit, terminal};
 use crate::cluster::Cluster;
+use holdfast_plan::api::Health;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::quantity::human;
 use holdfast_plan::base::refusal::Refusal;
@@ -74,103 +75,128 @@ struct Common {
 }
 
 pub async fn run(Options { action }: Options) -> anyhow::Result<Exit> {
-    let (Action::List { common, .. }
-    | Action::Restore { common, .. }
-    | Action::Purge { common, .. }) = &action;
-    let cluster = Cluster::from(common.connection.connect().await?);
-    let restoring: &[Kind] = if matches!(action, Action::Restore { .. }) {
-        &[Kind::Class, Kind::Claim]
-    } else {
-        &[]
-    };
-    let world = observe(
-        &cluster,
-        &[&[Kind::NodeVolume, Kind::Node, Kind::Pv], restoring].concat(),
-        "",
-    )
-    .await?
-    .world;
-    let namespace = common.connection.namespace.as_deref();
-    let refused = |volume: &Volume, cause: Refusal| {
-        Exit::Failed.because(format!("{}: {cause}", volume.name()))
-    };
-    match &action {
-        Action::List { all_namespaces, .. } => show(
-            &world,
-            &entries(&world, namespace.filter(|_| !all_namespaces)),
-            common.output,
-        )?,
+    match action {
+        Action::List {
+            all_namespaces,
+            common,
+        } => list(all_namespaces, &common).await?,
         Action::Restore {
             volume,
             claim,
             confirmation,
-            ..
-        } => {
-            let volume = find(&world, volume, namespace)?;
-            let former = volume.spec.claim.as_ref();
-            let name = claim.as_ref().or(former.map(|former| &former.name));
-            let name = name.ok_or_else(|| {
-                Exit::BadInput.because("the volume had no claim; name one with --claim")
-            })?;
-            let key = Key::new(
-                namespace
-                    .or(former.map(|former| &*former.namespace))
-                    .unwrap_or("default"),
-                name,
-            );
-            let step =
-                restore::restore(&world, volume, &key).map_err(|cause| refused(volume, cause))?;
-            show(&world, &[volume], common.output)?;
-            // Restoring destroys nothing, so there is no question to ask.
-            if (Confirmation {
-                yes: true,
-                ..*confirmation
-            })
-            .ask("")?
-            {
-                carry_out(&cluster, &step).await?;
-                terminal::note(&format!("Restored as claim {key}."));
-            }
-        }
+            common,
+        } => restore(&volume, claim.as_deref(), confirmation, &common).await?,
         Action::Purge {
             volumes,
             node,
             forget,
             confirmation,
-            ..
-        } => {
-            let mut chosen: Vec<&Volume> = volumes
-                .iter()
-                .map(|name| find(&world, name, namespace))
-                .collect::<Result<_, _>>()?;
-            chosen.extend(
-                entries(&world, namespace)
-                    .into_iter()
-                    .filter(|volume| Some(&volume.spec.node) == node.as_ref()),
-            );
-            chosen.sort_by_key(|volume| volume.name());
-            chosen.dedup_by_key(|volume| volume.name());
-            let (plan, verb): (fn(&World, &Volume) -> _, _) = if *forget {
-                (restore::forget, "Forget")
-            } else {
-                (restore::purge, "Erase")
-            };
-            let mut step = Step::idle();
-            for volume in &chosen {
-                step = step.and(plan(&world, volume).map_err(|cause| refused(volume, cause))?);
-            }
-            show(&world, &chosen, common.output)?;
-            if !chosen.is_empty()
-                && confirmation.ask(&format!("{verb} {} volume(s) for good?", chosen.len()))?
-            {
-                carry_out(&cluster, &step).await?;
-            }
-        }
+            common,
+        } => purge(&volumes, node.as_deref(), forget, confirmation, &common).await?,
     }
     Ok(Exit::Fine)
 }
 
+impl Common {
+    /// Connects, and reads what makes up the trash together with the `other` kinds.
+    async fn observe(&self, other: &[Kind]) -> anyhow::Result<(Cluster, World)> {
+        let cluster = Cluster::from(self.connection.connect().await?);
+        let mut kinds = vec![Kind::NodeVolume, Kind::Node, Kind::Pv];
+        kinds.extend(other);
+        let engine = observe(&cluster, &kinds, "").await?;
+        Ok((cluster, engine.world))
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        self.connection.namespace.as_deref()
+    }
+}
+
+async fn list(all_namespaces: bool, common: &Common) -> anyhow::Result<()> {
+    let (_, world) = common.observe(&[]).await?;
+    let namespace = if all_namespaces {
+        None
+    } else {
+        common.namespace()
+    };
+    show(&world, &entries(&world, namespace), common.output)
+}
+
+async fn restore(
+    name: &str,
+    claim: Option<&str>,
+    confirmation: Confirmation,
+    common: &Common,
+) -> anyhow::Result<()> {
+    let (cluster, world) = common.observe(&[Kind::Class, Kind::Claim]).await?;
+    let volume = find(&world, name, common.namespace())?;
+    let former = volume.spec.claim.as_ref();
+    let Some(claim) = claim.or(former.map(|former| former.name.as_str())) else {
+        return Err(Exit::BadInput.because("the volume had no claim; name one with --claim"));
+    };
+    let former_namespace = former.map_or("default", |former| &former.namespace);
+    let key = Key::new(common.namespace().unwrap_or(former_namespace), claim);
+    let step = restore::restore(&world, volume, &key).map_err(|cause| refused(volume, cause))?;
+    show(&world, &[volume], common.output)?;
+
+    // Restoring destroys nothing, so there is no question to ask.
+    let unasked = Confirmation {
+        yes: true,
+        ..confirmation
+    };
+    if unasked.ask("")? {
+        carry_out(&cluster, &step).await?;
+        terminal::note(&format!("Restored as claim {key}."));
+    }
+    Ok(())
+}
+
+async fn purge(
+    names: &[String],
+    node: Option<&str>,
+    forget: bool,
+    confirmation: Confirmation,
+    common: &Common,
+) -> anyhow::Result<()> {
+    let (cluster, world) = common.observe(&[]).await?;
+    let mut chosen = Vec::new();
+    for name in names {
+        chosen.push(find(&world, name, common.namespace())?);
+    }
+    if let Some(node) = node {
+        let all = entries(&world, common.namespace());
+        chosen.extend(all.into_iter().filter(|volume| volume.spec.node == node));
+    }
+    chosen.sort_by_key(|volume| volume.name());
+    chosen.dedup_by_key(|volume| volume.name());
+
+    let mut step = Step::idle();
+    for volume in &chosen {
+        let planned = if forget {
+            restore::forget(&world, volume)
+        } else {
+            restore::purge(&world, volume)
+        };
+        step = step.and(planned.map_err(|cause| refused(volume, cause))?);
+    }
+    show(&world, &chosen, common.output)?;
+
+    let verb = if forget { "Forget" } else { "Erase" };
+    let question = format!("{verb} {} volume(s) for good?", chosen.len());
+    if !chosen.is_empty() && confirmation.ask(&question)? {
+        carry_out(&cluster, &step).await?;
+    }
+    Ok(())
+}
+
+fn refused(volume: &Volume, cause: Refusal) -> anyhow::Error {
+    Exit::Failed.because(format!("{}: {cause}", volume.name()))
+}
+
 fn find<'a>(world: &'a World, name: &str, namespace: Option<&str>) -> anyhow::Result<&'a Volume> {
+    if let Some(volume) = world.volumes.named(name) {
+        return Ok(volume);
+    }
     let mut by_claim = entries(world, namespace);
     by_claim.retain(|volume| {
         volume
@@ -179,12 +205,12 @@ fn find<'a>(world: &'a World, name: &str, namespace: Option<&str>) -> anyhow::Re
             .as_ref()
             .is_some_and(|claim| claim.name == name)
     });
-    match (world.volumes.named(name), by_claim.as_slice()) {
-        (Some(volume), _) | (None, &[volume]) => Ok(volume),
-        (None, []) => Err(Exit::BadInput.because(format!(
+    match by_claim.as_slice() {
+        [volume] => Ok(volume),
+        [] => Err(Exit::BadInput.because(format!(
             "the trash has no {name}; see `kubectl holdfast trash list`"
         ))),
-        (None, several) => {
+        several => {
             let ids: Vec<&str> = several.iter().map(|volume| volume.name()).collect();
             Err(Exit::BadInput.because(format!(
                 "several volumes had a claim named {name}; give one of {}",
@@ -200,9 +226,7 @@ fn describe(world: &World, volume: &Volume) -> Value {
     let state = match world.nodes.named(&spec.node) {
         None => "NodeGone",
         Some(_) if spec.erase.is_some() => "Erasing",
-        Some(node) if !node.ready || volume.health() == holdfast_plan::api::Health::Offline => {
-            "Unreachable"
-        }
+        Some(node) if !node.ready || volume.health() == Health::Offline => "Unreachable",
         Some(_) => "Kept",
     };
     json!({
@@ -215,6 +239,29 @@ fn describe(world: &World, volume: &Volume) -> Value {
     })
 }
 
+/// Each column's heading, and the field that it shows of what [`describe`] gives.
+const COLUMNS: [(&str, &str); 11] = [
+    ("ID", "id"),
+    ("NAMESPACE", "namespace"),
+    ("CLAIM", "claim"),
+    ("NODE", "node"),
+    ("SIZE", "sizeBytes"),
+    ("USED", "usedBytes"),
+    ("REASON", "reason"),
+    ("STATE", "state"),
+    ("UNTIL", "until"),
+    ("SINCE", "since"),
+    ("PATH", "path"),
+];
+const NARROW_COLUMNS: usize = 9;
+
+fn cell(value: &Value) -> String {
+    match value.as_u64() {
+        Some(bytes) => human(bytes),
+        None => value.as_str().unwrap_or_default().into(),
+    }
+}
+
 fn show(world: &World, volumes: &[&Volume], output: Output) -> anyhow::Result<()> {
     let items: Vec<Value> = volumes
         .iter()
@@ -224,43 +271,16 @@ fn show(world: &World, volumes: &[&Volume], output: Output) -> anyhow::Result<()
         terminal::note("Nothing is in the trash there.");
         return Ok(());
     }
-    let headings = [
-        "ID",
-        "NAMESPACE",
-        "CLAIM",
-        "NODE",
-        "SIZE",
-        "USED",
-        "REASON",
-        "STATE",
-        "UNTIL",
-        "SINCE",
-        "PATH",
-    ];
-    let mut table = Table::new(&headings[..if output.is_wide() { headings.len() } else { 9 }]);
+    let headings = COLUMNS.map(|(heading, _)| heading);
+    let shown = if output.is_wide() {
+        COLUMNS.len()
+    } else {
+        NARROW_COLUMNS
+    };
+    let mut table = Table::new(&headings[..shown]);
     for item in &items {
-        let cell = |field: &str| {
-            item[field]
-                .as_u64()
-                .map(human)
-                .or(item[field].as_str().map(String::from))
-                .unwrap_or_default()
-                .into()
-        };
-        let fields = [
-            "id",
-            "namespace",
-            "claim",
-            "node",
-            "sizeBytes",
-            "usedBytes",
-            "reason",
-            "state",
-            "until",
-            "since",
-            "path",
-        ];
-        table.row(fields.map(cell).into());
+        let cells = COLUMNS.map(|(_, field)| cell(&item[field]).into());
+        table.row(cells.into());
     }
     output.print(&json!({"items": items}), |palette| table.render(palette))
 }

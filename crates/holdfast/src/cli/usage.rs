@@ -6,7 +6,7 @@ use super::observer::{FOR_CLAIMS, Observer, Subject};
 use super::output::Output;
 use super::table::{Cell, Table};
 use super::terminal::{self, Tone};
-use holdfast_plan::api::PoolState;
+
 use holdfast_plan::base::object::Kind;
 use holdfast_plan::base::quantity::human;
 use holdfast_plan::diagnosis::usage::{self, NodeRow, VolumeRow};
@@ -14,6 +14,8 @@ use holdfast_plan::diagnosis::{Facts, Judge};
 use serde_json::{Value, json};
 
 const BAR_CELLS: u128 = 10;
+/// The columns after these are shown only with `-o wide`.
+const NARROW_COLUMNS: usize = 9;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -81,10 +83,9 @@ fn show(
     table: &Table,
     nothing: &str,
 ) -> anyhow::Result<Exit> {
-    facts
-        .unchecked()
-        .iter()
-        .for_each(|unchecked| terminal::note(&format!("warning: {unchecked}")));
+    if let Some(unchecked) = facts.unchecked() {
+        terminal::note(&format!("warning: {unchecked}"));
+    }
     if rows[0].is_null() && !output.is_data() {
         terminal::note(nothing);
     } else {
@@ -109,7 +110,8 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
         "PATH",
     ];
     let first = usize::from(!with_namespace);
-    let mut table = Table::new(&headings[first..if wide { 12 } else { 9 }]);
+    let end = if wide { headings.len() } else { NARROW_COLUMNS };
+    let mut table = Table::new(&headings[first..end]);
     for row in rows {
         let known = |text: &Option<String>| Cell::from(text.as_deref().unwrap_or_default());
         let cells = [
@@ -148,11 +150,16 @@ pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
         "DEVICE",
         "FILESYSTEM",
     ];
-    let mut table = Table::new(&headings[..if wide { 13 } else { 9 }]);
+    let end = if wide { headings.len() } else { NARROW_COLUMNS };
+    let mut table = Table::new(&headings[..end]);
     for node in rows {
         let version = node.agent_version.as_deref().unwrap_or_default();
         for pool in &node.pools {
-            let state = format!("{:?}", pool.state);
+            let state = if node.health == "Ready" {
+                format!("{:?}", pool.state)
+            } else {
+                node.health.into()
+            };
             table.row(vec![
                 (&node.name).into(),
                 (&pool.name).into(),
@@ -162,13 +169,7 @@ pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
                 human(pool.used_bytes).into(),
                 bar(pool.used_bytes, pool.size_bytes),
                 yes_or_no(pool.enforced).into(),
-                health(
-                    if node.health == "Ready" && pool.state != PoolState::Ready {
-                        &state
-                    } else {
-                        node.health
-                    },
-                ),
+                health(&state),
                 version.into(),
                 (&pool.path).into(),
                 (&pool.device).into(),
@@ -176,9 +177,8 @@ pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
             ]);
         }
         // Whole disks, and volumes whose pool is no longer listed.
-        let elsewhere = node
-            .volumes
-            .saturating_sub(node.pools.iter().map(|pool| pool.volumes).sum());
+        let in_pools = node.pools.iter().map(|pool| pool.volumes).sum();
+        let elsewhere = node.volumes.saturating_sub(in_pools);
         if node.pools.is_empty() || elsewhere > 0 {
             let blank = || Cell::from("");
             let known = [(&node.name).into(), blank(), elsewhere.to_string().into()];
@@ -226,12 +226,7 @@ fn bar(used: u64, size: u64) -> Cell {
         85..100 => Tone::Warning,
         _ => Tone::Bad,
     };
-    Cell(
-        tone,
-        format!(
-            "[{}{}] {percent}%",
-            "#".repeat(filled),
-            ".".repeat(BAR_CELLS as usize - filled)
-        ),
-    )
+    let full = "#".repeat(filled);
+    let empty = ".".repeat(BAR_CELLS as usize - filled);
+    Cell(tone, format!("[{full}{empty}] {percent}%"))
 }

@@ -6,12 +6,13 @@ use super::observer::{FOR_CLAIMS, Observer, Subject};
 use super::output::Output;
 use super::progress::Progress;
 use super::table::{Cell, Table};
-use super::terminal::{self, Palette, Tone};
+use super::terminal::{self, Palette};
+use super::verdict::{item, tone};
 use super::{Exit, manifest};
 use holdfast_plan::base::duration;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::diagnosis::waiting::{Expected, Outcome, Round, Rules, Wait};
-use holdfast_plan::diagnosis::{Judge, Judgement, State};
+use holdfast_plan::diagnosis::{Judge, State};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -63,10 +64,10 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let named = options.named_claims()?;
     if named.as_ref().is_some_and(Claims::is_empty) {
         terminal::note("The manifests hold no claims.");
-        return options
+        options
             .output
-            .print(&data(&Round::default()), |_| String::new())
-            .map(|()| Exit::Fine);
+            .print(&data(&Round::default()), |_| String::new())?;
+        return Ok(Exit::Fine);
     }
     let client = options.connection.connect().await?;
     let in_context = |(key, expected): (Key, Expected)| match key.namespace.as_str() {
@@ -126,18 +127,11 @@ async fn observe(
     let mut subject = Subject::claims(selection.namespace(client), selection.selector.as_deref());
     let mut kinds = FOR_CLAIMS.to_vec();
     if let Some(claims) = named {
-        subject.namespaces = claims
-            .keys()
-            .map(|key| key.namespace.clone())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        kinds.extend(
-            claims
-                .values()
-                .any(|claim| claim.set.is_some())
-                .then_some(Kind::StatefulSet),
-        );
+        let namespaces: BTreeSet<_> = claims.keys().map(|key| key.namespace.clone()).collect();
+        subject.namespaces = namespaces.into_iter().collect();
+        if claims.values().any(|claim| claim.set.is_some()) {
+            kinds.push(Kind::StatefulSet);
+        }
     }
     match subject.namespaces.len() {
         1 => Observer::read(client.clone().into(), &subject, &kinds).await,
@@ -147,26 +141,24 @@ async fn observe(
 
 async fn judge_until_over(observer: &Observer, mut wait: Wait) -> anyhow::Result<(Round, Outcome)> {
     let mut progress = Progress::start();
-    observer
-        .observed()
-        .facts
-        .unchecked()
-        .iter()
-        .for_each(|unchecked| progress.warn(unchecked));
+    if let Some(unchecked) = observer.observed().facts.unchecked() {
+        progress.warn(&unchecked);
+    }
     let started = Instant::now();
     let mut judged = None::<Instant>;
     loop {
         let round = {
             let mut observed = observer.observed();
-            observed.failure.take().map_or(Ok(()), Err)?;
-            let due = std::mem::take(&mut observed.changed)
-                || judged.is_none_or(|at| at.elapsed() >= CLOCK);
-            due.then(|| {
-                wait.assess(
-                    &Judge::new(&observed.facts, jiff::Timestamp::now()),
-                    started.elapsed(),
-                )
-            })
+            if let Some(failure) = observed.failure.take() {
+                return Err(failure);
+            }
+            let changed = std::mem::take(&mut observed.changed);
+            if changed || judged.is_none_or(|at| at.elapsed() >= CLOCK) {
+                let judge = Judge::new(&observed.facts, jiff::Timestamp::now());
+                Some(wait.assess(&judge, started.elapsed()))
+            } else {
+                None
+            }
         };
         if let Some(round) = round {
             judged = Some(Instant::now());
@@ -206,23 +198,13 @@ fn conclude(round: &Round, outcome: Outcome) -> anyhow::Result<Exit> {
     Ok(Exit::Fine)
 }
 
-pub fn item(key: &Key, judgement: &Judgement) -> Value {
-    json!({
-        "namespace": key.namespace, "name": key.name,
-        "state": judgement.state(), "reason": judgement.reason, "message": judgement.advice(),
-    })
-}
-
-pub fn tone(state: State) -> Tone {
-    match state {
-        State::Ready | State::AwaitingConsumer => Tone::Good,
-        State::Progressing => Tone::Warning,
-        State::Blocked => Tone::Bad,
-    }
-}
-
 pub fn data(round: &Round) -> Value {
-    json!({"items": round.judgements.iter().map(|(key, judgement)| item(key, judgement)).collect::<Value>()})
+    let items: Value = round
+        .judgements
+        .iter()
+        .map(|(key, judgement)| item(key, judgement))
+        .collect();
+    json!({"items": items})
 }
 
 /// The worst come last, where the end of a log shows them.

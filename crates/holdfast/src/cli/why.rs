@@ -5,11 +5,11 @@ use super::observer::{FOR_CLAIMS, Observer, Subject};
 use super::output::Output;
 use super::table::{Cell, Table};
 use super::terminal::{self, Palette, Tone, safe};
-use super::{Exit, wait};
+use super::{Exit, verdict};
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::text::some_of;
 use holdfast_plan::diagnosis::chain::{Chain, Mark};
-use holdfast_plan::diagnosis::{Judge, State};
+use holdfast_plan::diagnosis::{Judge, Judgement, State};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -78,37 +78,30 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
                 .collect()
         }
     };
-    let warnings = chains
-        .iter()
-        .flat_map(|chain| &chain.judgement.warnings)
-        .map(|warning| warning.advice());
-    for warning in warnings.chain(facts.unchecked()).collect::<BTreeSet<_>>() {
+    let mut warnings = BTreeSet::from_iter(facts.unchecked());
+    for chain in &chains {
+        warnings.extend(chain.judgement.warnings.iter().map(Judgement::advice));
+    }
+    for warning in warnings {
         terminal::note(&format!("warning: {warning}"));
     }
-    let texts = |palette| {
-        chains
+
+    let items: Value = chains.iter().map(item).collect();
+    options.output.print(&json!({"items": items}), |palette| {
+        let texts: Vec<String> = chains
             .iter()
             .map(|chain| text(chain, palette, options.output.is_wide()))
-            .collect::<Vec<_>>()
-    };
-    options.output.print(
-        &json!({"items": chains.iter().map(item).collect::<Value>()}),
-        |palette| texts(palette).join("\n"),
-    )?;
-    Ok(
-        if chains
-            .iter()
-            .any(|chain| chain.judgement.state() == State::Blocked)
-        {
-            Exit::Failed
-        } else {
-            Exit::Fine
-        },
-    )
+            .collect();
+        texts.join("\n")
+    })?;
+    let is_blocked = chains
+        .iter()
+        .any(|chain| chain.judgement.state() == State::Blocked);
+    Ok(if is_blocked { Exit::Failed } else { Exit::Fine })
 }
 
 fn item(chain: &Chain) -> Value {
-    let mut item = wait::item(&chain.claim, &chain.judgement);
+    let mut item = verdict::item(&chain.claim, &chain.judgement);
     item["chain"] = json!(chain.links);
     item["nodes"] = json!(chain.nodes);
     item
@@ -118,7 +111,7 @@ pub fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
     let judgement = &chain.judgement;
     let state = chain.judgement.state();
     let verdict = palette.paint(
-        wait::tone(state),
+        verdict::tone(state),
         &format!("{state:?} ({:?})", judgement.reason),
     );
     let mut text = format!(
@@ -126,7 +119,18 @@ pub fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
         safe(&chain.claim.to_string()),
         safe(&judgement.message)
     );
-    let mut links = Table::new(&["LINK", "NAME", "STATUS", "DETAIL"]);
+    text += &link_table(chain).render(palette);
+    if !chain.nodes.is_empty() {
+        text += &format!("\n{}", node_table(chain, every_node).render(palette));
+    }
+    if !judgement.remedy.is_empty() {
+        text += &format!("\nRemedy: {}\n", safe(&judgement.remedy));
+    }
+    text
+}
+
+fn link_table(chain: &Chain) -> Table {
+    let mut table = Table::new(&["LINK", "NAME", "STATUS", "DETAIL"]);
     for link in &chain.links {
         let status = match link.status {
             Mark::Ok => Cell(Tone::Good, "ok".into()),
@@ -134,43 +138,34 @@ pub fn text(chain: &Chain, palette: Palette, every_node: bool) -> String {
             Mark::Broken => Cell(Tone::Bad, "BROKEN".into()),
             Mark::Unchecked => Cell(Tone::Faint, "unchecked".into()),
         };
-        links.row(vec![
+        table.row(vec![
             format!("{:?}", link.part).to_lowercase().into(),
             (&link.name).into(),
             status,
             (&link.detail).into(),
         ]);
     }
-    text += &links.render(palette);
+    table
+}
+
+/// Nodes with the same obstacle share a row, unless `every_node` is to have its own.
+fn node_table(chain: &Chain, every_node: bool) -> Table {
     let mut groups: BTreeMap<(&str, Option<&str>), Vec<&str>> = BTreeMap::new();
     for node in &chain.nodes {
-        groups
-            .entry((
-                if every_node { &node.name } else { "" },
-                node.obstacle.as_deref(),
-            ))
-            .or_default()
-            .push(&node.name);
+        let own_row = if every_node { &node.name } else { "" };
+        let group = groups.entry((own_row, node.obstacle.as_deref()));
+        group.or_default().push(&node.name);
     }
-    let mut groups: Vec<_> = groups
+    let mut rows: Vec<_> = groups
         .into_iter()
         .map(|((_, obstacle), names)| (names, obstacle))
         .collect();
-    groups.sort();
-    if !groups.is_empty() {
-        let mut nodes = Table::new(&["NODE", "OBSTACLE"]);
-        for (names, obstacle) in groups {
-            nodes.row(vec![
-                some_of(&names).into(),
-                obstacle
-                    .unwrap_or("none from storage, selectors or taints")
-                    .into(),
-            ]);
-        }
-        text = format!("{text}\n{}", nodes.render(palette));
+    rows.sort();
+
+    let mut table = Table::new(&["NODE", "OBSTACLE"]);
+    for (names, obstacle) in rows {
+        let obstacle = obstacle.unwrap_or("none from storage, selectors or taints");
+        table.row(vec![some_of(&names).into(), obstacle.into()]);
     }
-    if !judgement.remedy.is_empty() {
-        text += &format!("\nRemedy: {}\n", safe(&judgement.remedy));
-    }
-    text
+    table
 }

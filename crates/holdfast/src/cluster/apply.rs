@@ -1,11 +1,12 @@
 //! Carries out a planner's step. It chooses nothing.
 
 use super::{ApiError, Cluster, Collection, Seen, object_path};
-use holdfast_plan::base::object::Kind;
-use holdfast_plan::base::selector::node_matches;
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::base::selector::{hostname_selector, node_matches};
 use holdfast_plan::engine::{Guard, Step, Write};
 use holdfast_plan::model::{Meta, Node, View};
 use http::Method;
+use k8s_openapi::api::core::v1::NodeSelector;
 use serde_json::json;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +16,20 @@ pub enum StepError {
     Stale(String),
     #[error("cannot {action}")]
     Failed { action: String, source: ApiError },
+}
+
+impl StepError {
+    fn of_write(write: &Write, source: ApiError) -> Self {
+        let (kind, key) = write.target();
+        let object = format!("{} {key}", kind.as_str());
+        match (write, source.code()) {
+            (_, Some(409)) | (Write::Patch { .. }, Some(404)) => Self::Stale(object),
+            _ => Self::Failed {
+                action: format!("{} {object}", write.verb()),
+                source,
+            },
+        }
+    }
 }
 
 impl Cluster {
@@ -29,28 +44,13 @@ impl Cluster {
                 .await?;
         }
         for write in &step.writes {
-            let (kind, key) = write.target();
-            let object = || format!("{} {key}", kind.as_str());
-            match (self.write(write).await, write) {
-                (Ok(_), Write::Delete { .. } | Write::Evict { .. }) => written(kind, None),
-                (Ok(answer), _) => written(kind, Some(&answer)),
-                (Err(error), Write::Delete { .. } | Write::Evict { .. })
-                    if error.code() == Some(404) =>
-                {
-                    written(kind, None)
-                }
-                (Err(error), Write::Patch { .. }) if error.code() == Some(404) => {
-                    return Err(StepError::Stale(object()));
-                }
-                (Err(error), _) if error.code() == Some(409) => {
-                    return Err(StepError::Stale(object()));
-                }
-                (Err(source), _) => {
-                    return Err(StepError::Failed {
-                        action: format!("{} {}", write.verb(), object()),
-                        source,
-                    });
-                }
+            let (kind, _) = write.target();
+            let removes = matches!(write, Write::Delete { .. } | Write::Evict { .. });
+            match self.write(write).await {
+                Ok(_) if removes => written(kind, None),
+                Ok(answer) => written(kind, Some(&answer)),
+                Err(error) if removes && error.code() == Some(404) => written(kind, None),
+                Err(error) => return Err(StepError::of_write(write, error)),
             }
         }
         Ok(())
@@ -99,39 +99,44 @@ impl Cluster {
     }
 
     async fn confirm(&self, guard: &Guard) -> Result<(), StepError> {
-        let (what, holds) = match guard {
-            Guard::At { kind, key, version } => {
-                let live = self.get(*kind, key).await;
-                let live_version =
-                    |json: String| Meta::of_json(&json).map_or(0, |meta| meta.version.0);
-                (
-                    format!("{} {key}", kind.as_str()),
-                    live.map(|live| live.map(live_version) == *version),
-                )
-            }
-            Guard::NoNodeMatches(affinity) => {
-                let mut nodes = Collection::all(Kind::Node);
-                nodes.label_selector =
-                    holdfast_plan::base::selector::hostname_selector(affinity).unwrap_or_default();
-                let mut matched = false;
-                let mut look = |seen: Seen| {
-                    if let Seen::Present(json) = seen {
-                        matched |= Node::parse(json).map_or(true, |node| {
-                            node_matches(affinity, node.name(), &node.labels)
-                        });
-                    }
-                };
-                let listed = self.list(&nodes, &mut look).await;
-                ("the list of nodes".into(), listed.map(|_| !matched))
-            }
+        let holds = match guard {
+            Guard::At { kind, key, version } => self.is_at(*kind, key, *version).await,
+            Guard::NoNodeMatches(affinity) => self.no_node_matches(affinity).await,
+        };
+        let what = || match guard {
+            Guard::At { kind, key, .. } => format!("{} {key}", kind.as_str()),
+            Guard::NoNodeMatches(_) => "the list of nodes".into(),
         };
         match holds {
             Ok(true) => Ok(()),
-            Ok(false) => Err(StepError::Stale(what)),
+            Ok(false) => Err(StepError::Stale(what())),
             Err(source) => Err(StepError::Failed {
-                action: format!("read {what}"),
+                action: format!("read {}", what()),
                 source,
             }),
         }
+    }
+
+    async fn is_at(&self, kind: Kind, key: &Key, version: Option<u64>) -> Result<bool, ApiError> {
+        let live = self.get(kind, key).await?;
+        let live_version = live.map(|json| Meta::of_json(&json).map_or(0, |meta| meta.version.0));
+        Ok(live_version == version)
+    }
+
+    async fn no_node_matches(&self, affinity: &NodeSelector) -> Result<bool, ApiError> {
+        let mut nodes = Collection::all(Kind::Node);
+        nodes.label_selector = hostname_selector(affinity).unwrap_or_default();
+        let mut matched = false;
+        let mut look = |seen: Seen| {
+            if let Seen::Present(json) = seen {
+                matched |= match Node::parse(json) {
+                    Ok(node) => node_matches(affinity, node.name(), &node.labels),
+                    // A node that cannot be read might match.
+                    Err(_) => true,
+                };
+            }
+        };
+        self.list(&nodes, &mut look).await?;
+        Ok(!matched)
     }
 }

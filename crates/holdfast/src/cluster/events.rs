@@ -96,29 +96,42 @@ async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc:
         if posted.get(&id).is_some_and(|at| at.elapsed() < RENEWAL) {
             continue;
         }
-        match notice.warning {
-            true => {
-                tracing::warn!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message)
+        log(&notice);
+        match post_with_retries(&cluster, &source, &notice, &id).await {
+            Ok(()) => {
+                posted.insert(id, Instant::now());
             }
-            false => {
-                tracing::info!(kind = about.kind.as_str(), object = %about.key, reason, "{}", notice.message)
-            }
-        }
-        for attempt in 1..=ATTEMPTS {
-            match post(&cluster, &source, &notice, &id).await {
-                Ok(()) => drop(posted.insert(id.clone(), Instant::now())),
-                Err(error)
-                    if attempt < ATTEMPTS
-                        && error.code().is_none_or(|code| code == 429 || code >= 500) =>
-                {
-                    tokio::time::sleep(Duration::from_secs(attempt.into())).await;
-                    continue;
-                }
-                Err(error) => tracing::warn!(%error, reason, "cannot post an Event"),
-            }
-            break;
+            Err(error) => tracing::warn!(%error, reason, "cannot post an Event"),
         }
     }
+}
+
+fn log(notice: &Notice) {
+    let kind = notice.about.kind.as_str();
+    let object = &notice.about.key;
+    let reason = notice.reason;
+    if notice.warning {
+        tracing::warn!(kind, %object, reason, "{}", notice.message);
+    } else {
+        tracing::info!(kind, %object, reason, "{}", notice.message);
+    }
+}
+
+async fn post_with_retries(
+    cluster: &Cluster,
+    source: &serde_json::Value,
+    notice: &Notice,
+    id: &str,
+) -> Result<(), ApiError> {
+    for attempt in 1..ATTEMPTS {
+        match post(cluster, source, notice, id).await {
+            Err(error) if error.is_transient() => {
+                tokio::time::sleep(Duration::from_secs(attempt.into())).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    post(cluster, source, notice, id).await
 }
 
 async fn post(
@@ -148,18 +161,17 @@ async fn post(
         "source": source, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
     });
     match cluster.request(Method::POST, &path, Some(&event)).await {
+        Ok(_) => Ok(()),
         Err(error) if error.code() == Some(409) => {
+            let path = format!("{path}/{name}");
+            let renewal = json!({"lastTimestamp": now});
             cluster
-                .request(
-                    Method::PATCH,
-                    &format!("{path}/{name}"),
-                    Some(&json!({"lastTimestamp": now})),
-                )
-                .await
+                .request(Method::PATCH, &path, Some(&renewal))
+                .await?;
+            Ok(())
         }
-        answer => answer,
+        Err(error) => Err(error),
     }
-    .map(drop)
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ pub use watch::Collection;
 use anyhow::Context;
 use holdfast_plan::base::object::{Key, Kind};
 use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -34,6 +35,11 @@ impl ApiError {
             Self::Refused { code, .. } => Some(*code),
             Self::Unanswered(_) => None,
         }
+    }
+
+    /// The same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.code().is_none_or(|code| code == 429 || code >= 500)
     }
 
     fn unanswered(cause: impl std::fmt::Display) -> Self {
@@ -96,12 +102,11 @@ impl Cluster {
         let body = body
             .map(|body| body.to_string().into_bytes())
             .unwrap_or_default();
-        let answer = self
-            .0
-            .request_text(request.body(body).map_err(ApiError::unanswered)?);
-        Ok(tokio::time::timeout(REQUEST_TIMEOUT, answer)
+        let request = request.body(body).map_err(ApiError::unanswered)?;
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.0.request_text(request))
             .await
-            .map_err(ApiError::unanswered)??)
+            .map_err(ApiError::unanswered)?;
+        Ok(answer?)
     }
 
     /// The live object, or nothing if there is none.
@@ -121,12 +126,8 @@ impl Cluster {
         namespace: &str,
         object: &Value,
     ) -> Result<String, ApiError> {
-        self.request(
-            Method::POST,
-            &(kind.path(namespace) + NO_WARNINGS),
-            Some(object),
-        )
-        .await
+        let path = kind.path(namespace) + NO_WARNINGS;
+        self.request(Method::POST, &path, Some(object)).await
     }
 
     /// Merges `patch` into the object, or into a subresource such as `status`. A `metadata.uid` or
@@ -138,12 +139,8 @@ impl Cluster {
         subresource: &str,
         patch: &Value,
     ) -> Result<String, ApiError> {
-        self.request(
-            Method::PATCH,
-            &(object_path(kind, key, subresource) + NO_WARNINGS),
-            Some(patch),
-        )
-        .await
+        let path = object_path(kind, key, subresource) + NO_WARNINGS;
+        self.request(Method::PATCH, &path, Some(patch)).await
     }
 }
 
@@ -157,14 +154,6 @@ pub fn object_path(kind: Kind, key: &Key, subresource: &str) -> String {
 }
 
 fn escape(text: &str) -> String {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-    text.bytes()
-        .map(|byte| {
-            if plain(byte) {
-                char::from(byte).to_string()
-            } else {
-                format!("%{byte:02X}")
-            }
-        })
-        .collect()
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }

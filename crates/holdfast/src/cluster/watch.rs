@@ -6,6 +6,7 @@ use holdfast_plan::base::object::Kind;
 use holdfast_plan::engine::Seen;
 use http::Method;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -86,7 +87,15 @@ struct Header {
     message: Value,
 }
 
-type Value = serde_json::Value;
+impl Header {
+    fn into_error(self) -> ApiError {
+        let code = self.code.as_u64().and_then(|code| code.try_into().ok());
+        ApiError::Refused {
+            code: code.unwrap_or(500),
+            message: self.message.to_string(),
+        }
+    }
+}
 
 impl Cluster {
     /// Reports the collection and each change to it. It never ends, and retries all errors.
@@ -97,10 +106,13 @@ impl Cluster {
             let began = Instant::now();
             let followed = version.is_some();
             let outcome = match &mut version {
-                None => self
-                    .list(collection, report)
-                    .await
-                    .map(|listed| version = Some(listed)),
+                None => match self.list(collection, report).await {
+                    Ok(listed) => {
+                        version = Some(listed);
+                        Ok(())
+                    }
+                    Err(error) => Err(error),
+                },
                 Some(version) => self.follow(collection, version, report).await,
             };
             let Err(error) = outcome else {
@@ -140,10 +152,9 @@ impl Cluster {
             let url = collection.url(&format!("limit={PAGE_SIZE}&continue={}", escape(&token)));
             let text = self.request(Method::GET, &url, None).await?;
             let page: Page = serde_json::from_str(&text).map_err(ApiError::unanswered)?;
-            page.items
-                .iter()
-                .flatten()
-                .for_each(|item| report(Seen::Present(item.get())));
+            for item in page.items.unwrap_or_default() {
+                report(Seen::Present(item.get()));
+            }
             token = page.metadata.r#continue;
             if token.is_empty() {
                 report(Seen::ListEnded);
@@ -181,17 +192,7 @@ impl Cluster {
             let header: Header =
                 serde_json::from_str(change.object.get()).map_err(ApiError::unanswered)?;
             match change.r#type {
-                "ERROR" => {
-                    let code = header
-                        .code
-                        .as_u64()
-                        .and_then(|code| code.try_into().ok())
-                        .unwrap_or(500);
-                    return Err(ApiError::Refused {
-                        code,
-                        message: header.message.to_string(),
-                    });
-                }
+                "ERROR" => return Err(header.into_error()),
                 "DELETED" => report(Seen::Deleted(change.object.get())),
                 "BOOKMARK" => {}
                 _ => report(Seen::Present(change.object.get())),
@@ -239,11 +240,14 @@ mod tests {
     #[tokio::test]
     async fn a_watch_that_ends_at_once_is_not_repeated_at_once() {
         let (sender, mut watches) = tokio::sync::mpsc::unbounded_channel();
-        let cluster = serve(move |query| match query.contains("watch=1") {
-            true => sender
-                .send(Instant::now())
-                .map_or((500, ""), |()| (200, "")),
-            false => (200, r#"{"metadata": {"resourceVersion": "7"}}"#),
+        let cluster = serve(move |query| {
+            if !query.contains("watch=1") {
+                return (200, r#"{"metadata": {"resourceVersion": "7"}}"#);
+            }
+            match sender.send(Instant::now()) {
+                Ok(()) => (200, ""),
+                Err(_) => (500, ""),
+            }
         });
         let cluster = cluster.await;
         let start = Instant::now();
@@ -255,15 +259,17 @@ mod tests {
     #[tokio::test]
     async fn an_expired_continue_token_restarts_the_list_and_never_ends_it_short() {
         let expired = Arc::new(AtomicBool::new(true));
-        let cluster = serve(move |query| match query.ends_with("continue=a%2Bb") {
-            false => (200, r#"{"metadata": {"continue": "a+b"}, "items": [1]}"#),
-            true if expired.swap(false, Ordering::SeqCst) => {
+        let cluster = serve(move |query| {
+            if !query.ends_with("continue=a%2Bb") {
+                (200, r#"{"metadata": {"continue": "a+b"}, "items": [1]}"#)
+            } else if expired.swap(false, Ordering::SeqCst) {
                 (410, r#"{"status": "Failure", "code": 410}"#)
+            } else {
+                (
+                    200,
+                    r#"{"metadata": {"resourceVersion": "7"}, "items": [2]}"#,
+                )
             }
-            true => (
-                200,
-                r#"{"metadata": {"resourceVersion": "7"}, "items": [2]}"#,
-            ),
         });
         let cluster = cluster.await;
         let (sender, mut seen) = tokio::sync::mpsc::unbounded_channel();

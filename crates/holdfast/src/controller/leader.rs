@@ -1,6 +1,7 @@
 //! One term as leader: watches feed the engine, and its steps are applied side by side.
 
-use super::Metrics;
+use super::cache::Cache;
+use super::metrics::Metrics;
 use crate::cluster::{Cluster, Collection, Events, Seen, StepError};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -11,10 +12,8 @@ use holdfast_plan::model::World;
 use holdfast_plan::planners;
 use holdfast_plan::planners::capacity;
 use jiff::Timestamp;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::Notify;
 
 /// Each step in flight holds a connection.
 const CONCURRENT_STEPS: usize = 24;
@@ -23,170 +22,144 @@ const PLANS_PER_TURN: usize = 64;
 /// Keeps a write that the API server refuses from being repeated as fast as its own effects wake it.
 const REFUSAL_PAUSE: Duration = Duration::from_millis(250);
 
-pub struct Leader {
-    engine: Mutex<Engine>,
-    changed: Notify,
-    /// Watches that have not finished their first list.
-    unlisted: AtomicUsize,
-}
-
-impl Leader {
-    pub fn engine(&self) -> MutexGuard<'_, Engine> {
-        self.engine.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn is_synced(&self) -> bool {
-        self.unlisted.load(Ordering::Relaxed) == 0
-    }
-}
+/// Bounds the harm of a wall clock that jumps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Never returns.
 pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settings: Settings) {
     let collections = collections(&settings);
-    let engine = Mutex::new(Engine::new(settings, planners::ALL, Timestamp::now()));
-    let leader = Arc::new(Leader {
-        engine,
-        changed: Notify::new(),
-        unlisted: collections.len().into(),
-    });
-    metrics.follow(&leader);
+    let engine = Engine::new(settings, planners::ALL, Timestamp::now());
+    let cache = Arc::new(Cache::new(engine, collections.len()));
+    metrics.follow(&cache);
+
     let mut watches = tokio::task::JoinSet::new();
     for (collection, scope) in collections {
-        watches.spawn(feed(cluster.clone(), leader.clone(), collection, scope));
+        watches.spawn(feed(cluster.clone(), cache.clone(), collection, scope));
     }
-    while !leader.is_synced() {
-        leader.changed.notified().await;
+    while !cache.is_synced() {
+        cache.changed().await;
     }
     tracing::info!("every kind is listed; serving");
+
     let mut running = FuturesUnordered::new();
     loop {
         for _ in 0..PLANS_PER_TURN {
-            let mut engine = leader.engine();
-            let Some(job) = (running.len() < CONCURRENT_STEPS)
-                .then(|| engine.next(Timestamp::now()))
-                .flatten()
-            else {
+            if running.len() >= CONCURRENT_STEPS {
+                break;
+            }
+            let mut engine = cache.engine();
+            let Some(job) = engine.next(Timestamp::now()) else {
                 break;
             };
             if job.step.writes.is_empty() {
                 engine.finish(&job, true, Timestamp::now());
-                job.step
-                    .notices
-                    .into_iter()
-                    .for_each(|notice| events.post(notice));
+                for notice in job.step.notices {
+                    events.post(notice);
+                }
             } else {
-                running.push(execute(cluster, events, metrics, &leader, job));
+                running.push(execute(cluster, events, metrics, &cache, job));
             }
         }
-        let due = leader
-            .engine()
-            .next_due()
-            .filter(|_| running.len() < CONCURRENT_STEPS);
-        let wait = due.map(|due| {
-            Timestamp::now()
-                .duration_until(due)
-                .try_into()
-                .unwrap_or(Duration::ZERO)
-        });
-        let timer = async {
-            match wait {
-                Some(Duration::ZERO) => tokio::task::yield_now().await,
-                // The cap bounds the harm of a wall clock that jumps.
-                wait => {
-                    tokio::time::sleep(wait.unwrap_or(Duration::MAX).min(Duration::from_secs(60)))
-                        .await
-                }
-            }
+        let due = if running.len() < CONCURRENT_STEPS {
+            cache.engine().next_due()
+        } else {
+            None
         };
         tokio::select! {
             Some(()) = running.next() => {}
-            () = leader.changed.notified() => {}
-            () = timer => {}
+            () = cache.changed() => {}
+            () = sleep_until(due) => {}
             // A watch ends only by a panic, and a cache that is not fed must not be acted on.
             _ = watches.join_next() => return,
         }
     }
 }
 
-/// What to watch, and for a watch of one object, that object.
-fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
-    let whole = |kind: &Kind| {
-        let mut collection = Collection::all(*kind);
-        collection.optional = matches!(
-            kind,
-            Kind::Snapshot | Kind::SnapshotContent | Kind::SnapshotClass
-        );
-        if *kind == Kind::Capacity {
-            collection.namespace.clone_from(&settings.namespace);
-            collection.label_selector = format!("{}={}", capacity::MANAGED_BY, capacity::MANAGER);
-        }
-        (collection, None)
+async fn sleep_until(due: Option<Timestamp>) {
+    let wait = match due {
+        Some(due) => Timestamp::now()
+            .duration_until(due)
+            .try_into()
+            .unwrap_or(Duration::ZERO),
+        None => LONGEST_SLEEP,
     };
-    let one_map = |key: Key| {
-        let named =
-            Collection::with_fields(Kind::ConfigMap, &format!("metadata.name={}", key.name));
-        (
-            Collection {
-                namespace: key.namespace.clone(),
-                ..named
-            },
-            Some(key),
-        )
-    };
-    let kinds = World::KINDS.iter().filter(|kind| **kind != Kind::ConfigMap);
-    kinds
-        .map(whole)
-        .chain(settings.config_maps().into_iter().map(one_map))
-        .collect()
+    if wait.is_zero() {
+        tokio::task::yield_now().await;
+    } else {
+        tokio::time::sleep(wait.min(LONGEST_SLEEP)).await;
+    }
 }
 
-async fn feed(cluster: Cluster, leader: Arc<Leader>, collection: Collection, scope: Option<Key>) {
-    let kind = collection.kind;
+/// What to watch, and for a watch of one object, that object.
+fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
+    let mut collections = Vec::new();
+    for &kind in World::KINDS {
+        let mut collection = Collection::all(kind);
+        match kind {
+            Kind::ConfigMap => continue,
+            Kind::Snapshot | Kind::SnapshotContent | Kind::SnapshotClass => {
+                collection.optional = true
+            }
+            Kind::Capacity => {
+                collection.namespace.clone_from(&settings.namespace);
+                collection.label_selector =
+                    format!("{}={}", capacity::MANAGED_BY, capacity::MANAGER);
+            }
+            _ => {}
+        }
+        collections.push((collection, None));
+    }
+    for key in settings.config_maps() {
+        let by_name = format!("metadata.name={}", key.name);
+        let mut collection = Collection::with_fields(Kind::ConfigMap, &by_name);
+        collection.namespace.clone_from(&key.namespace);
+        collections.push((collection, Some(key)));
+    }
+    collections
+}
+
+async fn feed(cluster: Cluster, cache: Arc<Cache>, collection: Collection, scope: Option<Key>) {
     let mut listed = false;
     let mut report = |seen: Seen| {
-        if seen == Seen::ListEnded && !std::mem::replace(&mut listed, true) {
-            leader.unlisted.fetch_sub(1, Ordering::Relaxed);
+        if seen == Seen::ListEnded && !listed {
+            listed = true;
+            cache.count_listed();
         }
-        if let Err(error) = leader
-            .engine()
-            .observe(kind, scope.as_ref(), seen, Timestamp::now())
-        {
-            tracing::warn!(kind = kind.as_str(), %error, "skipping an object that cannot be read");
-        }
-        leader.changed.notify_one();
+        cache.observe(collection.kind, scope.as_ref(), seen);
     };
     cluster.watch(&collection, &mut report).await;
 }
 
-async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, leader: &Leader, job: Job) {
+async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, cache: &Cache, job: Job) {
     tracing::debug!(planner = job.planner, writes = ?job.step.writes, "applying");
     let mut done = 0;
     let mut written = |kind, answer: Option<&str>| {
         done += 1;
-        answer.inspect(|json| leader.engine().written(kind, json, Timestamp::now()));
+        if let Some(json) = answer {
+            cache.engine().written(kind, json, Timestamp::now());
+        }
     };
     let outcome = cluster.apply(&job.step, &mut written).await;
     metrics.count(&job, done, &outcome);
-    job.step
-        .notices_after(done)
-        .for_each(|notice| events.post(notice.clone()));
+    for notice in job.step.notices_after(done) {
+        events.post(notice.clone());
+    }
     match &outcome {
         Ok(()) => {}
         Err(stale @ StepError::Stale(_)) => tracing::debug!(planner = job.planner, "{stale}"),
         Err(StepError::Failed { action, source }) => {
             let message = format!("Holdfast cannot {action}, and will keep trying: {source}");
-            match job
-                .subject
-                .clone()
-                .filter(|_| source.code().is_some_and(|code| code < 500 && code != 429))
+            if let Some(subject) = &job.subject
+                && !source.is_transient()
             {
-                Some(subject) => events.post(Notice::warning(subject, "RequestRefused", message)),
-                None => tracing::warn!(planner = job.planner, "{message}"),
+                events.post(Notice::warning(subject.clone(), "RequestRefused", message));
+            } else {
+                tracing::warn!(planner = job.planner, "{message}");
             }
             tokio::time::sleep(REFUSAL_PAUSE).await;
         }
     }
-    leader
+    cache
         .engine()
         .finish(&job, outcome.is_ok(), Timestamp::now());
 }

@@ -73,7 +73,9 @@ impl Lease {
             let version = &lease["metadata"]["resourceVersion"];
             let patch =
                 json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}});
-            (lease["spec"]["holderIdentity"] == self.identity).then_some(())?;
+            if lease["spec"]["holderIdentity"] != self.identity {
+                return None;
+            }
             self.cluster
                 .patch(Kind::Lease, &self.key, "", &patch)
                 .await
@@ -84,25 +86,24 @@ impl Lease {
     }
 
     async fn read(&self) -> Result<Option<Value>, ApiError> {
-        Ok(self
-            .cluster
-            .get(Kind::Lease, &self.key)
-            .await?
-            .and_then(|text| serde_json::from_str(&text).ok()))
+        let text = self.cluster.get(Kind::Lease, &self.key).await?;
+        Ok(text.and_then(|text| serde_json::from_str(&text).ok()))
     }
 
     /// Takes or renews the lease. False if another replica holds it.
     async fn claim(&mut self) -> Result<bool, ApiError> {
         let began = Instant::now();
-        match timeout(ANSWER, self.write_if_free())
+        let outcome = timeout(ANSWER, self.write_if_free())
             .await
-            .map_err(|late| ApiError::Unanswered(late.to_string()))?
-        {
-            Ok(true) => self.renewed = began,
-            Err(error) if error.code() == Some(409) => return Ok(false),
-            other => return other,
+            .map_err(|late| ApiError::Unanswered(late.to_string()))?;
+        match outcome {
+            Ok(true) => {
+                self.renewed = began;
+                Ok(true)
+            }
+            Err(error) if error.code() == Some(409) => Ok(false),
+            other => other,
         }
-        Ok(true)
     }
 
     async fn write_if_free(&mut self) -> Result<bool, ApiError> {

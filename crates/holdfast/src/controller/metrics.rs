@@ -1,13 +1,14 @@
 //! The controller's metrics.
 
-use super::leader::Leader;
+use super::cache::Cache;
 use crate::cluster::StepError;
 use holdfast_plan::engine::Job;
 use holdfast_plan::gauges::{self, Gauge};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
 
@@ -15,7 +16,8 @@ type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABEL
 pub struct Metrics {
     steps: Counters<2>,
     actions: Counters<1>,
-    leader: Arc<Mutex<Weak<Leader>>>,
+    /// Lives only while this replica leads.
+    cache: Arc<Mutex<Weak<Cache>>>,
 }
 
 impl Metrics {
@@ -37,28 +39,25 @@ impl Metrics {
         (metrics, registry)
     }
 
-    pub fn follow(&self, leader: &Arc<Leader>) {
-        *self.leader.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(leader);
+    pub fn follow(&self, cache: &Arc<Cache>) {
+        *self.cache.lock() = Arc::downgrade(cache);
     }
 
     fn gauges(&self) -> Vec<Gauge> {
-        let leader = self
-            .leader
+        let cache = self
+            .cache
             .lock()
-            .unwrap_or_else(PoisonError::into_inner)
             .upgrade()
-            .filter(|leader| leader.is_synced());
+            .filter(|cache| cache.is_synced());
         let help = "1 on the replica that leads and has listed the cluster";
         let mut all = vec![Gauge::single(
             "holdfast_controller_leader",
             help,
-            leader.is_some().into(),
+            cache.is_some().into(),
         )];
-        all.extend(
-            leader
-                .into_iter()
-                .flat_map(|leader| gauges::of(&leader.engine().world, jiff::Timestamp::now())),
-        );
+        if let Some(cache) = cache {
+            all.extend(gauges::of(&cache.engine().world, jiff::Timestamp::now()));
+        }
         all
     }
 

@@ -1,5 +1,6 @@
 //! The controller: it decides, and never touches a disk.
 
+mod cache;
 mod leader;
 mod lease;
 mod metrics;

@@ -28,9 +28,10 @@ impl<Read: Fn() -> Vec<Gauge> + Send + Sync + 'static> Collector for Gauges<Read
             let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (labels, value) in series {
                 let value = i64::try_from(value).unwrap_or(i64::MAX);
-                match labels.is_empty() {
-                    true => metric.encode_gauge(&value)?,
-                    false => metric.encode_family(&labels)?.encode_gauge(&value)?,
+                if labels.is_empty() {
+                    metric.encode_gauge(&value)?;
+                } else {
+                    metric.encode_family(&labels)?.encode_gauge(&value)?;
                 }
             }
         }

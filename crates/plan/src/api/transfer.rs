@@ -298,10 +298,4 @@ impl VolumeMove {
     pub fn volumes(&self) -> &[MovedVolume] {
         self.status.as_ref().map_or(&[], |status| &status.volumes)
     }
-
-    /// The move is unfinished and covers the claim of this name in its namespace, whose PV may be absent meanwhile.
-    pub fn holds_claim(&self, name: &str) -> bool {
-        !self.phase().is_finished()
-            && (self.spec.claim == name || self.volumes().iter().any(|moved| moved.claim == name))
-    }
 }

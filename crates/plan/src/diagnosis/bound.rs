@@ -3,7 +3,7 @@
 use super::judge::location;
 use super::views::{Claim, Pod, Pv};
 use super::{Judge, Judgement, Reason, quoted};
-use crate::api::Health;
+use crate::api::{Health, NodeVolumeStatus};
 use crate::base::object::Kind;
 use crate::base::{names, quantity};
 
@@ -14,44 +14,51 @@ impl<'a> Judge<'a> {
                 .because("Its volume is changing node, and it will be Bound again.");
         }
         let pv = self.facts.pv(&claim.volume);
-        if claim.phase == "Lost" || pv.is_none() && self.facts.sees(Kind::Pv) {
-            let taker = pv
-                .and_then(|pv| pv.claim.as_ref())
-                .filter(|(_, uid)| *uid != claim.meta.uid);
-            let fate = taker.map_or("was deleted".into(), |(taker, _)| {
-                format!("now belongs to another claim, {taker}")
-            });
+        if claim.phase == "Lost" || (pv.is_none() && self.facts.sees(Kind::Pv)) {
+            let fate = match pv.and_then(|pv| pv.claim.as_ref()) {
+                Some((taker, uid)) if *uid != claim.meta.uid => {
+                    format!("now belongs to another claim, {taker}")
+                }
+                _ => "was deleted".into(),
+            };
             return Reason::ClaimLost
                 .because(format!("It is Lost: volume {} {fate}.", claim.volume))
                 .remedy("Create that PersistentVolume again if its data remains, or else recreate the claim.");
         }
         let pods = self.consumers(claim);
-        (pv.and_then(|pv| self.broken_volume(claim, pv)))
-            .or_else(|| {
-                self.hopeless_pod(claim, &pods)
-                    .map(|hopeless| self.autoscaling(&pods).unwrap_or(hopeless))
-            })
-            .or_else(|| self.mount_failure(claim, &pods))
-            .or_else(|| self.resize(claim, &pods))
-            .unwrap_or_else(|| {
-                let place = pv
-                    .and_then(location)
-                    .map(|place| format!(" on {place}"))
-                    .unwrap_or_default();
-                Reason::Bound.because(format!("It is bound to {}{place}.", claim.volume))
-            })
+        if let Some(pv) = pv
+            && let Some(broken) = self.broken_volume(claim, pv)
+        {
+            return broken;
+        }
+        if let Some(hopeless) = self.hopeless_pod(claim, &pods) {
+            return self.autoscaling(&pods).unwrap_or(hopeless);
+        }
+        if let Some(failure) = self.mount_failure(claim, &pods) {
+            return failure;
+        }
+        if let Some(resize) = self.resize(claim, &pods) {
+            return resize;
+        }
+        let place = match pv.and_then(location) {
+            Some(place) => format!(" on {place}"),
+            None => String::new(),
+        };
+        Reason::Bound.because(format!("It is bound to {}{place}.", claim.volume))
     }
 
     fn broken_volume(&self, claim: &'a Claim, pv: &'a Pv) -> Option<Judgement> {
         let key = &claim.meta.key;
-        let start_again =
-            match pv.node_volume.is_some() || pv.meta.annotation(names::LOST_SINCE).is_some() {
-                true => format!(
-                    "run `kubectl holdfast recover {} -n {}` to start again empty",
-                    key.name, key.namespace
-                ),
-                false => "delete the claim and its pod to start again empty".into(),
-            };
+        let can_recover =
+            pv.node_volume.is_some() || pv.meta.annotation(names::LOST_SINCE).is_some();
+        let start_again = if can_recover {
+            format!(
+                "run `kubectl holdfast recover {} -n {}` to start again empty",
+                key.name, key.namespace
+            )
+        } else {
+            "delete the claim and its pod to start again empty".into()
+        };
         let place = location(pv).unwrap_or_default();
         let homes = (self.facts.sees(Kind::Node) && is_node_local(pv)).then(|| self.nodes_of(pv));
         if homes.as_ref().is_some_and(Vec::is_empty) {
@@ -65,25 +72,7 @@ impl<'a> Judge<'a> {
             .facts
             .node_volume(pv)
             .and_then(|volume| volume.status.as_ref());
-        let detail = status.map(|status| {
-            status
-                .message
-                .clone()
-                .unwrap_or_else(|| format!("it is {:?}", status.health))
-        });
-        let marked = pv.meta.annotation(names::LOST_SINCE).map(|since| {
-            format!(
-                "{}, since {since}",
-                pv.meta
-                    .annotation(names::LOST_REASON)
-                    .unwrap_or("its data is gone")
-            )
-        });
-        if let Some(cause) = detail
-            .clone()
-            .filter(|_| status.is_some_and(|status| status.health.is_gone()))
-            .or(marked)
-        {
+        if let Some(cause) = cause_of_loss(pv, status) {
             let lost = Reason::VolumeLost.because(format!(
                 "Its volume {} is lost: {}.",
                 claim.volume,
@@ -97,15 +86,15 @@ impl<'a> Judge<'a> {
             ));
             return Some(down.remedy("Bring the node back; the data waits there."));
         }
-        if status.is_some_and(|status| {
-            matches!(
+        if let Some(status) = status
+            && matches!(
                 status.health,
                 Health::Offline | Health::ReadOnly | Health::Damaged
             )
-        }) {
+        {
             let message = format!(
                 "Its volume on {place} is unhealthy: {}.",
-                quoted(&detail.unwrap_or_default())
+                quoted(&health_of(status))
             );
             return Some(
                 Reason::VolumeUnhealthy
@@ -160,11 +149,12 @@ impl<'a> Judge<'a> {
             .facts
             .pv(&claim.volume)
             .and_then(|pv| self.facts.node_volume(pv));
-        let error = (claim.resize_error.as_ref())
-            .or(volume.and_then(|volume| volume.status.as_ref()?.growth_error.as_ref()))
-            .or(event
-                .filter(|_| !claim.resize_needs_mount)
-                .map(|event| &event.message));
+        let agents_error = volume.and_then(|volume| volume.status.as_ref()?.growth_error.as_ref());
+        let told_error = match event {
+            Some(event) if !claim.resize_needs_mount => Some(&event.message),
+            _ => None,
+        };
+        let error = claim.resize_error.as_ref().or(agents_error).or(told_error);
         Some(match error {
             Some(error) => Reason::ResizeFailed
                 .because(format!("Growing it {change} fails: {}.", quoted(error)))
@@ -178,6 +168,28 @@ impl<'a> Judge<'a> {
                 .remedy("If this lasts, check that its driver can resize volumes."),
         })
     }
+}
+
+fn health_of(status: &NodeVolumeStatus) -> String {
+    match &status.message {
+        Some(message) => message.clone(),
+        None => format!("it is {:?}", status.health),
+    }
+}
+
+/// What the agent says of a volume that is gone, or else what the controller marked its PV with.
+fn cause_of_loss(pv: &Pv, status: Option<&NodeVolumeStatus>) -> Option<String> {
+    if let Some(status) = status
+        && status.health.is_gone()
+    {
+        return Some(health_of(status));
+    }
+    let since = pv.meta.annotation(names::LOST_SINCE)?;
+    let reason = pv
+        .meta
+        .annotation(names::LOST_REASON)
+        .unwrap_or("its data is gone");
+    Some(format!("{reason}, since {since}"))
 }
 
 /// A volume that any node of a zone can attach is not lost when the zone has no node.

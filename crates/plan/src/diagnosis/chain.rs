@@ -3,7 +3,7 @@
 use super::judge::location;
 use super::matching::mode;
 use super::reason::Part;
-use super::views::{Claim, Node, Pod, Pv};
+use super::views::{Claim, Pod, Pv};
 use super::{Judge, Judgement, Reason, State, quoted};
 use crate::base::object::{Key, Kind};
 use crate::base::text::some_of;
@@ -92,17 +92,21 @@ impl<'a> Judge<'a> {
             PodUnschedulable,
             AwaitingAutoscaler,
         ];
-        let nodes = claim
-            .filter(|_| by_node.contains(&judgement.reason))
-            .map(|claim| self.node_by_node(claim, pod));
-        let nodes = nodes.into_iter().flatten().map(|(node, obstacle)| NodeFit {
-            name: node.meta.name().into(),
-            obstacle,
-        });
+        let mut nodes = Vec::new();
+        if let Some(claim) = claim
+            && by_node.contains(&judgement.reason)
+        {
+            for (node, obstacle) in self.node_by_node(claim, pod) {
+                nodes.push(NodeFit {
+                    name: node.meta.name().into(),
+                    obstacle,
+                });
+            }
+        }
         Chain {
             claim: key.clone(),
             links,
-            nodes: nodes.collect(),
+            nodes,
             judgement,
         }
     }
@@ -122,9 +126,10 @@ impl<'a> Judge<'a> {
 
     /// A link whose object was not found, which means nothing if its kind cannot be read.
     fn absent(&self, part: Part, kind: Kind, name: &str, status: Mark, detail: &str) -> Link {
-        match self.facts.sees(kind) {
-            true => link(part, name, status, detail),
-            false => link(part, name, Mark::Unchecked, "you may not read it"),
+        if self.facts.sees(kind) {
+            link(part, name, status, detail)
+        } else {
+            link(part, name, Mark::Unchecked, "you may not read it")
         }
     }
 
@@ -169,10 +174,9 @@ impl<'a> Judge<'a> {
             Some(pv) => links.extend(self.volume_links(pv)),
             None if claim.volume.is_empty() => {
                 links.push(link(Part::Volume, "", Mark::Waiting, "none yet"));
-                let selected = claim.meta.annotation(names::SELECTED_NODE);
-                links.extend(
-                    selected.map(|node| link(Part::Node, node, Mark::Ok, "chosen for the volume")),
-                );
+                if let Some(node) = claim.meta.annotation(names::SELECTED_NODE) {
+                    links.push(link(Part::Node, node, Mark::Ok, "chosen for the volume"));
+                }
             }
             None => links.push(self.absent(
                 Part::Volume,
@@ -187,77 +191,66 @@ impl<'a> Judge<'a> {
 
     fn volume_links(&self, pv: &'a Pv) -> Vec<Link> {
         let detail = format!("{}, {}", pv.phase, quantity::human(pv.capacity));
-        let mut links = vec![link(Part::Volume, pv.meta.name(), Mark::Ok, detail)];
-        links.push(match (location(pv), &self.nodes_of(pv)[..]) {
-            (None, _) => link(Part::Node, "", Mark::Ok, "any node"),
-            (Some(place), []) => self.absent(
+        let mut links = vec![
+            link(Part::Volume, pv.meta.name(), Mark::Ok, detail),
+            self.node_link(pv),
+        ];
+        links.extend(self.disk_link(pv));
+        links
+    }
+
+    fn node_link(&self, pv: &'a Pv) -> Link {
+        let Some(place) = location(pv) else {
+            return link(Part::Node, "", Mark::Ok, "any node");
+        };
+        let nodes = self.nodes_of(pv);
+        if nodes.is_empty() {
+            return self.absent(
                 Part::Node,
                 Kind::Node,
                 &place,
                 Mark::Waiting,
                 "no such node",
-            ),
-            (_, nodes) if nodes.iter().all(|node| node.down) => link(
-                Part::Node,
-                &names_of_nodes(nodes),
-                Mark::Waiting,
-                "not ready",
-            ),
-            (_, nodes) => link(Part::Node, &names_of_nodes(nodes), Mark::Ok, "Ready"),
-        });
-        match self
-            .facts
-            .node_volume(pv)
-            .and_then(|volume| Some((&volume.spec, volume.status.as_ref()?)))
-        {
-            Some((spec, status)) => {
-                let used = status
-                    .used_bytes
-                    .map(|used| format!(", {} used", quantity::human(used)))
-                    .unwrap_or_default();
-                let limit = if status.enforced {
-                    "enforced"
-                } else {
-                    "not enforced"
-                };
-                let detail = format!(
-                    "{:?} {}{used}, size {limit}",
-                    status.health,
-                    spec.kind.as_str()
-                );
-                links.push(link(
-                    Part::Disk,
-                    status.path.as_deref().unwrap_or(&spec.pool),
-                    Mark::Ok,
-                    detail,
-                ));
-            }
-            None if pv.node_volume.is_some() => {
-                links.push(self.absent(
-                    Part::Disk,
-                    Kind::NodeVolume,
-                    "",
-                    Mark::Unchecked,
-                    "its agent has not reported it",
-                ));
-            }
-            None if pv.path.is_empty() => {}
-            None => links.push(link(
-                Part::Disk,
-                &pv.path,
-                Mark::Unchecked,
-                "not watched by Holdfast",
-            )),
+            );
         }
-        links
+        let names: Vec<&str> = nodes.iter().map(|node| node.meta.name()).collect();
+        if nodes.iter().all(|node| node.down) {
+            link(Part::Node, &some_of(&names), Mark::Waiting, "not ready")
+        } else {
+            link(Part::Node, &some_of(&names), Mark::Ok, "Ready")
+        }
     }
-}
 
-fn names_of_nodes(nodes: &[&Node]) -> String {
-    some_of(
-        &nodes
-            .iter()
-            .map(|node| node.meta.name())
-            .collect::<Vec<_>>(),
-    )
+    fn disk_link(&self, pv: &Pv) -> Option<Link> {
+        if let Some(volume) = self.facts.node_volume(pv)
+            && let Some(status) = &volume.status
+        {
+            let used = match status.used_bytes {
+                Some(used) => format!(", {} used", quantity::human(used)),
+                None => String::new(),
+            };
+            let limit = if status.enforced {
+                "enforced"
+            } else {
+                "not enforced"
+            };
+            let kind = volume.spec.kind.as_str();
+            let detail = format!("{:?} {kind}{used}, size {limit}", status.health);
+            let place = status.path.as_deref().unwrap_or(&volume.spec.pool);
+            return Some(link(Part::Disk, place, Mark::Ok, detail));
+        }
+        if pv.node_volume.is_some() {
+            let detail = "its agent has not reported it";
+            return Some(self.absent(Part::Disk, Kind::NodeVolume, "", Mark::Unchecked, detail));
+        }
+        if pv.path.is_empty() {
+            return None;
+        }
+        Some(link(
+            Part::Disk,
+            &pv.path,
+            Mark::Unchecked,
+            "not watched by Holdfast",
+        ))
+    }
 }

@@ -1,8 +1,8 @@
 //! The pods that use a claim: those that can never get it, and those that an autoscaler is helping.
 
 use super::judge::{location, reaches};
-use super::matching::mode;
-use super::views::{Claim, Node, Pod};
+
+use super::views::{Claim, Node, Pod, Pv};
 use super::{Judge, Judgement, Reason};
 use crate::base::object::{Key, Kind};
 use crate::base::{names, selector};
@@ -36,7 +36,7 @@ impl<'a> Judge<'a> {
 
     pub(super) fn hopeless_pod(&self, claim: &'a Claim, pods: &[&'a Pod]) -> Option<Judgement> {
         pods.iter().filter(|pod| !pod.mounted).find_map(|pod| {
-            let (cause, remedy) = (misuse(claim, pod))
+            let (cause, remedy) = misuse(claim, pod)
                 .or_else(|| self.bypasses_scheduler(claim, pod))
                 .or_else(|| second_user(claim, pod, pods))
                 .or_else(|| self.kept_apart(claim, pod))?;
@@ -49,10 +49,12 @@ impl<'a> Judge<'a> {
         let unplaced = claim.volume.is_empty()
             && claim.meta.annotation(names::SELECTED_NODE).is_none()
             && !self.fitting(claim).iter().any(|pv| pv.claim.is_some());
-        (!pod.node.is_empty() && unplaced && self.waits_for_consumer(claim) == Some(true)).then(|| {
-            let cause = "it sets nodeName, which skips the scheduler that a WaitForFirstConsumer claim waits for";
-            (cause.into(), "Replace nodeName with a nodeSelector on kubernetes.io/hostname.")
-        })
+        if pod.node.is_empty() || !unplaced || self.waits_for_consumer(claim) != Some(true) {
+            return None;
+        }
+        let cause = "it sets nodeName, which skips the scheduler that a WaitForFirstConsumer claim waits for";
+        let remedy = "Replace nodeName with a nodeSelector on kubernetes.io/hostname.";
+        Some((cause.into(), remedy))
     }
 
     /// The pod's spec, its other volumes or the class leave no node on which it could have this claim.
@@ -60,25 +62,36 @@ impl<'a> Judge<'a> {
         if !self.facts.sees(Kind::Node) {
             return None;
         }
-        let allowed = |node: &&Node| self.forbids(pod, node).is_none();
-        let Some(pv) = self.facts.pv(&claim.volume) else {
-            let class = self
-                .class(claim)
-                .filter(|class| class.waits_for_consumer && !class.topologies.is_empty())?;
-            let nodes: Vec<&Node> = self.facts.nodes.values().filter(allowed).collect();
-            let outside = !nodes.is_empty()
-                && !nodes
-                    .iter()
-                    .any(|node| selector::topology_allows(&class.topologies, &node.meta.labels))
-                && self.fitting(claim).is_empty();
-            return outside.then(|| {
-                let cause = format!(
-                    "no node that it may run on is in the allowedTopologies of class {}",
-                    class.meta.name()
-                );
-                (cause, "Change where the pod may run, or use another class.")
-            });
-        };
+        match self.facts.pv(&claim.volume) {
+            Some(pv) => self.kept_from_volume(pv, pod),
+            None => self.kept_from_class(claim, pod),
+        }
+    }
+
+    fn kept_from_class(&self, claim: &'a Claim, pod: &Pod) -> Option<Obstacle> {
+        let class = self.class(claim)?;
+        if !class.waits_for_consumer || class.topologies.is_empty() {
+            return None;
+        }
+        let nodes: Vec<&Node> = self
+            .facts
+            .nodes
+            .values()
+            .filter(|node| self.forbids(pod, node).is_none())
+            .collect();
+        let is_inside =
+            |node: &&Node| selector::topology_allows(&class.topologies, &node.meta.labels);
+        if nodes.is_empty() || nodes.iter().any(is_inside) || !self.fitting(claim).is_empty() {
+            return None;
+        }
+        let cause = format!(
+            "no node that it may run on is in the allowedTopologies of class {}",
+            class.meta.name()
+        );
+        Some((cause, "Change where the pod may run, or use another class."))
+    }
+
+    fn kept_from_volume(&self, pv: &'a Pv, pod: &Pod) -> Option<Obstacle> {
         let place = location(pv)?;
         let homes = self.nodes_of(pv);
         // Taints come and go, so they count only once the scheduler has refused the pod.
@@ -91,9 +104,11 @@ impl<'a> Judge<'a> {
             }
         };
         if homes.iter().all(|home| obstacle(home).is_some()) {
-            let cause = homes
-                .first()
-                .map_or(refused.then(|| "no node is there".into()), obstacle)?;
+            let cause = match homes.first() {
+                Some(home) => obstacle(home)?,
+                None if refused => "no node is there".into(),
+                None => return None,
+            };
             return Some((
                 format!("the volume is on {place}, and {cause}"),
                 "Let the pod run where the volume is, or move the volume.",
@@ -125,45 +140,37 @@ impl<'a> Judge<'a> {
 type Obstacle = (String, &'static str);
 
 fn misuse(claim: &Claim, pod: &Pod) -> Option<Obstacle> {
-    pod.uses
-        .iter()
-        .filter(|used| used.claim == claim.meta.name())
-        .find_map(|used| {
-            if used.ephemeral && claim.meta.controller != pod.meta.uid {
-                let cause =
-                    "its ephemeral volume needs this name, and the claim was not made for it";
-                return Some((cause.into(), "Rename the pod or its volume."));
-            }
-            let (wrong, list, remedy) = match claim.block {
-                true => (
-                    used.as_folder,
-                    "volumeMounts",
-                    "List it under volumeDevices, or use a Filesystem claim.",
-                ),
-                false => (
-                    used.as_device,
-                    "volumeDevices",
-                    "List it under volumeMounts, or use a Block claim.",
-                ),
-            };
-            wrong.then(|| {
-                (
-                    format!("it lists a {} claim under {list}", mode(claim.block)),
-                    remedy,
-                )
-            })
-        })
+    for used in &pod.uses {
+        if used.claim != claim.meta.name() {
+            continue;
+        }
+        if used.ephemeral && claim.meta.controller != pod.meta.uid {
+            let cause = "its ephemeral volume needs this name, and the claim was not made for it";
+            return Some((cause.into(), "Rename the pod or its volume."));
+        }
+        if claim.block && used.as_folder {
+            let cause = "it lists a Block claim under volumeMounts";
+            let remedy = "List it under volumeDevices, or use a Filesystem claim.";
+            return Some((cause.into(), remedy));
+        }
+        if !claim.block && used.as_device {
+            let cause = "it lists a Filesystem claim under volumeDevices";
+            let remedy = "List it under volumeMounts, or use a Block claim.";
+            return Some((cause.into(), remedy));
+        }
+    }
+    None
 }
 
 fn second_user(claim: &Claim, pod: &Pod, pods: &[&Pod]) -> Option<Obstacle> {
-    let exclusive = pod.node.is_empty()
-        && claim
-            .access_modes
-            .iter()
-            .any(|mode| mode == "ReadWriteOncePod");
-    let holder = pods
+    let exclusive = claim
+        .access_modes
         .iter()
-        .find(|other| exclusive && !other.node.is_empty())?;
+        .any(|mode| mode == "ReadWriteOncePod");
+    if !exclusive || !pod.node.is_empty() {
+        return None;
+    }
+    let holder = pods.iter().find(|other| !other.node.is_empty())?;
     let cause = format!(
         "the claim is ReadWriteOncePod, and pod {} has it",
         holder.meta.name()

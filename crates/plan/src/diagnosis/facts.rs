@@ -102,9 +102,10 @@ impl Facts {
 
     pub fn put(&mut self, kind: Kind, json: &str) -> serde_json::Result<()> {
         let object: Value = serde_json::from_str(json)?;
-        self.shelf(kind).map_or(Ok(()), |shelf| {
-            shelf.put(views::key_of(&object["metadata"]), json, &object)
-        })
+        match self.shelf(kind) {
+            Some(shelf) => shelf.put(views::key_of(&object["metadata"]), json, &object),
+            None => Ok(()),
+        }
     }
 
     pub fn remove(&mut self, kind: Kind, json: &str) -> serde_json::Result<()> {
@@ -151,11 +152,10 @@ impl Facts {
     /// A sentence on what the user's rights hid, if they hid anything.
     pub fn unchecked(&self) -> Option<String> {
         let kinds: Vec<&str> = self.denied.iter().map(|kind| kind.as_str()).collect();
-        (!kinds.is_empty()).then(|| {
-            format!(
-                "Could not check {}: you may not list them.",
-                kinds.join(", ")
-            )
-        })
+        if kinds.is_empty() {
+            return None;
+        }
+        let kinds = kinds.join(", ");
+        Some(format!("Could not check {kinds}: you may not list them."))
     }
 }

@@ -6,6 +6,7 @@ use crate::api::NodeVolume;
 use crate::base::object::{Key, Kind};
 use crate::base::text::some_of;
 use crate::base::{names, selector};
+use crate::model::derived::move_holds_claim;
 use jiff::{SignedDuration, Timestamp};
 use std::cell::OnceCell;
 use std::cmp::Reverse;
@@ -35,7 +36,9 @@ pub struct Judge<'a> {
 
 fn index<'a, K: Ord, T>(entries: impl Iterator<Item = (K, &'a T)>) -> Index<'a, K, T> {
     let mut index = Index::new();
-    entries.for_each(|(key, entry)| index.entry(key).or_default().push(entry));
+    for (key, entry) in entries {
+        index.entry(key).or_default().push(entry);
+    }
     index
 }
 
@@ -99,18 +102,19 @@ impl<'a> Judge<'a> {
         let Some(claim) = self.facts.claims.get(key) else {
             return self.not_found(key);
         };
+        if claim.meta.deleted.is_some() {
+            return self.terminating(claim);
+        }
         let mut judgement = match claim.phase.as_str() {
-            _ if claim.meta.deleted.is_some() => return self.terminating(claim),
             "Bound" | "Lost" => self.bound(claim),
             _ => self.pending(claim),
         };
         // Admission writes the default into the claim, so one that names a default may have been given it.
-        if claim
-            .class
-            .as_ref()
-            .is_none_or(|name| self.defaults.iter().any(|class| class.meta.name() == name))
+        let is_default = |name: &str| self.defaults.iter().any(|class| class.meta.name() == name);
+        if claim.class.as_deref().is_none_or(is_default)
+            && let Some(warning) = self.several_defaults()
         {
-            judgement.warnings.splice(..0, self.several_defaults());
+            judgement.warnings.insert(0, warning);
         }
         judgement
     }
@@ -187,18 +191,19 @@ impl<'a> Judge<'a> {
     /// Whether the claim's PV may be missing because it is changing node.
     pub(super) fn is_moving(&self, claim: &'a Claim) -> bool {
         let Key { namespace, name } = &claim.meta.key;
+        let is_held = self.facts.moves.iter().any(|(key, order)| {
+            key.namespace == *namespace
+                && move_holds_claim(&order.spec, order.status.as_ref(), name)
+        });
         let replacements = self
             .replacements
             .get(&(namespace, name))
             .into_iter()
             .flatten();
-        let mut ours = replacements.filter_map(|volume| volume.spec.claim.as_ref());
-        self.facts
-            .moves
-            .iter()
-            .any(|(key, order)| key.namespace == *namespace && order.holds_claim(name))
-            || ours.any(|owner| owner.uid.is_empty() || owner.uid == claim.meta.uid)
-                && self.is_between_pvs(claim)
+        let is_being_replaced = replacements
+            .filter_map(|volume| volume.spec.claim.as_ref())
+            .any(|owner| owner.uid.is_empty() || owner.uid == claim.meta.uid);
+        is_held || (is_being_replaced && self.is_between_pvs(claim))
     }
 
     /// The PV is absent, or is back and the controller-manager has yet to bind it.
@@ -284,19 +289,15 @@ pub(super) fn reaches(node: &Node, pv: &Pv) -> bool {
 /// Where a PV's affinity puts it, for people: a host, or the labels that it asks for.
 pub(super) fn location(pv: &Pv) -> Option<String> {
     let affinity = pv.affinity.as_ref()?;
-    let rules = affinity
-        .node_selector_terms
-        .iter()
-        .flat_map(|term| term.match_expressions.iter().flatten());
-    let rules = rules.map(|rule| {
-        format!(
-            "{}={}",
-            rule.key,
-            rule.values.as_deref().unwrap_or_default().join("|")
-        )
-    });
-    Some(
-        selector::pinned_host(affinity)
-            .map_or_else(|| rules.collect::<Vec<_>>().join(","), String::from),
-    )
+    if let Some(host) = selector::pinned_host(affinity) {
+        return Some(host.into());
+    }
+    let mut rules = Vec::new();
+    for term in &affinity.node_selector_terms {
+        for rule in term.match_expressions.iter().flatten() {
+            let values = rule.values.as_deref().unwrap_or_default();
+            rules.push(format!("{}={}", rule.key, values.join("|")));
+        }
+    }
+    Some(rules.join(","))
 }

@@ -70,8 +70,8 @@ impl<'a> Judge<'a> {
             claim.class.as_deref()
         } else {
             self.class_name(claim)
-        }
-        .unwrap_or_default();
+        };
+        let class = class.unwrap_or_default();
         if !reserved && pv.class != class {
             misfits.push(format!(
                 "has the wrong class ({:?}, not {class:?})",
@@ -80,10 +80,8 @@ impl<'a> Judge<'a> {
         }
         if !reserved
             && !named
-            && claim
-                .selector
-                .as_ref()
-                .is_some_and(|wanted| !selector::labels_match(wanted, &pv.meta.labels))
+            && let Some(wanted) = &claim.selector
+            && !selector::labels_match(wanted, &pv.meta.labels)
         {
             misfits.push("lacks the labels that the claim selects".into());
         }

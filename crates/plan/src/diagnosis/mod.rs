@@ -16,16 +16,5 @@ pub mod waiting;
 
 pub use facts::Facts;
 pub use judge::Judge;
+use reason::quoted;
 pub use reason::{Judgement, Reason, State};
-
-/// Another component's message, fit to end one of our sentences.
-fn quoted(message: &str) -> &str {
-    // The scheduler ends with notes on devices and preemption that never help.
-    let cause = [" no new claims to deallocate", " preemption: "]
-        .iter()
-        .filter_map(|tail| message.find(tail))
-        .min();
-    message[..cause.unwrap_or(message.len())]
-        .trim()
-        .trim_end_matches(['.', ','])
-}

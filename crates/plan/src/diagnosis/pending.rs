@@ -8,6 +8,9 @@ use crate::base::object::Kind;
 use crate::base::text::some_of;
 use crate::config::parameters::Parameters;
 
+/// The controller-manager's Events on a claim that waits for a pod.
+const WAITING: [&str; 2] = ["WaitForFirstConsumer", "WaitForPodScheduled"];
+
 impl<'a> Judge<'a> {
     pub(super) fn pending(&self, claim: &'a Claim) -> Judgement {
         let pods = self.consumers(claim);
@@ -20,10 +23,12 @@ impl<'a> Judge<'a> {
         }
         let judgement = self.hopeless_pod(claim, &pods).unwrap_or(judgement);
         // A new node brings room, disks and a driver of its own.
-        let scaling = (judgement.state() == State::Blocked)
-            .then(|| self.autoscaling(&pods))
-            .flatten();
-        scaling.unwrap_or(judgement)
+        if judgement.state() == State::Blocked
+            && let Some(scaling) = self.autoscaling(&pods)
+        {
+            return scaling;
+        }
+        judgement
     }
 
     fn unbound(&self, claim: &'a Claim, pods: &[&'a Pod]) -> Judgement {
@@ -76,21 +81,11 @@ impl<'a> Judge<'a> {
 
     /// Nothing if neither the class nor an Event says.
     pub(super) fn waits_for_consumer(&self, claim: &'a Claim) -> Option<bool> {
-        let told = || {
-            self.latest(
-                &claim.meta.uid,
-                &["WaitForFirstConsumer", "WaitForPodScheduled"],
-            )
-            .map(|_| true)
-        };
         if self.facts.sees(Kind::Class) {
-            Some(
-                self.class(claim)
-                    .is_some_and(|class| class.waits_for_consumer),
-            )
-        } else {
-            told()
+            let class = self.class(claim);
+            return Some(class.is_some_and(|class| class.waits_for_consumer));
         }
+        self.latest(&claim.meta.uid, &WAITING).map(|_| true)
     }
 
     fn dynamic(&self, claim: &'a Claim, class: &'a Class, pods: &[&'a Pod]) -> Judgement {
@@ -109,8 +104,9 @@ impl<'a> Judge<'a> {
                 ..self.awaiting(claim, pods)
             };
         }
-        if let Some(node) =
-            selected.filter(|node| self.facts.sees(Kind::Node) && self.facts.node(node).is_none())
+        if let Some(node) = selected
+            && self.facts.sees(Kind::Node)
+            && self.facts.node(node).is_none()
         {
             return Reason::NodeGone
                 .because(format!(
@@ -128,14 +124,14 @@ impl<'a> Judge<'a> {
         let failure = self
             .provisioning_failure(claim)
             .filter(|event| event.last_seen >= class.meta.created && !is_missing_class(event));
-        let full = (unplaced || failure.is_some() && selected.is_none())
-            .then(|| self.no_room(claim, class, pods))
-            .flatten();
-        match (full, failure) {
-            (Some(full), _) => full,
-            (None, Some(event)) => provisioning_failed(claim, event),
-            (None, None) if unplaced => self.awaiting(claim, pods),
-            (None, None) => provisioning(&class.provisioner, selected),
+        let needs_a_node = unplaced || (failure.is_some() && selected.is_none());
+        if needs_a_node && let Some(full) = self.no_room(claim, class, pods) {
+            return full;
+        }
+        match failure {
+            Some(event) => provisioning_failed(claim, event),
+            None if unplaced => self.awaiting(claim, pods),
+            None => provisioning(&class.provisioner, selected),
         }
     }
 
@@ -150,46 +146,33 @@ impl<'a> Judge<'a> {
 
     /// Nothing is wrong with the storage: the claim waits for a pod, or for the scheduler to place one.
     fn awaiting(&self, claim: &Claim, pods: &[&Pod]) -> Judgement {
-        // A pod that waits for another claim to be provisioned is not stuck.
-        let refusal = |pod: &&Pod| {
-            pod.unschedulable
-                .clone()
-                .filter(|message| !message.contains("unbound immediate"))
-        };
-        let told_of_pod = || {
-            let latest = self.latest(
-                &claim.meta.uid,
-                &["WaitForFirstConsumer", "WaitForPodScheduled"],
-            );
-            latest.is_some_and(|event| event.reason == "WaitForPodScheduled")
-        };
-        match pods.first() {
-            None if !self.facts.sees(Kind::Pod) && told_of_pod() => {
-                Reason::AwaitingScheduler.because("It waits for its pod to be scheduled.")
+        let Some(pod) = pods.first() else {
+            let latest = self.latest(&claim.meta.uid, &WAITING);
+            let told_of_pod = latest.is_some_and(|event| event.reason == "WaitForPodScheduled");
+            if told_of_pod && !self.facts.sees(Kind::Pod) {
+                return Reason::AwaitingScheduler.because("It waits for its pod to be scheduled.");
             }
-            None => {
-                Reason::WaitForFirstConsumer.because("It will be bound when a pod first uses it.")
-            }
-            Some(pod) => match refusal(pod)
-                .filter(|_| pods.iter().all(|pod| refusal(pod).is_some()))
-            {
-                Some(message) if message.contains("enough free storage") => {
-                    placement::no_room(claim, quoted(&message))
+            return Reason::WaitForFirstConsumer
+                .because("It will be bound when a pod first uses it.");
+        };
+        let name = pod.meta.name();
+        let all_refused = pods.iter().all(|pod| scheduler_refusal(pod).is_some());
+        match scheduler_refusal(pod) {
+            Some(message) if all_refused => {
+                let cause = quoted(message);
+                if message.contains("enough free storage") {
+                    return placement::no_room(claim, cause);
                 }
-                Some(message) => Reason::PodUnschedulable
+                Reason::PodUnschedulable
                     .because(format!(
-                        "It waits for pod {}, which cannot be scheduled: {}.",
-                        pod.meta.name(),
-                        quoted(&message)
+                        "It waits for pod {name}, which cannot be scheduled: {cause}."
                     ))
                     .remedy(
                         "Change the pod's requests or constraints, or add a node that meets them.",
-                    ),
-                None => Reason::AwaitingScheduler.because(format!(
-                    "It waits for pod {} to be scheduled.",
-                    pod.meta.name()
-                )),
-            },
+                    )
+            }
+            _ => Reason::AwaitingScheduler
+                .because(format!("It waits for pod {name} to be scheduled.")),
         }
     }
 
@@ -210,24 +193,31 @@ impl<'a> Judge<'a> {
         let failure = self
             .provisioning_failure(claim)
             .filter(|event| !is_missing_class(event));
-        match (self.latest(&claim.meta.uid, &REASONS), failure) {
-            (Some(event), _) if is_missing_class(event) && self.class(claim).is_none() => {
-                self.class_not_found(self.class_name(claim).unwrap_or_default())
-            }
-            _ if waits && selected.is_none() && pods.is_empty() => self.awaiting(claim, pods),
-            (_, Some(event)) => provisioning_failed(claim, event),
-            _ if waits && selected.is_none() => self.awaiting(claim, pods),
-            _ if provisioner.is_some() => provisioning(provisioner.unwrap_or_default(), selected),
-            (Some(event), _)
-                if event.reason == "FailedBinding"
-                    && claim.class.is_none()
-                    && claim.volume.is_empty() =>
-            {
+        let latest = self.latest(&claim.meta.uid, &REASONS);
+        let unplaced = waits && selected.is_none();
+
+        if latest.is_some_and(is_missing_class) && self.class(claim).is_none() {
+            return self.class_not_found(self.class_name(claim).unwrap_or_default());
+        }
+        if unplaced && (pods.is_empty() || failure.is_none()) {
+            return self.awaiting(claim, pods);
+        }
+        if let Some(event) = failure {
+            return provisioning_failed(claim, event);
+        }
+        if let Some(provisioner) = provisioner {
+            return provisioning(provisioner, selected);
+        }
+        let names_nothing = claim.class.is_none() && claim.volume.is_empty();
+        match latest {
+            Some(event) if event.reason == "FailedBinding" && names_nothing => {
                 self.no_default(claim)
             }
-            (Some(event), _) if REASONS[..2].contains(&&*event.reason) => Reason::NoMatchingVolume
-                .because(format!("No volume fits: {}.", quoted(&event.message)))
-                .remedy("Ask for a PersistentVolume that fits, or change the claim."),
+            Some(event) if matches!(&*event.reason, "FailedBinding" | "VolumeMismatch") => {
+                Reason::NoMatchingVolume
+                    .because(format!("No volume fits: {}.", quoted(&event.message)))
+                    .remedy("Ask for a PersistentVolume that fits, or change the claim.")
+            }
             _ => Reason::Undetermined
                 .because("It is Pending, and your rights do not show why.")
                 .remedy("Ask for the right to list StorageClasses, PersistentVolumes and Events."),
@@ -271,6 +261,13 @@ impl<'a> Judge<'a> {
     }
 }
 
+/// Why the scheduler refuses the pod. One that waits for another claim to be provisioned is not stuck.
+fn scheduler_refusal(pod: &Pod) -> Option<&str> {
+    pod.unschedulable
+        .as_deref()
+        .filter(|message| !message.contains("unbound immediate"))
+}
+
 /// The controller-manager's complaint, which outlives the creation of the class.
 fn is_missing_class(event: &Event) -> bool {
     event.message.starts_with("storageclass.storage.k8s.io ")
@@ -278,10 +275,11 @@ fn is_missing_class(event: &Event) -> bool {
 }
 
 pub(super) fn invalid_class(class: &Class) -> Option<Judgement> {
-    let error = Parameters::parse(&class.parameters)
-        .err()
-        .filter(|_| class.provisioner == names::DRIVER)?;
-    let end = if error.0.ends_with('?') { "" } else { "." };
+    if class.provisioner != names::DRIVER {
+        return None;
+    }
+    let error = Parameters::parse(&class.parameters).err()?.to_string();
+    let end = if error.ends_with('?') { "" } else { "." };
     let message = format!("In class {}, {error}{end}", class.meta.name());
     Some(
         Reason::InvalidClass

@@ -27,54 +27,54 @@ impl<'a> Judge<'a> {
 
     /// Why the pod cannot be scheduled on the node now.
     pub(super) fn exclusion(&self, pod: &Pod, node: &Node) -> Option<String> {
-        self.forbids(pod, node).or_else(|| {
-            let taint = selector::untolerated(&node.taints, &pod.tolerations)
-                .filter(|_| pod.node.is_empty())?;
-            Some(match taint.key.as_str() {
-                "node.kubernetes.io/unschedulable" => "the node is cordoned".into(),
-                key => format!("the pod does not tolerate taint {key}"),
-            })
+        if let Some(cause) = self.forbids(pod, node) {
+            return Some(cause);
+        }
+        if !pod.node.is_empty() {
+            return None;
+        }
+        let taint = selector::untolerated(&node.taints, &pod.tolerations)?;
+        Some(match taint.key.as_str() {
+            "node.kubernetes.io/unschedulable" => "the node is cordoned".into(),
+            key => format!("the pod does not tolerate taint {key}"),
         })
     }
 
     /// Only a CSI driver registers with kubelets, so other provisioners are not held to this.
     pub(super) fn unregistered(&self, driver: &str) -> Option<Judgement> {
-        let facts = self.facts;
-        let ours = driver == names::DRIVER;
-        let nowhere = facts.sees(Kind::CsiNode)
-            && (ours || facts.drivers.contains_key(&Key::global(driver)))
-            && !facts
-                .registrations
-                .values()
-                .any(|node| node.drivers.iter().any(|name| name == driver));
-        let remedy = match ours {
-            true => {
-                "Run `kubectl holdfast doctor` to see why the agents are not running or not registered."
-            }
-            false => {
-                "Check that its node pods are running, and that they use the kubelet's real folder."
-            }
+        if !self.facts.sees(Kind::CsiNode) || !self.is_csi(driver) {
+            return None;
+        }
+        let mut registered = self
+            .facts
+            .registrations
+            .values()
+            .flat_map(|node| &node.drivers);
+        if registered.any(|name| name == driver) {
+            return None;
+        }
+        let remedy = if driver == names::DRIVER {
+            "Run `kubectl holdfast doctor` to see why the agents are not running or not registered."
+        } else {
+            "Check that its node pods are running, and that they use the kubelet's real folder."
         };
-        nowhere.then(|| {
-            Reason::DriverNotRegistered
-                .because(format!("No node has registered CSI driver {driver}."))
-                .remedy(remedy)
-        })
+        let message = format!("No node has registered CSI driver {driver}.");
+        Some(Reason::DriverNotRegistered.because(message).remedy(remedy))
+    }
+
+    fn is_csi(&self, driver: &str) -> bool {
+        driver == names::DRIVER || self.facts.drivers.contains_key(&Key::global(driver))
     }
 
     /// The largest volume of the class that the node has room for, if its driver publishes that.
     pub(super) fn room_on(&self, class: &Class, node: &Node) -> Option<u64> {
-        let tracked = self
-            .facts
-            .drivers
-            .get(&Key::global(&class.provisioner))
-            .is_some_and(|driver| driver.tracks_capacity);
-        (tracked && self.facts.sees(Kind::Capacity)).then(|| {
-            let room = self.room.get_or_init(|| self.published_room());
-            room.get(&(class.meta.name(), node.meta.name()))
-                .copied()
-                .unwrap_or(0)
-        })
+        let driver = self.facts.drivers.get(&Key::global(&class.provisioner))?;
+        if !driver.tracks_capacity || !self.facts.sees(Kind::Capacity) {
+            return None;
+        }
+        let room = self.room.get_or_init(|| self.published_room());
+        let largest = room.get(&(class.meta.name(), node.meta.name()));
+        Some(largest.copied().unwrap_or(0))
     }
 
     fn published_room(&self) -> BTreeMap<(&'a str, &'a str), u64> {
@@ -107,9 +107,9 @@ impl<'a> Judge<'a> {
             let room = self
                 .room_on(class, node)
                 .filter(|room| *room < claim.request)?;
-            most = most
-                .filter(|(most, _)| *most >= room)
-                .or(Some((room, node)));
+            if most.is_none_or(|(most, _)| room > most) {
+                most = Some((room, node));
+            }
         }
         let detail = match most? {
             (0, _) => format!("none offers any for class {}", class.meta.name()),
@@ -141,10 +141,14 @@ impl<'a> Judge<'a> {
                 return (!reaches(node, pv))
                     .then(|| format!("the volume is on {}", location(pv).unwrap_or_default()));
             }
-            match class.filter(|class| class.provisioner != names::NO_PROVISIONER) {
-                _ if fitting.iter().any(|pv| reaches(node, pv)) => None,
-                Some(class) => self.cannot_provision(claim, class, node),
-                None => self
+            if fitting.iter().any(|pv| reaches(node, pv)) {
+                return None;
+            }
+            match class {
+                Some(class) if class.provisioner != names::NO_PROVISIONER => {
+                    self.cannot_provision(claim, class, node)
+                }
+                _ => self
                     .facts
                     .sees(Kind::Pv)
                     .then(|| "no volume that fits is here".into()),
@@ -162,9 +166,8 @@ impl<'a> Judge<'a> {
         if !selector::topology_allows(&class.topologies, &node.meta.labels) {
             return Some("it is outside the class's allowedTopologies".into());
         }
-        let is_csi =
-            driver == names::DRIVER || self.facts.drivers.contains_key(&Key::global(driver));
-        if is_csi && self.facts.has_registered(node.meta.name(), driver) == Some(false) {
+        if self.is_csi(driver) && self.facts.has_registered(node.meta.name(), driver) == Some(false)
+        {
             return Some(format!("{driver} is not registered here"));
         }
         let room = self

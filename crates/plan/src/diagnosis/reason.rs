@@ -123,3 +123,12 @@ impl Judgement {
         }
     }
 }
+
+/// Another component's message, fit to end one of our sentences.
+pub(super) fn quoted(message: &str) -> &str {
+    // The scheduler ends with notes on devices and preemption that never help.
+    let tails = [" no new claims to deallocate", " preemption: "];
+    let end = tails.iter().filter_map(|tail| message.find(tail)).min();
+    let cause = &message[..end.unwrap_or(message.len())];
+    cause.trim().trim_end_matches(['.', ','])
+}

@@ -65,7 +65,10 @@ pub fn claimed_volumes(judge: &Judge) -> Vec<VolumeRow> {
             path: pv.map(|pv| pv.path.clone()).filter(|path| !path.is_empty()),
             ..VolumeRow::default()
         };
-        volume.into_iter().fold(row, VolumeRow::with)
+        match volume {
+            Some(volume) => row.with(volume),
+            None => row,
+        }
     });
     rows.collect()
 }
@@ -122,15 +125,13 @@ pub struct PoolRow {
 /// Each Node, and with `departed` each inventory that has outlived its Node.
 pub fn nodes(facts: &Facts, departed: bool) -> Vec<NodeRow> {
     let mut volumes: BTreeMap<&str, Vec<&NodeVolume>> = BTreeMap::new();
-    facts
-        .volumes
-        .values()
-        .for_each(|volume| volumes.entry(&volume.spec.node).or_default().push(volume));
-    let keys: BTreeSet<&Key> = facts
-        .nodes
-        .keys()
-        .chain(facts.inventories.keys().filter(|_| departed))
-        .collect();
+    for volume in facts.volumes.values() {
+        volumes.entry(&volume.spec.node).or_default().push(volume);
+    }
+    let mut keys: BTreeSet<&Key> = facts.nodes.keys().collect();
+    if departed {
+        keys.extend(facts.inventories.keys());
+    }
     let row = |key: &Key| {
         let status = facts
             .inventories

@@ -3,6 +3,7 @@
 use crate::base::object::Key;
 use crate::base::selector::Labels;
 use crate::base::{names, quantity};
+use crate::model::{PvSource, derived};
 use crate::rules::adoption::provisioner_pods;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelector, Taint, Toleration, TopologySelectorTerm};
@@ -60,17 +61,10 @@ pub(super) fn key_of(reference: &Value) -> Key {
     }
 }
 
-/// The class that a claim or PV asks for. The old annotation wins, as it does in Kubernetes.
+/// The class that a claim or PV asks for.
 pub fn class_of(object: &Value) -> Option<&str> {
-    object["metadata"]["annotations"][names::BETA_CLASS]
-        .as_str()
-        .or(object["spec"]["storageClassName"].as_str())
-}
-
-/// The ordinals of a StatefulSet's pods.
-pub fn ordinals(set: &Value) -> Range<u64> {
-    let start = set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
-    start..start.saturating_add(set["spec"]["replicas"].as_u64().unwrap_or(1))
+    let annotation = object["metadata"]["annotations"][names::BETA_CLASS].as_str();
+    derived::class_name(annotation, object["spec"]["storageClassName"].as_str())
 }
 
 #[derive(Clone, Debug, Default)]
@@ -182,9 +176,8 @@ impl From<&Value> for Pv {
     fn from(object: &Value) -> Self {
         let meta = Meta::of(object);
         let spec = &object["spec"];
-        let handle = spec["csi"]["volumeHandle"]
-            .as_str()
-            .filter(|_| spec["csi"]["driver"] == names::DRIVER);
+        let source = PvSource::of_spec(spec);
+        let node_volume = source.volume_id(meta.annotation(names::VOLUME));
         Self {
             phase: text(&object["status"]["phase"]),
             class: class_of(object).unwrap_or_default().into(),
@@ -197,8 +190,8 @@ impl From<&Value> for Pv {
                 .map(|claim| (key_of(claim), text(&claim["uid"]))),
             affinity: typed(&spec["nodeAffinity"]["required"]),
             driver: text(&spec["csi"]["driver"]),
-            node_volume: handle.or(meta.annotation(names::VOLUME)).map(String::from),
-            path: text(&spec["local"]["path"]) + &text(&spec["hostPath"]["path"]),
+            node_volume: node_volume.map(String::from),
+            path: source.path().unwrap_or_default().into(),
             meta,
         }
     }
@@ -219,7 +212,7 @@ impl From<&Value> for Class {
         let meta = Meta::of(object);
         Self {
             provisioner: text(&object["provisioner"]),
-            waits_for_consumer: object["volumeBindingMode"] == "WaitForFirstConsumer",
+            waits_for_consumer: derived::waits_for_consumer(&text(&object["volumeBindingMode"])),
             is_default: [names::DEFAULT_CLASS, names::BETA_DEFAULT_CLASS]
                 .iter()
                 .any(|key| meta.annotation(key) == Some("true")),
@@ -259,6 +252,32 @@ pub struct Use {
     pub as_folder: bool,
 }
 
+impl Use {
+    /// Nothing if the pod's volume is no claim.
+    fn of(pod: &str, spec: &Value, volume: &Value) -> Option<Self> {
+        let listed_in = |list: &str| {
+            let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
+            containers
+                .flat_map(|container| items(&container[list]))
+                .any(|entry| entry["name"] == volume["name"])
+        };
+        let ephemeral = volume["ephemeral"].is_object();
+        let claim = if ephemeral {
+            derived::ephemeral_claim_name(pod, &text(&volume["name"]))
+        } else {
+            volume["persistentVolumeClaim"]["claimName"]
+                .as_str()?
+                .into()
+        };
+        Some(Self {
+            claim,
+            ephemeral,
+            as_device: listed_in("volumeDevices"),
+            as_folder: listed_in("volumeMounts"),
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub meta: Meta,
@@ -284,27 +303,7 @@ impl From<&Value> for Pod {
         let meta = Meta::of(object);
         let spec = &object["spec"];
         let status = &object["status"];
-        let uses = items(&spec["volumes"]).filter_map(|volume| {
-            let listed_in = |list: &str| {
-                let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
-                containers
-                    .flat_map(|container| items(&container[list]))
-                    .any(|entry| entry["name"] == volume["name"])
-            };
-            let ephemeral = volume["ephemeral"].is_object();
-            let claim = match ephemeral {
-                true => format!("{}-{}", meta.name(), text(&volume["name"])),
-                false => volume["persistentVolumeClaim"]["claimName"]
-                    .as_str()?
-                    .into(),
-            };
-            Some(Use {
-                claim,
-                ephemeral,
-                as_device: listed_in("volumeDevices"),
-                as_folder: listed_in("volumeMounts"),
-            })
-        });
+        let uses = items(&spec["volumes"]).filter_map(|volume| Use::of(meta.name(), spec, volume));
         let scheduled = condition(object, "PodScheduled");
         let stuck = scheduled["reason"] == "Unschedulable" && status["nominatedNodeName"].is_null();
         let mut containers = items(&status["containerStatuses"]);
@@ -335,7 +334,7 @@ impl From<&Value> for Pod {
 impl Pod {
     /// It runs, or still may.
     pub fn is_active(&self) -> bool {
-        self.meta.deleted.is_none() && !matches!(self.phase.as_str(), "Succeeded" | "Failed")
+        self.meta.deleted.is_none() && !derived::is_finished_pod_phase(&self.phase)
     }
 }
 
@@ -431,7 +430,7 @@ impl From<&Value> for StatefulSet {
     fn from(object: &Value) -> Self {
         Self {
             uid: text(&object["metadata"]["uid"]),
-            ordinals: ordinals(object),
+            ordinals: derived::ordinals(&object["spec"]),
         }
     }
 }

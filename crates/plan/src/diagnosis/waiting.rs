@@ -3,6 +3,7 @@
 use super::{Judge, Judgement, Reason, State, quoted};
 use crate::base::duration;
 use crate::base::object::{Key, Kind};
+use crate::model::derived;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -15,18 +16,26 @@ pub const TIMEOUT_OVERRIDES: [&str; 2] = [
 /// krane's durations: ISO 8601, in either case, with or without `PT`.
 pub fn timeout_override(text: &str) -> Result<Duration, String> {
     let lower = text.trim().to_lowercase();
-    let plain = match lower.strip_prefix('p') {
-        None => Some(lower.clone()),
-        Some(period) => {
-            let (date, time) = period.split_once('t').unwrap_or((period, ""));
-            // Before the T, an M means months.
-            (!date.contains(['m', 'h', 's'])).then(|| format!("{date}{time}"))
-        }
+    let timeout =
+        without_iso_marks(&lower).and_then(|plain| duration::parse(&plain.replace(',', ".")).ok());
+    match timeout {
+        Some(timeout) if !timeout.is_zero() => Ok(timeout),
+        _ => Err(format!(
+            "timeout-override {text:?} is not a duration above zero; write one such as 90s, 10m or PT1H"
+        )),
+    }
+}
+
+fn without_iso_marks(text: &str) -> Option<String> {
+    let Some(period) = text.strip_prefix('p') else {
+        return Some(text.into());
     };
-    let timeout = plain.and_then(|plain| duration::parse(&plain.replace(',', ".")).ok());
-    timeout.filter(|timeout| !timeout.is_zero()).ok_or_else(|| {
-        format!("timeout-override {text:?} is not a duration above zero; write one such as 90s, 10m or PT1H")
-    })
+    let (date, time) = period.split_once('t').unwrap_or((period, ""));
+    // Before the T, an M means months.
+    if date.contains(['m', 'h', 's']) {
+        return None;
+    }
+    Some(format!("{date}{time}"))
 }
 
 /// What a manifest says about a claim to wait for.
@@ -102,26 +111,20 @@ impl Wait {
             if rules.strict {
                 judgement = judgement.strict();
             }
-            round.warnings.extend(
-                judgement
-                    .warnings
-                    .iter()
-                    .map(|warning| match warning.reason {
-                        Reason::SeveralDefaultClasses => warning.advice(),
-                        _ => format!("{key}: {}", warning.advice()),
-                    }),
-            );
-            let live = judge.facts.claims.get(key);
-            let annotated = live.and_then(|claim| {
-                TIMEOUT_OVERRIDES
-                    .iter()
-                    .find_map(|name| claim.meta.annotation(name))
-            });
-            let annotated = annotated.and_then(|text| {
-                timeout_override(text)
-                    .map_err(|error| round.warnings.push(format!("{key}: {error}")))
-                    .ok()
-            });
+            for warning in &judgement.warnings {
+                round.warnings.push(match warning.reason {
+                    Reason::SeveralDefaultClasses => warning.advice(),
+                    _ => format!("{key}: {}", warning.advice()),
+                });
+            }
+            let annotated = match judge.annotated_timeout(key).map(timeout_override) {
+                Some(Ok(timeout)) => Some(timeout),
+                Some(Err(error)) => {
+                    round.warnings.push(format!("{key}: {error}"));
+                    None
+                }
+                None => None,
+            };
             let overdue = elapsed >= expected.timeout.or(annotated).unwrap_or(rules.timeout);
             match judgement.state() {
                 State::Ready => {}
@@ -140,19 +143,29 @@ impl Wait {
             round.judgements.insert(key.clone(), judgement);
         }
         self.blocked_since = blocked_since;
-        round.outcome = match round.unfinished {
-            _ if rules.needs_a_claim && round.judgements.is_empty() => {
-                (elapsed >= rules.settle.min(rules.timeout)).then_some(Outcome::NothingMatched)
-            }
-            0 => Some(Outcome::Done),
-            _ if settled => Some(Outcome::Blocked),
-            _ => late.then_some(Outcome::TimedOut),
+        round.outcome = if rules.needs_a_claim && round.judgements.is_empty() {
+            let patience = rules.settle.min(rules.timeout);
+            (elapsed >= patience).then_some(Outcome::NothingMatched)
+        } else if round.unfinished == 0 {
+            Some(Outcome::Done)
+        } else if settled {
+            Some(Outcome::Blocked)
+        } else if late {
+            Some(Outcome::TimedOut)
+        } else {
+            None
         };
         round
     }
 }
 
 impl Judge<'_> {
+    fn annotated_timeout(&self, key: &Key) -> Option<&str> {
+        let claim = self.facts.claims.get(key)?;
+        TIMEOUT_OVERRIDES
+            .iter()
+            .find_map(|name| claim.meta.annotation(name))
+    }
     fn expected_claim(&self, key: &Key, expected: &Expected) -> Judgement {
         let mut judgement = self.claim(key);
         if expected.names_class {
@@ -179,13 +192,14 @@ impl Judge<'_> {
         }
         let event =
             set.and_then(|set| self.latest(&set.uid, &["FailedCreate", "SuccessfulCreate"]));
-        let failure = event
-            .filter(|event| event.reason == "FailedCreate")
-            .map(|event| format!(": {}", quoted(&event.message)));
-        let message = format!(
-            "StatefulSet {name} has yet to create pod {name}-{ordinal}{}.",
-            failure.unwrap_or_default()
-        );
+        let failure = match event {
+            Some(event) if event.reason == "FailedCreate" => {
+                format!(": {}", quoted(&event.message))
+            }
+            _ => String::new(),
+        };
+        let pod = derived::with_ordinal(name, *ordinal);
+        let message = format!("StatefulSet {name} has yet to create pod {pod}{failure}.");
         Judgement {
             warnings: judgement.warnings,
             ..Reason::AwaitingStatefulSet.because(message)

@@ -1,6 +1,6 @@
 //! Which task to plan next: those whose reads have changed, and those whose time has come.
 
-use super::after;
+use super::step::after;
 use crate::base::object::Key;
 use crate::model::Topic;
 use jiff::Timestamp;
@@ -71,7 +71,9 @@ impl Agenda {
             .range((topic, 0)..=(topic, TaskId::MAX))
             .map(|(_, id)| *id)
             .collect();
-        readers.into_iter().for_each(|id| self.wake(id, now));
+        for id in readers {
+            self.wake(id, now);
+        }
     }
 
     fn wake(&mut self, id: TaskId, now: Timestamp) {
@@ -86,13 +88,12 @@ impl Agenda {
     }
 
     fn schedule(&mut self, id: TaskId, time: Timestamp) {
-        let Some(entry) = self
-            .entries
-            .get_mut(&id)
-            .filter(|entry| entry.due.is_none_or(|due| time < due))
-        else {
+        let Some(entry) = self.entries.get_mut(&id) else {
             return;
         };
+        if entry.due.is_some_and(|due| due <= time) {
+            return;
+        }
         if let Some(later) = entry.due.replace(time) {
             self.due.remove(&(later, id));
         }
@@ -105,7 +106,9 @@ impl Agenda {
 
     /// Takes a task that is due. It is not given out again until `finish` or `remove`.
     pub fn start(&mut self, now: Timestamp) -> Option<(TaskId, Arc<Task>)> {
-        self.next_due().filter(|due| *due <= now)?;
+        if self.next_due()? > now {
+            return None;
+        }
         let (_, id) = self.due.pop_first()?;
         let entry = self.entries.get_mut(&id)?;
         entry.due = None;
@@ -115,13 +118,12 @@ impl Agenda {
     }
 
     pub fn set_reads(&mut self, id: TaskId, reads: Box<[Topic]>) {
-        let Some(entry) = self
-            .entries
-            .get_mut(&id)
-            .filter(|entry| entry.reads != reads)
-        else {
+        let Some(entry) = self.entries.get_mut(&id) else {
             return;
         };
+        if entry.reads == reads {
+            return;
+        }
         for topic in &entry.reads {
             self.readers.remove(&(*topic, id));
         }
@@ -140,25 +142,20 @@ impl Agenda {
             return;
         };
         entry.running = false;
-        entry.failures = if succeeded {
-            0
+        if succeeded {
+            entry.failures = 0;
+            if entry.woken_while_running {
+                self.wake(id, now);
+            }
         } else {
-            entry.failures.saturating_add(1)
-        };
-        let retry = (!succeeded).then(|| {
-            after(
-                now,
-                LAST_RETRY.min(FIRST_RETRY * (1 << (entry.failures - 1).min(16))),
-            )
-        });
-        // A failed step may have woken itself, by a reservation made and withdrawn, so it waits for its retry.
-        if entry.woken_while_running && succeeded {
-            self.wake(id, now);
+            // A failed step may have woken itself, by a reservation made and withdrawn, so it waits for its retry.
+            entry.failures = entry.failures.saturating_add(1);
+            let retry = after(now, retry_delay(entry.failures));
+            self.schedule(id, retry);
         }
-        retry
-            .into_iter()
-            .chain(again)
-            .for_each(|time| self.schedule(id, time));
+        if let Some(time) = again {
+            self.schedule(id, time);
+        }
     }
 
     /// Forgets a task that `start` gave out.
@@ -172,4 +169,9 @@ impl Agenda {
     pub fn tasks(&self) -> usize {
         self.entries.len()
     }
+}
+
+fn retry_delay(failures: u8) -> Duration {
+    let doublings = (failures - 1).min(16);
+    LAST_RETRY.min(FIRST_RETRY * (1 << doublings))
 }

@@ -56,19 +56,14 @@ impl Engine {
     /// Call `next` only once every kind has been listed: until then, absence means nothing.
     pub fn new(settings: Settings, planners: &'static [Planner], now: Timestamp) -> Self {
         let mut agenda = Agenda::default();
-        for (index, planner) in planners
-            .iter()
-            .enumerate()
-            .filter(|(_, planner)| planner.subjects.is_empty())
-        {
-            agenda.add(
-                Task {
+        for (index, planner) in planners.iter().enumerate() {
+            if planner.subjects.is_empty() {
+                let task = Task {
                     planner: index,
                     key: Key::default(),
-                },
-                planner.delay,
-                now,
-            );
+                };
+                agenda.add(task, planner.delay, now);
+            }
         }
         Self {
             world: World::new(settings),
@@ -116,24 +111,17 @@ impl Engine {
 
     fn announce(&mut self, kind: Kind, changes: impl IntoIterator<Item = Change>, now: Timestamp) {
         for change in changes {
-            change
-                .topics
-                .iter()
-                .for_each(|topic| self.agenda.changed(*topic, now));
+            for topic in change.topics {
+                self.agenda.changed(topic, now);
+            }
             for (index, planner) in self.planners.iter().enumerate() {
-                if planner.subjects.contains(&kind)
-                    && self
-                        .world
-                        .unwatched(|| (planner.applies)(&self.world, &change.key))
-                {
-                    self.agenda.add(
-                        Task {
-                            planner: index,
-                            key: change.key.clone(),
-                        },
-                        planner.delay,
-                        now,
-                    );
+                let applies = || (planner.applies)(&self.world, &change.key);
+                if planner.subjects.contains(&kind) && self.world.unwatched(applies) {
+                    let task = Task {
+                        planner: index,
+                        key: change.key.clone(),
+                    };
+                    self.agenda.add(task, planner.delay, now);
                 }
             }
         }
@@ -166,37 +154,39 @@ impl Engine {
         if step.notices.iter().any(|notice| notice.warning) {
             step = step.again_at(after(now, WARNING_RENEWAL));
         }
-        for write in &step.writes {
-            if let Write::Create {
-                kind: Kind::NodeVolume,
-                object,
-                ..
-            } = write
-            {
-                let mut assumed = object.clone();
-                assumed["metadata"]["creationTimestamp"] = stamp(now).into();
-                self.put(Kind::NodeVolume, &assumed.to_string(), Source::Assumed, now);
-            }
-        }
-        let subject = planner
-            .subjects
-            .iter()
-            .find_map(|kind| Some(self.world.store(*kind)?.peek(&task.key)?.reference(*kind)));
+        self.assume_new_volumes(&step, now);
         Some(Job {
             id,
             planner: planner.name,
-            subject,
+            subject: self.subject(planner, &task.key),
             step,
+        })
+    }
+
+    /// A NodeVolume counts against its disk from the moment it is planned.
+    fn assume_new_volumes(&mut self, step: &Step, now: Timestamp) {
+        for write in &step.writes {
+            if let Write::Create { kind, object, .. } = write
+                && *kind == Kind::NodeVolume
+            {
+                let mut assumed = object.clone();
+                assumed["metadata"]["creationTimestamp"] = stamp(now).into();
+                self.put(*kind, &assumed.to_string(), Source::Assumed, now);
+            }
+        }
+    }
+
+    fn subject(&mut self, planner: &Planner, key: &Key) -> Option<ObjectRef> {
+        planner.subjects.iter().find_map(|&kind| {
+            let meta = self.world.store(kind)?.peek(key)?;
+            Some(meta.reference(kind))
         })
     }
 
     pub fn finish(&mut self, job: &Job, succeeded: bool, now: Timestamp) {
         for write in &job.step.writes {
-            if let Write::Create {
-                kind: kind @ Kind::NodeVolume,
-                key,
-                ..
-            } = write
+            if let Write::Create { kind, key, .. } = write
+                && *kind == Kind::NodeVolume
             {
                 let change = self
                     .world

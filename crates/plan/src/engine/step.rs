@@ -107,15 +107,14 @@ impl Write {
     }
 
     pub fn add_finalizer<T: View>(object: &T, finalizer: &str) -> Self {
-        let finalizers = [object.meta().finalizers_without(finalizer), vec![finalizer]].concat();
+        let mut finalizers = object.meta().finalizers_without(finalizer);
+        finalizers.push(finalizer);
         Self::patch(object, json!({"metadata": {"finalizers": finalizers}}))
     }
 
     pub fn remove_finalizer<T: View>(object: &T, finalizer: &str) -> Self {
-        Self::patch(
-            object,
-            json!({"metadata": {"finalizers": object.meta().finalizers_without(finalizer)}}),
-        )
+        let finalizers = object.meta().finalizers_without(finalizer);
+        Self::patch(object, json!({"metadata": {"finalizers": finalizers}}))
     }
 
     /// Makes the spec equal to `wanted`, removing the fields that only `current` has.
@@ -124,10 +123,8 @@ impl Write {
         current: &impl serde::Serialize,
         wanted: &impl serde::Serialize,
     ) -> Self {
-        Self::patch(
-            object,
-            json!({"spec": difference(&json!(current), json!(wanted))}),
-        )
+        let spec = difference(&json!(current), json!(wanted));
+        Self::patch(object, json!({"spec": spec}))
     }
 
     fn patch_part(meta: &Meta, kind: Kind, subresource: &'static str, mut patch: Value) -> Self {
@@ -274,15 +271,19 @@ impl Step {
 
     /// This step, then that one.
     pub fn and(mut self, other: Self) -> Self {
-        let shifted = |notice: &Notice| Notice {
-            after_writes: self.writes.len() + other.writes_behind(notice),
-            ..notice.clone()
-        };
-        let notices: Vec<_> = other.notices.iter().map(shifted).collect();
-        self.notices.extend(notices);
+        for notice in &other.notices {
+            let after_writes = self.writes.len() + other.writes_behind(notice);
+            self.notices.push(Notice {
+                after_writes,
+                ..notice.clone()
+            });
+        }
         self.guards.extend(other.guards);
         self.writes.extend(other.writes);
-        other.again.into_iter().fold(self, Self::again_at)
+        match other.again {
+            Some(time) => self.again_at(time),
+            None => self,
+        }
     }
 }
 

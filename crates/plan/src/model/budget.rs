@@ -42,15 +42,16 @@ impl View for Budget {
         let spec = spec.unwrap_or_default();
         let status = status.unwrap_or_default();
         meta.annotations = Default::default();
+        let status_is_behind = status.observed_generation < meta.generation;
+        let is_met = status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy;
         Ok(Self {
             selector: spec.selector,
-            allowed: if status.observed_generation < meta.generation {
+            allowed: if status_is_behind {
                 0
             } else {
                 status.disruptions_allowed
             },
-            lets_unready_go: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
-                || (1..=status.current_healthy).contains(&status.desired_healthy),
+            lets_unready_go: spec.unhealthy_pod_eviction_policy == "AlwaysAllow" || is_met,
             meta,
         })
     }

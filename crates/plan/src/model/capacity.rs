@@ -27,9 +27,9 @@ impl View for Capacity {
     }
 
     fn index_keys(&self) -> Vec<(By, String)> {
-        self.annotation(names::NODE)
-            .map(|node| (By::Node, node.into()))
-            .into_iter()
-            .collect()
+        match self.annotation(names::NODE) {
+            Some(node) => vec![(By::Node, node.into())],
+            None => Vec::new(),
+        }
     }
 }

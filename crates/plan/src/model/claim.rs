@@ -1,5 +1,6 @@
 //! A PersistentVolumeClaim.
 
+use super::derived;
 use super::wire::Storage;
 use super::{By, Envelope, Meta, View};
 use crate::api::ClaimRef;
@@ -79,18 +80,15 @@ impl View for Claim {
             spec: text,
             status,
         } = serde_json::from_str(json)?;
-        let (spec, status): (Spec, _) = (
-            serde_json::from_str(text.get())?,
-            status.unwrap_or_default(),
+        let spec: Spec = serde_json::from_str(text.get())?;
+        let status = status.unwrap_or_default();
+        let class = derived::class_name(
+            meta.annotations.get(names::BETA_CLASS),
+            spec.storage_class_name.as_deref(),
         );
         let named = |name: &String| !name.is_empty();
         Ok(Self {
-            class: meta
-                .annotations
-                .get(names::BETA_CLASS)
-                .map(String::from)
-                .or(spec.storage_class_name)
-                .filter(named),
+            class: class.map(String::from).filter(named),
             volume_name: spec.volume_name.filter(named),
             access_modes: spec.access_modes,
             block: spec.volume_mode == "Block",
@@ -113,10 +111,10 @@ impl View for Claim {
     }
 
     fn index_keys(&self) -> Vec<(By, String)> {
-        self.annotation(names::RECOVERING)
-            .map(|_| (By::Mark, names::RECOVERING.into()))
-            .into_iter()
-            .collect()
+        match self.annotation(names::RECOVERING) {
+            Some(_) => vec![(By::Mark, names::RECOVERING.into())],
+            None => Vec::new(),
+        }
     }
 }
 

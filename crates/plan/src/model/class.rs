@@ -1,5 +1,6 @@
 //! A StorageClass.
 
+use super::derived;
 use super::{Meta, View};
 use crate::base::object::Kind;
 use crate::base::selector::Labels;
@@ -21,7 +22,7 @@ pub struct Class {
 
 impl Class {
     pub fn waits_for_consumer(&self) -> bool {
-        self.volume_binding_mode == "WaitForFirstConsumer"
+        derived::waits_for_consumer(&self.volume_binding_mode)
     }
 
     pub fn deletes(&self) -> bool {

@@ -16,17 +16,12 @@ impl View for Inventory {
     const KIND: Kind = Kind::NodeInventory;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        serde_json::from_str(json).map(
-            |Envelope {
-                 metadata,
-                 spec,
-                 status,
-             }| Self {
-                meta: metadata,
-                spec,
-                status,
-            },
-        )
+        let object: Envelope<_, _> = serde_json::from_str(json)?;
+        Ok(Self {
+            meta: object.metadata,
+            spec: object.spec,
+            status: object.status,
+        })
     }
 
     fn meta(&self) -> &Meta {

@@ -5,6 +5,7 @@ mod capacity;
 mod claim;
 mod class;
 mod config_map;
+pub mod derived;
 mod inventory;
 mod marks;
 mod meta;
@@ -101,10 +102,9 @@ impl World {
             .map(|store| store.reads().borrow().len())
             .collect();
         let result = read();
-        stores
-            .iter()
-            .zip(before)
-            .for_each(|(store, length)| store.reads().borrow_mut().truncate(length));
+        for (store, length) in stores.iter().zip(before) {
+            store.reads().borrow_mut().truncate(length);
+        }
         result
     }
 
@@ -181,6 +181,13 @@ impl World {
     /// The volume that is to take over this one's PV.
     pub fn successor_of(&self, volume: &Volume) -> Option<&Volume> {
         self.volumes.find(By::Volume, volume.name()).next()
+    }
+
+    /// The unfinished move that has this claim, or is waiting to take it.
+    pub fn move_holding<'a>(&'a self, claim: &'a Key) -> Option<&'a Move> {
+        self.moves
+            .in_namespace(&claim.namespace)
+            .find(|candidate| candidate.holds_claim(&claim.name))
     }
 
     pub fn lost_pvs(&self) -> impl Iterator<Item = &Pv> {

@@ -16,12 +16,10 @@ pub struct Resources(pub Vec<(Box<str>, u64)>);
 impl From<Labels> for Resources {
     fn from(amounts: Labels) -> Self {
         let parse = |text: &str| quantity::parse_milli(text).unwrap_or(u64::MAX);
-        Self(
-            amounts
-                .into_iter()
-                .map(|(name, text)| (name.into(), parse(&text)))
-                .collect(),
-        )
+        let parsed = amounts
+            .into_iter()
+            .map(|(name, text)| (name.into(), parse(&text)));
+        Self(parsed.collect())
     }
 }
 
@@ -93,10 +91,10 @@ impl View for Node {
     }
 
     fn index_keys(&self) -> Vec<(By, String)> {
-        self.hostname()
-            .map(|host| (By::Host, host.into()))
-            .into_iter()
-            .collect()
+        match self.hostname() {
+            Some(host) => vec![(By::Host, host.into())],
+            None => Vec::new(),
+        }
     }
 }
 

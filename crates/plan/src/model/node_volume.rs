@@ -17,17 +17,12 @@ impl View for Volume {
     const KIND: Kind = Kind::NodeVolume;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        serde_json::from_str(json).map(
-            |Envelope {
-                 metadata,
-                 spec,
-                 status,
-             }| Self {
-                meta: metadata,
-                spec,
-                status,
-            },
-        )
+        let object: Envelope<_, _> = serde_json::from_str(json)?;
+        Ok(Self {
+            meta: object.metadata,
+            spec: object.spec,
+            status: object.status,
+        })
     }
 
     fn meta(&self) -> &Meta {
@@ -35,25 +30,22 @@ impl View for Volume {
     }
 
     fn index_keys(&self) -> Vec<(By, String)> {
-        let mut keys = vec![(By::Node, self.spec.node.clone())];
-        let claim = self
-            .spec
-            .claim
-            .as_ref()
-            .map(|claim| Key::new(&claim.namespace, &claim.name));
-        keys.extend(claim.map(|claim| (By::Claim, claim.to_string())));
-        keys.extend(self.spec.replaces.clone().map(|older| (By::Volume, older)));
-        keys.extend(
-            self.spec
-                .folder
-                .as_ref()
-                .map(|_| (By::Mark, folders_on(&self.spec.node))),
-        );
-        let marks = self
-            .spec
-            .filling()
-            .map(|order| [FILLING.into(), filled_from(&order.source)]);
-        keys.extend(marks.into_iter().flatten().map(|mark| (By::Mark, mark)));
+        let spec = &self.spec;
+        let mut keys = vec![(By::Node, spec.node.clone())];
+        if let Some(claim) = &spec.claim {
+            let claim = Key::new(&claim.namespace, &claim.name);
+            keys.push((By::Claim, claim.to_string()));
+        }
+        if let Some(older) = &spec.replaces {
+            keys.push((By::Volume, older.clone()));
+        }
+        if spec.folder.is_some() {
+            keys.push((By::Mark, folders_on(&spec.node)));
+        }
+        if let Some(order) = spec.filling() {
+            keys.push((By::Mark, FILLING.into()));
+            keys.push((By::Mark, filled_from(&order.source)));
+        }
         keys
     }
 }
@@ -110,9 +102,6 @@ impl Volume {
     pub fn promised_bytes(&self) -> u64 {
         self.spec.promised_bytes(self.status.as_ref())
     }
-}
-
-impl Volume {
     pub fn transfer_status(&self) -> Option<&TransferStatus> {
         self.status.as_ref()?.transfer.as_deref()
     }

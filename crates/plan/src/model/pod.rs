@@ -1,5 +1,6 @@
 //! A Pod. Most have no claim, and of those only what takes up a node is kept.
 
+use super::derived;
 use super::wire::{Condition, is_true};
 use super::{By, Envelope, Meta, Pairs, Resources, View};
 use crate::base::object::{Key, Kind};
@@ -89,6 +90,18 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
+impl Mount {
+    fn claim_name(&self, pod: &str) -> Option<String> {
+        match &self.persistent_volume_claim {
+            Some(claim) => Some(claim.claim_name.clone()),
+            None if self.ephemeral.is_some() => {
+                Some(derived::ephemeral_claim_name(pod, &self.name))
+            }
+            None => None,
+        }
+    }
+}
+
 impl Spec {
     /// Sidecars run beside the containers; other init containers run before them, one at a time.
     fn requests(&self) -> Resources {
@@ -119,13 +132,11 @@ impl View for Pod {
             status,
         } = serde_json::from_str(json)?;
         let status = status.unwrap_or_default();
-        let claim_name = |mount: &Mount| match &mount.persistent_volume_claim {
-            Some(claim) => Some(claim.claim_name.clone()),
-            None => mount
-                .ephemeral
-                .map(|_| format!("{}-{}", meta.key.name, mount.name)),
-        };
-        let mut claims: Vec<String> = spec.volumes.iter().filter_map(claim_name).collect();
+        let mut claims: Vec<String> = spec
+            .volumes
+            .iter()
+            .filter_map(|mount| mount.claim_name(&meta.key.name))
+            .collect();
         claims.sort();
         claims.dedup();
         meta.annotations = Pairs::default();
@@ -145,7 +156,7 @@ impl View for Pod {
         Ok(Self {
             claims: claims.into(),
             ready: is_true(&status.conditions, "Ready"),
-            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            finished: derived::is_finished_pod_phase(&status.phase),
             unschedulable_since: refusal
                 .map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
             requests: spec.requests(),
@@ -163,12 +174,14 @@ impl View for Pod {
     }
 
     fn index_keys(&self) -> Vec<(By, String)> {
-        let claims = self
-            .claim_keys()
-            .map(|claim| (By::Claim, claim.to_string()));
-        claims
-            .chain(self.node.clone().map(|node| (By::Node, node)))
-            .collect()
+        let mut keys = Vec::new();
+        for claim in self.claim_keys() {
+            keys.push((By::Claim, claim.to_string()));
+        }
+        if let Some(node) = &self.node {
+            keys.push((By::Node, node.clone()));
+        }
+        keys
     }
 }
 

@@ -1,5 +1,6 @@
 //! A PersistentVolume.
 
+use super::derived;
 use super::wire::Storage;
 use super::{By, Envelope, Meta, View, awaiting};
 use crate::api::ClaimRef;
@@ -89,6 +90,46 @@ struct Status {
     phase: PvPhase,
 }
 
+impl PvSource {
+    /// Reads the source from a PV's spec.
+    pub fn of_spec(spec: &Value) -> Self {
+        let part = |name: &str| Source::deserialize(&spec[name]).ok();
+        Self::from_parts(part("csi"), part("local"), part("hostPath"))
+    }
+
+    fn from_parts(csi: Option<Source>, local: Option<Source>, host_path: Option<Source>) -> Self {
+        if let Some(csi) = csi
+            && csi.driver == names::DRIVER
+        {
+            Self::Holdfast {
+                id: csi.volume_handle,
+            }
+        } else if let Some(Source { path, .. }) = local {
+            Self::Local { path }
+        } else if let Some(Source { path, .. }) = host_path {
+            Self::HostPath { path }
+        } else {
+            Self::Other
+        }
+    }
+
+    /// The NodeVolume behind a PV with this source and this value of the [`names::VOLUME`] annotation.
+    pub fn volume_id<'a>(&'a self, annotation: Option<&'a str>) -> Option<&'a str> {
+        match self {
+            Self::Holdfast { id } => Some(id),
+            Self::Local { .. } | Self::HostPath { .. } => annotation,
+            Self::Other => None,
+        }
+    }
+
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Local { path } | Self::HostPath { path } => Some(path),
+            Self::Holdfast { .. } | Self::Other => None,
+        }
+    }
+}
+
 impl View for Pv {
     const KIND: Kind = Kind::Pv;
 
@@ -99,41 +140,22 @@ impl View for Pv {
             status,
         } = serde_json::from_str(json)?;
         let spec: Spec = serde_json::from_str(text.get())?;
-        let class = meta
-            .annotations
-            .get(names::BETA_CLASS)
-            .map(String::from)
-            .or(spec.storage_class_name);
+        let class = derived::class_name(
+            meta.annotations.get(names::BETA_CLASS),
+            spec.storage_class_name.as_deref(),
+        );
+        let claim = spec
+            .claim_ref
+            .map(|claim| (Key::new(&claim.namespace, &claim.name), claim.uid));
+        let affinity = spec.node_affinity.required.as_ref();
         Ok(Self {
-            class: class.filter(|name| !name.is_empty()),
+            class: class.filter(|name| !name.is_empty()).map(String::from),
             capacity: spec.capacity.bytes().unwrap_or(0),
             block: spec.volume_mode == "Block",
             deletes: spec.persistent_volume_reclaim_policy == "Delete",
-            claim: spec.claim_ref.map(|claim| {
-                (
-                    Key {
-                        namespace: claim.namespace,
-                        name: claim.name,
-                    },
-                    claim.uid,
-                )
-            }),
-            source: match (spec.csi, spec.local, spec.host_path) {
-                (Some(csi), ..) if csi.driver == names::DRIVER => PvSource::Holdfast {
-                    id: csi.volume_handle,
-                },
-                (_, Some(local), _) => PvSource::Local { path: local.path },
-                (.., Some(host_path)) => PvSource::HostPath {
-                    path: host_path.path,
-                },
-                _ => PvSource::Other,
-            },
-            host: spec
-                .node_affinity
-                .required
-                .as_ref()
-                .and_then(selector::pinned_host)
-                .map(String::from),
+            claim,
+            source: PvSource::from_parts(spec.csi, spec.local, spec.host_path),
+            host: affinity.and_then(selector::pinned_host).map(String::from),
             phase: status.unwrap_or_default().phase,
             spec: text.into(),
             meta,
@@ -146,12 +168,12 @@ impl View for Pv {
 
     fn index_keys(&self) -> Vec<(By, String)> {
         let mut keys = Vec::new();
-        keys.extend(self.volume_id().map(|id| (By::Volume, id.into())));
-        keys.extend(
-            self.annotation(names::NODE)
-                .filter(|_| self.volume_id().is_some())
-                .map(|node| (By::Node, node.into())),
-        );
+        if let Some(id) = self.volume_id() {
+            keys.push((By::Volume, id.into()));
+            if let Some(node) = self.annotation(names::NODE) {
+                keys.push((By::Node, node.into()));
+            }
+        }
         match (&self.claim, &self.class) {
             (Some((claim, _)), _) => keys.push((By::Claim, claim.to_string())),
             (None, Some(class)) => keys.push((By::AvailableClass, class.clone())),
@@ -161,10 +183,11 @@ impl View for Pv {
         if self.path().is_some() {
             keys.push((By::Host, self.host.clone().unwrap_or_default()));
         }
-        let marks = [names::LOST_SINCE, names::RECOVERY, names::RECOVER_REQUESTED]
-            .into_iter()
-            .filter(|mark| self.annotation(mark).is_some());
-        keys.extend(marks.map(|mark| (By::Mark, mark.into())));
+        for mark in [names::LOST_SINCE, names::RECOVERY, names::RECOVER_REQUESTED] {
+            if self.annotation(mark).is_some() {
+                keys.push((By::Mark, mark.into()));
+            }
+        }
         if self.former_provisioner().is_some() && self.volume_id().is_none() {
             keys.push((By::Mark, awaiting(self.host.as_deref().unwrap_or_default())));
         }
@@ -175,25 +198,18 @@ impl View for Pv {
 impl Pv {
     /// The NodeVolume behind it, if it is ours.
     pub fn volume_id(&self) -> Option<&str> {
-        match &self.source {
-            PvSource::Holdfast { id } => Some(id),
-            PvSource::Other => None,
-            _ => self.annotation(names::VOLUME),
-        }
+        self.source.volume_id(self.annotation(names::VOLUME))
     }
 
     /// The path of a `local` or `hostPath` PV.
     pub fn path(&self) -> Option<&str> {
-        match &self.source {
-            PvSource::Local { path } | PvSource::HostPath { path } => Some(path),
-            _ => None,
-        }
+        self.source.path()
     }
 
     /// The dynamic provisioner that it was taken from. The static provisioner's PVs are discovery's.
     pub fn former_provisioner(&self) -> Option<&str> {
-        self.path()
-            .and(self.annotation(names::ADOPTED_FROM))
+        self.path()?;
+        self.annotation(names::ADOPTED_FROM)
             .filter(|name| !name.starts_with(names::STATIC_PROVISIONER))
     }
 

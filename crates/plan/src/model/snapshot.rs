@@ -103,15 +103,11 @@ impl View for SnapshotContent {
 impl SnapshotContent {
     /// The NodeVolume that holds the snapshot, or will.
     pub fn volume_id(&self) -> String {
-        let known = self
-            .spec
-            .source
-            .snapshot_handle
-            .as_ref()
-            .or(self.status.snapshot_handle.as_ref());
-        known
-            .cloned()
-            .unwrap_or_else(|| format!("snapshot-{}", self.meta.uid))
+        let imported = self.spec.source.snapshot_handle.as_ref();
+        match imported.or(self.status.snapshot_handle.as_ref()) {
+            Some(handle) => handle.clone(),
+            None => format!("snapshot-{}", self.meta.uid),
+        }
     }
 }
 

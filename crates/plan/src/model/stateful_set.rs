@@ -1,5 +1,6 @@
 //! A StatefulSet.
 
+use super::derived;
 use super::{By, Envelope, Meta, View};
 use crate::base::object::Kind;
 use serde::de::IgnoredAny;
@@ -23,17 +24,10 @@ impl View for StatefulSet {
             ..
         } = serde_json::from_str(json)?;
         meta.annotations = Default::default();
-        let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
-        let templates = spec["volumeClaimTemplates"]
-            .as_array()
-            .into_iter()
-            .flatten();
         Ok(Self {
             meta,
-            ordinals: first..first.saturating_add(spec["replicas"].as_u64().unwrap_or(1)),
-            templates: templates
-                .filter_map(|template| template["metadata"]["name"].as_str().map(String::from))
-                .collect(),
+            ordinals: derived::ordinals(&spec),
+            templates: derived::claim_templates(&spec).map(String::from).collect(),
         })
     }
 
@@ -43,15 +37,12 @@ impl View for StatefulSet {
 
     /// Its claims' names, less the ordinal.
     fn index_keys(&self) -> Vec<(By, String)> {
-        let key = &self.meta.key;
-        self.templates
-            .iter()
-            .map(|template| {
-                (
-                    By::Claim,
-                    format!("{}/{template}-{}", key.namespace, key.name),
-                )
-            })
-            .collect()
+        let set = self.key();
+        let mut keys = Vec::new();
+        for template in &self.templates {
+            let stem = derived::claim_stem(template, &set.name);
+            keys.push((By::Claim, format!("{}/{stem}", set.namespace)));
+        }
+        keys
     }
 }

@@ -151,9 +151,10 @@ impl<T: View> Table<T> {
     }
 
     fn replace(&mut self, key: Key, new: Option<T>) -> Option<Change> {
-        if let (Some(old), Some(_)) = (self.items.get_mut(&key), &new)
-            && Some(&**old) == new.as_ref()
+        if let Some(old) = self.items.get_mut(&key)
+            && new.as_ref() == Some(&**old)
         {
+            // Only the version differs: keep it, and wake nobody.
             **old = new?;
             return None;
         }
@@ -171,7 +172,9 @@ impl<T: View> Table<T> {
             topics.push(topic((T::KIND, by, &value)));
             self.index.insert((by, value.into(), shared.clone()));
         }
-        self.items.extend(new.map(|new| (shared, Box::new(new))));
+        if let Some(new) = new {
+            self.items.insert(shared, Box::new(new));
+        }
         Some(Change { key, topics })
     }
 }
@@ -209,11 +212,10 @@ impl<T: View> Store for Table<T> {
         if source == Source::Watch {
             self.position = self.position.max(version);
         }
-        Ok(if accepted {
-            self.replace(key, Some(new))
-        } else {
-            None
-        })
+        if !accepted {
+            return Ok(None);
+        }
+        Ok(self.replace(key, Some(new)))
     }
 
     fn remove(&mut self, gone: &Meta) -> Option<Change> {
@@ -236,26 +238,23 @@ impl<T: View> Store for Table<T> {
     }
 
     fn start_list(&mut self, scope: Option<&Key>) {
-        let real = self
-            .items
-            .iter()
-            .filter(|(_, item)| !item.meta().uid.is_empty())
-            .map(|(key, _)| key);
-        let covered = real.filter(|key| scope.is_none_or(|only| only == &***key));
-        self.unlisted
-            .get_or_insert_default()
-            .extend(covered.cloned());
+        let unlisted = self.unlisted.get_or_insert_default();
+        for (key, item) in &self.items {
+            let is_assumed = item.meta().uid.is_empty();
+            if !is_assumed && covers(scope, key) {
+                unlisted.insert(key.clone());
+            }
+        }
         self.position = 0;
     }
 
     fn end_list(&mut self, scope: Option<&Key>) -> Vec<Change> {
-        let (gone, others): (BTreeSet<_>, _) = self
-            .unlisted
-            .take()
-            .into_iter()
-            .flatten()
-            .partition(|key| scope.is_none_or(|only| only == &**key));
-        self.unlisted = Some(others).filter(|others| !others.is_empty());
+        let unlisted = self.unlisted.take().unwrap_or_default();
+        let (gone, others): (BTreeSet<_>, _) =
+            unlisted.into_iter().partition(|key| covers(scope, key));
+        if !others.is_empty() {
+            self.unlisted = Some(others);
+        }
         gone.into_iter()
             .filter_map(|key| self.replace(Key::clone(&key), None))
             .collect()
@@ -268,4 +267,8 @@ impl<T: View> Store for Table<T> {
     fn reads(&self) -> &RefCell<Vec<Topic>> {
         &self.reads
     }
+}
+
+fn covers(scope: Option<&Key>, key: &Key) -> bool {
+    scope.is_none_or(|only| only == key)
 }

@@ -1,5 +1,6 @@
 //! A VolumeMove.
 
+use super::derived::move_holds_claim;
 use super::{By, Envelope, Meta, View};
 use crate::api::transfer::{VolumeMoveSpec, VolumeMoveStatus};
 use crate::base::object::{Key, Kind};
@@ -33,24 +34,25 @@ impl View for Move {
 
     /// An unfinished move is found by each claim and volume that it has taken in hand.
     fn index_keys(&self) -> Vec<(By, String)> {
-        let held = self
-            .status
-            .volumes
-            .iter()
-            .filter(|_| !self.status.phase.is_finished());
-        held.flat_map(|moved| {
-            let claim = Key::new(&self.meta.key.namespace, &moved.claim).to_string();
-            [
-                (By::Claim, claim),
-                (By::Volume, moved.source.clone()),
-                (By::Volume, moved.target.clone()),
-            ]
-        })
-        .collect()
+        let mut keys = Vec::new();
+        if self.status.phase.is_finished() {
+            return keys;
+        }
+        for moved in &self.status.volumes {
+            let claim = Key::new(&self.meta.key.namespace, &moved.claim);
+            keys.push((By::Claim, claim.to_string()));
+            keys.push((By::Volume, moved.source.clone()));
+            keys.push((By::Volume, moved.target.clone()));
+        }
+        keys
     }
 }
 
 impl Move {
+    pub fn holds_claim(&self, name: &str) -> bool {
+        move_holds_claim(&self.spec, Some(&self.status), name)
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.spec.cancel || self.meta.deleting
     }

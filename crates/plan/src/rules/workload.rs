@@ -2,6 +2,7 @@
 
 use crate::base::names;
 use crate::base::object::Key;
+use crate::model::derived;
 use crate::model::{By, Claim, Owner, Pod, StatefulSet, View, World};
 use std::collections::BTreeMap;
 
@@ -19,59 +20,54 @@ pub struct Membership {
 
 /// The StatefulSet whose template the claim is made from, with the claim's ordinal.
 pub fn stateful_set_of<'a>(world: &'a World, claim: &Claim) -> Option<(&'a StatefulSet, u64)> {
-    let (stem, ordinal) = claim.name().rsplit_once('-')?;
-    let ordinal = ordinal.parse().ok()?;
-    Some((
-        world
-            .stateful_sets
-            .find(By::Claim, &format!("{}/{stem}", claim.key().namespace))
-            .next()?,
-        ordinal,
-    ))
+    let (stem, ordinal) = derived::split_ordinal(claim.name())?;
+    let stem = format!("{}/{stem}", claim.key().namespace);
+    let set = world.stateful_sets.find(By::Claim, &stem).next()?;
+    Some((set, ordinal))
 }
 
 pub fn membership(world: &World, claim: &Claim) -> Membership {
     let set = stateful_set_of(world, claim);
     let pod = world.pods_using(claim.key()).next();
-    let of_set = set.map(|(set, ordinal)| format!("{}-{ordinal}", set.name()));
-    let member = of_set.or(claim
-        .meta
-        .labels
-        .get(CNPG_INSTANCE)
-        .or(pod.map(Pod::name))
-        .map(String::from));
-    let member = member.unwrap_or_else(|| claim.name().into());
-    let named = world
-        .annotation_for(claim, names::WORKLOAD)
-        .map(String::from);
-    let workload = named
-        .or_else(|| {
-            claim
-                .meta
-                .labels
-                .get(STRIMZI_CLUSTER)
-                .map(|cluster| format!("Kafka/{cluster}"))
-        })
-        .or_else(|| set.map(|(set, _)| top_of_set(set)))
-        .or_else(|| {
-            claim
-                .meta
-                .owner()
-                .filter(|owner| &*owner.kind != "Pod")
-                .map(describe)
-        })
-        .or_else(|| top_of_pod(world, pod?))
-        .unwrap_or_else(|| format!("Pod/{member}"));
-    let ordinal = member
-        .rsplit('-')
-        .next()
-        .and_then(|last| last.parse().ok())
-        .unwrap_or(0);
+    let member = if let Some((set, ordinal)) = set {
+        derived::with_ordinal(set.name(), ordinal)
+    } else if let Some(instance) = claim.meta.labels.get(CNPG_INSTANCE) {
+        instance.into()
+    } else if let Some(pod) = pod {
+        pod.name().into()
+    } else {
+        claim.name().into()
+    };
+    let workload = workload_of(world, claim, set.map(|(set, _)| set), pod);
+    let last_word = member.rsplit('-').next().unwrap_or_default();
     Membership {
-        workload,
-        ordinal,
+        workload: workload.unwrap_or_else(|| format!("Pod/{member}")),
+        ordinal: last_word.parse().unwrap_or(0),
         member,
     }
+}
+
+fn workload_of(
+    world: &World,
+    claim: &Claim,
+    set: Option<&StatefulSet>,
+    pod: Option<&Pod>,
+) -> Option<String> {
+    if let Some(named) = world.annotation_for(claim, names::WORKLOAD) {
+        return Some(named.into());
+    }
+    if let Some(cluster) = claim.meta.labels.get(STRIMZI_CLUSTER) {
+        return Some(format!("Kafka/{cluster}"));
+    }
+    if let Some(set) = set {
+        return Some(top_of_set(set));
+    }
+    if let Some(owner) = claim.meta.owner()
+        && &*owner.kind != "Pod"
+    {
+        return Some(describe(owner));
+    }
+    top_of_pod(world, pod?)
 }
 
 fn describe(owner: &Owner) -> String {
@@ -87,23 +83,22 @@ fn top_of_set(set: &StatefulSet) -> String {
 
 fn top_of_pod(world: &World, pod: &Pod) -> Option<String> {
     let owner = pod.meta.owner()?;
-    let deployment = || {
-        owner
-            .name
-            .strip_suffix(pod.meta.labels.get("pod-template-hash")?)?
-            .strip_suffix('-')
-    };
-    let set = || {
-        world
-            .stateful_sets
-            .get(&Key::new(&pod.key().namespace, &owner.name))
-    };
-    match &*owner.kind {
-        "ReplicaSet" => deployment().map(|name| format!("Deployment/{name}")),
-        "StatefulSet" => set().map(top_of_set),
+    let top = match &*owner.kind {
+        "ReplicaSet" => deployment_of(pod, &owner.name),
+        "StatefulSet" => {
+            let key = Key::new(&pod.key().namespace, &owner.name);
+            world.stateful_sets.get(&key).map(top_of_set)
+        }
         _ => None,
-    }
-    .or_else(|| Some(describe(owner)))
+    };
+    Some(top.unwrap_or_else(|| describe(owner)))
+}
+
+/// A Deployment names each ReplicaSet after itself and the hash of the pod template.
+fn deployment_of(pod: &Pod, replica_set: &str) -> Option<String> {
+    let hash = pod.meta.labels.get("pod-template-hash")?;
+    let name = replica_set.strip_suffix(hash)?.strip_suffix('-')?;
+    Some(format!("Deployment/{name}"))
 }
 
 /// Whether a StatefulSet, a pod or an operator will make the claim again.
@@ -155,11 +150,9 @@ pub fn census(world: &World, namespace: &str) -> Census {
             let intact = world.pv_of(claim).is_some_and(|pv| {
                 pv.lost_since().is_none() && pv.annotation(names::GIVEN_UP).is_none()
             });
-            *census
-                .entry(workload)
-                .or_default()
-                .entry(member)
-                .or_insert(true) &= intact && has_ready_pod(world, claim);
+            let members = census.entry(workload).or_default();
+            let healthy = members.entry(member).or_insert(true);
+            *healthy &= intact && has_ready_pod(world, claim);
         }
         census
     })

@@ -1,7 +1,7 @@
 //! `move`: one claim, and the other local claims of its pods.
 
 use super::follow::follow;
-use super::{Flags, failed, move_holding, observe, order};
+use super::{Flags, failed, observe, order};
 use crate::cli::connection::claim_name;
 use crate::cli::{Exit, terminal};
 use crate::cluster::Cluster;
@@ -35,39 +35,55 @@ pub async fn run(
     let claim = Key::new(client.default_namespace(), &claim);
     let cluster = Cluster::from(client);
     let world = observe(&cluster).await?.world;
-    let key = match (move_holding(&world, &claim), cancel) {
-        (Some(running), true) => return undo(&cluster, running, &flags).await,
-        (None, true) => {
-            return Err(Exit::Failed.because(format!("claim {claim} is not being moved")));
-        }
-        (Some(running), false) => {
-            let name = running.name();
-            let to = running.status.to.as_ref().or(running.spec.to.as_ref());
-            if flags.to.is_some() && flags.to.as_ref() != to {
-                let why = format!(
-                    "claim {claim} is being moved elsewhere by {name}; stop that first with --cancel"
-                );
-                return Err(Exit::Failed.because(why));
-            }
-            terminal::note(&format!(
-                "Claim {claim} is already being moved by {name}, with that move's settings."
-            ));
-            if flags.confirmation.dry_run {
-                return Ok(Exit::Fine);
-            }
-            running.key().clone()
-        }
-        (None, false) => {
-            let plan = preflight(&world, &claim.namespace, &spec, "", jiff::Timestamp::now())
-                .map_err(|why| Exit::Failed.because(why.into_text()))?;
-            flags.show(std::slice::from_ref(&plan), &[])?;
-            if !flags.confirmation.ask(&format!("Move to {}?", plan.to))? {
-                return Ok(Exit::Fine);
-            }
-            order(&cluster, &plan, spec).await?
-        }
-    };
+    let running = world.move_holding(&claim);
+    if cancel {
+        return match running {
+            Some(running) => undo(&cluster, running, &flags).await,
+            None => Err(Exit::Failed.because(format!("claim {claim} is not being moved"))),
+        };
+    }
+    if let Some(running) = running {
+        return join(&cluster, &claim, running, &flags).await;
+    }
+
+    let plan = preflight(&world, &claim.namespace, &spec, "", jiff::Timestamp::now())
+        .map_err(|why| Exit::Failed.because(why.into_text()))?;
+    flags.show(std::slice::from_ref(&plan), &[])?;
+    if !flags.confirmation.ask(&format!("Move to {}?", plan.to))? {
+        return Ok(Exit::Fine);
+    }
+    let key = order(&cluster, &plan, spec).await?;
     follow(&cluster, &[key], MovePhase::Succeeded, &flags).await
+}
+
+/// Follows a move that is already under way.
+async fn join(
+    cluster: &Cluster,
+    claim: &Key,
+    running: &Move,
+    flags: &Flags,
+) -> anyhow::Result<Exit> {
+    let name = running.name();
+    let to = running.status.to.as_ref().or(running.spec.to.as_ref());
+    if flags.to.is_some() && flags.to.as_ref() != to {
+        let why = format!(
+            "claim {claim} is being moved elsewhere by {name}; stop that first with --cancel"
+        );
+        return Err(Exit::Failed.because(why));
+    }
+    terminal::note(&format!(
+        "Claim {claim} is already being moved by {name}, with that move's settings."
+    ));
+    if flags.confirmation.dry_run {
+        return Ok(Exit::Fine);
+    }
+    follow(
+        cluster,
+        &[running.key().clone()],
+        MovePhase::Succeeded,
+        flags,
+    )
+    .await
 }
 
 async fn undo(cluster: &Cluster, running: &Move, flags: &Flags) -> anyhow::Result<Exit> {

@@ -1,7 +1,7 @@
 //! `drain`: every claim's volume off one node. The controller sees to it that a workload's members go one at a time.
 
 use super::follow::follow;
-use super::{Flags, failed, move_holding, node_name, observe, order};
+use super::{Flags, failed, node_name, observe, order};
 use crate::cli::connection::Selection;
 use crate::cli::{Exit, terminal};
 use crate::cluster::Cluster;
@@ -37,36 +37,33 @@ pub async fn run(
             Exit::BadInput.because(format!("there is no node {node}; see kubectl get nodes"))
         );
     }
-    let namespace = flags
-        .connection
-        .namespace
-        .as_deref()
-        .filter(|_| !selection.all_namespaces);
-    let labelled = match &selection.selector {
-        Some(selector) => Some(super::labelled_claims(&cluster, selector).await?),
-        None => None,
-    };
     let mut claims = drain::claims_on(&engine.world, &node);
-    claims.retain(|claim| namespace.is_none_or(|only| claim.namespace == only));
-    claims.retain(|claim| {
-        labelled
-            .as_ref()
-            .is_none_or(|labelled| labelled.contains(claim))
-    });
+    if let Some(namespace) = &flags.connection.namespace
+        && !selection.all_namespaces
+    {
+        claims.retain(|claim| claim.namespace == *namespace);
+    }
+    if let Some(selector) = &selection.selector {
+        let labelled = super::labelled_claims(&cluster, selector).await?;
+        claims.retain(|claim| labelled.contains(claim));
+    }
 
     // A drain that is run again joins the moves that it began before.
-    let mut moves: Vec<Key> = claims
-        .iter()
-        .filter_map(|it| Some(move_holding(&engine.world, it)?.key().clone()))
-        .collect();
+    let mut moves = Vec::new();
+    let mut unmoved = Vec::new();
+    for claim in claims {
+        match engine.world.move_holding(&claim) {
+            Some(running) => moves.push(running.key().clone()),
+            None => unmoved.push(claim),
+        }
+    }
     moves.sort();
     moves.dedup();
-    claims.retain(|claim| move_holding(&engine.world, claim).is_none());
-    let (plans, left) = drain::plan(&mut engine, &claims, &template, jiff::Timestamp::now());
+    let (plans, left) = drain::plan(&mut engine, &unmoved, &template, jiff::Timestamp::now());
     flags.show(&plans, &left)?;
-    drain::remarks(&engine.world, &node)
-        .iter()
-        .for_each(|remark| terminal::note(remark));
+    for remark in drain::remarks(&engine.world, &node) {
+        terminal::note(&remark);
+    }
 
     let whole = if left.is_empty() {
         Exit::Fine
@@ -88,10 +85,8 @@ pub async fn run(
     for plan in &plans {
         moves.push(order(&cluster, plan, flags.spec(&plan.claim)?).await?);
     }
-    let followed = follow(&cluster, &moves, MovePhase::Succeeded, &flags).await?;
-    Ok(if followed == Exit::Fine {
-        whole
-    } else {
-        followed
-    })
+    match follow(&cluster, &moves, MovePhase::Succeeded, &flags).await? {
+        Exit::Fine => Ok(whole),
+        other => Ok(other),
+    }
 }

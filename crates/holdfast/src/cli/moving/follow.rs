@@ -22,7 +22,8 @@ struct Followed<'a> {
     latest: Option<VolumeMove>,
     ended: bool,
     bar: Option<ProgressBar>,
-    logged: (String, Instant),
+    logged_state: String,
+    logged_at: Instant,
 }
 
 pub async fn follow(
@@ -44,7 +45,8 @@ pub async fn follow(
         latest: None,
         ended: false,
         bar: None,
-        logged: (String::new(), started),
+        logged_state: String::new(),
+        logged_at: started,
     };
     let mut all: Vec<Followed> = keys.iter().map(begin).collect();
     let timed_out = loop {
@@ -54,11 +56,8 @@ pub async fn follow(
             match cluster.get(Kind::VolumeMove, one.key).await {
                 Ok(json) => {
                     answered = Instant::now();
-                    one.update(
-                        json.as_deref().map(serde_json::from_str).transpose()?,
-                        &bars,
-                        live,
-                    );
+                    let latest = json.as_deref().map(serde_json::from_str).transpose()?;
+                    one.update(latest, &bars, live);
                 }
                 Err(error)
                     if answered.elapsed() > PATIENCE || matches!(error.code(), Some(401 | 403)) =>
@@ -68,11 +67,14 @@ pub async fn follow(
                 Err(_) => {}
             }
         }
+        if all.iter().all(|one| one.ended) {
+            break false;
+        }
         let timed_out = flags
             .timeout
             .is_some_and(|timeout| started.elapsed() >= timeout);
-        if flags.no_wait || timed_out || all.iter().all(|one| one.ended) {
-            break timed_out && !all.iter().all(|one| one.ended);
+        if flags.no_wait || timed_out {
+            break timed_out;
         }
         tokio::time::sleep(POLL * (1 + polled / 5)).await;
     };
@@ -83,11 +85,13 @@ pub async fn follow(
     )?;
     let went_wrong =
         |one: &Followed| one.ended && one.latest.as_ref().is_none_or(|it| it.phase() != hoped_for);
-    match (timed_out, all.iter().any(went_wrong)) {
-        (true, _) => Err(Exit::TimedOut
-            .because("stopped waiting; the move goes on, and the same command follows it again")),
-        (_, true) => Ok(Exit::Failed),
-        _ => Ok(Exit::Fine),
+    if timed_out {
+        Err(Exit::TimedOut
+            .because("stopped waiting; the move goes on, and the same command follows it again"))
+    } else if all.iter().any(went_wrong) {
+        Ok(Exit::Failed)
+    } else {
+        Ok(Exit::Fine)
     }
 }
 
@@ -108,27 +112,33 @@ impl Followed<'_> {
         let figures = progress.as_ref().map(figures).unwrap_or_default();
         let line = format!("{}: {state}{figures}", self.key);
         if self.ended {
-            self.bar.take().inspect(|bar| bar.finish_and_clear());
+            if let Some(bar) = self.bar.take() {
+                bar.finish_and_clear();
+            }
             bars.suspend(|| terminal::note(&line));
         } else if live {
-            let bar = self.bar.get_or_insert_with(|| {
-                let style = ProgressStyle::with_template("[{bar:20}] {wide_msg}")
-                    .unwrap_or(ProgressStyle::default_bar());
-                bars.add(ProgressBar::new(1).with_style(style.progress_chars("=> ")))
-            });
+            let bar = self.bar.get_or_insert_with(|| bars.add(new_bar()));
             if let Some(progress) = progress.filter(|progress| progress.total_bytes > 0) {
                 bar.set_length(progress.total_bytes);
                 bar.set_position(progress.done_bytes);
             }
             // The figures come first, since a narrow terminal cuts the end.
             bar.set_message(terminal::safe(&format!("{}{figures} {state}", self.key)));
-        } else if state != self.logged.0
-            || !figures.is_empty() && self.logged.1.elapsed() >= LOG_EVERY
-        {
-            terminal::note(&line);
-            self.logged = (state, Instant::now());
+        } else {
+            let figures_are_due = !figures.is_empty() && self.logged_at.elapsed() >= LOG_EVERY;
+            if state != self.logged_state || figures_are_due {
+                terminal::note(&line);
+                self.logged_state = state;
+                self.logged_at = Instant::now();
+            }
         }
     }
+}
+
+fn new_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("[{bar:20}] {wide_msg}")
+        .unwrap_or(ProgressStyle::default_bar());
+    ProgressBar::new(1).with_style(style.progress_chars("=> "))
 }
 
 fn state(status: &VolumeMoveStatus) -> String {
@@ -145,6 +155,9 @@ fn figures(progress: &Progress) -> String {
         bytes_per_second: rate,
         ..
     } = *progress;
+    if done == 0 {
+        return String::new();
+    }
     let mut parts = vec![quantity::human(done)];
     if total > 0 {
         parts[0] += &format!(" of {}", quantity::human(total.max(done)));
@@ -152,17 +165,11 @@ fn figures(progress: &Progress) -> String {
     if rate > 0 && done != total {
         parts.push(format!("{}/s", quantity::human(rate)));
         if total > done {
-            parts.push(format!(
-                "{} left",
-                duration::format(Duration::from_secs((total - done).div_ceil(rate)))
-            ));
+            let left = Duration::from_secs((total - done).div_ceil(rate));
+            parts.push(format!("{} left", duration::format(left)));
         }
     }
-    if done == 0 {
-        String::new()
-    } else {
-        format!(" ({})", parts.join(", "))
-    }
+    format!(" ({})", parts.join(", "))
 }
 
 #[cfg(test)]

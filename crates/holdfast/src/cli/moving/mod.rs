@@ -15,7 +15,7 @@ use holdfast_plan::api::transfer::VolumeMoveSpec;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::{duration, quantity};
 use holdfast_plan::engine::Engine;
-use holdfast_plan::model::{Meta, Move, View, World};
+use holdfast_plan::model::{Meta, Move, View};
 use holdfast_plan::planners::moves::MovePlan;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -56,9 +56,10 @@ struct Flags {
 
 fn node_name(text: &str) -> Result<String, &'static str> {
     let name = text.strip_prefix("node/").unwrap_or(text);
-    is_name(name)
-        .then(|| name.into())
-        .ok_or("a node's name has only lower-case letters, digits, '-' and '.'")
+    if !is_name(name) {
+        return Err("a node's name has only lower-case letters, digits, '-' and '.'");
+    }
+    Ok(name.into())
 }
 
 impl Flags {
@@ -87,14 +88,17 @@ impl Flags {
             }
         };
         if self.output.is_data() && !self.confirmation.dry_run {
-            text(Palette::default()).lines().for_each(terminal::note);
+            for line in text(Palette::default()).lines() {
+                terminal::note(line);
+            }
         } else {
             let moves: Vec<Value> = plans.iter().map(as_data).collect();
             self.output
                 .print(&json!({"moves": moves, "left": left}), text)?;
         }
-        left.iter()
-            .for_each(|why| terminal::note(&format!("Not moved: {why}")));
+        for why in left {
+            terminal::note(&format!("Not moved: {why}"));
+        }
         Ok(())
     }
 }
@@ -169,23 +173,6 @@ async fn observe(cluster: &Cluster) -> anyhow::Result<Engine> {
     .await
 }
 
-/// The unfinished move that has this claim, or is waiting to take it.
-fn move_holding<'a>(world: &'a World, claim: &'a Key) -> Option<&'a Move> {
-    let holds = |it: &&Move| {
-        it.spec.claim == claim.name
-            || it
-                .status
-                .volumes
-                .iter()
-                .any(|moved| moved.claim == claim.name)
-    };
-    world
-        .moves
-        .in_namespace(&claim.namespace)
-        .filter(|it| !it.status.phase.is_finished())
-        .find(holds)
-}
-
 /// Orders the move that was shown, to the node that was shown.
 async fn order(cluster: &Cluster, plan: &MovePlan, spec: VolumeMoveSpec) -> anyhow::Result<Key> {
     let stem = spec.claim[..spec.claim.len().min(50)]
@@ -198,8 +185,9 @@ async fn order(cluster: &Cluster, plan: &MovePlan, spec: VolumeMoveSpec) -> anyh
     });
     let created = cluster
         .create(Kind::VolumeMove, &plan.namespace, &object)
-        .await;
-    Ok(Meta::of_json(&created.map_err(|error| failed("creating the VolumeMove", error))?)?.key)
+        .await
+        .map_err(|error| failed("creating the VolumeMove", error))?;
+    Ok(Meta::of_json(&created)?.key)
 }
 
 async fn labelled_claims(cluster: &Cluster, selector: &str) -> anyhow::Result<Vec<Key>> {
@@ -209,8 +197,10 @@ async fn labelled_claims(cluster: &Cluster, selector: &str) -> anyhow::Result<Ve
         ..Collection::all(Kind::Claim)
     };
     let mut take = |seen: Seen| {
-        if let Seen::Present(json) = seen {
-            keys.extend(Meta::of_json(json).map(|meta| meta.key));
+        if let Seen::Present(json) = seen
+            && let Ok(meta) = Meta::of_json(json)
+        {
+            keys.push(meta.key);
         }
     };
     cluster

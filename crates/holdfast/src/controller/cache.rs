@@ -1,0 +1,50 @@
+//! A leader's engine, which its watches feed and its steps and the metrics read.
+
+use crate::cluster::Seen;
+use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::engine::Engine;
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use tokio::sync::Notify;
+
+pub struct Cache {
+    engine: Mutex<Engine>,
+    changed: Notify,
+    /// Watches that have not finished their first list.
+    unlisted: AtomicUsize,
+}
+
+impl Cache {
+    pub fn new(engine: Engine, watches: usize) -> Self {
+        Self {
+            engine: Mutex::new(engine),
+            changed: Notify::new(),
+            unlisted: watches.into(),
+        }
+    }
+
+    pub fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.engine.lock()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.unlisted.load(Ordering::Relaxed) == 0
+    }
+
+    /// One more watch has finished its first list.
+    pub fn count_listed(&self) {
+        self.unlisted.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    pub fn observe(&self, kind: Kind, scope: Option<&Key>, seen: Seen) {
+        if let Err(error) = self.engine().observe(kind, scope, seen, Timestamp::now()) {
+            tracing::warn!(kind = kind.as_str(), %error, "skipping an object that cannot be read");
+        }
+        self.changed.notify_one();
+    }
+
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+}
