@@ -52,7 +52,7 @@ pub fn of(world: &World, now: Timestamp) -> Vec<Gauge> {
             world
                 .volumes
                 .all()
-                .filter(|volume| volume.spec.trash.is_some())
+                .filter(|volume| volume.spec.fate().is_in_trash())
         };
         let trash_bytes = trashed()
             .map(|volume| volume.promised_bytes())

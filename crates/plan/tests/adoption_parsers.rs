@@ -88,7 +88,11 @@ fn pattern(dice: &mut Rng, depth: u32) -> (String, String) {
     }
 }
 
-fn folder(pattern: &str, dir: &str, allow_unsafe: bool) -> Result<String, String> {
+fn folder(
+    pattern: &str,
+    dir: &str,
+    allow_unsafe: bool,
+) -> Result<String, holdfast_plan::base::refusal::Refusal> {
     let parameters =
         json!({"pathPattern": pattern, "allowUnsafePathPattern": allow_unsafe.to_string()});
     let class =
@@ -177,7 +181,10 @@ fn no_pattern_and_no_annotation_leads_out_of_the_base() {
                 accepted += 1;
             }
             Err(cause) => {
-                assert!(cause.starts_with("pathPattern "), "{source}: {cause}");
+                assert!(
+                    cause.as_str().starts_with("pathPattern "),
+                    "{source}: {cause}"
+                );
                 refused += 1;
             }
         }

@@ -1,6 +1,7 @@
 //! The part of `check-config` for local-path's ConfigMap, and for its and the hostpath provisioners' classes.
 
 use super::objects::{Object, texts};
+use holdfast_plan::base::refusal::Refusal;
 use holdfast_plan::base::selector::Labels;
 use holdfast_plan::config::adopt::{AdoptSettings, LOCAL_PATH, is_host_path};
 use holdfast_plan::config::discovery::settings::DiscoverySettings;
@@ -123,7 +124,7 @@ fn read_class(object: &Object) -> anyhow::Result<Class> {
     Class::parse(&json).map_err(|_| object.error("", message))
 }
 
-fn check_class(class: &Class, config: Option<&Config>) -> Result<(), String> {
+fn check_class(class: &Class, config: Option<&Config>) -> Result<(), Refusal> {
     let local = LocalPathClass::read(class)?;
     local.rehearse()?;
     match config {

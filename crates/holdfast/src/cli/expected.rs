@@ -263,7 +263,8 @@ spec: {replicas: 2, ordinals: {start: 5}, volumeClaimTemplates: [{metadata: {nam
     #[test]
     fn each_mistake_names_its_line() {
         let claim = "kind: PersistentVolumeClaim\nmetadata:\n";
-        let set = "kind: StatefulSet\nmetadata: {name: db}\nspec:\n  volumeClaimTemplates: [{metadata: {name: d}}]\n";
+        let set = "kind: StatefulSet\nmetadata: {name: db}\nspec:\n  \
+         volumeClaimTemplates: [{metadata: {name: d}}]\n";
         for (text, start) in [
             (
                 "\njust words".into(),

@@ -182,7 +182,8 @@ fn explain(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
         .unwrap_or_default();
     if cause.contains("limits breached") {
         format!(
-            "is nested or repeated beyond reason; at most {MOST_DEPTH} levels are read, and aliases count in full"
+            "is nested or repeated beyond reason; at most \
+             {MOST_DEPTH} levels are read, and aliases count in full"
         )
     } else if written.contains("{{") {
         format!("{cause}; if this is a template, render it first, as with `helm template`")

@@ -62,7 +62,8 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
         return Ok(Exit::Fine);
     }
     terminal::note(
-        "Each claim is deleted with its pods and starts again EMPTY. Data that returns is kept, not erased.",
+        "Each claim is deleted with its pods and starts again \
+         EMPTY. Data that returns is kept, not erased.",
     );
     terminal::note("If a node is only unreachable, make sure first that it is off.");
     if options

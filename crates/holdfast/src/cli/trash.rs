@@ -222,10 +222,10 @@ fn find<'a>(world: &'a World, name: &str, namespace: Option<&str>) -> anyhow::Re
 
 fn describe(world: &World, volume: &Volume) -> Value {
     let spec = &volume.spec;
-    let entry = volume.spec.trash.as_ref();
+    let entry = spec.fate().trash();
     let state = match world.nodes.named(&spec.node) {
         None => "NodeGone",
-        Some(_) if spec.erase.is_some() => "Erasing",
+        Some(_) if spec.fate().has_erase_order() => "Erasing",
         Some(node) if !node.ready || volume.health() == Health::Offline => "Unreachable",
         Some(_) => "Kept",
     };

@@ -32,21 +32,30 @@ pub fn clean(path: &str) -> String {
 /// `text` as a volume's folder beneath a base, or the reason why it cannot be one.
 pub fn folder(text: &str) -> Result<String, &'static str> {
     let parts: Vec<&str> = parts(text).collect();
-    match () {
-        () if parts.is_empty() => Err("names no folder"),
-        () if parts.contains(&"..") => Err("has a \"..\", which could leave the base"),
-        () if parts.contains(&".holdfast") => Err("names Holdfast's own folder"),
-        () if text.contains(char::is_control) => Err("has a control character"),
-        () if text.len() > LONGEST_FOLDER || parts.iter().any(|part| part.len() > LONGEST_NAME) => {
-            Err("is too long")
-        }
-        () => Ok(parts.join("/")),
+    if parts.is_empty() {
+        return Err("names no folder");
     }
+    if parts.contains(&"..") {
+        return Err("has a \"..\", which could leave the base");
+    }
+    if parts.contains(&".holdfast") {
+        return Err("names Holdfast's own folder");
+    }
+    if text.contains(char::is_control) {
+        return Err("has a control character");
+    }
+    if text.len() > LONGEST_FOLDER || parts.iter().any(|part| part.len() > LONGEST_NAME) {
+        return Err("is too long");
+    }
+    Ok(parts.join("/"))
 }
 
 /// The folder that an absolute `path` names beneath `base`.
 pub fn beneath(base: &str, path: &str) -> Option<String> {
-    let whole = format!("/{}", folder(path).ok().filter(|_| path.starts_with('/'))?);
+    if !path.starts_with('/') {
+        return None;
+    }
+    let whole = format!("/{}", folder(path).ok()?);
     Some(whole.strip_prefix(base)?.strip_prefix('/')?.into())
 }
 

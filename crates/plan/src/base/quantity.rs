@@ -18,10 +18,8 @@ pub fn parse_milli(text: &str) -> Result<u64, BadQuantity> {
 
 fn scaled(text: &str, extra_tens: i32) -> Option<u64> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let (number, suffix) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+    let number_end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, suffix) = text.split_at(number_end.unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let (twos, tens): (u32, i32) = match suffix {

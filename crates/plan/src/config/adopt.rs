@@ -85,7 +85,8 @@ fn local_path_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<St
     };
     match names.iter().find(is_other) {
         Some(name) => Err(serde::de::Error::custom(format!(
-            "adopt.localPath.provisioners lists {name:?}, which is not a name of local-path-provisioner"
+            "adopt.localPath.provisioners lists {name:?}, which \
+             is not a name of local-path-provisioner"
         ))),
         None => Ok(names),
     }
@@ -100,17 +101,20 @@ impl AdoptSettings {
     }
 
     pub fn provisioners(&self) -> impl Iterator<Item = &str> {
-        let local = self
-            .local_path
-            .provisioners
+        let local: &[String] = if self.local_path.enabled {
+            &self.local_path.provisioners
+        } else {
+            &[]
+        };
+        let host_path: &[&str] = if self.host_path.enabled {
+            &[IN_TREE, MINIKUBE]
+        } else {
+            &[]
+        };
+        local
             .iter()
             .map(String::as_str)
-            .filter(|_| self.local_path.enabled);
-        local.chain(
-            [IN_TREE, MINIKUBE]
-                .into_iter()
-                .filter(|_| self.host_path.enabled),
-        )
+            .chain(host_path.iter().copied())
     }
 
     pub fn covers(&self, provisioner: &str) -> bool {

@@ -5,7 +5,9 @@ use super::discovery::settings::DiscoverySettings;
 use crate::api::PoolSpec;
 use crate::base::names::hint;
 use crate::base::object::Key;
+use crate::base::refusal::Refusal;
 use crate::base::selector::Labels;
+use crate::refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -96,7 +98,7 @@ impl Settings {
 }
 
 impl PoolSetting {
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), Refusal> {
         const KNOWN: [&str; 7] = [
             "name",
             "path",
@@ -113,20 +115,20 @@ impl PoolSetting {
             ..
         } = &self.pool;
         if let Some(key) = self.unknown.keys().next() {
-            Err(format!("{key:?} is unknown{}", hint(key, &KNOWN)))
+            Err(refusal!("{key:?} is unknown{}", hint(key, &KNOWN)))
         } else if !path.starts_with('/')
             || path.trim_matches('/').is_empty()
             || path.split('/').any(|part| part == "..")
         {
-            Err(format!(
+            Err(refusal!(
                 "path {path:?} must be an absolute path below /, without .."
             ))
         } else if self.pool.reserve_bytes(0).is_none() {
-            Err(format!(
+            Err(refusal!(
                 "reserve {reserve:?} must be a percentage such as 10% or a quantity such as 5Gi"
             ))
         } else if *overcommit <= 0.0 {
-            Err(format!("overcommit {overcommit} must be above 0"))
+            Err(refusal!("overcommit {overcommit} must be above 0"))
         } else {
             Ok(())
         }

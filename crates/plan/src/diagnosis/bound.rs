@@ -23,7 +23,10 @@ impl<'a> Judge<'a> {
             };
             return Reason::ClaimLost
                 .because(format!("It is Lost: volume {} {fate}.", claim.volume))
-                .remedy("Create that PersistentVolume again if its data remains, or else recreate the claim.");
+                .remedy(
+                    "Create that PersistentVolume again if its data \
+                 remains, or else recreate the claim.",
+                );
         }
         let pods = self.consumers(claim);
         if let Some(pv) = pv

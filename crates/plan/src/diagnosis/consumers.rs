@@ -52,7 +52,8 @@ impl<'a> Judge<'a> {
         if pod.node.is_empty() || !unplaced || self.waits_for_consumer(claim) != Some(true) {
             return None;
         }
-        let cause = "it sets nodeName, which skips the scheduler that a WaitForFirstConsumer claim waits for";
+        let cause = "it sets nodeName, which skips the scheduler that \
+         a WaitForFirstConsumer claim waits for";
         let remedy = "Replace nodeName with a nodeSelector on kubernetes.io/hostname.";
         Some((cause.into(), remedy))
     }

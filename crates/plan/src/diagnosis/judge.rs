@@ -58,15 +58,12 @@ impl<'a> Judge<'a> {
         let hostname =
             |node: &'a Node| Some((node.meta.labels.get(names::HOSTNAME_LABEL)?.as_str(), node));
         let replacement = |volume: &'a NodeVolume| {
-            let live = volume.spec.replaces.is_some()
-                && volume.spec.trash.is_none()
-                && volume.spec.erase.is_none();
-            volume
-                .spec
-                .claim
-                .as_ref()
-                .filter(|_| live)
-                .map(|claim| ((&*claim.namespace, &*claim.name), volume))
+            let live = volume.spec.fate().is_live();
+            if !live || volume.spec.predecessor().is_none() {
+                return None;
+            }
+            let claim = volume.spec.claim.as_ref()?;
+            Some(((&*claim.namespace, &*claim.name), volume))
         };
         Self {
             facts,
@@ -171,8 +168,10 @@ impl<'a> Judge<'a> {
         };
         if !stuck.is_empty() {
             let names: Vec<&str> = stuck.iter().map(|pod| pod.meta.name()).collect();
-            return held_by(format!("pod {}", some_of(&names)))
-                .remedy("Copy off any data that you need, as the deletion cannot be undone, then delete the pod.");
+            return held_by(format!("pod {}", some_of(&names))).remedy(
+                "Copy off any data that you need, as the deletion \
+                 cannot be undone, then delete the pod.",
+            );
         }
         let unexplained = leaving.is_empty() && overdue(claim.meta.deleted);
         let finalizers: Vec<&String> = claim
@@ -184,8 +183,10 @@ impl<'a> Judge<'a> {
         if finalizers.is_empty() {
             return Reason::Deleting.because("It is being deleted.");
         }
-        held_by(format!("finalizer {}", some_of(&finalizers)))
-            .remedy("Check the controller that owns the finalizer; remove it by hand only if that controller is gone.")
+        held_by(format!("finalizer {}", some_of(&finalizers))).remedy(
+            "Check the controller that owns the finalizer; remove \
+             it by hand only if that controller is gone.",
+        )
     }
 
     /// Whether the claim's PV may be missing because it is changing node.

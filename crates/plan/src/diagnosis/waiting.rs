@@ -3,7 +3,9 @@
 use super::{Judge, Judgement, Reason, State, quoted};
 use crate::base::duration;
 use crate::base::object::{Key, Kind};
+use crate::base::refusal::Refusal;
 use crate::model::derived;
+use crate::refusal;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -14,14 +16,15 @@ pub const TIMEOUT_OVERRIDES: [&str; 2] = [
 ];
 
 /// krane's durations: ISO 8601, in either case, with or without `PT`.
-pub fn timeout_override(text: &str) -> Result<Duration, String> {
+pub fn timeout_override(text: &str) -> Result<Duration, Refusal> {
     let lower = text.trim().to_lowercase();
     let timeout =
         without_iso_marks(&lower).and_then(|plain| duration::parse(&plain.replace(',', ".")).ok());
     match timeout {
         Some(timeout) if !timeout.is_zero() => Ok(timeout),
-        _ => Err(format!(
-            "timeout-override {text:?} is not a duration above zero; write one such as 90s, 10m or PT1H"
+        _ => Err(refusal!(
+            "timeout-override {text:?} is not a duration above \
+             zero; write one such as 90s, 10m or PT1H"
         )),
     }
 }

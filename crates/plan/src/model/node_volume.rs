@@ -36,8 +36,8 @@ impl View for Volume {
             let claim = Key::new(&claim.namespace, &claim.name);
             keys.push((By::Claim, claim.to_string()));
         }
-        if let Some(older) = &spec.replaces {
-            keys.push((By::Volume, older.clone()));
+        if let Some(older) = spec.predecessor() {
+            keys.push((By::Volume, older.into()));
         }
         if spec.folder.is_some() {
             keys.push((By::Mark, folders_on(&spec.node)));
@@ -84,15 +84,12 @@ impl Volume {
     }
 
     pub fn is_erased(&self) -> bool {
-        self.spec.erase.is_some() && self.phase() == VolumePhase::Erased
+        self.spec.fate().has_erase_order() && self.phase() == VolumePhase::Erased
     }
 
     /// It was to be erased only if unused, and the agent found that it had been used.
     pub fn erase_was_declined(&self) -> bool {
-        self.spec
-            .erase
-            .as_ref()
-            .is_some_and(|order| order.only_if_unused)
+        self.spec.fate().is_abandoned()
             && self.answer().is_some_and(|status| {
                 status.handed_out
                     && matches!(status.phase, VolumePhase::Ready | VolumePhase::Trashed)

@@ -2,17 +2,19 @@
 
 use crate::api::discovery::{DiscoveryConfig, DiscoverySpec};
 use crate::base::paths::overlap;
+use crate::base::refusal::Refusal;
 use crate::base::selector::pinned_host;
 use crate::config::discovery::{self, Reading};
 use crate::model::{By, Node, Pv, PvSource, View, World};
+use crate::refusal;
 
 /// The ConfigMap that the values point at, as it is now.
-pub fn read_config_map(world: &World) -> Option<Result<Reading, String>> {
+pub fn read_config_map(world: &World) -> Option<Result<Reading, Refusal>> {
     let key = world.settings.discovery.existing_config_map.as_ref()?;
     Some(match world.config_maps.get(key) {
         Some(map) => discovery::from_config_map(&map.data)
-            .map_err(|remark| format!("ConfigMap {key}: {remark}")),
-        None => Err(format!(
+            .map_err(|remark| refusal!("ConfigMap {key}: {remark}")),
+        None => Err(refusal!(
             "ConfigMap {key} does not exist; create it, or correct discovery.existingConfigMap"
         )),
     })
@@ -32,12 +34,8 @@ pub fn in_force(world: &World, last: Option<&DiscoverySpec>) -> (DiscoveryConfig
                         .find_map(|other| other.spec.discovery.as_ref())
                 })
             };
-            (
-                last.or_else(any)
-                    .map(|spec| spec.config.clone())
-                    .unwrap_or_default(),
-                Some(problem),
-            )
+            let last_good = last.or_else(any).map(|spec| spec.config.clone());
+            (last_good.unwrap_or_default(), Some(problem.into()))
         }
     };
     let own = world.settings.discovery.own.config.clone();
@@ -49,8 +47,9 @@ pub fn in_force(world: &World, last: Option<&DiscoverySpec>) -> (DiscoveryConfig
     config.set_pv_owner_ref |= own.set_pv_owner_ref;
     config.remove_node_not_ready_taint |= own.remove_node_not_ready_taint;
     config.min_resync_period = own.min_resync_period.or(config.min_resync_period);
-    let taint = &mut config.provisioner_not_ready_node_taint_key;
-    *taint = own.provisioner_not_ready_node_taint_key.or(taint.take());
+    if let Some(key) = own.provisioner_not_ready_node_taint_key {
+        config.provisioner_not_ready_node_taint_key = Some(key);
+    }
     (config, problem)
 }
 

@@ -39,14 +39,12 @@ pub fn read(name: &str, field: &Field, notices: &mut Vec<Remark>) -> Parsed<Disk
     let fields = field.fields(&KEYS)?;
     // The agent sees the node's own tree, so it needs no `mountDir`.
     fields.get("mountDir").text()?;
-    let is =
-        |key: &str, known: &[&'static str; 2]| Ok(fields.get(key).choice(known)? == Some(known[1]));
+
     let class = DiskClass {
         host_dir: folder(&fields.get("hostDir"))?,
-        volume_mode: if is("volumeMode", &["Filesystem", "Block"])? {
-            VolumeMode::Block
-        } else {
-            VolumeMode::Filesystem
+        volume_mode: match fields.get("volumeMode").choice(&["Filesystem", "Block"])? {
+            Some("Block") => VolumeMode::Block,
+            _ => VolumeMode::Filesystem,
         },
         access_mode: fields
             .get("accessMode")
@@ -61,10 +59,9 @@ pub fn read(name: &str, field: &Field, notices: &mut Vec<Remark>) -> Parsed<Disk
             .iter()
             .map(term)
             .collect::<Parsed<_>>()?,
-        publish_as: if is("publishAs", &["local", "csi"])? {
-            PublishAs::Csi
-        } else {
-            PublishAs::Local
+        publish_as: match fields.get("publishAs").choice(&["local", "csi"])? {
+            Some("csi") => PublishAs::Csi,
+            _ => PublishAs::Local,
         },
         allow_non_empty: fields.get("allowNonEmpty").flag()?,
         plain_folders: fields.get("plainFolders").flag()?,
@@ -129,9 +126,10 @@ fn cleaner(field: &Field, notices: &mut Vec<Remark>) -> Parsed<Vec<String>> {
     if let Cleaner::Command(_) =
         Cleaner::parse(&command).map_err(|problem| field.remark(problem))?
     {
-        notices.push(
-            field.remark("is not built in; it runs in the agent's container, which has the node's files under /host"),
-        );
+        notices.push(field.remark(
+            "is not built in; it runs in the agent's \
+             container, which has the node's files under /host",
+        ));
     }
     Ok(command)
 }

@@ -1,5 +1,8 @@
 //! What a class's `blockCleanerCommand` asks for. The static provisioner's stock scripts are built in.
 
+use crate::base::refusal::Refusal;
+use crate::refusal;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cleaner {
     QuickReset,
@@ -14,7 +17,7 @@ pub enum Cleaner {
 const MOST_PASSES: u32 = 100;
 
 impl Cleaner {
-    pub fn parse(command: &[String]) -> Result<Self, String> {
+    pub fn parse(command: &[String]) -> Result<Self, Refusal> {
         let Some((program, arguments)) = command.split_first() else {
             return Ok(Self::QuickReset);
         };
@@ -29,16 +32,17 @@ impl Cleaner {
                 _ => None,
             };
             count.ok_or_else(|| {
-                format!(
+                refusal!(
                     "{program} takes one argument: a number of passes from {least} to {MOST_PASSES}"
                 )
             })
         };
         let alone = |cleaner| {
-            arguments
-                .is_empty()
-                .then_some(cleaner)
-                .ok_or(format!("{program} takes no argument"))
+            if arguments.is_empty() {
+                Ok(cleaner)
+            } else {
+                Err(refusal!("{program} takes no argument"))
+            }
         };
         match program.strip_prefix("/scripts/") {
             Some("quick_reset.sh") => alone(Self::QuickReset),
@@ -51,11 +55,11 @@ impl Cleaner {
                 random_passes: passes(3, 0)?,
                 zero_passes: 1,
             }),
-            Some("fsclean.sh") => Err(format!(
+            Some("fsclean.sh") => Err(refusal!(
                 "{program} cannot wipe a device; remove it, as mounts are always emptied"
             )),
             _ if program.trim().is_empty() => Err("the program's name is empty".into()),
-            _ if program.starts_with("/scripts/") && program.contains(' ') => Err(format!(
+            _ if program.starts_with("/scripts/") && program.contains(' ') => Err(refusal!(
                 "{program:?} is one word; give each argument as its own item of the list"
             )),
             _ => Ok(Self::Command(command.to_vec())),

@@ -4,26 +4,30 @@ use super::fields::{Field, Parsed};
 use crate::base::selector::Labels;
 
 pub fn read(field: &Field) -> Parsed<Labels> {
-    let label = |(key, field): (&str, Field)| match field.text()?.unwrap_or_default() {
-        value if value.is_empty() || is_label_word(&value) => Ok((label_key(key, &field)?, value)),
-        value => Err(field.remark(format!(
-            "{value:?} is not a label's value; use at most 63 letters, digits, -, _ and ."
-        ))),
-    };
-    field.entries()?.into_iter().map(label).collect()
+    let mut labels = Labels::new();
+    for (key, field) in field.entries()? {
+        let value = field.text()?.unwrap_or_default();
+        if !value.is_empty() && !is_label_word(&value) {
+            return Err(field.remark(format!(
+                "{value:?} is not a label's value; use at most 63 letters, digits, -, _ and ."
+            )));
+        }
+        labels.insert(label_key(key, &field)?, value);
+    }
+    Ok(labels)
 }
 
 pub fn label_key(key: &str, field: &Field) -> Parsed<String> {
-    let valid = key
-        .split_once('/')
-        .map_or(is_label_word(key), |(domain, name)| {
-            is_dns_name(domain) && is_label_word(name)
-        });
-    valid.then(|| key.into()).ok_or_else(|| {
-        field.remark(format!(
+    let valid = match key.split_once('/') {
+        Some((domain, name)) => is_dns_name(domain) && is_label_word(name),
+        None => is_label_word(key),
+    };
+    if !valid {
+        return Err(field.remark(format!(
             "{key:?} is not a label's key, such as example.com/tier"
-        ))
-    })
+        )));
+    }
+    Ok(key.into())
 }
 
 fn is_label_word(word: &str) -> bool {

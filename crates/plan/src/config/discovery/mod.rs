@@ -80,12 +80,11 @@ pub fn from_values(values: &Value) -> Result<Reading, Remark> {
     }
     let copied = fields.get("nodeLabelsForPV");
     let period = fields.get("minResyncPeriod");
-    period
-        .text()?
-        .as_deref()
-        .map(duration::parse)
-        .transpose()
-        .map_err(|error| period.remark(error.to_string()))?;
+    if let Some(text) = period.text()?
+        && let Err(error) = duration::parse(&text)
+    {
+        return Err(period.remark(error.to_string()));
+    }
     let config = DiscoveryConfig {
         storage_class_map: classes,
         node_labels_for_pv: copied
@@ -108,20 +107,11 @@ pub fn from_values(values: &Value) -> Result<Reading, Remark> {
 pub fn from_config_map(data: &Labels) -> Result<Reading, Remark> {
     let mut document = Map::new();
     for (key, text) in data {
-        // As text, a label such as 1.10 keeps its digits.
-        let is_labels = key.eq_ignore_ascii_case("labelsForPV");
-        let labels = is_labels
-            .then(|| yaml::<BTreeMap<String, Option<String>>>(key, text).ok())
-            .flatten();
-        document.insert(
-            key.clone(),
-            labels.map_or_else(|| yaml(key, text), |labels| Ok(json!(labels)))?,
-        );
+        document.insert(key.clone(), value_of(key, text)?);
     }
     let is_class = |value: &Value| {
-        let keys = value.as_object().into_iter().flat_map(Map::keys);
-        keys.into_iter()
-            .any(|key| spelling(key, &["hostDir", "mountDir"]).is_some())
+        let mut keys = value.as_object().into_iter().flat_map(Map::keys);
+        keys.any(|key| spelling(key, &["hostDir", "mountDir"]).is_some())
     };
     let is_v1 = document.keys().all(|key| spelling(key, &KEYS).is_none())
         && document.values().any(is_class);
@@ -131,13 +121,24 @@ pub fn from_config_map(data: &Labels) -> Result<Reading, Remark> {
         from_values(&document.into())?
     };
     if reading.config.storage_class_map.is_empty() {
-        let message = "names no class, so no disk would be published; add one, such as `fast: {hostDir: /mnt/disks}`";
+        let message = "names no class, so no disk would be published; add \
+         one, such as `fast: {hostDir: /mnt/disks}`";
         return Err(Remark {
             place: vec!["storageClassMap".into()],
             message: message.into(),
         });
     }
     Ok(reading)
+}
+
+fn value_of(key: &str, text: &str) -> Parsed<Value> {
+    // As text, a label such as 1.10 keeps its digits.
+    if key.eq_ignore_ascii_case("labelsForPV")
+        && let Ok(labels) = yaml::<BTreeMap<String, Option<String>>>(key, text)
+    {
+        return Ok(json!(labels));
+    }
+    yaml(key, text)
 }
 
 /// In the v1 format, each key is a class.
@@ -148,7 +149,8 @@ fn from_v1(document: Map<String, Value>) -> Parsed<Reading> {
         let mut class = class::read(name, &field, &mut reading.notices)?;
         class.plain_folders |= field.fields(&class::KEYS)?.get("plainFolders").is_absent();
         if class.plain_folders {
-            let notice = "is in the v1 format: a plain folder counts too, with the free room as its capacity";
+            let notice = "is in the v1 format: a plain folder counts \
+             too, with the free room as its capacity";
             reading.notices.push(field.remark(notice));
         }
         reading.config.storage_class_map.insert(name.into(), class);

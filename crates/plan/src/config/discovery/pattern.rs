@@ -1,22 +1,23 @@
 //! A class's `namePattern`: Go's globs, separated by commas.
 
+use crate::base::refusal::Refusal;
+use crate::refusal;
 use glob::Pattern;
 
 pub struct NamePattern(Vec<Pattern>);
 
 impl NamePattern {
-    pub fn parse(text: Option<&str>) -> Result<Self, String> {
-        let one = |part: &str| {
-            let pattern = translate(part).and_then(|glob| Pattern::new(&glob).ok());
-            pattern.ok_or_else(|| {
-                format!("{part:?} is not a pattern; close each [ and put a character after each \\")
-            })
-        };
-        text.unwrap_or("*")
-            .split(',')
-            .map(one)
-            .collect::<Result<_, _>>()
-            .map(Self)
+    pub fn parse(text: Option<&str>) -> Result<Self, Refusal> {
+        let mut patterns = Vec::new();
+        for part in text.unwrap_or("*").split(',') {
+            let Some(pattern) = translate(part).and_then(|glob| Pattern::new(&glob).ok()) else {
+                return Err(refusal!(
+                    "{part:?} is not a pattern; close each [ and put a character after each \\"
+                ));
+            };
+            patterns.push(pattern);
+        }
+        Ok(Self(patterns))
     }
 
     pub fn matches(&self, name: &str) -> bool {

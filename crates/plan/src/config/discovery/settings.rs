@@ -4,7 +4,9 @@ use super::labels::is_dns_name;
 use super::{Reading, Remark};
 use crate::base::names;
 use crate::base::object::Key;
+use crate::base::refusal::Refusal;
 use crate::config::discovery;
+use crate::refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -52,9 +54,9 @@ impl DiscoverySettings {
 }
 
 impl TryFrom<Value> for DiscoverySettings {
-    type Error = String;
+    type Error = Refusal;
 
-    fn try_from(values: Value) -> Result<Self, String> {
-        Self::read(values).map_err(|remark| format!("discovery: {remark}"))
+    fn try_from(values: Value) -> Result<Self, Refusal> {
+        Self::read(values).map_err(|remark| refusal!("discovery: {remark}"))
     }
 }

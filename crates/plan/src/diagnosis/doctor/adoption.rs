@@ -21,11 +21,13 @@ type Adopted<'a> = BTreeMap<&'a str, Timestamp>;
 pub fn provisioners(judge: &Judge) -> Vec<Finding> {
     let facts = judge.facts;
     // The inventory of a node that is gone keeps its last settings, as do all after an uninstall.
+    if installation::is_installed(facts) == Some(false) {
+        return Vec::new();
+    }
     let live = facts
         .inventories
         .iter()
         .filter(|(key, _)| facts.nodes.contains_key(key));
-    let live = live.filter(|_| installation::is_installed(facts) != Some(false));
     let mut adopted = Adopted::new();
     let mut problems = BTreeSet::new();
     for spec in live.filter_map(|(_, inventory)| inventory.spec.adoption.as_ref()) {
@@ -37,31 +39,23 @@ pub fn provisioners(judge: &Judge) -> Vec<Finding> {
         }
         problems.extend(spec.problem.as_deref());
     }
-    let faulty = problems.into_iter().map(|problem| {
+    let mut findings = Vec::new();
+    for problem in problems {
         let message = format!("local-path's settings are refused: {}.", quoted(problem));
-        Error.finding(
-            "BadLocalPathConfig",
-            "cluster",
-            message,
-            "Correct them; `kubectl holdfast check-config FILE` checks them offline.",
-        )
-    });
-    let classes = facts
-        .classes
-        .values()
-        .filter(|class| adopted.contains_key(&*class.provisioner));
-    let mut findings: Vec<Finding> = faulty.chain(classes.filter_map(invalid_class)).collect();
-    findings.extend(
-        adopted
-            .iter()
-            .flat_map(|(name, since)| still_running(judge, name, *since)),
-    );
-    findings.extend(
-        facts
-            .pvs
-            .values()
-            .filter_map(|pv| not_adopted(judge, &adopted, pv)),
-    );
+        let remedy = "Correct them; `kubectl holdfast check-config FILE` checks them offline.";
+        findings.push(Error.finding("BadLocalPathConfig", "cluster", message, remedy));
+    }
+    for class in facts.classes.values() {
+        if adopted.contains_key(&*class.provisioner) {
+            findings.extend(invalid_class(class));
+        }
+    }
+    for (name, since) in &adopted {
+        findings.extend(still_running(judge, name, *since));
+    }
+    for pv in facts.pvs.values() {
+        findings.extend(not_adopted(judge, &adopted, pv));
+    }
     findings
 }
 
@@ -105,7 +99,8 @@ fn still_running(judge: &Judge, name: &str, since: Timestamp) -> Vec<Finding> {
         claim.is_some_and(|made| made > since) && judge.now.duration_since(pv.meta.created) < RECENT
     };
     let message = format!(
-        "{name} made it within the last hour, although Holdfast had taken over, so that may still run."
+        "{name} made it within the last hour, although \
+         Holdfast had taken over, so that may still run."
     );
     let made = facts
         .pvs
@@ -117,6 +112,9 @@ fn still_running(judge: &Judge, name: &str, since: Timestamp) -> Vec<Finding> {
 }
 
 fn invalid_class(class: &Class) -> Option<Finding> {
+    if is_host_path(&class.provisioner) {
+        return None;
+    }
     let meta = model::Meta {
         key: class.meta.key.clone(),
         annotations: class.meta.annotations.clone().into(),
@@ -127,10 +125,7 @@ fn invalid_class(class: &Class) -> Option<Finding> {
         parameters: class.parameters.clone(),
         ..Default::default()
     });
-    let cause = read
-        .and_then(|class| class.rehearse())
-        .err()
-        .filter(|_| !is_host_path(&class.provisioner))?;
+    let cause = read.and_then(|class| class.rehearse()).err()?;
     let remedy =
         "To change a parameter, delete the class and create it again; its volumes are not touched.";
     Some(Error.finding(
@@ -142,9 +137,9 @@ fn invalid_class(class: &Class) -> Option<Finding> {
 }
 
 fn not_adopted(judge: &Judge, adopted: &Adopted, pv: &Pv) -> Option<Finding> {
-    maker(pv).filter(|name| {
-        adopted.contains_key(name) && pv.node_volume.is_none() && !pv.path.is_empty()
-    })?;
+    if !adopted.contains_key(maker(pv)?) || pv.node_volume.is_some() || pv.path.is_empty() {
+        return None;
+    }
     let cause = judge
         .latest(&pv.meta.uid, &[WAITING, NOT_ADOPTED])
         .map(|event| format!(": {}", quoted(&event.message)));

@@ -16,19 +16,16 @@ fn finding(severity: Severity, subject: &str, judgement: Judgement) -> Finding {
 }
 
 pub fn classes(judge: &Judge) -> Vec<Finding> {
-    let invalid = judge.facts.classes.values().filter_map(|class| {
-        Some(finding(
-            Severity::Error,
-            &format!("class/{}", class.meta.name()),
-            invalid_class(class)?,
-        ))
-    });
-    let mut findings: Vec<Finding> = invalid.collect();
-    findings.extend(
-        judge
-            .several_defaults()
-            .map(|several| finding(Severity::Warning, "cluster", several)),
-    );
+    let mut findings = Vec::new();
+    for class in judge.facts.classes.values() {
+        if let Some(invalid) = invalid_class(class) {
+            let subject = format!("class/{}", class.meta.name());
+            findings.push(finding(Severity::Error, &subject, invalid));
+        }
+    }
+    if let Some(several) = judge.several_defaults() {
+        findings.push(finding(Severity::Warning, "cluster", several));
+    }
     if judge.defaults.is_empty() && judge.facts.sees(Kind::Class) {
         findings.push(Severity::Note.finding(
             "NoDefaultClass",

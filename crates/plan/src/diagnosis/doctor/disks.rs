@@ -26,12 +26,9 @@ pub fn discovery(judge: &Judge) -> Vec<Finding> {
             .status
             .as_ref()
             .and_then(|status| status.discovery.as_ref());
-        findings.extend(
-            status
-                .iter()
-                .flat_map(|status| &status.entries)
-                .filter_map(|entry| examine(entry, &subject)),
-        );
+        for entry in status.iter().flat_map(|status| &status.entries) {
+            findings.extend(examine(entry, &subject));
+        }
     }
     findings
 }

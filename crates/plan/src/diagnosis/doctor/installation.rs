@@ -53,41 +53,38 @@ fn trouble(judge: &Judge, pod: &Pod) -> String {
 }
 
 pub fn controller(judge: &Judge) -> Vec<Finding> {
-    let facts = judge.facts;
-    if is_installed(facts) == Some(false) {
-        let (severity, message) = match facts.pvs.values().any(|pv| pv.driver == names::DRIVER) {
-            true => (
-                Error,
-                "Holdfast is not installed, so its volumes cannot be mounted.",
-            ),
-            false => (
-                Note,
-                "Holdfast is not installed, so only classes and claims were checked.",
-            ),
-        };
-        return vec![severity.finding(
-            "NotInstalled",
-            "cluster",
-            message,
-            "Install the chart to use Holdfast's volumes.",
-        )];
+    let finding = match is_installed(judge.facts) {
+        Some(true) => controller_down(judge),
+        Some(false) => Some(not_installed(judge.facts)),
+        None => None,
+    };
+    Vec::from_iter(finding)
+}
+
+fn not_installed(facts: &Facts) -> Finding {
+    let remedy = "Install the chart to use Holdfast's volumes.";
+    if facts.pvs.values().any(|pv| pv.driver == names::DRIVER) {
+        let message = "Holdfast is not installed, so its volumes cannot be mounted.";
+        Error.finding("NotInstalled", "cluster", message, remedy)
+    } else {
+        let message = "Holdfast is not installed, so only classes and claims were checked.";
+        Note.finding("NotInstalled", "cluster", message, remedy)
     }
-    let stopped = pods(facts, "controller")
-        .filter(|pods| is_installed(facts).is_some() && !pods.iter().any(|pod| pod.ready));
-    let finding = stopped.map(|pods| {
-        let cause = pods
-            .first()
-            .map_or("it has no pod".into(), |pod| trouble(judge, pod));
-        let message =
-            format!("No volume is made, grown or deleted, as the controller is down: {cause}.");
-        Error.finding(
-            "ControllerDown",
-            "cluster",
-            message,
-            "Check its Deployment, and its pod's Events and log.",
-        )
-    });
-    finding.into_iter().collect()
+}
+
+fn controller_down(judge: &Judge) -> Option<Finding> {
+    let pods = pods(judge.facts, "controller")?;
+    if pods.iter().any(|pod| pod.ready) {
+        return None;
+    }
+    let cause = match pods.first() {
+        Some(pod) => trouble(judge, pod),
+        None => "it has no pod".into(),
+    };
+    let message =
+        format!("No volume is made, grown or deleted, as the controller is down: {cause}.");
+    let remedy = "Check its Deployment, and its pod's Events and log.";
+    Some(Error.finding("ControllerDown", "cluster", message, remedy))
 }
 
 pub fn agents(judge: &Judge) -> Vec<Finding> {
@@ -103,108 +100,96 @@ pub fn agents(judge: &Judge) -> Vec<Finding> {
         .values()
         .map(|volume| &*volume.spec.node)
         .collect();
-    let examine = |node: &Node| {
+    let mut findings = Vec::new();
+    for node in facts.nodes.values() {
         let name = node.meta.name();
-        let subject = format!("node/{}", node.meta.name());
-        let inventory = facts.inventories.get(&node.meta.key);
-        let agent = inventory
-            .and_then(|inventory| inventory.status.as_ref())
-            .map(|status| &status.agent);
-        let pod = by_node.as_ref().map(|pods| pods.get(name).copied());
-        let registered = facts
-            .has_registered(name, names::DRIVER)
-            .or(agent.map(|agent| agent.registered));
+        let subject = format!("node/{name}");
+        let pod = by_node.as_ref().and_then(|pods| pods.get(name).copied());
         if node.down {
             let message = "The node is not ready, so its agent cannot report.";
-            return Some(Warning.finding(
-                "NodeNotReady",
-                &subject,
-                message,
-                "Bring the node back, or delete it if it is gone for good.",
-            ));
+            let remedy = "Bring the node back, or delete it if it is gone for good.";
+            findings.push(Warning.finding("NodeNotReady", &subject, message, remedy));
+        } else if by_node.is_some() && pod.is_none() {
+            findings.push(agent_missing(facts, node, &subject, holding.contains(name)));
+        } else {
+            findings.extend(agent_trouble(judge, node, &subject, pod));
         }
-        match pod {
-            Some(None) => {
-                let unused = inventory.is_some_and(|inventory| {
-                    inventory.spec.pools.is_empty() && inventory.spec.discovery.is_none()
-                });
-                let set_apart = !node.taints.is_empty()
-                    || node
-                        .meta
-                        .labels
-                        .get("kubernetes.io/os")
-                        .is_some_and(|os| os != "linux");
-                let severity = if !holding.contains(name) && (unused || set_apart) {
-                    Note
-                } else {
-                    Error
-                };
-                let remedy = "Check the agent DaemonSet's Events, and its nodeSelector and tolerations in the chart's values.";
-                Some(severity.finding(
-                    "AgentMissing",
-                    &subject,
-                    "No agent runs here, so no volume can be made or mounted.",
-                    remedy,
-                ))
-            }
-            _ if registered == Some(false)
-                && pod
-                    .flatten()
-                    .is_none_or(|pod| pod.mounted && pod.waiting.is_none()) =>
-            {
-                let folder = agent
-                    .map(|agent| &*agent.kubelet_dir)
-                    .filter(|folder| !folder.is_empty());
-                let message = format!(
-                    "The kubelet has not registered the agent, which listens under {}.",
-                    folder.unwrap_or("kubeletDir")
-                );
-                Some(Error.finding(
-                    "AgentUnregistered",
-                    &subject,
-                    message,
-                    "Set the chart's kubeletDir to the kubelet's --root-dir.",
-                ))
-            }
-            Some(Some(pod)) if !pod.ready => {
-                let message = format!("The agent is down: {}.", trouble(judge, pod));
-                Some(Error.finding(
-                    "AgentDown",
-                    &subject,
-                    message,
-                    "Check the pod's Events and log, and that kubeletDir is the kubelet's --root-dir.",
-                ))
-            }
-            _ => None,
-        }
+    }
+    findings
+}
+
+fn agent_missing(facts: &Facts, node: &Node, subject: &str, has_volumes: bool) -> Finding {
+    let inventory = facts.inventories.get(&node.meta.key);
+    let unused = inventory.is_some_and(|inventory| {
+        inventory.spec.pools.is_empty() && inventory.spec.discovery.is_none()
+    });
+    let os = node.meta.labels.get("kubernetes.io/os");
+    let set_apart = !node.taints.is_empty() || os.is_some_and(|os| os != "linux");
+    let severity = if !has_volumes && (unused || set_apart) {
+        Note
+    } else {
+        Error
     };
-    facts.nodes.values().filter_map(examine).collect()
+    let message = "No agent runs here, so no volume can be made or mounted.";
+    let remedy = "Check the agent DaemonSet's Events, and its \
+     nodeSelector and tolerations in the chart's values.";
+    severity.finding("AgentMissing", subject, message, remedy)
+}
+
+/// `pod` is nothing if the agents' pods could not be read.
+fn agent_trouble(judge: &Judge, node: &Node, subject: &str, pod: Option<&Pod>) -> Option<Finding> {
+    let facts = judge.facts;
+    let inventory = facts.inventories.get(&node.meta.key);
+    let agent = inventory
+        .and_then(|inventory| inventory.status.as_ref())
+        .map(|status| &status.agent);
+    let registered = facts
+        .has_registered(node.meta.name(), names::DRIVER)
+        .or(agent.map(|agent| agent.registered));
+    let has_started = pod.is_none_or(|pod| pod.mounted && pod.waiting.is_none());
+    if registered == Some(false) && has_started {
+        let folder = match agent {
+            Some(agent) if !agent.kubelet_dir.is_empty() => &agent.kubelet_dir,
+            _ => "kubeletDir",
+        };
+        let message =
+            format!("The kubelet has not registered the agent, which listens under {folder}.");
+        let remedy = "Set the chart's kubeletDir to the kubelet's --root-dir.";
+        return Some(Error.finding("AgentUnregistered", subject, message, remedy));
+    }
+    let pod = pod.filter(|pod| !pod.ready)?;
+    let message = format!("The agent is down: {}.", trouble(judge, pod));
+    let remedy = "Check the pod's Events and log, and that kubeletDir is the kubelet's --root-dir.";
+    Some(Error.finding("AgentDown", subject, message, remedy))
+}
+
+/// Each component, with each version of it that runs.
+fn running_versions(facts: &Facts) -> BTreeSet<(&str, &str)> {
+    let mut running = BTreeSet::new();
+    for (key, inventory) in &facts.inventories {
+        let is_live = match facts.nodes.get(key) {
+            Some(node) => !node.down,
+            None => !facts.sees(Kind::Node),
+        };
+        if is_live && let Some(status) = &inventory.status {
+            running.insert(("agent", status.agent.version.as_str()));
+        }
+    }
+    for pod in pods(facts, "controller").unwrap_or_default() {
+        if let Some(version) = pod.meta.labels.get("app.kubernetes.io/version") {
+            running.insert(("controller", version.as_str()));
+        }
+    }
+    running.retain(|(_, version)| !version.is_empty());
+    running
 }
 
 pub fn versions(judge: &Judge) -> Vec<Finding> {
-    let facts = judge.facts;
-    let live = facts
-        .inventories
-        .iter()
-        .filter(|(key, _)| facts.nodes.get(key).is_none_or(|node| !node.down));
-    let live = live.filter(|(key, _)| facts.nodes.contains_key(key) || !facts.sees(Kind::Node));
-    let agents = live
-        .filter_map(|(_, inventory)| Some(("agent", &inventory.status.as_ref()?.agent.version)));
-    let controllers = pods(facts, "controller").into_iter().flatten();
-    let controllers = controllers.filter_map(|pod| {
-        Some((
-            "controller",
-            pod.meta.labels.get("app.kubernetes.io/version")?,
-        ))
-    });
-    let running: BTreeSet<(&str, &String)> = agents
-        .chain(controllers)
-        .filter(|(_, version)| !version.is_empty())
-        .collect();
-    let Some((_, first)) = running
-        .first()
-        .filter(|_| is_installed(facts) != Some(false))
-    else {
+    if is_installed(judge.facts) == Some(false) {
+        return Vec::new();
+    }
+    let running = running_versions(judge.facts);
+    let Some((_, first)) = running.first() else {
         return Vec::new();
     };
     if running.iter().any(|(_, version)| version != first) {
@@ -221,14 +206,10 @@ pub fn versions(judge: &Judge) -> Vec<Finding> {
             remedy,
         )];
     }
+    if *first == OWN_VERSION {
+        return Vec::new();
+    }
     let message = format!("This plugin is version {OWN_VERSION}, and the cluster runs {first}.");
-    let finding = (*first != OWN_VERSION).then(|| {
-        Warning.finding(
-            "VersionSkew",
-            "plugin",
-            message,
-            "Use the plugin of the cluster's version.",
-        )
-    });
-    finding.into_iter().collect()
+    let remedy = "Use the plugin of the cluster's version.";
+    vec![Warning.finding("VersionSkew", "plugin", message, remedy)]
 }

@@ -67,13 +67,10 @@ impl Severity {
 /// The worst come first.
 pub fn examine(judge: &Judge) -> Vec<Finding> {
     let mut findings: Vec<Finding> = CHECKS.iter().flat_map(|check| check(judge)).collect();
-    let remedy = "Run this as a user with more rights for the whole picture.";
-    findings.extend(
-        judge
-            .facts
-            .unchecked()
-            .map(|message| Severity::Note.finding("NotChecked", "cluster", message, remedy)),
-    );
+    if let Some(message) = judge.facts.unchecked() {
+        let remedy = "Run this as a user with more rights for the whole picture.";
+        findings.push(Severity::Note.finding("NotChecked", "cluster", message, remedy));
+    }
     findings.sort();
     findings
 }

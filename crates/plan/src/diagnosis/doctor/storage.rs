@@ -2,7 +2,7 @@
 
 use super::Finding;
 use super::Severity::{Error, Note, Warning};
-use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason, VolumeKind};
+use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason};
 use crate::base::object::Kind;
 use crate::base::{names, quantity};
 use crate::config::parameters::Parameters;
@@ -20,33 +20,34 @@ pub fn pools(judge: &Judge) -> Vec<Finding> {
         .values()
         .filter(|class| class.provisioner == names::DRIVER);
     let parameters = ours.filter_map(|class| Parameters::parse(&class.parameters).ok());
-    let lax = parameters.filter(|class| class.kind_on(false, false) == Some(VolumeKind::Directory));
+    let lax = parameters.filter(|class| {
+        class
+            .kind_on(false, false)
+            .is_some_and(|kind| kind.rules().can_exceed_size())
+    });
     let lax_names: BTreeSet<String> = lax.map(|class| class.pool).collect();
     let directories = facts
         .volumes
         .values()
-        .filter(|volume| volume.spec.kind == VolumeKind::Directory && !volume.spec.unbounded);
+        .filter(|volume| volume.spec.rules().can_exceed_size() && !volume.spec.unbounded);
     let lax_ids: BTreeSet<&String> = directories.map(|volume| &volume.spec.pool).collect();
     let has_directories =
         |pool: &PoolStatus| lax_names.contains(&pool.name) || lax_ids.contains(&pool.id);
     for (key, inventory) in &facts.inventories {
         let departed = facts.sees(Kind::Node) && !facts.nodes.contains_key(key);
-        let Some(status) = inventory.status.as_ref().filter(|_| !departed) else {
+        if departed {
+            continue;
+        }
+        let Some(status) = &inventory.status else {
             continue;
         };
         let subject = format!("node/{}", key.name);
-        findings.extend(
-            status
-                .pools
-                .iter()
-                .flat_map(|pool| examine_pool(pool, &subject, has_directories(pool))),
-        );
-        findings.extend(
-            status
-                .unowned
-                .iter()
-                .map(|volume| set_aside(&volume.id, &key.name, TrashReason::Unowned)),
-        );
+        for pool in &status.pools {
+            findings.extend(examine_pool(pool, &subject, has_directories(pool)));
+        }
+        for volume in &status.unowned {
+            findings.push(set_aside(&volume.id, &key.name, TrashReason::Unowned));
+        }
     }
     findings
 }
@@ -86,9 +87,8 @@ fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<
     }
     let mut findings = Vec::new();
     let used = u128::from(pool.total_bytes.saturating_sub(pool.available_bytes));
-    if let Some(percent) = (used * 100)
-        .checked_div(pool.total_bytes.into())
-        .filter(|percent| *percent >= NEARLY_FULL_PERCENT)
+    if let Some(percent) = (used * 100).checked_div(pool.total_bytes.into())
+        && percent >= NEARLY_FULL_PERCENT
     {
         let message = format!(
             "{it} is {percent}% full, with {} free.",
@@ -148,9 +148,11 @@ pub fn volumes(judge: &Judge) -> Vec<Finding> {
 
 fn examine_volume(id: &str, volume: &NodeVolume) -> Option<Finding> {
     let spec = &volume.spec;
-    if let Some(trash) = &spec.trash {
-        return (trash.until.is_none() && spec.erase.is_none())
-            .then(|| set_aside(id, &spec.node, trash.reason));
+    if let Some(trash) = spec.fate().trash() {
+        if trash.until.is_some() || spec.fate().has_erase_order() {
+            return None;
+        }
+        return Some(set_aside(id, &spec.node, trash.reason));
     }
     let status = volume
         .status

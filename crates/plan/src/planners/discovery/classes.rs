@@ -60,7 +60,9 @@ fn remarks(world: &World) -> Step {
         .and_then(|key| world.config_maps.get(key));
     match map.zip(read_config_map(world)) {
         None => Step::idle(),
-        Some((map, Err(problem))) => Step::idle().warn(map, "BadDiscoveryConfig", kept(&problem)),
+        Some((map, Err(problem))) => {
+            Step::idle().warn(map, "BadDiscoveryConfig", kept(problem.as_str()))
+        }
         Some((map, Ok(reading))) => reading.notices.iter().fold(Step::idle(), |step, notice| {
             step.inform(map, "DiscoveryNotice", notice.to_string())
         }),

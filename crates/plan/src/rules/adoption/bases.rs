@@ -26,16 +26,13 @@ pub fn configured(world: &World, config: Option<&Result<Config, Fault>>, node: &
             }
         }
         Some(Err(_)) => {
-            let last = adopted_pools(world, node).filter(|(_, base)| !base.classes.is_empty());
-            bases.extend(last.map(|(path, base)| {
-                (
-                    path.clone(),
-                    AdoptedBase {
-                        sought_folders: vec![],
-                        ..base.clone()
-                    },
-                )
-            }));
+            for (path, base) in adopted_pools(world, node) {
+                if !base.classes.is_empty() {
+                    let mut base = base.clone();
+                    base.sought_folders.clear();
+                    bases.insert(path.clone(), base);
+                }
+            }
         }
     }
     bases
@@ -71,18 +68,17 @@ pub fn add_to(pools: &mut Vec<PoolSpec>, world: &World, node: &Node) {
         .into_iter()
         .chain([""])
         .flat_map(|host| world.pvs.find(By::Mark, &awaiting(host)));
-    for (base, folder) in waiting
-        .filter(|pv| neighbours::reaches_node(pv, node))
-        .filter_map(|pv| place(&configured, pv))
-    {
-        bases.entry(base).or_default().sought_folders.push(folder);
+    for pv in waiting {
+        if neighbours::reaches_node(pv, node)
+            && let Some((base, folder)) = place(&configured, pv)
+        {
+            bases.entry(base).or_default().sought_folders.push(folder);
+        }
     }
-    for folder in world
-        .volumes
-        .find(By::Mark, &folders_on(node.name()))
-        .filter_map(|volume| volume.spec.folder.as_ref())
-    {
-        bases.entry(folder.base.clone()).or_default();
+    for volume in world.volumes.find(By::Mark, &folders_on(node.name())) {
+        if let Some(folder) = &volume.spec.folder {
+            bases.entry(folder.base.clone()).or_default();
+        }
     }
     for (path, base) in bases {
         match pools.iter_mut().find(|pool| pool.path == path) {

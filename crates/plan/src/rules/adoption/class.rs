@@ -4,9 +4,11 @@ use super::config::{ANY_CLASS, Config};
 use super::template::Template;
 use crate::api::PoolSpec;
 use crate::base::object::Key;
+use crate::base::refusal::Refusal;
 use crate::base::{names, paths};
 use crate::config::adopt::{self, is_host_path};
 use crate::model::{Class, Meta, View};
+use crate::refusal;
 
 const NODE_PATH: &str = "nodePath";
 const PATTERN: &str = "pathPattern";
@@ -22,14 +24,17 @@ pub fn ignored(class: &Class) -> Vec<String> {
     } else {
         &[NODE_PATH, PATTERN, UNSAFE, AFFINITY_KEY]
     };
-    let unknown = class
-        .parameters
-        .keys()
-        .filter(|key| !known.contains(&key.as_str()))
-        .map(|key| format!("parameter {key} has no effect{}", names::hint(key, known)));
-    unknown
-        .chain((!class.mount_options.is_empty()).then(|| "mountOptions have no effect".into()))
-        .collect()
+    let mut notices = Vec::new();
+    for key in class.parameters.keys() {
+        if !known.contains(&key.as_str()) {
+            let hint = names::hint(key, known);
+            notices.push(format!("parameter {key} has no effect{hint}"));
+        }
+    }
+    if !class.mount_options.is_empty() {
+        notices.push("mountOptions have no effect".into());
+    }
+    notices
 }
 
 /// The PV sources that local-path offers. With neither asked for, a volume is a CSI one.
@@ -40,11 +45,11 @@ pub enum VolumeType {
 }
 
 impl VolumeType {
-    fn read(meta: &Meta, key: &str) -> Result<Option<Self>, String> {
+    fn read(meta: &Meta, key: &str) -> Result<Option<Self>, Refusal> {
         let read = |text: &str| match text.to_lowercase().as_str() {
             "hostpath" => Ok(Self::HostPath),
             "local" => Ok(Self::Local),
-            _ => Err(format!(
+            _ => Err(refusal!(
                 "annotation {key} is {text:?}; write hostPath or local, or remove it"
             )),
         };
@@ -64,7 +69,7 @@ pub struct LocalPathClass {
 }
 
 impl LocalPathClass {
-    pub fn read(class: &Class) -> Result<Self, String> {
+    pub fn read(class: &Class) -> Result<Self, Refusal> {
         let parameter = |key: &str| {
             class
                 .parameters
@@ -75,7 +80,7 @@ impl LocalPathClass {
         let pattern = parameter(PATTERN)
             .map(Template::parse)
             .transpose()
-            .map_err(|why| format!("{PATTERN} {why}"))?;
+            .map_err(|why| refusal!("{PATTERN} {why}"))?;
         let allowed = parameter(UNSAFE)
             .or(class.annotation(UNSAFE))
             .is_some_and(adopt::is_true);
@@ -90,18 +95,14 @@ impl LocalPathClass {
     }
 
     /// Fails unless the configuration has a base for the class on some node.
-    pub fn check_against(&self, config: &Config) -> Result<(), String> {
+    pub fn check_against(&self, config: &Config) -> Result<(), Refusal> {
         let paths = config
             .for_class(&self.name)
             .ok_or("storageClassConfigs does not list the class; add it there")?;
-        let mut bases = paths
-            .as_ref()
-            .map_err(ToString::to_string)?
-            .0
-            .values()
-            .flatten();
+        let paths = paths.as_ref().map_err(ToString::to_string)?;
+        let mut bases = paths.0.values().flatten();
         match &self.node_path {
-            Some(path) if !bases.any(|base| base == path) => Err(format!(
+            Some(path) if !bases.any(|base| base == path) => Err(refusal!(
                 "{NODE_PATH} {path} is among no node's paths; add it to the nodePathMap"
             )),
             _ => Ok(()),
@@ -109,7 +110,7 @@ impl LocalPathClass {
     }
 
     /// Tries the pattern on a made-up claim, for the faults that no claim could avoid.
-    pub fn rehearse(&self) -> Result<(), String> {
+    pub fn rehearse(&self) -> Result<(), Refusal> {
         let claim = Meta {
             key: Key::new("NAMESPACE", "CLAIM"),
             uid: "UID".into(),
@@ -123,12 +124,12 @@ impl LocalPathClass {
         }
     }
 
-    pub fn volume_type(&self, claim: &Meta) -> Result<Option<VolumeType>, String> {
+    pub fn volume_type(&self, claim: &Meta) -> Result<Option<VolumeType>, Refusal> {
         Ok(VolumeType::read(claim, TYPE)?.or(self.default_type))
     }
 
     /// The claim's folder, relative to the base.
-    pub fn folder(&self, pv_name: &str, claim: &Meta) -> Result<String, String> {
+    pub fn folder(&self, pv_name: &str, claim: &Meta) -> Result<String, Refusal> {
         let Key { namespace, name } = &claim.key;
         let Some(pattern) = &self.pattern else {
             // The PV's name comes first, so the name stays unique when it is cut.
@@ -141,7 +142,7 @@ impl LocalPathClass {
             .expand(pv_name, claim)
             .map_err(|why| format!("{PATTERN} {why}"))?;
         let refusal = |why: &str| {
-            format!(
+            refusal!(
                 "{PATTERN} gives {:?}, which {why}",
                 text.chars().take(200).collect::<String>()
             )
@@ -161,9 +162,6 @@ impl LocalPathClass {
         }
         Ok(folder)
     }
-}
-
-impl LocalPathClass {
     pub fn may_use(&self, pool: &PoolSpec) -> bool {
         let mut classes = pool.adopted.iter().flat_map(|base| &base.classes);
         classes.any(|class| *class == self.name || class == ANY_CLASS)
@@ -193,7 +191,7 @@ mod tests {
 
     const FROM_CLAIM: &str = "{{ index .PVC.Annotations \"dir\" }}";
 
-    fn folder(parameters: Value, name: &str, dir: &str) -> Result<String, String> {
+    fn folder(parameters: Value, name: &str, dir: &str) -> Result<String, Refusal> {
         let class =
             Class::parse(&json!({"metadata": {"name": "c"}, "parameters": parameters}).to_string())
                 .unwrap();
@@ -222,6 +220,7 @@ mod tests {
             assert!(
                 folder(safe.clone(), "data", dir)
                     .unwrap_err()
+                    .as_str()
                     .contains("does not start with db/data/"),
                 "{dir}"
             );

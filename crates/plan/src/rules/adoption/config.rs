@@ -3,6 +3,7 @@
 use super::scripts;
 use crate::base::names::{hint, nearest};
 use crate::base::paths;
+use crate::base::refusal::Refusal;
 use crate::base::selector::Labels;
 use crate::model::World;
 use serde_json::Value;
@@ -22,12 +23,13 @@ const TIMEOUT: &str = "cmdTimeoutSeconds";
 
 /// What is refused, for all classes or for one.
 pub fn first_fault(config: &Result<Config, Fault>) -> Option<&Fault> {
-    config.as_ref().map_or_else(Some, |config| {
-        config
+    match config {
+        Ok(config) => config
             .classes
             .values()
-            .find_map(|paths| paths.as_ref().err())
-    })
+            .find_map(|paths| paths.as_ref().err()),
+        Err(fault) => Some(fault),
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -57,6 +59,16 @@ fn malformed(message: String) -> Fault {
         key: FILE,
         message,
         unsupported: false,
+    }
+}
+
+fn changed_script(key: &'static str, cause: Refusal) -> Fault {
+    let remedy = "restore the stock script; for an owner, a mode or a \
+     delay before erasing, use a Holdfast class";
+    Fault {
+        key,
+        message: format!("the script {cause}, and Holdfast runs no script; {remedy}"),
+        unsupported: true,
     }
 }
 
@@ -92,31 +104,23 @@ impl Config {
         Some(match world.config_maps.get(key) {
             Some(map) => Self::read(&map.data),
             None => {
-                let remedy = "correct the chart's adopt.localPath.configMap, or have adopt.localPath.create make it";
+                let remedy = "correct the chart's adopt.localPath.configMap, \
+                 or have adopt.localPath.create make it";
                 Err(malformed(format!("there is no such ConfigMap; {remedy}")))
             }
         })
     }
 
     pub fn read(data: &Labels) -> Result<Self, Fault> {
-        let changed = |key: &'static str, cause: String| {
-            let remedy = "restore the stock script; for an owner, a mode or a delay before erasing, use a Holdfast class";
-            Fault {
-                key,
-                message: format!("the script {cause}, and Holdfast runs no script; {remedy}"),
-                unsupported: true,
+        let parent_mode = match data.get("setup") {
+            Some(script) => {
+                scripts::read_setup(script).map_err(|cause| changed_script("setup", cause))?
             }
+            None => None,
         };
-        let setup = data
-            .get("setup")
-            .map(|script| scripts::read_setup(script))
-            .transpose();
-        let parent_mode = setup.map_err(|cause| changed("setup", cause))?.flatten();
-        let teardown = data
-            .get("teardown")
-            .map(|script| scripts::read_teardown(script))
-            .transpose();
-        teardown.map_err(|cause| changed("teardown", cause))?;
+        if let Some(script) = data.get("teardown") {
+            scripts::read_teardown(script).map_err(|cause| changed_script("teardown", cause))?;
+        }
         let text = data
             .get(FILE)
             .ok_or_else(|| malformed("is missing; add it, with a nodePathMap".into()))?;
@@ -141,11 +145,11 @@ impl Config {
                 unsupported: true,
             });
         }
-        config.notices.extend(
-            fields
-                .get(TIMEOUT)
-                .map(|_| format!("{TIMEOUT} has no effect, as there is no helper pod")),
-        );
+        if fields.contains_key(TIMEOUT) {
+            config.notices.push(format!(
+                "{TIMEOUT} has no effect, as there is no helper pod"
+            ));
+        }
         let Some(classes) = fields.get(CLASSES) else {
             let paths = config.node_paths(&fields, "")?;
             config.classes.insert(ANY_CLASS.into(), Ok(paths));
@@ -154,12 +158,13 @@ impl Config {
         let classes = classes
             .as_object()
             .ok_or_else(|| malformed(format!("{CLASSES} must be an object, by class")))?;
-        let shadowed = [NODE_MAP, SHARED]
-            .into_iter()
-            .filter(|field| fields.contains_key(field));
-        config
-            .notices
-            .extend(shadowed.map(|field| format!("{field} has no effect beside {CLASSES}")));
+        for field in [NODE_MAP, SHARED] {
+            if fields.contains_key(field) {
+                config
+                    .notices
+                    .push(format!("{field} has no effect beside {CLASSES}"));
+            }
+        }
         for (class, entry) in classes {
             let at = format!("{CLASSES}.{class}.");
             let fields = config.fields(entry, &at, &[NODE_MAP, SHARED])?;
@@ -199,9 +204,10 @@ impl Config {
                 || value.as_object().is_some_and(serde_json::Map::is_empty);
             match known.iter().find(|known| known.eq_ignore_ascii_case(name)) {
                 Some(_) if is_empty => {}
-                Some(known) if fields.insert(known, value).is_none() => {}
                 Some(known) => {
-                    return Err(malformed(format!("{at}{known} is there twice; keep one")));
+                    if fields.insert(known, value).is_some() {
+                        return Err(malformed(format!("{at}{known} is there twice; keep one")));
+                    }
                 }
                 None => {
                     self.notices.push(format!(
@@ -227,10 +233,20 @@ impl Config {
                 unsupported: true,
             });
         }
-        let entries = fields.get(NODE_MAP).and_then(|entries| entries.as_array()).ok_or_else(|| {
-            let hints: String = self.notices.iter().map(|notice| format!("; {notice}")).collect();
-            malformed(format!("{at}{NODE_MAP} must list at least one {{\"node\": ..., \"paths\": [...]}}{hints}"))
-        })?;
+        let entries = fields
+            .get(NODE_MAP)
+            .and_then(|entries| entries.as_array())
+            .ok_or_else(|| {
+                let hints: String = self
+                    .notices
+                    .iter()
+                    .map(|notice| format!("; {notice}"))
+                    .collect();
+                malformed(format!(
+                    "{at}{NODE_MAP} must list at least one \
+             {{\"node\": ..., \"paths\": [...]}}{hints}"
+                ))
+            })?;
         let mut nodes = BTreeMap::new();
         for (index, entry) in entries.iter().enumerate() {
             let at = format!("{at}{NODE_MAP}[{index}].");

@@ -13,6 +13,7 @@ use crate::model::World;
 use config::Config;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::collections::BTreeMap;
 
 /// What `doctor` needs to know of the settings. `before` is what the node's inventory says now.
 pub fn spec_for(
@@ -20,20 +21,14 @@ pub fn spec_for(
     before: Option<&AdoptionSpec>,
     now: Timestamp,
 ) -> Option<AdoptionSpec> {
-    world.settings.adopt.provisioners().next()?;
+    let mut names = world.settings.adopt.provisioners().peekable();
+    names.peek()?;
     let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-    let since = |name: &str| {
-        before
-            .and_then(|before| before.provisioners.get(name))
-            .unwrap_or(&now)
-            .clone()
-    };
-    let provisioners = world
-        .settings
-        .adopt
-        .provisioners()
-        .map(|name| (name.into(), since(name)))
-        .collect();
+    let mut provisioners = BTreeMap::new();
+    for name in names {
+        let since = before.and_then(|before| before.provisioners.get(name));
+        provisioners.insert(name.into(), since.unwrap_or(&now).clone());
+    }
     let config = Config::current(world);
     let problem = config
         .as_ref()

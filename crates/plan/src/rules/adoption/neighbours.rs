@@ -23,31 +23,20 @@ pub struct Neighbour<'a> {
 pub fn neighbours<'a>(world: &'a World, node: &str, path: &str) -> Vec<Neighbour<'a>> {
     let inventory = world.inventories.named(node);
     let live = world.nodes.named(node);
-    let pools = inventory
-        .iter()
-        .flat_map(|inventory| &inventory.spec.pools)
-        .filter(|pool| contains(path, &pool.path));
-    let pools = pools.map(|pool| Neighbour {
-        what: format!("pool {}", pool.name),
-        path: pool.path.clone(),
-        pv: None,
-        volume: None,
-    });
-    let volumes = world
-        .volumes
-        .find(By::Mark, &folders_on(node))
-        .filter(|volume| !volume.is_erased());
-    let volumes = volumes
-        .filter(|volume| volume.phase() != VolumePhase::Refused)
-        .filter_map(|volume| {
-            let path = volume.spec.folder.as_ref()?.path_on_node();
-            Some(Neighbour {
-                what: format!("volume {}", volume.name()),
-                path,
+    let overlaps = |other: &str| contains(path, other) || contains(other, path);
+    let mut found = Vec::new();
+
+    for pool in inventory.iter().flat_map(|inventory| &inventory.spec.pools) {
+        if contains(path, &pool.path) {
+            found.push(Neighbour {
+                what: format!("pool {}", pool.name),
+                path: pool.path.clone(),
                 pv: None,
-                volume: Some(volume),
-            })
-        });
+                volume: None,
+            });
+        }
+    }
+
     let host = inventory.map(|inventory| inventory.spec.hostname.as_str());
     let pinned = host
         .into_iter()
@@ -57,20 +46,35 @@ pub fn neighbours<'a>(world: &'a World, node: &str, path: &str) -> Vec<Neighbour
         .pvs
         .find(By::Host, "")
         .filter(|pv| live.is_none_or(|node| reaches_node(pv, node)));
-    let pvs = pinned.chain(roaming).filter_map(|pv| {
-        Some(Neighbour {
-            what: format!("PV {}", pv.name()),
-            path: clean(pv.path()?),
-            pv: Some(pv),
-            volume: None,
-        })
-    });
-    let overlapping = pools.chain(pvs).chain(volumes);
-    let overlapping =
-        overlapping.filter(|other| contains(path, &other.path) || contains(&other.path, path));
-    let with_volume = |other: Neighbour<'a>| Neighbour {
-        volume: other.volume.or_else(|| world.volume_of(other.pv?)),
-        ..other
-    };
-    overlapping.map(with_volume).collect()
+    for pv in pinned.chain(roaming) {
+        if let Some(path) = pv.path().map(clean)
+            && overlaps(&path)
+        {
+            found.push(Neighbour {
+                what: format!("PV {}", pv.name()),
+                path,
+                pv: Some(pv),
+                volume: world.volume_of(pv),
+            });
+        }
+    }
+
+    for volume in world.volumes.find(By::Mark, &folders_on(node)) {
+        if volume.is_erased() || volume.phase() == VolumePhase::Refused {
+            continue;
+        }
+        let Some(folder) = &volume.spec.folder else {
+            continue;
+        };
+        let path = folder.path_on_node();
+        if overlaps(&path) {
+            found.push(Neighbour {
+                what: format!("volume {}", volume.name()),
+                path,
+                pv: None,
+                volume: Some(volume),
+            });
+        }
+    }
+    found
 }

@@ -15,35 +15,40 @@ pub fn provisioner_in(container: &Value) -> Option<String> {
     let runs = |name: &str| {
         program.contains(name) || words.first().is_some_and(|word| word.ends_with(name))
     };
-    // The last use of a flag wins. One with no `=` gives nothing.
-    let flag = |name: &str| {
-        let value =
-            |(at, word): (usize, &&'_ str)| match word.strip_prefix("--")?.strip_prefix(name)? {
-                "" => Some((at, None)),
-                rest => Some((at, Some(rest.strip_prefix('=')?.to_string()))),
-            };
-        words.iter().enumerate().rev().find_map(value)
-    };
     if runs("local-path-provisioner") {
-        let named = flag("provisioner-name")
-            .and_then(|(at, value)| value.or(words.get(at + 1).map(|next| next.to_string())));
+        let named =
+            last_flag(&words, "provisioner-name").and_then(|flag| flag.value.or(flag.next_word));
         let variable = list("env").find(|variable| variable["name"] == "PROVISIONER_NAME");
-        return named.or(Some(
-            variable
-                .and_then(|variable| variable["value"].as_str())
-                .unwrap_or(LOCAL_PATH)
-                .into(),
-        ));
+        let from_environment = variable.and_then(|variable| variable["value"].as_str());
+        return Some(named.or(from_environment).unwrap_or(LOCAL_PATH).into());
     }
     if program == "storage-provisioner"
         && (image.contains("minikube") || words == ["/storage-provisioner"])
     {
         return Some(MINIKUBE.into());
     }
-    let (_, value) = flag("enable-hostpath-provisioner")?;
-    value
-        .is_none_or(|value| adopt::is_true(&value))
+    let flag = last_flag(&words, "enable-hostpath-provisioner")?;
+    flag.value
+        .is_none_or(adopt::is_true)
         .then(|| IN_TREE.into())
+}
+
+struct Flag<'a> {
+    /// What follows its `=`.
+    value: Option<&'a str>,
+    next_word: Option<&'a str>,
+}
+
+/// The last use of a flag wins.
+fn last_flag<'a>(words: &[&'a str], name: &str) -> Option<Flag<'a>> {
+    words.iter().enumerate().rev().find_map(|(at, word)| {
+        let value = match word.strip_prefix("--")?.strip_prefix(name)? {
+            "" => None,
+            rest => Some(rest.strip_prefix('=')?),
+        };
+        let next_word = words.get(at + 1).copied();
+        Some(Flag { value, next_word })
+    })
 }
 
 #[cfg(test)]

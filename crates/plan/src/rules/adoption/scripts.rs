@@ -1,9 +1,12 @@
 //! Tells local-path's stock `setup` and `teardown` scripts, in their spellings over the years, from changed ones.
 //! No script is ever run.
 
+use crate::base::refusal::Refusal;
+use crate::refusal;
+
 /// What a stock setup does beyond making a folder of mode 0777: the mode that k3s's gives to the folder above.
 /// The error is the first command that is not stock.
-pub fn read_setup(script: &str) -> Result<Option<u32>, String> {
+pub fn read_setup(script: &str) -> Result<Option<u32>, Refusal> {
     let mut made = false;
     let mut parent_mode = None;
     for (command, words) in commands(script) {
@@ -12,7 +15,7 @@ pub fn read_setup(script: &str) -> Result<Option<u32>, String> {
             | ["mkdir", "-p", "-m", "0777" | "777", "$DIR"] => made = true,
             ["chmod", "700" | "0700", "$DIR/.."] => parent_mode = Some(0o700),
             ["chmod", "701" | "0701", "$DIR/.."] => parent_mode = Some(0o701),
-            _ => return Err(format!("runs {command:?}")),
+            _ => return Err(refusal!("runs {command:?}")),
         }
     }
     if made {
@@ -22,12 +25,12 @@ pub fn read_setup(script: &str) -> Result<Option<u32>, String> {
     }
 }
 
-pub fn read_teardown(script: &str) -> Result<(), String> {
+pub fn read_teardown(script: &str) -> Result<(), Refusal> {
     let mut removed = Err("removes nothing".into());
     for (command, words) in commands(script) {
         match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["rm", "-rf" | "-fr", "$DIR"] => removed = Ok(()),
-            _ => return Err(format!("runs {command:?}")),
+            _ => return Err(refusal!("runs {command:?}")),
         }
     }
     removed
@@ -44,10 +47,10 @@ fn commands(script: &str) -> impl Iterator<Item = (&str, Vec<String>)> {
         .flat_map(|part| part.split("&&"))
         .map(str::trim);
     let words = |command: &str| {
-        let plain = command.replace(['"', '{', '}'], "");
-        let plain = ["$VOL_DIR", "$absolutePath", "$path"]
-            .iter()
-            .fold(plain, |text, name| text.replace(name, "$DIR"));
+        let mut plain = command.replace(['"', '{', '}'], "");
+        for name in ["$VOL_DIR", "$absolutePath", "$path"] {
+            plain = plain.replace(name, "$DIR");
+        }
         plain
             .split_whitespace()
             .map(String::from)
@@ -89,7 +92,8 @@ mod tests {
             read_setup("mkdir -m 0777 -p $VOL_DIR && chmod 700 \"$VOL_DIR/..\""),
             Ok(Some(0o700))
         );
-        let arguments = "while getopts \"m:s:p:\" opt; do\ncase $opt in\np)\nabsolutePath=$OPTARG;;\nesac; done\n";
+        let arguments = "while getopts \"m:s:p:\" opt; do\ncase $opt \
+         in\np)\nabsolutePath=$OPTARG;;\nesac; done\n";
         assert_eq!(
             read_teardown(&format!("{arguments}rm -rf ${{absolutePath}}")),
             Ok(())

@@ -42,7 +42,7 @@ pub fn class_need(world: &World, class: &Class) -> Result<Need, Refusal> {
 }
 
 pub fn adopted_class_need(world: &World, class: &Class) -> Result<Need, Refusal> {
-    let faulty = |cause: String| refusal!("StorageClass {}: {cause}", class.name());
+    let faulty = |cause: Refusal| refusal!("StorageClass {}: {cause}", class.name());
     let parameters = Parameters {
         kind: Some(VolumeKind::Directory),
         ..Parameters::default()

@@ -2,7 +2,9 @@
 
 mod parse;
 
+use crate::base::refusal::Refusal;
 use crate::model::{Meta, Pairs};
+use crate::refusal;
 
 const LONGEST_TEXT: usize = 8192;
 
@@ -76,14 +78,14 @@ impl Value<'_> {
         }
     }
 
-    fn into_text(self) -> Result<String, String> {
+    fn into_text(self) -> Result<String, Refusal> {
         match self {
             Self::Text(text) => Ok(text),
             Self::Truth(truth) => Ok(truth.to_string()),
             Self::Map(_) => {
                 Err("uses all labels or annotations as text; pick one with index".into())
             }
-            Self::Absent(key) => Err(format!(
+            Self::Absent(key) => Err(refusal!(
                 "needs the label or annotation {key:?}; add it to the claim"
             )),
         }
@@ -98,7 +100,7 @@ struct Scope<'a> {
 
 impl Template {
     /// An error completes "pathPattern ...".
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
         let reads_labels_or_annotations =
             text.contains(".PVC.Labels") || text.contains(".PVC.Annotations");
         Ok(Self {
@@ -107,7 +109,7 @@ impl Template {
         })
     }
 
-    pub fn expand(&self, pv_name: &str, claim: &Meta) -> Result<String, String> {
+    pub fn expand(&self, pv_name: &str, claim: &Meta) -> Result<String, Refusal> {
         Scope {
             pv_name,
             claim,
@@ -117,7 +119,7 @@ impl Template {
     }
 }
 
-fn bounded(text: String) -> Result<String, String> {
+fn bounded(text: String) -> Result<String, Refusal> {
     if text.len() > LONGEST_TEXT {
         Err("gives too long a path".into())
     } else {
@@ -126,8 +128,9 @@ fn bounded(text: String) -> Result<String, String> {
 }
 
 impl<'a> Scope<'a> {
-    fn expand(&self, pieces: &'a [Piece]) -> Result<String, String> {
-        pieces.iter().try_fold(String::new(), |text, piece| {
+    fn expand(&self, pieces: &'a [Piece]) -> Result<String, Refusal> {
+        let mut text = String::new();
+        for piece in pieces {
             let more = match piece {
                 Piece::Text(text) => text.clone(),
                 Piece::Print(expression) => self.value(expression)?.into_text()?,
@@ -142,8 +145,9 @@ impl<'a> Scope<'a> {
                     _ => self.expand(then)?,
                 },
             };
-            bounded(text + &more)
-        })
+            text = bounded(text + &more)?;
+        }
+        Ok(text)
     }
 
     fn map(&self, map: Map) -> &'a Pairs {
@@ -153,7 +157,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn value(&self, expression: &'a Expression) -> Result<Value<'a>, String> {
+    fn value(&self, expression: &'a Expression) -> Result<Value<'a>, Refusal> {
         let text = |text: &str| Value::Text(text.into());
         Ok(match expression {
             Expression::Literal(literal) => text(literal),
@@ -164,18 +168,18 @@ impl<'a> Scope<'a> {
             Expression::Uid => text(&self.claim.uid),
             Expression::Map(map) => Value::Map(self.map(*map)),
             Expression::Entry(map, key) => self.map(*map).get(key).map_or(Value::Absent(key), text),
-            Expression::Call(function, arguments) => call(
-                *function,
-                &arguments
-                    .iter()
-                    .map(|argument| self.value(argument))
-                    .collect::<Result<Vec<_>, _>>()?,
-            )?,
+            Expression::Call(function, arguments) => {
+                let mut values = Vec::new();
+                for argument in arguments {
+                    values.push(self.value(argument)?);
+                }
+                call(*function, &values)?
+            }
         })
     }
 }
 
-fn call<'a>(function: Function, arguments: &[Value<'a>]) -> Result<Value<'a>, String> {
+fn call<'a>(function: Function, arguments: &[Value<'a>]) -> Result<Value<'a>, Refusal> {
     Ok(match (function, arguments) {
         (Function::Index, [Value::Map(pairs), Value::Text(key)]) => {
             Value::Text(pairs.get(key).unwrap_or("").into())
@@ -194,15 +198,26 @@ fn call<'a>(function: Function, arguments: &[Value<'a>]) -> Result<Value<'a>, St
         (Function::Eq, [first, others @ ..]) => Value::Truth(others.contains(first)),
         (Function::Ne, [one, other]) => Value::Truth(one != other),
         (Function::Printf, [Value::Text(format), values @ ..]) => {
-            let format = format.replace("%v", "%s");
-            let mut values = values.iter().cloned().map(Value::into_text);
-            let fill = |text: String, part: &str| {
-                bounded(text + part + &values.next().transpose()?.unwrap_or_default())
-            };
-            Value::Text(format.split("%s").try_fold(String::new(), fill)?)
+            Value::Text(printf(format, values)?)
         }
-        _ => return Err(format!("gives {function:?} arguments of the wrong kind").to_lowercase()),
+        _ => {
+            let name = format!("{function:?}").to_lowercase();
+            return Err(refusal!("gives {name} arguments of the wrong kind"));
+        }
     })
+}
+
+fn printf(format: &str, values: &[Value]) -> Result<String, Refusal> {
+    let mut values = values.iter();
+    let mut text = String::new();
+    for part in format.replace("%v", "%s").split("%s") {
+        text += part;
+        if let Some(value) = values.next() {
+            text += &value.clone().into_text()?;
+        }
+        text = bounded(text)?;
+    }
+    Ok(text)
 }
 
 #[cfg(test)]
@@ -210,7 +225,7 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    fn expand(pattern: &str) -> Result<String, String> {
+    fn expand(pattern: &str) -> Result<String, Refusal> {
         let claim = r#"{"metadata": {"namespace": "db", "name": "data", "uid": "u1",
             "labels": {"app": "pg"}, "annotations": {"a.io/dir": "{{ .PVName }}"}}}"#;
         Template::parse(pattern)?.expand("pvc-u1", &Meta::of_json(claim).unwrap())
@@ -273,7 +288,7 @@ mod tests {
             ("{{ . }}", "with"),
         ] {
             let error = expand(pattern).unwrap_err();
-            assert!(error.contains(name), "{pattern}: {error}");
+            assert!(error.as_str().contains(name), "{pattern}: {error}");
         }
         assert!(expand(&format!("{{{{ {} }}}}", "(".repeat(100_000))).is_err());
     }
@@ -285,7 +300,7 @@ mod tests {
         ) {
             match expand(&pattern) {
                 Ok(path) => prop_assert!(pattern.contains("{{") || path == pattern),
-                Err(error) => prop_assert!(!error.is_empty()),
+                Err(error) => prop_assert!(!error.as_str().is_empty()),
             }
         }
     }

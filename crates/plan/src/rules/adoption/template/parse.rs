@@ -2,6 +2,8 @@
 
 use super::{Expression, Function, Map, Piece};
 use crate::base::names::nearest;
+use crate::base::refusal::Refusal;
+use crate::refusal;
 
 /// It also bounds the depth of the tree, and so of the recursion.
 const LONGEST_PATTERN: usize = 1024;
@@ -37,9 +39,9 @@ enum Item<'t> {
 
 type Items<'t> = std::vec::IntoIter<Item<'t>>;
 
-pub fn pieces(pattern: &str) -> Result<Vec<Piece>, String> {
+pub fn pieces(pattern: &str) -> Result<Vec<Piece>, Refusal> {
     if pattern.len() > LONGEST_PATTERN {
-        return Err(format!(
+        return Err(refusal!(
             "is longer than {LONGEST_PATTERN} bytes; shorten it"
         ));
     }
@@ -55,7 +57,7 @@ pub fn pieces(pattern: &str) -> Result<Vec<Piece>, String> {
     }
 }
 
-fn items(mut rest: &str) -> Result<Vec<Item<'_>>, String> {
+fn items(mut rest: &str) -> Result<Vec<Item<'_>>, Refusal> {
     let mut items = Vec::new();
     while let Some((text, action)) = rest.split_once("{{") {
         let trimmed = action
@@ -82,7 +84,7 @@ fn items(mut rest: &str) -> Result<Vec<Item<'_>>, String> {
 }
 
 /// Takes one action, and its closing braces, off `rest`.
-fn tokens<'t>(rest: &mut &'t str) -> Result<Vec<Token<'t>>, String> {
+fn tokens<'t>(rest: &mut &'t str) -> Result<Vec<Token<'t>>, Refusal> {
     let mut tokens = Vec::new();
     loop {
         let text = rest.trim_start();
@@ -97,7 +99,7 @@ fn tokens<'t>(rest: &mut &'t str) -> Result<Vec<Token<'t>>, String> {
             None | Some('}') => return Err("has a {{ with no }}".into()),
             Some(mark @ ('(' | ')' | '|')) => (Token::Mark(mark), &text[1..]),
             Some(quote @ ('"' | '`')) => match text[1..].split_once(quote) {
-                None => return Err(format!("has a {quote} that is never closed")),
+                None => return Err(refusal!("has a {quote} that is never closed")),
                 Some((inner, _)) if quote == '"' && inner.contains('\\') => {
                     return Err(
                         "has a \\ in a string, which is not supported; use `back quotes`".into(),
@@ -120,7 +122,7 @@ fn tokens<'t>(rest: &mut &'t str) -> Result<Vec<Token<'t>>, String> {
 fn block<'t>(
     items: &mut Items<'t>,
     bound: bool,
-) -> Result<(Vec<Piece>, Option<Vec<Token<'t>>>), String> {
+) -> Result<(Vec<Piece>, Option<Vec<Token<'t>>>), Refusal> {
     let mut pieces = Vec::new();
     while let Some(item) = items.next() {
         pieces.push(match item {
@@ -137,10 +139,10 @@ fn block<'t>(
     Ok((pieces, None))
 }
 
-fn choice(keyword: &str, test: &[Token], items: &mut Items, bound: bool) -> Result<Piece, String> {
+fn choice(keyword: &str, test: &[Token], items: &mut Items, bound: bool) -> Result<Piece, Refusal> {
     let test = whole_pipeline(test, bound)?;
     let binds = keyword == "with";
-    let unended = || format!("has {keyword} with no plain end");
+    let unended = || refusal!("has {keyword} with no plain end");
     let (then, closing) = block(items, bound || binds)?;
     let otherwise = match &closing.unwrap_or_default()[..] {
         [Token::Word("end")] => Vec::new(),
@@ -165,7 +167,7 @@ fn choice(keyword: &str, test: &[Token], items: &mut Items, bound: bool) -> Resu
     })
 }
 
-fn whole_pipeline(mut tokens: &[Token], bound: bool) -> Result<Expression, String> {
+fn whole_pipeline(mut tokens: &[Token], bound: bool) -> Result<Expression, Refusal> {
     let expression = pipeline(&mut tokens, bound)?;
     if tokens.is_empty() {
         Ok(expression)
@@ -175,7 +177,7 @@ fn whole_pipeline(mut tokens: &[Token], bound: bool) -> Result<Expression, Strin
 }
 
 /// Each command's value is the last argument of the next.
-fn pipeline(tokens: &mut &[Token], bound: bool) -> Result<Expression, String> {
+fn pipeline(tokens: &mut &[Token], bound: bool) -> Result<Expression, Refusal> {
     let mut value = command(tokens, None, bound)?;
     while let [Token::Mark('|'), rest @ ..] = *tokens {
         *tokens = rest;
@@ -188,15 +190,16 @@ fn command(
     tokens: &mut &[Token],
     piped: Option<Expression>,
     bound: bool,
-) -> Result<Expression, String> {
+) -> Result<Expression, Refusal> {
     let function = FUNCTIONS
         .iter()
         .find(|(name, _)| tokens.first() == Some(&Token::Word(name)));
-    *tokens = &tokens[usize::from(function.is_some())..];
+    if function.is_some() {
+        *tokens = &tokens[1..];
+    }
     let mut arguments = Vec::new();
-    while let Some((token, rest)) = tokens
-        .split_first()
-        .filter(|(token, _)| !matches!(token, Token::Mark(')' | '|')))
+    while let Some((token, rest)) = tokens.split_first()
+        && !matches!(token, Token::Mark(')' | '|'))
     {
         *tokens = rest;
         arguments.push(match token {
@@ -213,16 +216,16 @@ fn command(
     }
     arguments.extend(piped);
     let Some(&(name, function)) = function else {
-        return arguments
-            .pop()
-            .filter(|_| arguments.is_empty())
-            .ok_or("has an action that is not one value".into());
+        return match arguments.pop() {
+            Some(only) if arguments.is_empty() => Ok(only),
+            _ => Err("has an action that is not one value".into()),
+        };
     };
     let fits = match (function, &arguments[..]) {
         (Function::Printf, [Expression::Literal(format), values @ ..]) => {
             let verbs = format.matches("%s").count() + format.matches("%v").count();
             if verbs != format.matches('%').count() {
-                return Err(format!(
+                return Err(refusal!(
                     "uses the printf format {format:?}; only %s and %v are supported"
                 ));
             }
@@ -237,11 +240,11 @@ fn command(
     if fits {
         Ok(Expression::Call(function, arguments))
     } else {
-        Err(format!("gives {name} the wrong arguments"))
+        Err(refusal!("gives {name} the wrong arguments"))
     }
 }
 
-fn field(word: &str, bound: bool) -> Result<Expression, String> {
+fn field(word: &str, bound: bool) -> Result<Expression, Refusal> {
     let path = word
         .strip_prefix('$')
         .filter(|path| path.starts_with(".P"))
@@ -263,7 +266,7 @@ fn field(word: &str, bound: bool) -> Result<Expression, String> {
         ["", ""] if bound => Expression::Dot,
         ["", ""] => return Err("uses the dot outside a with".into()),
         ["", ..] if bound && path == word => {
-            return Err(format!(
+            return Err(refusal!(
                 "uses {word} inside a with; start from $, as in $.PVName"
             ));
         }
@@ -276,18 +279,18 @@ fn field(word: &str, bound: bool) -> Result<Expression, String> {
             Expression::Entry(map(name), key.into())
         }
         ["", "PVC", name @ ("Labels" | "Annotations"), ..] => {
-            return Err(format!(
+            return Err(refusal!(
                 "uses {word}, which is not a field; write index .PVC.{name} \"key\""
             ));
         }
         ["", ..] => {
             let remedy = nearest(path, &FIELDS).map(|meant| format!("did you mean {meant}?"));
             let remedy = remedy.unwrap_or_else(|| format!("use {}", FIELDS.join(", ")));
-            return Err(format!("uses {word}, which is not supported; {remedy}"));
+            return Err(refusal!("uses {word}, which is not supported; {remedy}"));
         }
         _ => {
             let known = FUNCTIONS.map(|(name, _)| name).join(", ");
-            return Err(format!(
+            return Err(refusal!(
                 "uses {word}, which is not supported; use fields, if, with, {known}"
             ));
         }
