@@ -174,12 +174,20 @@ fn check_config_map(
 
 /// What is read of a class. A parameter that was written without quotes means the same as with them.
 fn with_texts(class: &Value) -> Value {
-    let metadata = json!({"name": class["metadata"]["name"], "annotations": texts(&class["metadata"]["annotations"])});
+    let metadata = json!({
+        "name": class["metadata"]["name"],
+        "annotations": texts(&class["metadata"]["annotations"]),
+    });
     let options = class["mountOptions"]
         .as_array()
         .cloned()
         .unwrap_or_default();
-    json!({"metadata": metadata, "provisioner": class["provisioner"], "parameters": texts(&class["parameters"]), "mountOptions": options})
+    json!({
+        "metadata": metadata,
+        "provisioner": class["provisioner"],
+        "parameters": texts(&class["parameters"]),
+        "mountOptions": options,
+    })
 }
 
 #[cfg(test)]
@@ -216,7 +224,11 @@ parameters: {nodePath: /opt/a, pathPattern: "{{ .PVC.Namespace }}/{{ .PVC.Name }
     #[test]
     fn a_good_file_gives_the_values_to_install_with() {
         let (values, notices) = check_text(STOCK).unwrap();
-        let local = json!({"enabled": true, "configMap": "storage/settings", "provisioners": ["cluster.local/local-path-provisioner"]});
+        let local = json!({
+            "enabled": true,
+            "configMap": "storage/settings",
+            "provisioners": ["cluster.local/local-path-provisioner"],
+        });
         assert_eq!(
             values,
             Some(json!({"localPath": local, "hostPath": {"enabled": true}}))

@@ -109,8 +109,12 @@ fn maker(item: &Item) -> &'static str {
 
 fn as_data(item: &Item) -> serde_json::Value {
     json!({
-        "namespace": item.claim.key().namespace, "name": item.claim.name(), "persistentVolume": item.pv.name(),
-        "pods": item.pods, "remadeBy": maker(item), "cause": item.trouble,
+        "namespace": item.claim.key().namespace,
+        "name": item.claim.name(),
+        "persistentVolume": item.pv.name(),
+        "pods": item.pods,
+        "remadeBy": maker(item),
+        "cause": item.trouble,
     })
 }
 

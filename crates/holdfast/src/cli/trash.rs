@@ -230,11 +230,17 @@ fn describe(world: &World, volume: &Volume) -> Value {
         Some(_) => "Kept",
     };
     json!({
-        "id": volume.name(), "node": spec.node, "kind": spec.kind, "state": state,
-        "namespace": spec.claim.as_ref().map(|claim| &claim.namespace), "claim": spec.claim.as_ref().map(|claim| &claim.name),
-        "sizeBytes": spec.size_bytes, "usedBytes": volume.status.as_ref().and_then(|status| status.used_bytes),
+        "id": volume.name(),
+        "node": spec.node,
+        "kind": spec.kind,
+        "state": state,
+        "namespace": spec.claim.as_ref().map(|claim| &claim.namespace),
+        "claim": spec.claim.as_ref().map(|claim| &claim.name),
+        "sizeBytes": spec.size_bytes,
+        "usedBytes": volume.status.as_ref().and_then(|status| status.used_bytes),
         "path": volume.status.as_ref().and_then(|status| status.path.as_ref()),
-        "reason": entry.map(|entry| entry.reason), "since": entry.map(|entry| &entry.since),
+        "reason": entry.map(|entry| entry.reason),
+        "since": entry.map(|entry| &entry.since),
         "until": entry.and_then(|entry| entry.until.as_ref()),
     })
 }

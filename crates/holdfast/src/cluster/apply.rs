@@ -69,7 +69,9 @@ impl Cluster {
             }
             Write::Evict { target } => {
                 let eviction = json!({
-                    "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": target.key.name},
+                    "apiVersion": "policy/v1",
+                    "kind": "Eviction",
+                    "metadata": {"name": target.key.name},
                     "deleteOptions": {"preconditions": {"uid": target.uid}},
                 });
                 self.request(

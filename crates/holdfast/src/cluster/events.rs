@@ -152,13 +152,19 @@ async fn post(
     let event = json!({
         "metadata": {"name": name},
         "involvedObject": {
-            "apiVersion": about.kind.api_version(), "kind": about.kind.as_str(),
-            "namespace": about.key.namespace, "name": about.key.name, "uid": about.uid,
+            "apiVersion": about.kind.api_version(),
+            "kind": about.kind.as_str(),
+            "namespace": about.key.namespace,
+            "name": about.key.name,
+            "uid": about.uid,
         },
         "type": if notice.warning { "Warning" } else { "Normal" },
         "reason": notice.reason,
         "message": notice.message[..notice.message.floor_char_boundary(LONGEST_MESSAGE)],
-        "source": source, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+        "source": source,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
     });
     match cluster.request(Method::POST, &path, Some(&event)).await {
         Ok(_) => Ok(()),

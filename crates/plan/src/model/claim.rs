@@ -146,7 +146,12 @@ impl Claim {
             ..
         } = &self.meta;
         json!({
-            "metadata": {"namespace": key.namespace, "name": key.name, "labels": labels, "annotations": annotations},
+            "metadata": {
+                "namespace": key.namespace,
+                "name": key.name,
+                "labels": labels,
+                "annotations": annotations,
+            },
             "spec": serde_json::from_str::<Value>(&self.spec).unwrap_or_default(),
         })
     }

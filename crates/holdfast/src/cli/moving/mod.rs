@@ -138,8 +138,12 @@ fn as_data(plan: &MovePlan) -> Value {
         .iter()
         .map(|(moved, spec)| json!({"name": moved.claim, "sizeBytes": spec.size_bytes}));
     json!({
-        "namespace": plan.namespace, "claims": claims.collect::<Vec<_>>(), "from": plan.from, "to": plan.to,
-        "workload": plan.workload, "pods": plan.pods,
+        "namespace": plan.namespace,
+        "claims": claims.collect::<Vec<_>>(),
+        "from": plan.from,
+        "to": plan.to,
+        "workload": plan.workload,
+        "pods": plan.pods,
     })
 }
 
@@ -179,7 +183,8 @@ async fn order(cluster: &Cluster, plan: &MovePlan, spec: VolumeMoveSpec) -> anyh
         .trim_end_matches(['.', '-'])
         .to_owned();
     let object = json!({
-        "apiVersion": Kind::VolumeMove.api_version(), "kind": Move::KIND.as_str(),
+        "apiVersion": Kind::VolumeMove.api_version(),
+        "kind": Move::KIND.as_str(),
         "metadata": {"generateName": format!("{stem}-")},
         "spec": VolumeMoveSpec { to: Some(plan.to.clone()), ..spec },
     });
