@@ -71,11 +71,11 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
 ];
 
 fn plural(kind: &str) -> String {
-    match kind.to_lowercase() {
-        kind if kind.ends_with('s') => kind + "es",
-        kind => kind
-            .strip_suffix('y')
-            .map_or(format!("{kind}s"), |stem| format!("{stem}ies")),
+    let kind = kind.to_lowercase();
+    match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
     }
 }
 
@@ -101,11 +101,8 @@ pub fn path(target: &str) -> Result<String> {
         .iter()
         .find(named)
         .with_context(|| format!("unknown kind {word:?}"))?;
-    Ok(collection(
-        version,
-        (*namespaced && namespace != "*").then_some(namespace),
-        kind,
-    ) + rest)
+    let is_scoped = *namespaced && namespace != "*";
+    Ok(collection(version, is_scoped.then_some(namespace), kind) + rest)
 }
 
 /// The URL path of the collection that an object belongs in.
@@ -191,14 +188,13 @@ impl Api {
             .method(method)
             .uri(path(target)?)
             .header("content-type", content_type);
-        let request = request.body(
-            body.map(|body| body.to_string().into_bytes())
-                .unwrap_or_default(),
-        )?;
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let request = request.body(body.into_bytes())?;
         let (give, take) = mpsc::channel();
         let task =
             self.spawn(|client| async move { drop(give.send(client.request_text(request).await)) });
-        let answer = take.recv_timeout(crate::wait::patience().max(Duration::from_secs(60)) / 3);
+        let limit = crate::wait::patience().max(Duration::from_secs(60)) / 3;
+        let answer = take.recv_timeout(limit);
         task.abort();
         let answer = answer
             .map_err(|_| anyhow!("no answer"))
@@ -213,12 +209,8 @@ impl Api {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<Value> {
-        Ok(serde_json::from_str(&self.request(
-            method,
-            target,
-            content_type,
-            body,
-        )?)?)
+        let answer = self.request(method, target, content_type, body)?;
+        Ok(serde_json::from_str(&answer)?)
     }
 
     pub fn text(&self, target: &str) -> Result<String> {
@@ -251,24 +243,24 @@ impl Api {
             Value::Array(objects) => objects,
             object => vec![object],
         };
-        objects
-            .iter()
-            .filter(|object| !object.is_null())
-            .try_fold(Value::Null, |_, object| {
-                let name = object["metadata"]["name"]
-                    .as_str()
-                    .with_context(|| format!("no name in {object}"))?;
-                let target = format!(
-                    "{}/{name}?fieldManager=lab&force=true",
-                    collection_of(object)?
-                );
-                self.json(
-                    "PATCH",
-                    &target,
-                    "application/apply-patch+yaml",
-                    Some(object),
-                )
-            })
+        let mut last = Value::Null;
+        for object in objects.iter().filter(|object| !object.is_null()) {
+            last = self.apply_one(object)?;
+        }
+        Ok(last)
+    }
+
+    fn apply_one(&self, object: &Value) -> Result<Value> {
+        let name = object["metadata"]["name"].as_str();
+        let name = name.with_context(|| format!("no name in {object}"))?;
+        let collection = collection_of(object)?;
+        let target = format!("{collection}/{name}?fieldManager=lab&force=true");
+        self.json(
+            "PATCH",
+            &target,
+            "application/apply-patch+yaml",
+            Some(object),
+        )
     }
 
     /// A merge patch, or a JSON patch if it is an array.

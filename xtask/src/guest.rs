@@ -47,9 +47,8 @@ pub fn test(body: impl FnOnce()) {
     if is_inside() {
         return body();
     }
-    let program = std::env::current_exe()
-        .map(|path| path.to_string_lossy().into_owned())
-        .unwrap_or_default();
+    let program = std::env::current_exe().unwrap_or_default();
+    let program = program.to_string_lossy().into_owned();
     let name = std::thread::current().name().unwrap_or_default().to_owned();
     let mut passed = false;
     let status = run(
@@ -78,62 +77,37 @@ pub fn run(command: &[String], mut on_line: impl FnMut(&str)) -> Result<i32> {
     cmd!("mkfs.ext4", "-q", "-O", "^has_journal", at("disk"), "16G").read()?;
     // Emulated, since KVM inside a virtual machine can open and then hang.
     let limit = (crate::wait::patience().as_secs() * 10).to_string();
-    let mut qemu = cmd!(
-        "setpriv",
-        "--pdeathsig",
-        "TERM",
-        "timeout",
-        "--foreground",
-        limit,
-        "qemu-system-x86_64"
-    )
-    .args(["-accel", "tcg", "-m", "4096", "-smp", "2"])
-    .args([
-        "-display",
-        "none",
-        "-no-reboot",
-        "-nic",
-        "none",
-        "-append",
-        "console=ttyS0 quiet panic=-1 mitigations=off",
-    ])
-    .args([
-        "-serial",
-        &format!("file:{}", at("console").display()),
-        "-serial",
-        "stdio",
-    ])
-    .args([
-        "-drive",
-        &format!(
-            "file={},format=raw,if=virtio,cache=unsafe",
-            at("disk").display()
-        ),
-    ])
-    .args([
-        "-virtfs",
-        "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
-    ])
-    .args([
-        Path::new("-kernel"),
-        &kernel.join("vmlinuz"),
-        Path::new("-initrd"),
-        &at("initrd"),
-    ])
-    .stdin(Stdio::null())
-    .stdout(Stdio::piped())
-    .spawn()?;
-    for line in BufReader::new(qemu.stdout.take().context("no pipe from QEMU")?).split(b'\n') {
+    let console = format!("file:{}", at("console").display());
+    let drive = format!(
+        "file={},format=raw,if=virtio,cache=unsafe",
+        at("disk").display()
+    );
+    let files = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
+    let mut qemu = cmd!("setpriv", "--pdeathsig", "TERM");
+    qemu.args(["timeout", "--foreground", &limit, "qemu-system-x86_64"]);
+    qemu.args(["-accel", "tcg", "-m", "4096", "-smp", "2"]);
+    qemu.args(["-display", "none", "-no-reboot", "-nic", "none"]);
+    qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"]);
+    qemu.args(["-serial", &console, "-serial", "stdio"]);
+    qemu.args(["-drive", &drive, "-virtfs", files]);
+    qemu.arg("-kernel").arg(kernel.join("vmlinuz"));
+    qemu.arg("-initrd").arg(at("initrd"));
+    let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let output = qemu.stdout.take().context("no pipe from QEMU")?;
+    for line in BufReader::new(output).split(b'\n') {
         on_line(String::from_utf8_lossy(&line?).trim_end_matches('\r'));
     }
     qemu.wait()?;
-    let console =
-        String::from_utf8_lossy(&fs::read(at("console")).unwrap_or_default()).into_owned();
-    let status = console
-        .split_once("guest-status ")
-        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    let console = fs::read(at("console")).unwrap_or_default();
+    let console = String::from_utf8_lossy(&console);
+    let status = status_in(&console);
     status
         .with_context(|| format!("the guest ended before its command did. Its console:\n{console}"))
+}
+
+fn status_in(console: &str) -> Option<i32> {
+    let (_, rest) = console.split_once("guest-status ")?;
+    rest.split_whitespace().next()?.parse().ok()
 }
 
 fn quote(word: impl AsRef<std::ffi::OsStr>) -> String {
@@ -172,14 +146,9 @@ fn write_ram_disk(work: &Path, kernel: &Path, command: &[String]) -> Result<()> 
         .map(|(name, value)| format!("{name}={value}"))
         .chain(command.iter().cloned());
     let words: Vec<_> = words.map(quote).collect();
-    fs::write(
-        root.join("command"),
-        format!(
-            "cd {} || cd /; exec env {}",
-            quote(std::env::current_dir()?),
-            words.join(" ")
-        ),
-    )?;
+    let folder = quote(std::env::current_dir()?);
+    let script = format!("cd {folder} || cd /; exec env {}", words.join(" "));
+    fs::write(root.join("command"), script)?;
     fs::write(
         root.join("settings"),
         format!("workspace={}", quote(workspace::root())),

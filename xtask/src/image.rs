@@ -82,10 +82,11 @@ impl Layer {
         let about =
             fs::metadata(from).with_context(|| format!("cannot read {}", from.display()))?;
         if about.is_dir() {
-            return fs::read_dir(from)?.try_for_each(|entry| {
+            for entry in fs::read_dir(from)? {
                 let name = entry?.file_name();
-                self.copy(from.join(&name), to.join(&name))
-            });
+                self.copy(from.join(&name), to.join(&name))?;
+            }
+            return Ok(());
         }
         let mode = if about.permissions().mode() & 0o100 == 0 {
             0o644
@@ -100,13 +101,11 @@ impl Layer {
     pub fn executable(&mut self, from: &Path, to: impl AsRef<Path>) -> Result<()> {
         self.copy(from, to)?;
         // A static program makes `ldd` fail, and needs nothing.
-        for library in cmd!("ldd", from)
-            .outcome()?
-            .stdout
-            .split_whitespace()
-            .filter(|word| word.starts_with('/'))
-        {
-            if !self.0.contains_key(Path::new(&library[1..])) {
+        let libraries = cmd!("ldd", from).outcome()?.stdout;
+        for library in libraries.split_whitespace() {
+            if let Some(relative) = library.strip_prefix('/')
+                && !self.0.contains_key(Path::new(relative))
+            {
                 self.copy(library, library)?;
             }
         }
@@ -115,10 +114,8 @@ impl Layer {
 
     /// A program from PATH, as `/usr/bin/NAME`.
     pub fn program(&mut self, name: &str) -> Result<()> {
-        self.executable(
-            &which(name).with_context(|| format!("{name} is not on PATH"))?,
-            format!("/usr/bin/{name}"),
-        )
+        let path = which(name).with_context(|| format!("{name} is not on PATH"))?;
+        self.executable(&path, format!("/usr/bin/{name}"))
     }
 
     pub fn tar(&self) -> Result<Vec<u8>> {
@@ -298,9 +295,8 @@ impl Image {
         files.extend(names.into_iter().zip(layers));
 
         // Renamed into place, as another test may be reading the last one.
-        let draft = tempfile::NamedTempFile::new_in(
-            archive.parent().context("the archive has no folder")?,
-        )?;
+        let folder = archive.parent().context("the archive has no folder")?;
+        let draft = tempfile::NamedTempFile::new_in(folder)?;
         let mut tar = tar::Builder::new(draft);
         for (name, bytes) in files {
             tar.append_data(
@@ -309,9 +305,8 @@ impl Image {
                 &bytes[..],
             )?;
         }
-        tar.into_inner()?
-            .persist(archive)?
-            .set_permissions(fs::Permissions::from_mode(0o644))?;
+        let written = tar.into_inner()?.persist(archive)?;
+        written.set_permissions(fs::Permissions::from_mode(0o644))?;
         Ok(())
     }
 }

@@ -131,18 +131,16 @@ fn is_new_enough(name: &str, path: &Path) -> bool {
         "etcd" => (&["--version"], (3, 4)),
         _ => (&["--version"], (1, 33)),
     };
-    cmd!(path)
-        .args(arguments)
-        .read()
-        .ok()
-        .and_then(|text| version_in(&text))
-        .is_some_and(|found| found >= least)
+    let answer = cmd!(path).args(arguments).read().unwrap_or_default();
+    version_in(&answer).is_some_and(|found| found >= least)
 }
 
 fn version_in(text: &str) -> Option<(u32, u32)> {
     text.split_whitespace().find_map(|word| {
         let mut parts = word.trim_start_matches('v').split('.');
-        Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+        let major = parts.next()?.parse().ok()?;
+        let minor = parts.next()?.parse().ok()?;
+        Some((major, minor))
     })
 }
 

@@ -19,14 +19,29 @@ pub const NO_AGENT: &str = "lab.invalid/no-agent";
 
 /// The sum of a metric's samples whose labels hold all these texts, or nothing if there is no such sample.
 pub fn metric(page: &str, name: &str, labels: &[&str]) -> Option<f64> {
-    let samples = page
-        .lines()
-        .filter_map(|line| line.strip_prefix(name))
-        .filter(|rest| rest.starts_with([' ', '{']));
-    let wanted = samples.filter(|rest| labels.iter().all(|label| rest.contains(label)));
-    wanted
-        .filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok())
+    let sample = |line: &str| {
+        let rest = line.strip_prefix(name)?;
+        let is_whole_name = rest.starts_with([' ', '{']);
+        let has_labels = labels.iter().all(|label| rest.contains(label));
+        let value: f64 = rest.rsplit(' ').next()?.parse().ok()?;
+        (is_whole_name && has_labels).then_some(value)
+    };
+    page.lines()
+        .filter_map(sample)
         .reduce(|sum, value| sum + value)
+}
+
+/// The workload's status is of its latest spec, and each of these counts in it is as wanted.
+fn check_rollout(workload: &Value, wanted: &Value, counts: &[&str]) -> Result<()> {
+    let status = &workload["status"];
+    let is_seen = status["observedGeneration"] == workload["metadata"]["generation"];
+    let is_reached = |count: &&str| status[count].as_u64().unwrap_or(0) == *wanted;
+    ensure!(
+        is_seen && counts.iter().all(is_reached),
+        "{} has {status}",
+        name(workload)
+    );
+    Ok(())
 }
 
 impl Cluster {
@@ -89,28 +104,15 @@ impl Cluster {
     pub fn wait_holdfast(&self) -> Result<()> {
         wait::until("Holdfast's pods to be Ready", || {
             let agents = self.api()?.get(AGENTS)?;
+            let wanted = &agents["status"]["desiredNumberScheduled"];
+            check_rollout(&agents, wanted, &["updatedNumberScheduled", "numberReady"])?;
             let controllers = self.api()?.get(CONTROLLERS)?;
-            let rollouts = [
-                (
-                    &agents,
-                    &agents["status"]["desiredNumberScheduled"],
-                    &["updatedNumberScheduled", "numberReady"][..],
-                ),
-                (
-                    &controllers,
-                    &controllers["spec"]["replicas"],
-                    &["replicas", "updatedReplicas", "readyReplicas"],
-                ),
-            ];
-            for (workload, wanted, counts) in rollouts {
-                let status = &workload["status"];
-                let complete = counts
-                    .iter()
-                    .all(|count| status[count].as_u64().unwrap_or(0) == *wanted);
-                let seen = status["observedGeneration"] == workload["metadata"]["generation"];
-                ensure!(seen && complete, "{} has {status}", name(workload));
-            }
-            Ok(())
+            let wanted = &controllers["spec"]["replicas"];
+            check_rollout(
+                &controllers,
+                wanted,
+                &["replicas", "updatedReplicas", "readyReplicas"],
+            )
         })
     }
 
@@ -148,18 +150,12 @@ impl Cluster {
     /// The node of a pod's first container, and its process id there.
     fn process_of<'a>(&self, pod: &'a Value) -> Result<(&'a str, u32)> {
         let node = text(&pod["spec"]["nodeName"]);
-        let id = text(&pod["status"]["containerStatuses"][0]["containerID"])
-            .trim_start_matches("containerd://");
-        let record = self.lab.path_on(
-            node,
-            &format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid"),
-        )?;
-        Ok((
-            node,
-            fs::read_to_string(record)
-                .with_context(|| format!("{} is not running", name(pod)))?
-                .parse()?,
-        ))
+        let id = text(&pod["status"]["containerStatuses"][0]["containerID"]);
+        let id = id.trim_start_matches("containerd://");
+        let record = format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid");
+        let pid = fs::read_to_string(self.lab.path_on(node, &record)?);
+        let pid = pid.with_context(|| format!("{} is not running", name(pod)))?;
+        Ok((node, pid.parse()?))
     }
 
     /// Sends a signal, such as `KILL`, `STOP` or `CONT`, to the main process of a pod.
@@ -177,16 +173,16 @@ impl Cluster {
         let figure = status
             .lines()
             .find_map(|text| text.strip_prefix(line)?.split_whitespace().nth(1));
-        Ok(figure
-            .with_context(|| format!("no {line}"))?
-            .parse::<f64>()?
-            / 1024.0)
+        let kibibytes: f64 = figure.with_context(|| format!("no {line}"))?.parse()?;
+        Ok(kibibytes / 1024.0)
     }
 
     /// Kills the process of the pod that `find` gives, and waits until the kubelet has seen it end.
     pub fn kill(&self, find: impl Fn() -> Result<Value>) -> Result<()> {
         let pod = wait::until("a process to kill", || {
-            find().and_then(|pod| self.signal(&pod, "KILL").map(|()| pod))
+            let pod = find()?;
+            self.signal(&pod, "KILL")?;
+            Ok(pod)
         })?;
         let restarts = |pod: &Value| {
             items(&pod["status"]["containerStatuses"])

@@ -80,14 +80,11 @@ impl Cluster {
         self.api()?.text("/readyz")?;
         for target in OBJECTS.split(' ') {
             writeln!(report, "\n######## {}", target.trim_start_matches("*:"))?;
-            for mut object in self
-                .api()?
-                .list(&format!("{target}?limit=200"))
-                .unwrap_or_default()
-            {
-                object["metadata"]
-                    .as_object_mut()
-                    .map(|metadata| metadata.remove("managedFields"));
+            let objects = self.api()?.list(&format!("{target}?limit=200"));
+            for mut object in objects.unwrap_or_default() {
+                if let Some(metadata) = object["metadata"].as_object_mut() {
+                    metadata.remove("managedFields");
+                }
                 writeln!(report, "{} {object}", name(&object))?;
             }
         }

@@ -60,12 +60,9 @@ impl Cluster {
 
     /// Deletes an object, and waits until it is gone or another has its name.
     pub fn remove(&self, target: &str) -> Result<()> {
-        let uid = || {
-            Ok::<_, anyhow::Error>(
-                self.api()?
-                    .find(target)?
-                    .map(|object| object["metadata"]["uid"].clone()),
-            )
+        let uid = || -> Result<Option<Value>> {
+            let object = self.api()?.find(target)?;
+            Ok(object.map(|object| object["metadata"]["uid"].clone()))
         };
         let Some(old) = uid()? else { return Ok(()) };
         self.api()?.delete(target)?;

@@ -16,13 +16,16 @@ pub fn is_unified() -> bool {
 /// Each v1 hierarchy's controllers, and this process's place in it.
 fn hierarchies() -> Result<Vec<(String, String)>> {
     let text = fs::read_to_string("/proc/self/cgroup")?;
-    let entries = text
-        .lines()
-        .filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    Ok(entries
-        .filter(|(names, _)| !names.is_empty())
-        .map(|(names, path)| (names.into(), path.into()))
-        .collect())
+    let mut found = Vec::new();
+    for line in text.lines() {
+        let fields: Vec<_> = line.splitn(3, ':').collect();
+        if let [_, controllers, path] = fields[..]
+            && !controllers.is_empty()
+        {
+            found.push((controllers.into(), path.into()));
+        }
+    }
+    Ok(found)
 }
 
 fn mount_point(controllers: &str) -> PathBuf {
@@ -109,7 +112,7 @@ pub fn remove(record: &Path) {
         }
         fs::remove_dir(folder).ok();
     }
-    let folders: Vec<PathBuf> =
-        serde_json::from_slice(&fs::read(record).unwrap_or_default()).unwrap_or_default();
+    let saved = fs::read(record).unwrap_or_default();
+    let folders: Vec<PathBuf> = serde_json::from_slice(&saved).unwrap_or_default();
     folders.iter().for_each(|folder| remove_tree(folder));
 }

@@ -70,12 +70,10 @@ impl Service {
             ),
         };
         let for_tests = if options.realistic { "" } else { for_tests };
-        fixed
-            .split_whitespace()
-            .chain(for_tests.split_whitespace())
-            .map(String::from)
-            .chain(extra.to_vec())
-            .collect()
+        let own = format!("{fixed} {for_tests}");
+        let mut flags: Vec<String> = own.split_whitespace().map(String::from).collect();
+        flags.extend_from_slice(extra);
+        flags
     }
 }
 
@@ -109,13 +107,10 @@ impl Lab {
         ];
         let mut services = Services::new();
         for service in all {
-            let program = tools::program(service.program())?
-                .to_string_lossy()
-                .into_owned();
-            services.insert(
-                service.program().into(),
-                [vec![program], service.flags(options)].concat(),
-            );
+            let program = tools::program(service.program())?;
+            let mut words = vec![program.to_string_lossy().into_owned()];
+            words.extend(service.flags(options));
+            services.insert(service.program().into(), words);
         }
         self.boot(CONTROL, &self.name, &services)?;
         all.into_iter()

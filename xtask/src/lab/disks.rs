@@ -8,6 +8,16 @@ use anyhow::{Context, Result, bail, ensure};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+fn make_disk(file: &Path, size: &str, kind: &str) -> Result<()> {
+    cmd!("truncate", "-s", size, file).read()?;
+    if kind == "raw" {
+        fs::write(file.with_extension("raw"), "")?;
+    } else {
+        cmd!(format!("mkfs.{kind}"), "-q", file).read()?;
+    }
+    Ok(())
+}
+
 impl Lab {
     fn disk_file(&self, node: &str, name: &str) -> Result<PathBuf> {
         let plain = !name.is_empty()
@@ -37,23 +47,19 @@ impl Lab {
         let file = self.disk_file(node, name)?;
         ensure!(!file.exists(), "{node} already has a disk at /mnt/{name}");
         fs::create_dir_all(file.parent().context("the disk has no folder")?)?;
-        let made = cmd!("truncate", "-s", size, file)
-            .read()
-            .and_then(|_| match kind {
-                "raw" => Ok(fs::write(file.with_extension("raw"), "")?),
-                _ => cmd!(format!("mkfs.{kind}"), "-q", file).read().map(drop),
-            });
-        made.inspect_err(|_| drop(fs::remove_file(&file)))?;
+        if let Err(error) = make_disk(&file, size, kind) {
+            fs::remove_file(&file).ok();
+            return Err(error);
+        }
         self.mount_disk(node, name)
     }
 
     /// The disk's loop device, which is attached if need be.
     pub fn disk_device(&self, node: &str, name: &str) -> Result<String> {
         let file = self.disk_file(node, name)?;
-        match loops::backed_by(&file)
-            .with_context(|| format!("{node} has no disk {name}"))?
-            .pop()
-        {
+        let attached =
+            loops::backed_by(&file).with_context(|| format!("{node} has no disk {name}"));
+        match attached?.pop() {
             Some(attached) => Ok(attached.path),
             None => cmd!("losetup", "--find", "--show", "--direct-io=on", file).read(),
         }
@@ -185,10 +191,7 @@ impl Lab {
             found.extend(loops::stacked_on(&outer)?);
             next += 1;
         }
-        Ok(found
-            .into_iter()
-            .filter(|device| !disks.contains(device))
-            .map(|device| device.path)
-            .collect())
+        found.retain(|device| !disks.contains(device));
+        Ok(found.into_iter().map(|device| device.path).collect())
     }
 }

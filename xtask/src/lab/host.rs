@@ -3,7 +3,7 @@
 use super::{Lab, network_path};
 use crate::process::Run;
 use crate::{cmd, wait};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -17,11 +17,8 @@ pub type Services = BTreeMap<String, Vec<String>>;
 /// When a process began, which tells it from a later one with the same id.
 pub fn start_time(pid: &str) -> Option<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?
-        .1
-        .split(' ')
-        .nth(19)
-        .map(String::from)
+    let (_, after_name) = stat.rsplit_once(") ")?;
+    after_name.split(' ').nth(19).map(String::from)
 }
 
 impl Lab {
@@ -75,13 +72,10 @@ impl Lab {
 
     fn init_of(&self, host: &str) -> Result<String> {
         let record = fs::read_to_string(self.file(host, "pid")).unwrap_or_default();
-        let alive = record
-            .split_once(' ')
-            .filter(|(pid, began)| start_time(pid).as_deref() == Some(began));
-        Ok(alive
-            .with_context(|| format!("{host} is not running"))?
-            .0
-            .into())
+        match record.split_once(' ') {
+            Some((pid, began)) if start_time(pid).as_deref() == Some(began) => Ok(pid.into()),
+            _ => bail!("{host} is not running"),
+        }
     }
 
     pub fn is_running(&self, host: &str) -> bool {
@@ -119,11 +113,8 @@ impl Lab {
         let Ok(pid) = self.init_of(host) else {
             return Ok(());
         };
-        kill_process(
-            Pid::from_raw(pid.parse()?).context("process id 0")?,
-            Signal::KILL,
-        )
-        .ok();
+        let process = Pid::from_raw(pid.parse()?).context("process id 0")?;
+        kill_process(process, Signal::KILL).ok();
         wait::until(&format!("{host} to end"), || {
             ensure!(!self.is_running(host), "process {pid} is still there");
             Ok(())

@@ -28,20 +28,16 @@ pub fn all() -> Result<Vec<Loop>> {
             inode: inode.parse().ok()?,
         })
     };
-    Ok(cmd!("losetup", "-nl", "-O", "NAME,BACK-MAJ:MIN,BACK-INO")
-        .read()?
-        .lines()
-        .filter_map(parse)
-        .collect())
+    let listing = cmd!("losetup", "-nl", "-O", "NAME,BACK-MAJ:MIN,BACK-INO").read()?;
+    Ok(listing.lines().filter_map(parse).collect())
 }
 
 /// Those backed by this very file.
 pub fn backed_by(file: &Path) -> Result<Vec<Loop>> {
     let about = fs::metadata(file)?;
-    Ok(all()?
-        .into_iter()
-        .filter(|found| (found.device, found.inode) == (about.dev(), about.ino()))
-        .collect())
+    let mut found = all()?;
+    found.retain(|found| found.device == about.dev() && found.inode == about.ino());
+    Ok(found)
 }
 
 /// Those backed by any file under the folder.

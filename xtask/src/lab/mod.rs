@@ -101,12 +101,11 @@ impl Lab {
             busybox,
             &["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"],
         ))?;
-        let started = lab.start_control_plane(options).and_then(|()| {
-            let nodes: Vec<_> = (1..=options.nodes)
-                .map(|number| format!("node-{number}"))
-                .collect();
-            in_parallel(&nodes, |node| lab.start(node))
-        });
+        let nodes: Vec<_> = (1..=options.nodes)
+            .map(|number| format!("node-{number}"))
+            .collect();
+        let start_nodes = |()| in_parallel(&nodes, |node| lab.start(node));
+        let started = lab.start_control_plane(options).and_then(start_nodes);
         started.with_context(|| {
             format!(
                 "the cluster did not start. Its logs end:\n{}",
@@ -160,9 +159,8 @@ impl Lab {
     }
 
     fn options(&self) -> Result<Options> {
-        Ok(serde_json::from_slice(&fs::read(
-            self.folder.join("options.json"),
-        )?)?)
+        let saved = fs::read(self.folder.join("options.json"))?;
+        Ok(serde_json::from_slice(&saved)?)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -211,10 +209,8 @@ impl Lab {
 
     /// Gives an image to every node, present and future.
     pub fn add_image(&self, image: &Image) -> Result<()> {
-        let kept = self
-            .folder
-            .join("images")
-            .join(format!("{}.tar", image.name.replace(['/', ':'], "_")));
+        let file = format!("{}.tar", image.name.replace(['/', ':'], "_"));
+        let kept = self.folder.join("images").join(file);
         image.write(&kept)?;
         self.import_everywhere(&kept)
     }
@@ -230,27 +226,18 @@ impl Lab {
     }
 
     fn import_everywhere(&self, kept: &Path) -> Result<()> {
-        let running: Vec<_> = self
-            .nodes()
-            .into_iter()
-            .filter(|node| self.is_running(node))
-            .collect();
+        let mut running = self.nodes();
+        running.retain(|node| self.is_running(node));
         in_parallel(&running, |node| self.import(node, kept))
             .inspect_err(|_| drop(fs::remove_file(kept)))
     }
 
     /// The last lines of each service's log.
     pub fn log_tails(&self, lines: usize) -> String {
-        let mut logs: Vec<_> = fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|log| log.path())
-            .collect();
+        let mut logs = paths_in(&self.folder);
         logs.retain(|path| {
             path.extension().is_some_and(|ending| ending == "log") && !path.ends_with("audit.log")
         });
-        logs.sort();
         cmd!("tail", "-v", "-n", lines.to_string())
             .args(logs)
             .read()
@@ -270,16 +257,25 @@ fn network_path(name: &str) -> PathBuf {
     Path::new("/run/netns").join(name)
 }
 
+/// In order, and none if the folder cannot be read.
+fn paths_in(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
 fn folders_in(parent: &Path) -> Vec<String> {
-    let folders = fs::read_dir(parent)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| entry.path().is_dir());
-    let mut names: Vec<_> = folders
-        .map(|entry| entry.file_name().to_string_lossy().into_owned())
-        .collect();
-    names.sort();
+    let mut names = Vec::new();
+    for path in paths_in(parent) {
+        if let Some(name) = path.file_name()
+            && path.is_dir()
+        {
+            names.push(name.to_string_lossy().into_owned());
+        }
+    }
     names
 }
 

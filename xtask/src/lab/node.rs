@@ -5,19 +5,16 @@ use super::{API_ADDRESS, BRIDGE_ADDRESS, Lab, cgroups, loops, remove_tree};
 use crate::objects::{condition, merge};
 use crate::process::Run;
 use crate::{cmd, image, tools, wait};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use std::fs;
 use std::path::Path;
 
 fn number_of(node: &str) -> Result<u8> {
-    let number = node
-        .strip_prefix("node-")
-        .filter(|digits| digits.len() == 1)
-        .and_then(|digit| digit.parse().ok());
-    number
-        .filter(|number| *number > 0)
-        .with_context(|| format!("{node:?} is not a node's name: use node-1 to node-9"))
+    match node.strip_prefix("node-").map(str::as_bytes) {
+        Some(&[digit @ b'1'..=b'9']) => Ok(digit - b'0'),
+        _ => bail!("{node:?} is not a node's name: use node-1 to node-9"),
+    }
 }
 
 impl Lab {
@@ -30,10 +27,9 @@ impl Lab {
     pub fn start_with(&self, node: &str, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
         let number = number_of(node)?;
         ensure!(!self.is_running(node), "{node} is running");
-        let ready = || {
-            Ok::<_, anyhow::Error>(
-                condition(&self.api()?.get(&format!("node/{node}"))?, "Ready").clone(),
-            )
+        let ready = || -> Result<Value> {
+            let object = self.api()?.get(&format!("node/{node}"))?;
+            Ok(condition(&object, "Ready").clone())
         };
         // After a quick stop, the Node still says Ready.
         let last_beat = ready().unwrap_or_default()["lastHeartbeatTime"].clone();

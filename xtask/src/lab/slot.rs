@@ -47,12 +47,8 @@ impl Keeper {
     }
 
     pub fn release(mut self) -> Result<()> {
-        Ok(self
-            .0
-            .stdin
-            .take()
-            .context("no pipe to the keeper")?
-            .write_all(KEEP.as_bytes())?)
+        let mut pipe = self.0.stdin.take().context("no pipe to the keeper")?;
+        Ok(pipe.write_all(KEEP.as_bytes())?)
     }
 }
 
@@ -86,7 +82,8 @@ fn take_slot(name: &str) -> Result<File> {
             fs::write(slot_path(number), name)?;
             return Ok(slot);
         }
-        if !std::mem::replace(&mut said, true) {
+        if !said {
+            said = true;
             // Not `eprintln!`, which a test's runner would hold back until the end.
             writeln!(
                 std::io::stderr(),

@@ -54,32 +54,26 @@ fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
             .run(DIARY)
             .pod_spec(json!({"topologySpreadConstraints": [rule]})),
     )?;
-    let first = PODS
-        .map(|pod| diary(cluster, pod, 1))
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?;
-    ensure!(first[0].0 != first[1].0, "both pods run on {}", first[0].0);
+    let (survivor, first_diary) = diary(cluster, "db-0", 1)?;
+    let (lost, second_diary) = diary(cluster, "db-1", 1)?;
+    ensure!(survivor != lost, "both pods run on {survivor}");
     show(cluster, "volumes")?;
 
     say("Deleting both pods. Their replacements find the same data");
     PODS.iter()
         .try_for_each(|pod| cluster.remove(&format!("pod/{pod}")))?;
-    for (pod, (_, before)) in PODS.iter().zip(&first) {
-        ensure!(
-            diary(cluster, pod, 2)?.1.starts_with(before),
-            "{pod} lost its first line"
-        );
+    for (pod, before) in PODS.iter().zip([first_diary, second_diary]) {
+        let (_, after) = diary(cluster, pod, 2)?;
+        ensure!(after.starts_with(&before), "{pod} lost its first line");
     }
 
-    let survivor = &first[0].0;
-    let lost = &first[1].0;
     say(&format!(
         "Destroying {lost} and its disk. The class says `on-loss: recreate`, so db-1 gets a new volume"
     ));
-    cluster.lab.wipe(lost)?;
+    cluster.lab.wipe(&lost)?;
     cluster.api()?.delete(&format!("node/{lost}"))?;
     cluster.wait_for("pod/db-1", "Ready on the other node", |pod| {
-        is_ready(pod) && pod["spec"]["nodeName"] == **survivor
+        is_ready(pod) && pod["spec"]["nodeName"] == survivor
     })?;
     let mut events = cluster.events("data-db-1")?;
     events.sort_by_key(|event| {

@@ -93,23 +93,20 @@ impl Arguments {
 }
 
 fn write_noise(path: &Path, bytes: u64) -> Result<()> {
-    Ok(std::io::copy(
-        &mut File::open("/dev/urandom")?.take(bytes),
-        &mut File::create(path)?,
-    )
-    .map(drop)?)
+    let mut noise = File::open("/dev/urandom")?.take(bytes);
+    std::io::copy(&mut noise, &mut File::create(path)?)?;
+    Ok(())
 }
 
 /// From 100 bytes to 4 KiB each, a thousand to a folder.
 fn write_small_files(root: &Path, count: u32) -> Result<()> {
-    (0..count).try_for_each(|index| {
+    for index in 0..count {
         let folder = root.join(format!("folder-{}", index / 1000));
         fs::create_dir_all(&folder)?;
-        write_noise(
-            &folder.join(format!("file-{index}")),
-            100 + u64::from(index) * 997 % 3997,
-        )
-    })
+        let bytes = 100 + u64::from(index) * 997 % 3997;
+        write_noise(&folder.join(format!("file-{index}")), bytes)?;
+    }
+    Ok(())
 }
 
 /// A one-member StatefulSet and its volume.
@@ -251,7 +248,8 @@ impl<'a> Subject<'a> {
         let seconds = started.elapsed().as_secs_f64();
         self.cluster
             .remove(&format!("volumemove/{}", name(&order)))?;
-        self.await_erase(&order, "target").map(|()| seconds)
+        self.await_erase(&order, "target")?;
+        Ok(seconds)
     }
 
     /// From the old pod's last write to the new pod's first.
@@ -263,17 +261,15 @@ impl<'a> Subject<'a> {
             .wait_for(&format!("pod/{}-0", self.set), "moved", is_moved)?;
         let (node, path, _) = self.place()?;
         let stamp = |file: &str| -> Result<f64> {
-            Ok(
-                fs::read_to_string(self.cluster.lab.path_on(&node, &format!("{path}/{file}"))?)?
-                    .trim()
-                    .parse()?,
-            )
+            let file = self.cluster.lab.path_on(&node, &format!("{path}/{file}"))?;
+            Ok(fs::read_to_string(file)?.trim().parse()?)
         };
         let seconds = wait::until("the new pod's first write", || {
-            Some(stamp("started")? - stamp("stopped")?)
-                .filter(|seconds| *seconds > 0.0)
-                .context("it has not come")
+            let seconds = stamp("started")? - stamp("stopped")?;
+            ensure!(seconds > 0.0, "it has not come");
+            Ok(seconds)
         })?;
-        self.await_erase(&order, "source").map(|()| seconds)
+        self.await_erase(&order, "source")?;
+        Ok(seconds)
     }
 }

@@ -8,11 +8,12 @@ const CLIENTS: usize = 16;
 pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     let mut figures: Vec<_> = figures.into_iter().collect();
     figures.sort_by(f64::total_cmp);
-    let middle = |index: usize| figures.get(index / 2).copied().unwrap_or(f64::NAN);
-    f64::midpoint(
-        middle(figures.len().saturating_sub(1)),
-        middle(figures.len()),
-    )
+    if figures.is_empty() {
+        return f64::NAN;
+    }
+    let lower = figures[(figures.len() - 1) / 2];
+    let upper = figures[figures.len() / 2];
+    f64::midpoint(lower, upper)
 }
 
 pub fn heading(floor: &str, subject: &str) {
@@ -54,10 +55,14 @@ pub fn compare(
 /// Does the work for each number below `count`, sixteen at a time.
 pub fn at_once(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
-    let client = || {
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|n| *n < count)
-            .try_for_each(&work)
+    let client = || -> Result<()> {
+        loop {
+            let number = next.fetch_add(1, Ordering::Relaxed);
+            if number >= count {
+                return Ok(());
+            }
+            work(number)?;
+        }
     };
     std::thread::scope(|scope| {
         let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(client)).collect();

@@ -62,12 +62,10 @@ impl Arguments {
         let idle = is_holdfast.then(|| memory(cluster, "Idle")).transpose()?;
         let bench = Bench::new(cluster, &self.class)?;
         // The first round opens connections and fills caches.
-        [true, false].into_iter().try_for_each(|floor| {
-            bench
-                .claims(floor, 16)
-                .and_then(|_| bench.pods(floor, 2))
-                .map(drop)
-        })?;
+        for floor in [true, false] {
+            bench.claims(floor, 16)?;
+            bench.pods(floor, 2)?;
+        }
         heading("Floor", &self.class);
         compare("One claim to its PV", "ms", self.pairs, |floor| {
             bench.single_claims(floor)
@@ -150,16 +148,12 @@ impl Arguments {
 }
 
 fn memory(cluster: &Cluster, when: &str) -> Result<String> {
-    let agents = cluster
-        .pods_of("agent")?
-        .iter()
-        .map(|pod| cluster.memory(pod, "VmRSS"))
-        .collect::<Result<Vec<_>>>()?;
+    let mut agent: f64 = 0.0;
+    for pod in cluster.pods_of("agent")? {
+        agent = agent.max(cluster.memory(&pod, "VmRSS")?);
+    }
     let controller = cluster.memory(&cluster.leader()?, "VmRSS")?;
-    Ok(format!(
-        "| {when} | {:.1} MiB | {controller:.1} MiB |",
-        agents.into_iter().fold(0.0, f64::max)
-    ))
+    Ok(format!("| {when} | {agent:.1} MiB | {controller:.1} MiB |"))
 }
 
 struct Bench<'a> {
@@ -222,7 +216,8 @@ impl<'a> Bench<'a> {
             // Lets the binding that follows finish.
             std::thread::sleep(Duration::from_millis(200));
         }
-        self.clear().map(|()| median(times))
+        self.clear()?;
+        Ok(median(times))
     }
 
     /// The milliseconds until all have arrived, and where the processors' time went meanwhile.
@@ -237,7 +232,8 @@ impl<'a> Bench<'a> {
         at_once(names.len(), order)?;
         let took = end.time(start, names)?;
         let after = Spent::so_far(&self.cluster.lab)?;
-        self.clear().map(|()| (took, after.since(before)))
+        self.clear()?;
+        Ok((took, after.since(before)))
     }
 
     fn claims(&self, floor: bool, count: usize) -> Result<(f64, Spent)> {

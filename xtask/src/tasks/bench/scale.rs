@@ -100,12 +100,9 @@ fn is_by(request: &Value, account: &str) -> bool {
 fn tally(requests: &[Value]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for request in requests {
-        *counts
-            .entry((
-                text(&request["verb"]),
-                text(&request["objectRef"]["resource"]),
-            ))
-            .or_default() += 1;
+        let verb = text(&request["verb"]);
+        let resource = text(&request["objectRef"]["resource"]);
+        *counts.entry((verb, resource)).or_default() += 1;
     }
     let counts: Vec<_> = counts
         .iter()
@@ -173,11 +170,9 @@ impl Scale<'_> {
                 .map(drop)
         })?;
         let start = Instant::now();
-        self.bind(
-            &(first..volumes)
-                .map(|number| (format!("volume-{number}"), node(number)))
-                .collect::<Vec<_>>(),
-        )?;
+        let placed = |number| (format!("volume-{number}"), node(number));
+        let claims: Vec<_> = (first..volumes).map(placed).collect();
+        self.bind(&claims)?;
         self.nodes = nodes;
         self.filled = volumes;
         Ok(count as f64 / start.elapsed().as_secs_f64())
@@ -233,11 +228,9 @@ impl Scale<'_> {
 
     fn fill_real_node(&self, count: usize) -> Result<()> {
         let start = Instant::now();
-        self.bind(
-            &(0..count)
-                .map(|number| (format!("real-{number}"), REAL_NODE.into()))
-                .collect::<Vec<_>>(),
-        )?;
+        let placed = |number| (format!("real-{number}"), REAL_NODE.into());
+        let claims: Vec<_> = (0..count).map(placed).collect();
+        self.bind(&claims)?;
         let resident = self
             .cluster
             .memory(&self.cluster.agent(REAL_NODE)?, "VmRSS")?;

@@ -76,7 +76,9 @@ impl Fault {
             }
             Self::KubeletKilled => {
                 lab.stop_kubelet(node)?;
-                meanwhile().map(|()| lab.start_kubelet(node))
+                meanwhile()?;
+                lab.start_kubelet(node);
+                Ok(())
             }
             Self::ApiServerKilled => {
                 lab.stop_service(Service::ApiServer)?;

@@ -15,16 +15,12 @@ const TOLERANCE: u64 = 24 << 20;
 pub type Room = BTreeMap<String, u64>;
 
 fn room(cluster: &Cluster) -> Result<Room> {
-    let objects = cluster.api()?.list("*:csistoragecapacities")?;
-    objects
-        .iter()
-        .map(|object| {
-            Ok((
-                name(object).into(),
-                quantity::parse(text(&object["capacity"]))?,
-            ))
-        })
-        .collect()
+    let mut room = Room::new();
+    for object in cluster.api()?.list("*:csistoragecapacities")? {
+        let bytes = quantity::parse(text(&object["capacity"]))?;
+        room.insert(name(&object).into(), bytes);
+    }
+    Ok(room)
 }
 
 pub fn room_at_rest(cluster: &Cluster) -> Result<Room> {

@@ -2,10 +2,11 @@
 
 use super::DISKS;
 use super::ledger::{Ledger, REPORT, WRITE};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use holdfast_plan::base::quantity;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::time::Duration;
 use xtask::cluster::Cluster;
 use xtask::objects::{claim, deployment, items, text};
 use xtask::wait;
@@ -101,9 +102,11 @@ impl<'a> Workloads<'a> {
     fn create(&mut self, class: &'static str, source: Option<&Workload>) -> Result<String> {
         self.names += 1;
         let name = format!("{class}-{}", self.names);
-        let mebibytes = source.map_or(if class == "xfs" { 300 } else { 32 }, |source| {
-            source.mebibytes
-        });
+        let mebibytes = match source {
+            Some(source) => source.mebibytes,
+            None if class == "xfs" => 300,
+            None => 32,
+        };
         let source = source.map(|source| source.name.clone());
         self.ledger.open(&name, source.as_deref())?;
         let from = source
@@ -171,16 +174,13 @@ impl<'a> Workloads<'a> {
         *self.done.entry(operation).or_default() += 1;
         match operation {
             Operation::Create => {
-                return Ok(format!(
-                    "Create {}",
-                    self.create(CLASSES[dice.usize(..CLASSES.len())], None)?
-                ));
+                let class = CLASSES[dice.usize(..CLASSES.len())];
+                let created = self.create(class, None)?;
+                return Ok(format!("Create {created}"));
             }
             Operation::Clone => {
-                return Ok(format!(
-                    "Clone {name} as {}",
-                    self.create(chosen.class, Some(&chosen))?
-                ));
+                let clone = self.create(chosen.class, Some(&chosen))?;
+                return Ok(format!("Clone {name} as {clone}"));
             }
             Operation::Restart => api.delete(&format!("pods?labelSelector=app={name}"))?,
             Operation::Grow => {
@@ -209,9 +209,9 @@ impl<'a> Workloads<'a> {
 
     fn delete(&mut self, index: usize) -> Result<()> {
         let name = self.live.remove(index).name;
-        ["deployment", "pvc"]
-            .iter()
-            .try_for_each(|kind| self.cluster.api()?.delete(&format!("{kind}/{name}")))
+        let api = self.cluster.api()?;
+        api.delete(&format!("deployment/{name}"))?;
+        api.delete(&format!("pvc/{name}"))
     }
 
     /// With no fault in force, every move ends and every workload writes again.
@@ -236,34 +236,31 @@ impl<'a> Workloads<'a> {
             .iter()
             .map(|workload| self.ledger.acknowledged(&workload.name).len())
             .collect();
-        let written = self
-            .live
-            .iter()
-            .zip(before)
-            .try_for_each(|(workload, before)| {
-                let name = &workload.name;
-                let has_written = || {
-                    (self.ledger.acknowledged(name).len() > before)
-                        .then_some(())
-                        .context("it has not")
-                };
-                wait::within(limit / 4, "", has_written).or_else(|_| {
-                    self.revive(workload)?;
-                    wait::within(limit, &format!("{name} to write"), has_written)
-                })
-            });
-        self.ledger.check().and(written)
+        let mut writers = self.live.iter().zip(before);
+        let written =
+            writers.try_for_each(|(workload, before)| self.await_write(workload, before, limit));
+        // A lost record matters more than a stalled writer.
+        self.ledger.check()?;
+        written
+    }
+
+    /// Waits until the workload has acknowledged more than `before` records.
+    fn await_write(&self, workload: &Workload, before: usize, limit: Duration) -> Result<()> {
+        let name = &workload.name;
+        let has_written = || {
+            ensure!(self.ledger.acknowledged(name).len() > before, "it has not");
+            Ok(())
+        };
+        if wait::within(limit / 4, "", has_written).is_ok() {
+            return Ok(());
+        }
+        self.revive(workload)?;
+        wait::within(limit, &format!("{name} to write"), has_written)
     }
 
     /// Does what is left to a user in two cases. In any other, the workload must recover unaided.
-    fn revive(
-        &self,
-        Workload {
-            name,
-            shares_blocks,
-            ..
-        }: &Workload,
-    ) -> Result<()> {
+    fn revive(&self, workload: &Workload) -> Result<()> {
+        let name = &workload.name;
         let api = self.cluster.api()?;
         let pods = format!("pods?labelSelector=app={name}");
         let has_stopped = |volume: &Value| {
@@ -274,7 +271,7 @@ impl<'a> Workloads<'a> {
             // and makes no other. The Deployment replaces a deleted ReplicaSet.
             println!("Kubernetes has made no pod for {name}; replacing its ReplicaSet");
             api.delete(&format!("replicasets?labelSelector=app={name}"))?;
-        } else if *shares_blocks && api.list("nodevolumes")?.iter().any(has_stopped) {
+        } else if workload.shares_blocks && api.list("nodevolumes")?.iter().any(has_stopped) {
             // Writing over a shared block takes room, so a full disk stops such an image's filesystem.
             println!(
                 "Holdfast reports that the filesystem of {name} has stopped; restarting its pod"
@@ -347,7 +344,9 @@ impl<'a> Workloads<'a> {
             .iter()
             .filter(|order| order["status"]["phase"] == "Succeeded")
             .count();
-        (0..self.live.len()).try_for_each(|_| self.delete(0))?;
+        while !self.live.is_empty() {
+            self.delete(0)?;
+        }
         self.cluster.api()?.delete("volumemoves")?;
         self.cluster.wait_none("pods")?;
         self.ledger.check()?;
