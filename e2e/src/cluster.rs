@@ -75,10 +75,10 @@ impl Cluster {
 
     #[track_caller]
     pub fn start_with(options: &Options) -> Self {
-        Self(must(xtask::cluster::Cluster::up(
-            std::thread::current().name().unwrap_or("test"),
-            options,
-        )))
+        let thread = std::thread::current();
+        let test = thread.name().unwrap_or("test");
+        let label = test.rsplit("::").next().unwrap_or(test);
+        Self(must(xtask::cluster::Cluster::up(label, options)))
     }
 
     /// The client whose calls return errors: for a request that should be refused.
@@ -186,7 +186,8 @@ impl Cluster {
 
     #[track_caller]
     pub fn try_exec(&self, pod: &str, script: &str) -> Outcome {
-        must(must(self.0.exec(pod, script)).outcome())
+        let mut kubectl = must(self.0.exec(pod, script));
+        must(kubectl.outcome())
     }
 
     /// Runs the script until it succeeds. After a reboot a pod still says Ready, so this is the way to wait for it.
@@ -211,11 +212,8 @@ impl Cluster {
 
     #[track_caller]
     pub fn try_on(&self, node: &str, script: &str) -> Outcome {
-        must(
-            must(self.lab.on(node, "sh"))
-                .args(["-ec", script])
-                .outcome(),
-        )
+        let mut shell = must(self.lab.on(node, "sh"));
+        must(shell.args(["-ec", script]).outcome())
     }
 
     /// Plugs in an `ext4`, `xfs`, `btrfs` or `raw` disk at `/mnt/NAME`, and returns its device.
@@ -227,11 +225,8 @@ impl Cluster {
     /// The words are split at spaces. For others, use `c.lab.kubectl()`.
     #[track_caller]
     pub fn kubectl(&self, words: &str) -> Outcome {
-        must(
-            must(self.lab.kubectl())
-                .args(words.split_whitespace())
-                .outcome(),
-        )
+        let mut kubectl = must(self.lab.kubectl());
+        must(kubectl.args(words.split_whitespace()).outcome())
     }
 
     #[track_caller]

@@ -21,10 +21,17 @@ impl Cluster {
         must(self.0.install(values));
     }
 
+    /// The same for the first release, with its own image and chart. A later `install` upgrades from it.
+    #[track_caller]
+    pub fn install_first_release(&self, values: Value) {
+        must(self.0.install_first_release(values));
+    }
+
     /// Runs Helm alone: for bad values, or an installation that will not turn Ready.
     #[track_caller]
     pub fn try_install(&self, values: Value) -> Outcome {
-        must(must(self.helm_install(values)).outcome())
+        let mut helm = must(self.helm_install(values));
+        must(helm.outcome())
     }
 
     /// Uninstalls, and waits until its pods are gone.
@@ -37,6 +44,13 @@ impl Cluster {
     #[track_caller]
     pub fn holdfast(&self, words: &str) -> Outcome {
         must(self.cli().args(words.split_whitespace()).outcome())
+    }
+
+    /// The same with the first release's `kubectl-holdfast`.
+    #[track_caller]
+    pub fn old_holdfast(&self, words: &str) -> Outcome {
+        let mut plugin = must(self.first_release_cli());
+        must(plugin.args(words.split_whitespace()).outcome())
     }
 
     /// Waits until the claim is Bound, and returns the NodeVolume behind it.

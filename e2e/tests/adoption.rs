@@ -60,13 +60,21 @@ fn switching() {
             .json()["values"]
             .clone(),
     );
+    step("a running pod keeps its data");
     a_running_pod_keeps_its_data(&c, &before);
+    step("only the claim's own folder is erased");
     only_the_claims_own_folder_is_erased(&c);
+    step("a PV with no affinity is adopted where its folder is");
     a_pv_with_no_affinity_is_adopted_where_its_folder_is(&c);
+    step("new claims of each provisioner run on both nodes");
     new_claims_of_each_provisioner_run_on_both_nodes(&c);
+    step("local-path's settings work");
     local_paths_settings_work(&c);
+    step("what is not supported is refused");
     what_is_not_supported_is_refused(&c);
+    step("a move makes an ordinary volume");
     a_move_makes_an_ordinary_volume(&c);
+    step("turning it off hands the old PVs back");
     turning_it_off_hands_the_old_pvs_back(&c);
 }
 

@@ -3,19 +3,38 @@
 use e2e::*;
 use std::collections::BTreeSet;
 
-#[test]
-fn bad_values_fail_the_install_and_leave_nothing() {
-    let c = Cluster::start(0);
+fn main() -> ExitCode {
+    run(&[
+        &Group::sharing(no_nodes)
+            .scenario(bad_values_fail_the_install_and_leave_nothing)
+            .scenario(a_class_gets_what_its_values_say),
+        &Group::sharing(a_volume_on_each_node)
+            .scenario(an_agent_writes_only_for_its_own_node)
+            .scenario(the_controller_has_few_rights_and_no_host_access),
+        &Group::sharing(installed_without_helm)
+            .scenario(the_plain_manifests_serve_a_volume)
+            .scenario(the_manual_the_alerts_and_the_dashboard_name_the_metrics_that_are_served),
+    ])
+}
+
+fn no_nodes() -> Cluster {
+    Cluster::start(0)
+}
+
+/// Values for one class, named `a`.
+fn one_class(patch: Value) -> Value {
+    let mut class = json!({"name": "a"});
+    merge(&mut class, patch);
+    json!({"storageClasses": [class]})
+}
+
+fn bad_values_fail_the_install_and_leave_nothing(c: &Cluster) {
     let pool = |patch: Value| {
         let mut pool = json!({"name": "default", "path": "/mnt/a"});
         merge(&mut pool, patch);
         json!({"pools": [pool]})
     };
-    let class = |patch: Value| {
-        let mut class = json!({"name": "a"});
-        merge(&mut class, patch);
-        json!({"storageClasses": [class]})
-    };
+
     for (values, cause) in [
         (json!({"kubletDir": "/k"}), "kubletDir"),
         (json!({"kubeletDir": "var/lib/kubelet"}), "/kubeletDir"),
@@ -40,25 +59,28 @@ fn bad_values_fail_the_install_and_leave_nothing() {
             json!({"pools": [{"name": "a", "path": "/mnt/a"}, {"name": "b", "path": "/mnt/a/"}]}),
             "listed twice",
         ),
-        (class(json!({"reclaimPolicy": "Recycle"})), "reclaimPolicy"),
         (
-            class(json!({"parameters": {"kind": "lvm"}})),
+            one_class(json!({"reclaimPolicy": "Recycle"})),
+            "reclaimPolicy",
+        ),
+        (
+            one_class(json!({"parameters": {"kind": "lvm"}})),
             "/parameters/kind",
         ),
         (
-            class(json!({"parameters": {"mode": 488}})),
+            one_class(json!({"parameters": {"mode": 488}})),
             "/parameters/mode",
         ),
         (
-            class(json!({"parameters": {"pool": "fast"}})),
+            one_class(json!({"parameters": {"pool": "fast"}})),
             "not in pools",
         ),
         (
-            class(json!({"annotations": {"holdfast.storage/on-loss": "delete"}})),
+            one_class(json!({"annotations": {"holdfast.storage/on-loss": "delete"}})),
             "on-loss",
         ),
         (
-            class(json!({"annotations": {"holdfast.storage/keep-deleted": "3 days"}})),
+            one_class(json!({"annotations": {"holdfast.storage/keep-deleted": "3 days"}})),
             "keep-deleted",
         ),
         (
@@ -74,9 +96,11 @@ fn bad_values_fail_the_install_and_leave_nothing() {
     }
     assert_eq!(c.list("csidrivers"), [] as [Value; 0]);
     assert_eq!(c.list("*:daemonsets"), [] as [Value; 0]);
+}
 
+fn a_class_gets_what_its_values_say(c: &Cluster) {
     let parameters = json!({"kind": "image", "mode": "0750", "uid": "1000"});
-    c.try_install(class(
+    c.try_install(one_class(
         json!({"default": true, "parameters": parameters, "mountOptions": ["noatime"]}),
     ))
     .ok();
@@ -112,13 +136,22 @@ fn assert_forbidden<T: std::fmt::Debug>(answer: Result<T>, by: &str) {
     );
 }
 
-#[test]
-fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access() {
+fn a_volume_on_each_node() -> Cluster {
     let c = Cluster::with_holdfast(2, json!({}));
-    let nodes = ["node-1", "node-2"];
-    c.apply(nodes.map(|node| claim(node).selected_node(node)).to_vec());
-    let [own, other] = nodes.map(|node| format!("nodevolume/{}", name(&c.volume_of(node))));
-    let agent = api_of(&c, &c.agent("node-1").unwrap());
+    for node in ["node-1", "node-2"] {
+        c.apply(claim(node).selected_node(node));
+    }
+    c
+}
+
+fn volume_on(c: &Cluster, node: &str) -> String {
+    format!("nodevolume/{}", name(&c.volume_of(node)))
+}
+
+fn an_agent_writes_only_for_its_own_node(c: &Cluster) {
+    let own = volume_on(c, "node-1");
+    let other = volume_on(c, "node-2");
+    let agent = api_of(c, &c.agent("node-1").unwrap());
     let policy = "only its own node's";
     let rbac = "cannot";
 
@@ -152,9 +185,14 @@ fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access()
     ] {
         assert_forbidden(agent.list(kind), rbac);
     }
+}
 
+fn the_controller_has_few_rights_and_no_host_access(c: &Cluster) {
+    let own = volume_on(c, "node-1");
+    let rbac = "cannot";
+    let status = json!({"status": {"observedGeneration": 0}});
     let leader = c.leader().unwrap();
-    let controller = api_of(&c, &leader);
+    let controller = api_of(c, &leader);
     assert_forbidden(controller.list("*:secrets"), rbac);
     assert_forbidden(controller.post("pods", &pod("new").0), rbac);
     assert_forbidden(controller.delete("node/node-2"), rbac);
@@ -171,8 +209,7 @@ fn an_agent_writes_only_for_its_own_node_and_the_controller_has_no_host_access()
     );
 }
 
-#[test]
-fn the_plain_manifests_work_without_helm() {
+fn installed_without_helm() -> Cluster {
     let c = Cluster::start(1);
     // The default pool keeps a tenth of its disk free, which this machine's may not have.
     c.disk("node-1", "ssd", "1G", "ext4");
@@ -197,11 +234,14 @@ fn the_plain_manifests_work_without_helm() {
         .ok();
     c.apply(stateful_set("db", 1).run("echo hello >/data/file"));
     c.wait_exec("db-0", "grep hello /data/file");
+    c
+}
+
+fn the_plain_manifests_serve_a_volume(c: &Cluster) {
     assert_eq!(
         c.on("node-1", "find /mnt/ssd -name file -exec cat {} +"),
         "hello"
     );
-    the_manual_the_alerts_and_the_dashboard_name_the_metrics_that_are_served(&c);
 }
 
 fn metric_names(text: &str) -> BTreeSet<&str> {

@@ -7,7 +7,20 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-/// Each claim of `stage`, and the reason that it must get, with a word of its message.
+fn main() -> ExitCode {
+    let group = Group::sharing(staged)
+        .scenario(every_reason_has_its_state_and_exit_status)
+        .scenario(why_marks_the_broken_link)
+        .scenario(control_characters_are_printed_as_escapes)
+        .scenario(wait_follows_changes)
+        .scenario(manifests_stand_for_claims)
+        .scenario(a_tenant_gets_what_its_rights_show)
+        .scenario(several_defaults_warn)
+        .scenario(a_stopped_control_plane_shows);
+    run(&[&group])
+}
+
+/// Each claim of `staged`, and the reason that it must get, with a word of its message.
 const CASES: &[(&str, Reason, &str)] = &[
     ("bound", Reason::Bound, "on node-1"),
     ("idle", Reason::WaitForFirstConsumer, "first uses"),
@@ -70,7 +83,7 @@ const CASES: &[(&str, Reason, &str)] = &[
     ("held", Reason::StuckTerminating, "pod held"),
 ];
 
-/// Produced by the steps that follow `stage`.
+/// Produced by the later scenarios.
 const LATER: [Reason; 6] = [
     Reason::ClaimNotFound,
     Reason::SeveralDefaultClasses,
@@ -284,16 +297,19 @@ fn expect(c: &Cluster, words: &str, reason: Reason, code: i32) -> Outcome {
     outcome
 }
 
-#[test]
-fn every_reason_has_its_state_and_exit_status() {
+fn staged() -> Cluster {
     let c = Cluster::start(1);
     stage_pending(&c);
     stage_bound(&c);
+    c.wait_bound("bound");
+    c
+}
+
+fn every_reason_has_its_state_and_exit_status(c: &Cluster) {
     for (name, reason, word) in CASES {
         let code = [0, 0, 3, 1][reason.state() as usize];
-        let item = expect(&c, &format!("wait {name} --timeout 0"), *reason, code).json()["items"]
-            [0]
-        .take();
+        let item =
+            expect(c, &format!("wait {name} --timeout 0"), *reason, code).json()["items"][0].take();
         assert!(text(&item["message"]).contains(word), "{item}");
         assert_eq!(
             (&item["namespace"], &item["name"]),
@@ -302,13 +318,6 @@ fn every_reason_has_its_state_and_exit_status() {
     }
     let produced: BTreeSet<Reason> = CASES.iter().map(|case| case.1).chain(LATER).collect();
     assert_eq!(produced, Reason::ALL.iter().copied().collect());
-
-    why_marks_the_broken_link(&c);
-    wait_follows_changes(&c);
-    manifests_stand_for_claims(&c);
-    a_tenant_gets_what_its_rights_show(&c);
-    several_defaults_warn(&c);
-    a_stopped_control_plane_shows(&c);
 }
 
 fn why_marks_the_broken_link(c: &Cluster) {
@@ -328,12 +337,16 @@ fn why_marks_the_broken_link(c: &Cluster) {
             [part]
         );
     }
+    expect(c, "why pod/huge", Reason::NoRoom, 1);
     let huge = c.holdfast("why pod/huge");
     assert!(
         huge.says("node-1   it has room for 1Gi, not 1Ti") && huge.says("node-9   it is not ready"),
         "{huge}"
     );
     expect(c, "why idle", Reason::WaitForFirstConsumer, 0);
+}
+
+fn control_characters_are_printed_as_escapes(c: &Cluster) {
     for words in [
         "why failing",
         "why failing -o yaml",

@@ -20,7 +20,11 @@ fn finds(c: &Cluster, code: &str, subject: &str) -> i32 {
 #[test]
 fn doctor_and_the_tables_follow_an_installation() {
     let c = Cluster::start(1);
+
+    step("before the installation");
     assert_eq!(finds(&c, "NotInstalled", "cluster"), 0);
+
+    step("a healthy volume");
     c.disk("node-1", "fast", "64M", "ext4");
     let pools = json!([{"name": "default", "path": "/mnt/fast", "reserve": "0"}]);
     c.install(json!({"pools": pools}));
@@ -60,10 +64,13 @@ fn doctor_and_the_tables_follow_an_installation() {
         "{why}"
     );
 
+    step("the pool goes offline");
     c.remove("pod/app");
     c.lab.unmount_disk("node-1", "fast").unwrap();
     assert_eq!(finds(&c, "PoolOffline", "node/node-1"), 1);
     assert_eq!(finds(&c, "VolumeUnhealthy", "claim/default/data"), 1);
+
+    step("the controller and the agent stop");
     c.stop_controller();
     assert_eq!(finds(&c, "ControllerDown", "cluster"), 1);
     c.stop_agent("node-1");

@@ -4,6 +4,19 @@ use e2e::*;
 use holdfast_plan::planners::discovery::objects::pv_name;
 use std::time::Instant;
 
+fn main() -> ExitCode {
+    run(&[
+        &Group::sharing(taken_over)
+            .scenario(the_static_provisioner_is_replaced_in_place)
+            .scenario(a_bad_reload_keeps_the_last_good_one)
+            .scenario(a_v1_map_publishes_plain_folders),
+        &Group::sharing(many_classes)
+            .scenario(what_is_never_offered)
+            .scenario(tenants_find_nothing_of_each_other)
+            .scenario(devices_that_swap_names_are_not_offered_or_wiped_by_mistake),
+    ])
+}
+
 const NODE: &str = "node-1";
 const HDD: &str = "/mnt/local-storage/local-hdd";
 const TAINT: &str = "sig-storage-local-static-provisioner/agent-not-ready";
@@ -98,8 +111,14 @@ fn taken_over_pv(name: &str, file: &str, size: &str, host: &str) -> Value {
     }})
 }
 
-#[test]
-fn the_static_provisioner_is_replaced_in_place() {
+/// Holdfast in the static provisioner's place, with a pod and a spare PV as they were before it came.
+struct Takeover {
+    cluster: Cluster,
+    pod: Value,
+    spare: Value,
+}
+
+fn taken_over() -> Takeover {
     let c = Cluster::start(1);
     let labels = json!({"kubernetes.io/hostname": "unlike-the-name", "topology.kubernetes.io/zone": "north"});
     c.patch("node/node-1", json!({"metadata": {"labels": labels}}));
@@ -132,8 +151,22 @@ fn the_static_provisioner_is_replaced_in_place() {
     c.apply(CURRENT);
     c.install(json!({"discovery": {"existingConfigMap": "default/provisioner-config"}, "controller": {"replicas": 1}}));
 
+    offered(&c, "local-hdd/large_1");
+    Takeover {
+        cluster: c,
+        pod,
+        spare,
+    }
+}
+
+fn the_static_provisioner_is_replaced_in_place(takeover: &Takeover) {
+    let Takeover {
+        cluster: c,
+        pod,
+        spare,
+    } = takeover;
     for (pv_name, capacity, mode, file) in EXPECTED {
-        let pv = offered(&c, file);
+        let pv = offered(c, file);
         let spec = &pv["spec"];
         let rule = &spec["nodeAffinity"]["required"]["nodeSelectorTerms"][0];
         assert_eq!(
@@ -157,7 +190,7 @@ fn the_static_provisioner_is_replaced_in_place() {
             json!({"topology.kubernetes.io/zone": "north"})
         );
     }
-    skipped(&c, "local-storage/local-hdd/not_mounted", "NotMounted");
+    skipped(c, "local-storage/local-hdd/not_mounted", "NotMounted");
     let class = c.get("storageclass/local-raw");
     assert_eq!(class["provisioner"], "kubernetes.io/no-provisioner");
     assert_eq!(
@@ -172,11 +205,11 @@ fn the_static_provisioner_is_replaced_in_place() {
     });
     c.wait_event("provisioner-config", &["DiscoveryNotice", "no Job is made"]);
 
-    entry(&c, "local-storage/local-hdd/bound", "Published");
-    entry(&c, "local-storage/local-hdd/spare", "Published");
+    entry(c, "local-storage/local-hdd/bound", "Published");
+    entry(c, "local-storage/local-hdd/spare", "Published");
     assert_eq!(c.list("pv").len(), 5);
     assert_eq!(
-        offered(&c, "local-hdd/spare")["metadata"]["uid"],
+        offered(c, "local-hdd/spare")["metadata"]["uid"],
         spare["metadata"]["uid"]
     );
     assert_eq!(
@@ -184,8 +217,8 @@ fn the_static_provisioner_is_replaced_in_place() {
         pod["status"]["containerStatuses"]
     );
     assert_eq!(c.exec("db", "cat /data/table"), "rows");
-    end_tenant(&c, "db");
-    offered(&c, "local-hdd/bound");
+    end_tenant(c, "db");
+    offered(c, "local-hdd/bound");
     assert_eq!(c.on(NODE, &format!("ls -A {HDD}/bound")), "");
     let page = c.agent_metrics(NODE);
     assert_eq!(
@@ -202,12 +235,11 @@ fn the_static_provisioner_is_replaced_in_place() {
         &["Block"],
     );
     assert_eq!(capacity, Some((10u64 << 30) as f64));
-
-    a_bad_reload_keeps_the_last_good_one(&c);
-    a_v1_map_publishes_plain_folders(&c);
 }
 
-fn a_bad_reload_keeps_the_last_good_one(c: &Cluster) {
+fn a_bad_reload_keeps_the_last_good_one(takeover: &Takeover) {
+    let c = &takeover.cluster;
+    skipped(c, "local-storage/local-hdd/not_mounted", "NotMounted");
     c.apply(CURRENT.replace("volumeMode", "volumeMod"));
     c.wait_event(
         "provisioner-config",
@@ -230,7 +262,8 @@ fn a_bad_reload_keeps_the_last_good_one(c: &Cluster) {
     assert_eq!(offered(c, "local-raw/late")["spec"]["volumeMode"], "Block");
 }
 
-fn a_v1_map_publishes_plain_folders(c: &Cluster) {
+fn a_v1_map_publishes_plain_folders(takeover: &Takeover) {
+    let c = &takeover.cluster;
     c.remove("configmap/provisioner-config");
     c.apply(include_str!("fixtures/static-v1.yaml"));
     offered(c, "local-hdd/not_mounted");
@@ -245,8 +278,9 @@ fn a_v1_map_publishes_plain_folders(c: &Cluster) {
     }
 }
 
-#[test]
-fn disks_pass_from_tenant_to_tenant_and_nothing_else_is_offered() {
+const RAW_DISKS: [&str; 3] = ["shred/disk", "zero/disk", "own/disk"];
+
+fn many_classes() -> Cluster {
     let c = Cluster::start(1);
     let raw = |class: &str, cleaner: Value, publish_as: &str| {
         let folder = format!("/mnt/{class}");
@@ -271,14 +305,16 @@ fn disks_pass_from_tenant_to_tenant_and_nothing_else_is_offered() {
     c.disk(NODE, "fs/pool", "64M", "ext4");
     let pools = json!([{"name": "default", "path": "/mnt/fs/pool/inner"}]);
     c.install(json!({"discovery": {"storageClassMap": classes}, "pools": pools, "controller": {"replicas": 1}}));
-    entry(&c, "csi", "NoFolder");
-    what_is_never_offered(&c);
-    tenants_find_nothing_of_each_other(&c);
-    devices_that_swap_names_are_not_offered_or_wiped_by_mistake(&c);
+    for name in RAW_DISKS {
+        c.disk(NODE, name, "32M", "raw");
+    }
+    entry(&c, "fs/pool", "HoldfastFolder");
+    bind_folders(&c);
+    c
 }
 
-fn what_is_never_offered(c: &Cluster) {
-    skipped(c, "fs/pool", "HoldfastFolder");
+/// Several folders of one disk, of which `fs/a` is on offer.
+fn bind_folders(c: &Cluster) {
     c.disk(NODE, "elsewhere/full", "64M", "ext4");
     c.on(
         NODE,
@@ -293,6 +329,11 @@ fn what_is_never_offered(c: &Cluster) {
     }
     println!("a new mount had its PV after {:.2?}", mounted.elapsed());
     offered(c, "fs/a");
+}
+
+fn what_is_never_offered(c: &Cluster) {
+    entry(c, "csi", "NoFolder");
+    skipped(c, "fs/pool", "HoldfastFolder");
     c.on(
         NODE,
         "cd /mnt; mount --bind elsewhere/full/b fs/b; mount --bind fs/a fs/twin",
@@ -306,9 +347,9 @@ fn what_is_never_offered(c: &Cluster) {
         ("file", "NotADisk"),
         ("dangling", "NotADisk"),
     ];
-    reasons
-        .iter()
-        .for_each(|(file, reason)| skipped(c, &format!("fs/{file}"), reason));
+    for (file, reason) in reasons {
+        skipped(c, &format!("fs/{file}"), reason);
+    }
     offered(c, "fs/b");
     c.on(NODE, "until umount /mnt/fs/b; do sleep 0.1; done");
     skipped(c, "fs/b", "NotMounted");
@@ -326,18 +367,17 @@ fn what_is_never_offered(c: &Cluster) {
 
 fn tenants_find_nothing_of_each_other(c: &Cluster) {
     let filesystems = ["fs/a", "csi/mount", "csi/device"];
-    let raws = ["shred/disk", "zero/disk", "own/disk"];
+    let retained = ["kept/disk", "used/d"];
+    let all = [&filesystems[..], &RAW_DISKS, &retained].concat();
     let tenant = |name: &str| name.replace('/', "-");
     c.disk(NODE, "csi/mount", "64M", "ext4");
     c.disk(NODE, "csi/device", "64M", "raw");
     c.disk(NODE, "kept/disk", "64M", "ext4");
-    let devices = raws.map(|name| c.disk(NODE, name, "32M", "raw"));
-    filesystems
-        .iter()
-        .chain(&raws)
-        .chain(&["kept/disk", "used/d"])
-        .for_each(|name| start_tenant(c, &tenant(name), name));
-    for name in filesystems.iter().chain(&["kept/disk", "used/d"]) {
+    let devices = RAW_DISKS.map(|name| c.lab.disk_device(NODE, name).unwrap());
+    for name in &all {
+        start_tenant(c, &tenant(name), name);
+    }
+    for name in filesystems.iter().chain(&retained) {
         c.wait_exec(
             &tenant(name),
             &format!(
@@ -345,7 +385,7 @@ fn tenants_find_nothing_of_each_other(c: &Cluster) {
             ),
         );
     }
-    for (name, device) in raws.iter().zip(&devices) {
+    for (name, device) in RAW_DISKS.iter().zip(&devices) {
         c.wait_exec(
             &tenant(name),
             &format!("echo {SECRET} | dd of=/dev/disk bs=1M seek=15 conv=notrunc,fsync"),
@@ -358,11 +398,9 @@ fn tenants_find_nothing_of_each_other(c: &Cluster) {
         &pv_of("used/d"),
         json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
     );
-    filesystems
-        .iter()
-        .chain(&raws)
-        .chain(&["kept/disk", "used/d"])
-        .for_each(|name| end_tenant(c, &tenant(name)));
+    for name in &all {
+        end_tenant(c, &tenant(name));
+    }
     c.delete(&pv_of("used/d"));
     let set_aside = entry(c, "used/d", "SetAside");
     assert_eq!(c.on(NODE, "cat /mnt/used/d/deep/er/file"), SECRET);
@@ -377,7 +415,7 @@ fn tenants_find_nothing_of_each_other(c: &Cluster) {
     });
     assert_eq!(c.get(&pv_of("own/disk"))["status"]["phase"], "Released");
     c.on(NODE, "touch /mnt/go");
-    for (name, device) in raws.iter().zip(&devices) {
+    for (name, device) in RAW_DISKS.iter().zip(&devices) {
         offered(c, name);
         assert_eq!(
             c.on(NODE, &format!("tr -d '\\0' <{device}")),
@@ -385,9 +423,9 @@ fn tenants_find_nothing_of_each_other(c: &Cluster) {
             "{name}"
         );
     }
-    filesystems
-        .iter()
-        .for_each(|name| start_tenant(c, &format!("next-{}", tenant(name)), name));
+    for name in filesystems {
+        start_tenant(c, &format!("next-{}", tenant(name)), name);
+    }
     for name in filesystems {
         assert_eq!(
             c.wait_exec(
@@ -408,6 +446,7 @@ fn tenants_find_nothing_of_each_other(c: &Cluster) {
 }
 
 fn devices_that_swap_names_are_not_offered_or_wiped_by_mistake(c: &Cluster) {
+    offered(c, "shred/disk");
     let bound = c.lab.disk_device(NODE, "shred/disk").unwrap();
     let spare = c.disk(NODE, "shred/spare", "32M", "raw");
     offered(c, "shred/spare");

@@ -5,6 +5,16 @@ use e2e::*;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(two_stateful_sets)
+        .scenario(an_unmounted_disk_is_waited_for)
+        .scenario(a_replaced_disk_is_recovered_and_set_aside_if_it_turns_up)
+        .scenario(a_wiped_nodes_members_start_again_on_blank_disks)
+        .scenario(a_moved_volumes_disk_is_wiped_only_when_its_time_is_up)
+        .scenario(a_deleted_nodes_members_recover_and_its_unclaimed_pvs_go);
+    run(&[&group])
+}
+
 const GRACE_SECONDS: u64 = 8;
 /// Each is a class, its folder under `/mnt`, its `publishAs`, and a StatefulSet with one member on each node.
 const SETS: [&str; 2] = ["local", "csi"];
@@ -71,15 +81,13 @@ fn recovers(c: &Cluster, node: &str, loss: impl FnOnce()) {
     assert_eq!(after, before);
 }
 
-#[test]
-fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
+fn two_stateful_sets() -> Cluster {
     let c = Cluster::start(3);
-    let mut old_devices = Vec::new();
+
     for set in SETS {
-        old_devices.push(
-            ["node-1", "node-2", "node-3"]
-                .map(|node| c.disk(node, &format!("{set}/ssd"), "128M", "ext4")),
-        );
+        for node in ["node-1", "node-2", "node-3"] {
+            c.disk(node, &format!("{set}/ssd"), "128M", "ext4");
+        }
         let class =
             class(set, json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"}));
         let grace = format!("{GRACE_SECONDS}s");
@@ -107,8 +115,13 @@ fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
         );
     }
 
-    let before = members(&c);
-    let away = members_on(&c, "node-2");
+    members(&c);
+    c
+}
+
+fn an_unmounted_disk_is_waited_for(c: &Cluster) {
+    let before = members(c);
+    let away = members_on(c, "node-2");
     let health_turns = |health: &str| {
         for volume in away
             .iter()
@@ -119,36 +132,39 @@ fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
             });
         }
     };
-    SETS.iter()
-        .for_each(|set| c.lab.unmount_disk("node-2", &format!("{set}/ssd")).unwrap());
+    for set in SETS {
+        c.lab.unmount_disk("node-2", &format!("{set}/ssd")).unwrap();
+    }
     health_turns("Offline");
     let is_lost =
         |pv: &Value| pv["metadata"]["annotations"]["holdfast.storage/lost-since"].is_string();
     stays(GRACE_SECONDS + 2, "nothing is lost", || {
         !c.list("pv").iter().any(is_lost)
     });
-    SETS.iter()
-        .for_each(|set| drop(c.lab.mount_disk("node-2", &format!("{set}/ssd")).unwrap()));
+    for set in SETS {
+        c.lab.mount_disk("node-2", &format!("{set}/ssd")).unwrap();
+    }
     health_turns("Healthy");
-    assert_eq!(members(&c), before);
+    assert_eq!(members(c), before);
+}
 
-    recovers(&c, "node-2", || {
-        SETS.iter().for_each(|set| {
-            drop(
-                c.lab
-                    .replace_disk("node-2", &format!("{set}/ssd"), "128M", "ext4")
-                    .unwrap(),
-            )
-        });
+fn a_replaced_disk_is_recovered_and_set_aside_if_it_turns_up(c: &Cluster) {
+    let before = members(c);
+    let away = members_on(c, "node-2");
+    let old_device = c.lab.disk_device("node-2", "local/ssd").unwrap();
+
+    recovers(c, "node-2", || {
+        for set in SETS {
+            c.lab
+                .replace_disk("node-2", &format!("{set}/ssd"), "128M", "ext4")
+                .unwrap();
+        }
     });
 
     // The old disk turns up: its data goes to the trash, and it gets no PV.
     c.on(
         "node-2",
-        &format!(
-            "mkdir /mnt/local/old; mount {} /mnt/local/old",
-            old_devices[0][1]
-        ),
+        &format!("mkdir /mnt/local/old; mount {old_device} /mnt/local/old"),
     );
     wait_until("the old disk's data to be in the trash", || {
         let is_old = |volume: &Value| volume["spec"]["disk"]["path"] == "/mnt/local/old";
@@ -165,13 +181,15 @@ fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
         c.on("node-2", "cat /mnt/local/old/starts"),
         before[member].1
     );
+}
 
+fn a_wiped_nodes_members_start_again_on_blank_disks(c: &Cluster) {
     // The kubelet may start the `local` member on the blank disk. What it writes there stays, so it needs a spare.
-    let refused = members_on(&c, "node-3")
+    let refused = members_on(c, "node-3")
         .into_iter()
         .find(|member| member.starts_with("csi"))
         .unwrap();
-    recovers(&c, "node-3", || {
+    recovers(c, "node-3", || {
         c.lab.wipe("node-3").unwrap();
         let plug = |name| c.lab.disk("node-3", name, "128M", "ext4").map(drop);
         c.lab
@@ -187,9 +205,6 @@ fn a_replaced_disk_is_recovered_and_an_unmounted_one_is_waited_for() {
         "node-3",
         "its one disk there was still blank, so no pod had started on it"
     );
-
-    a_moved_volumes_disk_is_wiped_only_when_its_time_is_up(&c);
-    a_deleted_nodes_members_recover_and_its_unclaimed_pvs_go(&c);
 }
 
 fn a_moved_volumes_disk_is_wiped_only_when_its_time_is_up(c: &Cluster) {
@@ -221,11 +236,11 @@ fn a_moved_volumes_disk_is_wiped_only_when_its_time_is_up(c: &Cluster) {
         .ok();
     assert_eq!(c.exec(&pod_on("node-2"), "md5sum /[ab]/file"), sums);
     assert_eq!(c.volume_of("device")["spec"]["kind"], "directory");
-    old.iter().for_each(|volume| {
-        drop(c.wait_for(volume, "in the trash", |it| {
+    for volume in &old {
+        c.wait_for(volume, "in the trash", |it| {
             it["status"]["phase"] == "Trashed"
-        }))
-    });
+        });
+    }
     let on_offer = || {
         c.list("pv")
             .iter()
@@ -237,12 +252,12 @@ fn a_moved_volumes_disk_is_wiped_only_when_its_time_is_up(c: &Cluster) {
     });
 
     // The hour is cut short.
-    old.iter().for_each(|volume| {
-        drop(c.patch(
+    for volume in &old {
+        c.patch(
             volume,
             json!({"spec": {"trash": {"until": "2020-01-01T00:00:00Z"}}}),
-        ))
-    });
+        );
+    }
     wait_until("both disks to be offered again", || on_offer() == 2);
     assert_eq!(
         c.on(

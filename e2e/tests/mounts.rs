@@ -2,11 +2,20 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(mounted)
+        .scenario(options_apply)
+        .scenario(a_pods_own_mounts_propagate_and_are_cleaned_up)
+        .scenario(pods_do_not_notice_restarts)
+        .scenario(volumes_are_mounted_again_after_a_reboot)
+        .scenario(deleted_claims_leave_no_file_and_no_mount);
+    run(&[&group])
+}
+
 const NODE: &str = "node-1";
 const KUBELET: &str = "/opt/my.kubelet";
 
-#[test]
-fn mounts_keep_their_promises() {
+fn mounted() -> Cluster {
     let c = Cluster::start_with(&Options::nodes(1).kubelet_dir(NODE, KUBELET));
     c.install(json!({"kubeletDir": KUBELET}));
     c.apply(
@@ -46,16 +55,19 @@ fn mounts_keep_their_promises() {
     );
     c.apply(nester.container(json!({"securityContext": {"privileged": true}})));
 
-    options_apply(&c);
-    a_pods_own_mounts_propagate_and_are_cleaned_up(&c);
-    pods_do_not_notice_restarts(&c);
+    c.wait_exec("writer", "test -s /data/log");
+    c
+}
 
+fn volumes_are_mounted_again_after_a_reboot(c: &Cluster) {
     c.exec("writer", "echo kept >/owned/file; sync");
     c.lab.reboot(NODE).unwrap();
     c.wait_exec("writer", "test $(wc -l </data/starts) = 2");
     assert_eq!(c.exec("writer", "cat /owned/file"), "kept");
+}
 
-    for name in ["writer", "reader", "member", "odd"] {
+fn deleted_claims_leave_no_file_and_no_mount(c: &Cluster) {
+    for name in ["writer", "reader", "member", "odd", "nester"] {
         c.delete(&format!("pod/{name}"));
     }
     c.kubectl("delete pvc --all --wait=false").ok();

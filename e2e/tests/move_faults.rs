@@ -2,6 +2,16 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(four_writers)
+        .scenario(moves_outlast_the_sources_agent)
+        .scenario(moves_outlast_the_targets_agent)
+        .scenario(moves_outlast_the_controller)
+        .scenario(moves_wait_out_a_partition)
+        .scenario(a_target_that_stays_away_undoes_every_move_that_has_not_switched);
+    run(&[&group])
+}
+
 const PHASES: [&str; 4] = ["Switching", "Syncing", "Stopping", "Copying"];
 const SLOW: &str = "100Ki";
 
@@ -12,8 +22,7 @@ const WRITER: &str = r#"cd /data
     trap 'while [ -e hold ]; do sleep 0.1; done; write last; echo stop >>log; exit' TERM
     echo start >>log; touch /tmp/ready; while sleep 0.2; do :; done"#;
 
-#[test]
-fn move_faults() {
+fn four_writers() -> Cluster {
     let c = Cluster::with_holdfast(2, json!({}));
     c.kubectl("cordon node-2").ok();
     for phase in PHASES {
@@ -23,9 +32,9 @@ fn move_faults() {
                 .pod_spec(json!({"terminationGracePeriodSeconds": 300})),
         );
     }
-    PHASES
-        .iter()
-        .for_each(|phase| drop(c.wait_exec(&pod_in(phase), "test -e /tmp/ready")));
+    for phase in PHASES {
+        c.wait_exec(&pod_in(phase), "test -e /tmp/ready");
+    }
     c.kubectl("uncordon node-2").ok();
     c.wait_for("node/node-2", "open", |node| {
         node["spec"]["taints"].is_null()
@@ -40,27 +49,54 @@ fn move_faults() {
         },
     }));
 
-    round(&c, "source", "node-2", || c.kill_agent("node-1"));
-    round(&c, "target", "node-1", || c.kill_agent("node-1"));
-    round(&c, "controller", "node-2", || c.kill_controller());
-    round(&c, "network", "node-1", || {
-        c.lab.cut("node-2").unwrap();
+    c
+}
+
+/// The node that all four writers are on, and the other one.
+fn from_and_to(c: &Cluster) -> (&'static str, &'static str) {
+    match c.node_of("copying-0").as_str() {
+        "node-1" => ("node-1", "node-2"),
+        _ => ("node-2", "node-1"),
+    }
+}
+
+fn moves_outlast_the_sources_agent(c: &Cluster) {
+    let (from, to) = from_and_to(c);
+    round(c, "source", to, || c.kill_agent(from));
+}
+
+fn moves_outlast_the_targets_agent(c: &Cluster) {
+    let (_, to) = from_and_to(c);
+    round(c, "target", to, || c.kill_agent(to));
+}
+
+fn moves_outlast_the_controller(c: &Cluster) {
+    let (_, to) = from_and_to(c);
+    round(c, "controller", to, || c.kill_controller());
+}
+
+fn moves_wait_out_a_partition(c: &Cluster) {
+    let (from, to) = from_and_to(c);
+    round(c, "network", to, || {
+        c.lab.cut(from).unwrap();
         stays(5, "the moves wait", || {
             c.get("volumemove/network-syncing")["status"]["phase"] == "Syncing"
         });
-        c.lab.heal("node-2").unwrap();
+        c.lab.heal(from).unwrap();
     });
+}
 
-    // A target that stays away undoes every move that has not switched.
-    hold_moves(&c, "outage", "node-2");
-    c.stop_agent("node-2");
+fn a_target_that_stays_away_undoes_every_move_that_has_not_switched(c: &Cluster) {
+    let (from, to) = from_and_to(c);
+    hold_moves(c, "outage", to);
+    c.stop_agent(to);
     for phase in PHASES {
         c.patch(
             &move_in("outage", phase),
             json!({"spec": {"stallTimeout": "3s"}}),
         );
     }
-    release_pod_and_pv(&c);
+    release_pod_and_pv(c);
     for phase in &PHASES[1..] {
         let failed = c.wait_for(&move_in("outage", phase), "Failed", |it| {
             it["status"]["phase"] == "Failed"
@@ -69,10 +105,10 @@ fn move_faults() {
             text(&failed["status"]["message"]).contains("no progress"),
             "{failed}"
         );
-        check_data(&c, phase, "node-1");
+        check_data(c, phase, from);
     }
-    c.start_agent("node-2");
-    check_data(&c, "Switching", "node-2");
+    c.start_agent(to);
+    check_data(c, "Switching", to);
     wait_until("only the four volumes to be left", || {
         c.list("nodevolumes").len() == PHASES.len()
     });
@@ -150,6 +186,7 @@ fn round(c: &Cluster, round: &str, to: &str, fault: impl FnOnce()) {
         });
         assert_eq!(ended["status"]["phase"], "Succeeded", "{ended}");
         check_data(c, phase, to);
+        c.exec(&pod_in(phase), "cd /data; md5sum -sc last.md5");
     }
 }
 
@@ -160,6 +197,8 @@ fn check_data(c: &Cluster, phase: &str, node: &str) {
         is_ready(pod) && pod["spec"]["nodeName"] == node
     });
     c.wait_exec(&pod, "test -e /tmp/ready");
-    let log = c.exec(&pod, "cd /data; md5sum -sc first.md5 last.md5; cat log");
+    // A pod that has never been stopped has no last words yet.
+    let check = "cd /data; md5sum -sc first.md5; if grep -q stop log; then md5sum -sc last.md5; fi; cat log";
+    let log = c.exec(&pod, check);
     assert_eq!(log.trim_start_matches("start\nstop\n"), "start", "{pod}");
 }

@@ -1,4 +1,4 @@
-//! Moving volumes between nodes. The parts share one cluster, and each removes what it made.
+//! Moving volumes between nodes. The scenarios share one cluster, and each removes what it made.
 
 #[allow(dead_code)]
 #[path = "../../crates/copy/tests/engine/kinds.rs"]
@@ -8,17 +8,22 @@ use e2e::*;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-#[test]
-fn moves() {
+fn main() -> ExitCode {
+    let group = Group::sharing(two_nodes)
+        .scenario(postgres_under_load_loses_no_commit)
+        .scenario(every_claim_of_a_pod_arrives_identical)
+        .scenario(a_budget_holds_a_move_and_a_cancel_undoes_it)
+        .scenario(a_drain_moves_one_member_at_a_time);
+    run(&[&group])
+}
+
+fn two_nodes() -> Cluster {
     let c = Cluster::with_holdfast(2, json!({}));
     c.lab.add_image(&Image::postgres().unwrap()).unwrap();
     c.lab
         .add_image(&Image::with_programs(MMAP_IMAGE, &["xfs_io"]).unwrap())
         .unwrap();
-    postgres_under_load_loses_no_commit(&c);
-    every_claim_of_a_pod_arrives_identical(&c);
-    a_budget_holds_a_move_and_a_cancel_undoes_it(&c);
-    a_drain_moves_one_member_at_a_time(&c);
+    c
 }
 
 const MMAP_IMAGE: &str = "lab.invalid/mmap:1";
@@ -194,9 +199,9 @@ fn every_claim_of_a_pod_arrives_identical(c: &Cluster) {
     );
     assert_eq!(old["spec"]["trash"]["reason"], "Moved");
     c.delete("sts/app");
-    ["tree", "image", "raw", "data-app-0"]
-        .iter()
-        .for_each(|claim| c.delete(&format!("pvc/{claim}")));
+    for claim in ["tree", "image", "raw", "data-app-0"] {
+        c.delete(&format!("pvc/{claim}"));
+    }
 }
 
 /// Naming the node does what a scheduler does that has yet to see the old PV go.
@@ -266,28 +271,28 @@ fn a_budget_holds_a_move_and_a_cancel_undoes_it(c: &Cluster) {
         c.wait_bound("data-held-0")["metadata"]["uid"],
         pv["metadata"]["uid"]
     );
-    ["pdb/held", "sts/held", "pvc/data-held-0"]
-        .iter()
-        .for_each(|target| c.delete(target));
+    for target in ["pdb/held", "sts/held", "pvc/data-held-0"] {
+        c.delete(target);
+    }
 }
 
 fn a_drain_moves_one_member_at_a_time(c: &Cluster) {
-    [
+    for it in [
         "data-pg-0",
         "tree",
         "image",
         "raw",
         "data-app-0",
         "data-held-0",
-    ]
-    .iter()
-    .for_each(|it| c.wait_gone(&format!("pvc/{it}")));
+    ] {
+        c.wait_gone(&format!("pvc/{it}"));
+    }
     c.kubectl("cordon node-2").ok();
     c.apply(stateful_set("queue", 2).run("hostname >>/data/starts"));
     c.apply(json!([claim("alone").0, pod("bare").claim("alone").0]));
-    ["queue-0", "queue-1", "bare"]
-        .iter()
-        .for_each(|pod| drop(c.wait_exec(pod, "true")));
+    for pod in ["queue-0", "queue-1", "bare"] {
+        c.wait_exec(pod, "true");
+    }
     c.kubectl("uncordon node-2").ok();
     c.wait_for("node/node-2", "open", |node| {
         node["spec"]["taints"].is_null()
@@ -322,10 +327,10 @@ fn a_drain_moves_one_member_at_a_time(c: &Cluster) {
         wait_on(c, pod, "node-2");
         c.wait_exec(pod, &format!("test $(grep -c {pod} /data/starts) = 2"));
     }
-    moves.iter().for_each(|it| {
+    for it in &moves {
         c.wait_gone(&format!(
             "nodevolume/{}",
             text(&it["status"]["volumes"][0]["source"])
-        ))
-    });
+        ));
+    }
 }

@@ -2,6 +2,17 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(unequal_nodes)
+        .scenario(three_of_five_pods_fit)
+        .scenario(two_claims_go_to_the_node_that_holds_both)
+        .scenario(a_request_with_no_room_to_grow_can_be_lowered)
+        .scenario(unused_volumes_follow_a_pod_that_cannot_be_scheduled)
+        .scenario(three_of_five_pods_fit_without_capacity_tracking)
+        .scenario(a_node_whose_agent_is_silent_is_passed_over);
+    run(&[&group])
+}
+
 fn values(capacity_tracking: bool) -> Value {
     json!({"capacityTracking": capacity_tracking, "pools": [{"name": "default", "path": "/mnt/ssd", "requireMount": true}]})
 }
@@ -17,20 +28,22 @@ fn clear(c: &Cluster) {
     c.wait_none("pv");
 }
 
-#[test]
-fn volumes_go_where_there_is_room() {
+fn unequal_nodes() -> Cluster {
     let c = Cluster::start(2);
     c.disk("node-1", "ssd", "5G", "xfs");
     c.disk("node-2", "ssd", "11G", "xfs");
     c.install(values(true));
-    three_of_five_pods_fit(&c);
-    two_claims_go_to_the_node_that_holds_both(&c);
-    a_request_with_no_room_to_grow_can_be_lowered(&c);
-    unused_volumes_follow_a_pod_that_cannot_be_scheduled(&c);
+    c
+}
+
+fn turn_tracking_off(c: &Cluster) {
     c.install(values(false));
     c.wait_none(&format!("{NAMESPACE}:csistoragecapacities"));
-    three_of_five_pods_fit(&c);
-    a_node_whose_agent_is_silent_is_passed_over(&c);
+}
+
+fn three_of_five_pods_fit_without_capacity_tracking(c: &Cluster) {
+    turn_tracking_off(c);
+    three_of_five_pods_fit(c);
 }
 
 fn three_of_five_pods_fit(c: &Cluster) {
@@ -54,7 +67,8 @@ fn three_of_five_pods_fit(c: &Cluster) {
     clear(c);
 }
 
-fn two_claims_go_to_the_node_that_holds_both(c: &Cluster) {
+/// Its pod prefers node-1, which has room for only one of its two claims.
+fn start_database(c: &Cluster) {
     c.apply(claim("data").size("3Gi"));
     c.apply(claim("wal").size("3Gi"));
     c.apply(
@@ -63,6 +77,10 @@ fn two_claims_go_to_the_node_that_holds_both(c: &Cluster) {
             .mount("wal", "/wal")
             .pod_spec(prefer("node-1")),
     );
+}
+
+fn two_claims_go_to_the_node_that_holds_both(c: &Cluster) {
+    start_database(c);
     assert_eq!(c.node_of("db"), "node-2");
     let overruled = || {
         c.list("events")
@@ -71,9 +89,12 @@ fn two_claims_go_to_the_node_that_holds_both(c: &Cluster) {
     };
     wait_until("word that the scheduler's choice was changed", overruled);
     assert_eq!(c.list("nodevolumes").len(), 2);
+    clear(c);
 }
 
 fn a_request_with_no_room_to_grow_can_be_lowered(c: &Cluster) {
+    start_database(c);
+    c.wait_ready("db");
     let ask = |size: &str| {
         c.patch(
             "pvc/data",
@@ -112,6 +133,7 @@ fn unused_volumes_follow_a_pod_that_cannot_be_scheduled(c: &Cluster) {
 }
 
 fn a_node_whose_agent_is_silent_is_passed_over(c: &Cluster) {
+    turn_tracking_off(c);
     // With the kubelet stopped nothing restarts the agent, which died without a word.
     c.lab.stop_kubelet("node-1").unwrap();
     c.signal(&c.agent("node-1").unwrap(), "KILL").unwrap();

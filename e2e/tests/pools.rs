@@ -2,6 +2,16 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(filled)
+        .scenario(unfit_paths_are_refused_and_not_made)
+        .scenario(an_offline_pool_is_waited_for)
+        .scenario(an_agent_that_met_its_disk_read_only_follows_the_remount)
+        .scenario(a_missing_folder_is_not_made_again)
+        .scenario(a_blank_disk_is_never_served_in_its_place);
+    run(&[&group])
+}
+
 const NODE: &str = "node-1";
 
 fn pools(c: &Cluster, what: &str, test: impl Fn(&[Value]) -> bool) -> Vec<Value> {
@@ -25,8 +35,19 @@ fn wait_health(c: &Cluster, volume: &Value, health: &str) {
     });
 }
 
-#[test]
-fn a_pool_is_waited_for_and_never_served_empty() {
+/// A cluster whose default pool is on a disk of its own, with two volumes that no pod uses.
+struct Filled {
+    c: Cluster,
+    /// Every pool as the agent first reported it.
+    first: Vec<Value>,
+    /// The default pool's.
+    id: String,
+    device: String,
+    data: Value,
+    doomed: Value,
+}
+
+fn filled() -> Filled {
     let c = Cluster::start(1);
     let device = c.disk(NODE, "ssd", "256M", "ext4");
     c.install(json!({"pools": [
@@ -36,6 +57,28 @@ fn a_pool_is_waited_for_and_never_served_empty() {
         {"name": "absent", "path": "/mnt/absent", "requireMount": true},
     ]}));
     let first = pools(&c, "surveyed", |pools| pools.len() == 4);
+
+    let id = text(&first[0]["id"]).to_owned();
+
+    c.apply(json!([claim("data").0, claim("doomed").size("8Mi").0]));
+    c.apply(pod("app").claim("data").mount("doomed", "/doomed"));
+    c.wait_ready("app");
+    c.exec("app", "echo precious >/data/file");
+    let data = c.volume_of("data");
+    let doomed = c.volume_of("doomed");
+    c.remove("pod/app");
+
+    Filled {
+        c,
+        first,
+        id,
+        device,
+        data,
+        doomed,
+    }
+}
+
+fn unfit_paths_are_refused_and_not_made(Filled { c, first, .. }: &Filled) {
     assert_eq!(
         first
             .iter()
@@ -48,23 +91,17 @@ fn a_pool_is_waited_for_and_never_served_empty() {
             && text(&first[3]["message"]).contains("requireMount")
     );
     c.on(NODE, "test ! -e /run/refused; test ! -e /mnt/absent");
-    let id = text(&first[0]["id"]);
-
-    c.apply(json!([claim("data").0, claim("doomed").size("8Mi").0]));
-    c.apply(pod("app").claim("data").mount("doomed", "/doomed"));
-    c.wait_ready("app");
-    c.exec("app", "echo precious >/data/file");
-    let data = c.volume_of("data");
-    let doomed = c.volume_of("doomed");
-    c.remove("pod/app");
-
-    offline_then_back(&c, id, &device, &data, &doomed);
-    an_agent_that_met_its_disk_read_only_follows_the_remount(&c, id);
-    a_missing_folder_is_not_made_again(&c, &data);
-    replaced_then_back(&c, id, &device, &data);
 }
 
-fn offline_then_back(c: &Cluster, id: &str, device: &str, data: &Value, doomed: &Value) {
+fn an_offline_pool_is_waited_for(filled: &Filled) {
+    let Filled {
+        c,
+        id,
+        device,
+        data,
+        doomed,
+        ..
+    } = filled;
     // Not a lazy unmount: the agent holds nothing open, except for the moment of a survey.
     wait_until("the disk to be unmounted", || {
         c.try_on(NODE, "umount /mnt/ssd && echo done").says("done")
@@ -105,7 +142,7 @@ fn offline_then_back(c: &Cluster, id: &str, device: &str, data: &Value, doomed: 
     c.remove("pod/app");
 }
 
-fn an_agent_that_met_its_disk_read_only_follows_the_remount(c: &Cluster, id: &str) {
+fn an_agent_that_met_its_disk_read_only_follows_the_remount(Filled { c, id, .. }: &Filled) {
     c.stop_agent(NODE);
     c.on(NODE, "mount -o remount,ro /mnt/ssd");
     c.start_agent(NODE);
@@ -118,7 +155,7 @@ fn an_agent_that_met_its_disk_read_only_follows_the_remount(c: &Cluster, id: &st
     c.remove("pod/patient");
 }
 
-fn a_missing_folder_is_not_made_again(c: &Cluster, data: &Value) {
+fn a_missing_folder_is_not_made_again(Filled { c, data, .. }: &Filled) {
     let path = text(&data["status"]["path"]);
     c.on(NODE, &format!("mv {path} /mnt/ssd/aside"));
     c.apply(pod("bereft").claim("data"));
@@ -137,14 +174,21 @@ fn a_missing_folder_is_not_made_again(c: &Cluster, data: &Value) {
     c.remove("pod/bereft");
 }
 
-fn replaced_then_back(c: &Cluster, id: &str, device: &str, data: &Value) {
+fn a_blank_disk_is_never_served_in_its_place(filled: &Filled) {
+    let Filled {
+        c,
+        id,
+        device,
+        data,
+        ..
+    } = filled;
     let blank = c.disk(NODE, "blank", "256M", "ext4");
     c.lab.unmount_disk(NODE, "ssd").unwrap();
     c.on(NODE, &format!("mount {blank} /mnt/ssd"));
     wait_state(c, id, "Replaced");
     wait_health(c, data, "Replaced");
     pools(c, "a new pool on the blank disk", |pools| {
-        pools[0]["state"] == "Ready" && pools[0]["id"] != id
+        pools[0]["state"] == "Ready" && pools[0]["id"] != *id
     });
     c.apply(pod("stranded").claim("data"));
     c.wait_event("stranded", &["FailedMount", "Replaced"]);

@@ -38,14 +38,17 @@ fn postgres_keeps_its_rows_through_a_pod_restart_a_reboot_and_a_power_cut() {
         format!("{user}\n{user}")
     );
 
+    step("the pod restarts");
     let committed = add_rows();
     c.remove("pod/db-0");
     assert_eq!(sql(digest), committed);
 
+    step("the node reboots");
     let committed = add_rows();
     c.lab.reboot("node-1").unwrap();
     assert_eq!(sql(digest), committed);
 
+    step("the power is cut");
     let committed = add_rows();
     c.lab.power_cut("node-1", "ssd").unwrap();
     c.lab.start("node-1").unwrap();

@@ -2,6 +2,16 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(two_nodes)
+        .scenario(what_cannot_be_served_says_why)
+        .scenario(a_volume_follows_its_first_pod_and_is_erased_with_its_claim)
+        .scenario(immediate_binding_honours_topology_and_retain_keeps_the_data)
+        .scenario(ephemeral_single_pod_and_long_named_claims_work)
+        .scenario(a_standby_controller_takes_over_from_one_that_is_cut_off);
+    run(&[&group])
+}
+
 fn host_of(pv: &Value) -> &str {
     text(
         &pv["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"]
@@ -13,14 +23,8 @@ fn folder_of(c: &Cluster, claim: &str) -> String {
     text(&c.volume_of(claim)["status"]["path"]).into()
 }
 
-#[test]
-fn claims_become_volumes() {
-    let c = Cluster::with_holdfast(2, json!({}));
-    what_cannot_be_served_says_why(&c);
-    a_volume_follows_its_first_pod_and_is_erased_with_its_claim(&c);
-    immediate_binding_honours_topology_and_retain_keeps_the_data(&c);
-    ephemeral_single_pod_and_long_named_claims_work(&c);
-    a_standby_controller_takes_over_from_one_that_is_cut_off(&c);
+fn two_nodes() -> Cluster {
+    Cluster::with_holdfast(2, json!({}))
 }
 
 fn what_cannot_be_served_says_why(c: &Cluster) {

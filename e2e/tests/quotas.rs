@@ -4,23 +4,36 @@
 #[path = "../../crates/disk/tests/rig/mod.rs"]
 mod rig;
 
+use e2e::{ExitCode, Group, run};
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Record, Stage, Volume, effect};
 use holdfast_plan::api::{FsType, VolumeKind};
 use rig::*;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-#[test]
-fn quotas_and_online_growth_work_under_debians_kernel() {
-    xtask::guest::test(|| {
-        project_quotas_hold(&Rig::with("300M", "mkfs.xfs", "prjquota"));
-        project_quotas_hold(&Rig::with("64M", "mkfs.ext4 -O quota,project", "prjquota"));
-        quotas_that_are_only_counted_do_not_pass_for_enforced();
-        ext4_grows_while_a_file_is_open();
-    });
+fn main() -> ExitCode {
+    run(&[
+        &Group::alone(an_image_holds_nine_tenths_of_its_size_and_no_more_than_all),
+        &Group::sharing(debians_kernel)
+            .in_guest()
+            .scenario(project_quotas_hold_on_xfs)
+            .scenario(project_quotas_hold_on_ext4)
+            .scenario(quotas_that_are_only_counted_do_not_pass_for_enforced)
+            .scenario(ext4_grows_while_a_file_is_open),
+    ])
 }
 
-#[test]
+/// These scenarios share only the guest's boot.
+fn debians_kernel() {}
+
+fn project_quotas_hold_on_xfs(_: &()) {
+    project_quotas_hold(&Rig::with("300M", "mkfs.xfs", "prjquota"));
+}
+
+fn project_quotas_hold_on_ext4(_: &()) {
+    project_quotas_hold(&Rig::with("64M", "mkfs.ext4 -O quota,project", "prjquota"));
+}
+
 fn an_image_holds_nine_tenths_of_its_size_and_no_more_than_all() {
     let rig = Rig::new("xfs");
     let ext4 = [
@@ -134,12 +147,12 @@ fn project_quotas_hold(rig: &Rig) {
     assert_eq!(limits(rig), "");
 }
 
-fn quotas_that_are_only_counted_do_not_pass_for_enforced() {
+fn quotas_that_are_only_counted_do_not_pass_for_enforced(_: &()) {
     let rig = Rig::with("64M", "mkfs.ext4 -O quota,project", "rw");
     assert!(!rig.pool().has_quotas().unwrap() && !rig.create(directory(MIB)).check().unwrap());
 }
 
-fn ext4_grows_while_a_file_is_open() {
+fn ext4_grows_while_a_file_is_open(_: &()) {
     let rig = Rig::with("128M", "mkfs.ext4", "rw");
     let mut volume = rig.mounted(image(Some(Filesystem::Ext4), 16 * MIB));
     let open = std::fs::File::create(rig.path("target/open")).unwrap();

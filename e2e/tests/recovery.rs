@@ -4,6 +4,20 @@ use e2e::*;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+fn main() -> ExitCode {
+    run(&[
+        &Group::sharing(database)
+            .scenario(a_replaced_disk_is_recovered)
+            .scenario(a_wiped_node_is_recovered)
+            .scenario(a_deleted_node_is_recovered_and_its_data_set_aside_if_it_returns)
+            .scenario(a_node_that_is_out_of_service_is_recovered),
+        &Group::sharing(database_and_a_cautious_claim)
+            .scenario(a_node_that_may_still_have_the_data_loses_nothing)
+            .scenario(a_node_that_registers_again_within_the_grace_loses_nothing)
+            .scenario(too_many_lost_nodes_pause_recovery_until_an_operator_overrides),
+    ])
+}
+
 const GRACE_SECONDS: u64 = 8;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The hostname label of `node-1`.
@@ -33,11 +47,15 @@ fn database() -> Cluster {
     c.apply(stateful_set("db", 3).spread().run(
         "test -e /data/id || { cat /proc/sys/kernel/random/uuid >/data/id; sync /data/id /data; }",
     ));
+    members(&c);
     c
 }
 
-/// Each member's claim UID and data, once all three answer.
-fn members(c: &Cluster) -> BTreeMap<String, (String, String)> {
+/// Each member's claim UID and data.
+type Members = BTreeMap<String, (String, String)>;
+
+/// Waits until all three answer.
+fn members(c: &Cluster) -> Members {
     let member = |pod: String| {
         let data = c.wait_exec(&pod, "grep . /data/id");
         c.wait_ready(&pod);
@@ -92,16 +110,16 @@ fn only_open(c: &Cluster, node: &str) {
     }
 }
 
-#[test]
-fn each_kind_of_loss_is_recovered() {
-    let c = database();
-    let first = members(&c);
-
-    only_open(&c, "node-2");
-    recovers(&c, "db-1", "agent on node-2", || {
+fn a_replaced_disk_is_recovered(c: &Cluster) {
+    only_open(c, "node-2");
+    recovers(c, "db-1", "agent on node-2", || {
         drop(c.lab.replace_disk("node-2", "ssd", "1G", "ext4").unwrap())
     });
-    recovers(&c, "db-1", "agent on node-2", || {
+}
+
+fn a_wiped_node_is_recovered(c: &Cluster) {
+    only_open(c, "node-2");
+    recovers(c, "db-1", "agent on node-2", || {
         c.lab.wipe("node-2").unwrap();
         c.lab
             .start_with("node-2", || {
@@ -109,7 +127,12 @@ fn each_kind_of_loss_is_recovered() {
             })
             .unwrap();
     });
-    recovers(&c, "db-2", "node-3 is gone", || {
+}
+
+fn a_deleted_node_is_recovered_and_its_data_set_aside_if_it_returns(c: &Cluster) {
+    let first = members(c);
+    only_open(c, "node-2");
+    recovers(c, "db-2", "node-3 is gone", || {
         c.lab.stop("node-3").unwrap();
         c.delete("node/node-3");
     });
@@ -131,41 +154,53 @@ fn each_kind_of_loss_is_recovered() {
     assert_eq!(c.wait_exec("reader", "cat /data/id"), first["db-2"].1);
     c.remove("pod/reader");
 
-    only_open(&c, "node-3");
+    only_open(c, "node-3");
     c.kubectl("delete pvc/data-db-2 pod/db-2").ok();
     wait_until("db-2 to run on node-3", || {
         c.find("pod/db-2")
             .is_some_and(|pod| pod["spec"]["nodeName"] == "node-3")
     });
-    only_open(&c, "node-1");
-    recovers(&c, "db-1", "out of service", || {
+}
+
+fn a_node_that_is_out_of_service_is_recovered(c: &Cluster) {
+    only_open(c, "node-1");
+    recovers(c, "db-1", "out of service", || {
         c.lab.stop("node-2").unwrap();
         c.kubectl("taint node node-2 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")
             .ok();
     });
 }
 
-#[test]
-fn nothing_is_deleted_by_mistake() {
+struct Cautious {
+    c: Cluster,
+    /// The UID of a claim on node-2 whose class waits for an operator.
+    cautious: String,
+}
+
+fn database_and_a_cautious_claim() -> Cautious {
     let c = database();
     c.apply(claim("cautious").class("cautious"));
     c.apply(pod("cautious").claim("cautious").on("node-2"));
     c.wait_ready("cautious");
-    let before = members(&c);
     let cautious = claim_uid(&c, "cautious");
-    let untouched = || {
-        before
-            .iter()
-            .all(|(pod, (uid, _))| claim_uid(&c, &format!("data-{pod}")) == *uid)
-    };
-    let outlasts_grace = |what: &str| stays(GRACE_SECONDS + 3, what, untouched);
-    let lost = || {
-        c.controller_metrics()
-            .lines()
-            .filter(|line| line.starts_with("holdfast_volume_lost{"))
-            .count()
-    };
+    Cautious { c, cautious }
+}
 
+fn claims_are_untouched(c: &Cluster, before: &Members) -> bool {
+    before
+        .iter()
+        .all(|(pod, (uid, _))| claim_uid(c, &format!("data-{pod}")) == *uid)
+}
+
+fn volumes_lost(c: &Cluster) -> usize {
+    let page = c.controller_metrics();
+    page.lines()
+        .filter(|line| line.starts_with("holdfast_volume_lost{"))
+        .count()
+}
+
+fn a_node_that_may_still_have_the_data_loses_nothing(Cautious { c, .. }: &Cautious) {
+    let before = members(c);
     // At once, each on a node of its own: an edited label, a partition and an unmounted disk.
     c.patch(
         "node/node-1",
@@ -177,8 +212,12 @@ fn nothing_is_deleted_by_mistake() {
     wait_until("the pool to be Offline", || {
         c.volume_of("data-db-2")["status"]["health"] == "Offline"
     });
-    outlasts_grace("the claims of nodes that may still have the data");
-    assert_eq!(lost(), 0);
+    stays(
+        GRACE_SECONDS + 3,
+        "the claims of nodes that may still have the data",
+        || claims_are_untouched(c, &before),
+    );
+    assert_eq!(volumes_lost(c), 0);
     c.patch(
         "node/node-1",
         json!({"metadata": {"labels": {HOSTNAME: UNLIKE_THE_NAME}}}),
@@ -186,9 +225,12 @@ fn nothing_is_deleted_by_mistake() {
     c.lab.heal("node-2").unwrap();
     c.lab.reboot("node-3").unwrap();
     c.wait_for("node/node-2", "Ready", is_ready);
-    assert_eq!(members(&c), before);
+    assert_eq!(members(c), before);
+}
 
-    // A Node that registers again inside the grace period, which is lengthened to allow for a slow machine.
+fn a_node_that_registers_again_within_the_grace_loses_nothing(Cautious { c, .. }: &Cautious) {
+    let before = members(c);
+    // The grace is lengthened to allow for a slow machine.
     let grace = |value: Value| {
         c.patch(
             "pvc/data-db-1",
@@ -202,26 +244,33 @@ fn nothing_is_deleted_by_mistake() {
     c.lab.start_kubelet("node-2");
     c.wait_event("data-db-1", &["VolumeFound"]);
     grace(Value::Null);
-    assert_eq!(members(&c), before);
+    assert_eq!(members(c), before);
+}
 
-    ["node-2", "node-3"]
-        .iter()
-        .for_each(|node| c.lab.stop(node).unwrap());
+fn too_many_lost_nodes_pause_recovery_until_an_operator_overrides(shared: &Cautious) {
+    let Cautious { c, cautious } = shared;
+    let before = members(c);
+    for node in ["node-2", "node-3"] {
+        c.lab.stop(node).unwrap();
+    }
     c.kubectl("delete node node-2 node-3").ok();
     c.wait_event("data-db-1", &["RecoveryPaused", "2 of the 3 nodes"]);
     c.wait_event(
         "cautious",
         &["VolumeLost", "kubectl holdfast recover cautious"],
     );
-    stays(3, "the claims of two nodes in three", untouched);
-    assert_eq!((lost(), claim_uid(&c, "cautious")), (3, cautious.clone()));
+    stays(3, "the claims of two nodes in three", || {
+        claims_are_untouched(c, &before)
+    });
+    assert_eq!(volumes_lost(c), 3);
+    assert_eq!(claim_uid(c, "cautious"), *cautious);
     assert!(
         c.controller_metrics()
             .contains("reason=\"TooManyNodesLost\"} 2")
     );
 
-    an_operator_overrides(&c, &cautious);
-    assert_eq!(claim_uid(&c, "data-db-0"), before["db-0"].0);
+    an_operator_overrides(c, cautious);
+    assert_eq!(claim_uid(c, "data-db-0"), before["db-0"].0);
 }
 
 fn an_operator_overrides(c: &Cluster, cautious: &str) {

@@ -2,6 +2,20 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    run(&[
+        &Group::sharing(one_of_each_kind)
+            .scenario(room_survives_fstrim)
+            .scenario(limits_hold)
+            .scenario(raw_block_works)
+            .scenario(volumes_grow_under_a_pod_and_report_their_own_figures)
+            .scenario(ext4_has_grown_by_its_next_mount)
+            .scenario(synced_data_outlasts_a_power_cut)
+            .scenario(deleted_claims_leave_no_file_and_no_loop_device),
+        &Group::alone(an_image_that_an_error_stopped_is_reported_and_serves_the_next_pod),
+    ])
+}
+
 const NODE: &str = "node-1";
 const MIB: f64 = (1 << 20) as f64;
 /// Each claim's name, class and size in MiB. The pod mounts it at `/NAME`.
@@ -37,8 +51,16 @@ fn wait_size(c: &Cluster, claim: &str, size: &str) {
     });
 }
 
-#[test]
-fn sizes_hold_grow_and_are_reported() {
+/// The pod that uses every claim.
+fn app() -> Object {
+    let mut app = pod("app").device("raw", "/dev/raw");
+    for (name, ..) in FILESYSTEMS {
+        app = app.mount(name, &format!("/{name}"));
+    }
+    app
+}
+
+fn one_of_each_kind() -> Cluster {
     let c = Cluster::start(1);
     c.disk(NODE, "ssd", "2G", "xfs");
     c.disk(NODE, "tree", "512M", "btrfs");
@@ -53,33 +75,47 @@ fn sizes_hold_grow_and_are_reported() {
         "xfs",
         json!({"kind": "image", "csi.storage.k8s.io/fstype": "xfs"}),
     ));
-    let mut app = pod("app").device("raw", "/dev/raw");
     c.apply(claim("raw").block().size("8Mi"));
     for (name, class, size) in FILESYSTEMS {
         c.apply(claim(name).class(class).size(&format!("{size}Mi")));
-        app = app.mount(name, &format!("/{name}"));
     }
-    c.apply(app.clone());
+    c.apply(app());
     c.wait_ready("app");
 
-    room_survives_fstrim(&c);
-    limits_hold(&c);
-    raw_block_works(&c);
-    c.kill_agent(NODE);
-    growth_is_online(&c);
-    figures_are_the_volumes_own(&c);
+    c
+}
 
+fn volumes_grow_under_a_pod_and_report_their_own_figures(c: &Cluster) {
+    step("a volume is over its size, and the agent restarts");
+    c.exec(
+        "app",
+        &format!("test -e /plain/big || {{ {}; }}", store("plain", 18)),
+    );
+    c.wait_event("plain", &["VolumeOverSize"]);
+    c.kill_agent(NODE);
+    step("growth is online");
+    growth_is_online(c);
+    step("the figures are the volumes' own");
+    figures_are_the_volumes_own(c);
+}
+
+fn ext4_has_grown_by_its_next_mount(c: &Cluster) {
     // Where the kernel refuses to grow a mounted ext4, this is when it grows.
-    grow(&c, "ext4", "128Mi");
+    grow(c, "ext4", "128Mi");
     c.wait_for("pvc/ext4", "past the controller's part", |claim| {
         text(&claim["status"]["allocatedResourceStatuses"]["storage"]).starts_with("Node")
             || claim["status"]["capacity"]["storage"] == "128Mi"
     });
     c.remove("pod/app");
     assert_eq!(c.lab.loop_devices(NODE).unwrap(), [""; 0]);
-    c.apply(app);
-    wait_size(&c, "ext4", "128Mi");
+    c.apply(app());
+    wait_size(c, "ext4", "128Mi");
     c.wait_exec("app", &store("ext4", 116));
+}
+
+fn synced_data_outlasts_a_power_cut(c: &Cluster) {
+    // The device is blank unless `raw_block_works` has run.
+    c.exec("app", "test -n \"$(head -c 5 /dev/raw | tr -d '\\0')\" || printf bytes | dd of=/dev/raw conv=fsync");
 
     c.exec(
         "app",
@@ -91,7 +127,9 @@ fn sizes_hold_grow_and_are_reported() {
         c.wait_exec("app", "cat /ext4/note /xfs/note; head -c 5 /dev/raw"),
         "durable\ndurable\nbytes"
     );
+}
 
+fn deleted_claims_leave_no_file_and_no_loop_device(c: &Cluster) {
     c.delete("pod/app");
     c.kubectl("delete pvc --all --wait=false").ok();
     c.wait_none("nodevolumes");
@@ -187,10 +225,12 @@ fn growth_is_online(c: &Cluster) {
         ("xfs", "400Mi"),
         ("raw", "16Mi"),
     ];
-    sizes.iter().for_each(|(claim, size)| grow(c, claim, size));
-    sizes
-        .iter()
-        .for_each(|(claim, size)| wait_size(c, claim, size));
+    for (claim, size) in sizes {
+        grow(c, claim, size);
+    }
+    for (claim, size) in sizes {
+        wait_size(c, claim, size);
+    }
     c.wait_exec("app", &store("quota", 58));
     c.exec("app", &store("xfs", 360));
     assert_eq!(c.exec("app", "wc -c </dev/raw"), "16777216");
@@ -239,7 +279,6 @@ fn figures_are_the_volumes_own(c: &Cluster) {
     assert_eq!(figure(&page, "inodes_used", "plain"), Some(2.0));
 }
 
-#[test]
 fn an_image_that_an_error_stopped_is_reported_and_serves_the_next_pod() {
     let c = Cluster::start(1);
     c.disk(NODE, "ssd", "1G", "xfs");

@@ -1,8 +1,15 @@
-//! Clones and snapshots. The scenario plays the part of the cluster's snapshot-controller.
+//! Clones and snapshots.
 
 use e2e::*;
 
-const API: &str = "snapshot.storage.k8s.io/v1";
+fn main() -> ExitCode {
+    let group = Group::sharing(busy_sources)
+        .scenario(clones_run_on_another_node)
+        .scenario(an_image_is_thawed_though_its_agent_dies)
+        .scenario(snapshots_outlive_their_source);
+    run(&[&group])
+}
+
 /// Keeps two files in step, `a` first, so that any one instant has `a` equal to `b` or one ahead.
 const BUSY: &str =
     "cd /data; head -c 20000000 /dev/urandom >ab; md5sum ab >sum; n=0; touch /tmp/ready
@@ -11,8 +18,7 @@ const WHOLE: &str = "cd /data; md5sum -sc sum";
 const ONE_INSTANT: &str =
     "cd /data; md5sum -sc sum; d=$(($(wc -l <a) - $(wc -l <b))); test $d = 0 -o $d = 1";
 
-#[test]
-fn snapshots() {
+fn busy_sources() -> Cluster {
     let c = Cluster::start(2);
     for node in ["node-1", "node-2"] {
         c.disk(node, "xfs", "1G", "xfs");
@@ -36,14 +42,11 @@ fn snapshots() {
         c.apply(claim(kind).class(kind));
         c.apply(pod(kind).claim(kind).on("node-1").run(BUSY));
     }
-    classes
-        .iter()
-        .for_each(|(kind, _)| drop(c.wait_exec(kind, "test -s /data/b")));
+    for (kind, _) in &classes {
+        c.wait_exec(kind, "test -s /data/b");
+    }
 
-    clones_run_on_another_node(&c);
-    an_image_is_thawed_though_its_agent_dies(&c);
-    install_snapshot_kinds(&c);
-    snapshots_outlive_their_source(&c);
+    c
 }
 
 fn copy_of(c: &Cluster, copy: &str, class: &str, source: Value, node: &str) {
@@ -96,9 +99,9 @@ fn clones_run_on_another_node(c: &Cluster) {
     c.remove("pod/plain");
     c.wait_ready("plain-clone");
     c.exec("plain-clone", ONE_INSTANT);
-    kinds
-        .iter()
-        .for_each(|kind| remove(c, &format!("{kind}-clone")));
+    for kind in kinds {
+        remove(c, &format!("{kind}-clone"));
+    }
     remove(c, "live");
 }
 
@@ -160,56 +163,20 @@ fn an_image_is_thawed_though_its_agent_dies(c: &Cluster) {
         &format!("test $(wc -l </tmp/rounds) -gt $(({rounds} + 1))"),
     );
     c.wait_exec("thawed", "test $(wc -c </data/file) = 33554432");
-    ["churn", "thawed"].iter().for_each(|both| remove(c, both));
-}
-
-fn install_snapshot_kinds(c: &Cluster) {
-    let kinds = [
-        ("VolumeSnapshot", "volumesnapshots", "Namespaced"),
-        ("VolumeSnapshotContent", "volumesnapshotcontents", "Cluster"),
-        ("VolumeSnapshotClass", "volumesnapshotclasses", "Cluster"),
-    ];
-    for (kind, plural, scope) in kinds {
-        let name = format!("{plural}.snapshot.storage.k8s.io");
-        c.apply(json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": name, "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}},
-            "spec": {
-                "group": "snapshot.storage.k8s.io", "scope": scope, "names": {"kind": kind, "plural": plural},
-                "versions": [{
-                    "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-                    "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
-                }],
-            },
-        }));
-        c.wait_for(&format!("crd/{name}"), "established", |it| {
-            condition(it, "Established")["status"] == "True"
-        });
+    for both in ["churn", "thawed"] {
+        remove(c, both);
     }
-    let class = json!({"apiVersion": API, "kind": "VolumeSnapshotClass", "metadata": {"name": "holdfast"},
-        "driver": "holdfast.storage", "deletionPolicy": "Delete"});
-    wait_until("the snapshot kinds to be served", || {
-        c.api().apply(class.clone()).is_ok()
-    });
-}
-
-fn take_snapshot(c: &Cluster, of: &str) {
-    let snapshot = c.apply(json!({"apiVersion": API, "kind": "VolumeSnapshot", "metadata": {"name": of},
-        "spec": {"source": {"persistentVolumeClaimName": of}, "volumeSnapshotClassName": "holdfast"}}));
-    c.apply(json!({"apiVersion": API, "kind": "VolumeSnapshotContent", "metadata": {"name": of}, "spec": {
-        "driver": "holdfast.storage", "deletionPolicy": "Delete", "volumeSnapshotClassName": "holdfast",
-        "source": {"volumeHandle": name(&c.volume_of(of))},
-        "volumeSnapshotRef": {"namespace": "default", "name": of, "uid": snapshot["metadata"]["uid"]},
-    }}));
-    c.patch(
-        &format!("volumesnapshot/{of}/status"),
-        json!({"status": {"boundVolumeSnapshotContentName": of}}),
-    );
 }
 
 fn snapshots_outlive_their_source(c: &Cluster) {
+    // A plain directory is copied only while no pod uses it.
+    c.remove("pod/plain");
+    remove(c, "live");
+    snapshots::install_kinds(c);
     let kinds = ["plain", "frozen", "reflinked", "subvolume"];
-    kinds.iter().for_each(|kind| take_snapshot(c, kind));
+    for kind in kinds {
+        snapshots::take(c, kind);
+    }
     for kind in kinds {
         let content = c.wait_for(&format!("volumesnapshotcontent/{kind}"), "ready", |it| {
             it["status"]["readyToUse"] == true

@@ -2,6 +2,13 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(one_node)
+        .scenario(the_trash_keeps_restores_and_purges)
+        .scenario(an_entry_is_erased_when_its_time_is_up);
+    run(&[&group])
+}
+
 fn write_and_stop(c: &Cluster, claim: Object, content: &str) -> String {
     let claim = c.apply(claim);
     c.apply(pod("writer").claim(name(&claim)));
@@ -24,19 +31,22 @@ fn wait_listed(c: &Cluster, count: usize) -> Vec<Value> {
     listed()
 }
 
-#[test]
-fn the_trash_keeps_restores_and_purges() {
+fn one_node() -> Cluster {
     let keeping =
         json!({"name": "holdfast", "annotations": {"holdfast.storage/keep-deleted": "1h"}});
-    let c = Cluster::with_holdfast(1, json!({"storageClasses": [keeping, {"name": "plain"}]}));
+    Cluster::with_holdfast(1, json!({"storageClasses": [keeping, {"name": "plain"}]}))
+}
+
+fn the_trash_keeps_restores_and_purges(c: &Cluster) {
+    step("a deleted claim is kept");
 
     let folder = write_and_stop(
-        &c,
+        c,
         claim("data").annotate("holdfast.storage/keep-deleted", "0s"),
         "precious",
     );
     c.remove("pvc/data");
-    let entry = &wait_listed(&c, 1)[0];
+    let entry = &wait_listed(c, 1)[0];
     assert_eq!(
         [&entry["claim"], &entry["reason"], &entry["sizeBytes"]],
         [&json!("data"), &json!("Deleted"), &json!(64 << 20)]
@@ -45,31 +55,34 @@ fn the_trash_keeps_restores_and_purges() {
         metric(&c.controller_metrics(), "holdfast_trash_bytes", &[]),
         Some(f64::from(64 << 20))
     );
+
+    step("it is restored");
     c.holdfast("trash restore data").ok();
-    assert_eq!(read(&c, "data"), "precious");
+    assert_eq!(read(c, "data"), "precious");
     assert_eq!(
         c.holdfast(&format!("trash purge {} --yes", text(&entry["id"])))
             .code,
         1
     );
 
-    // The API's memory is lost; the disk's is not.
+    step("the API forgets it, and the disk does not");
     c.stop_controller();
     let pv = format!("pv/{}", name(&c.wait_bound("data")));
     c.patch(&pv, json!({"metadata": {"finalizers": null}}));
     c.kubectl(&format!("delete pvc/data {pv}")).ok();
     c.kubectl("delete nodevolumes,nodeinventories --all").ok();
     c.start_controller();
-    let entry = &wait_listed(&c, 1)[0];
+    let entry = &wait_listed(c, 1)[0];
     assert_eq!(
         [&entry["claim"], &entry["reason"], &entry["until"]],
         [&json!("data"), &json!("Unowned"), &Value::Null]
     );
     c.holdfast("trash restore data --claim again").ok();
-    assert_eq!(read(&c, "again"), "precious");
+    assert_eq!(read(c, "again"), "precious");
 
+    step("it is purged");
     c.remove("pvc/again");
-    wait_listed(&c, 1);
+    wait_listed(c, 1);
     assert_eq!(
         [
             c.holdfast("trash purge again").code,
@@ -81,9 +94,11 @@ fn the_trash_keeps_restores_and_purges() {
     c.holdfast("trash purge again --yes").ok();
     c.wait_none("nodevolumes");
     c.on("node-1", &format!("test ! -e {folder}"));
+}
 
+fn an_entry_is_erased_when_its_time_is_up(c: &Cluster) {
     let folder = write_and_stop(
-        &c,
+        c,
         claim("brief")
             .class("plain")
             .annotate("holdfast.storage/keep-deleted", "2s"),

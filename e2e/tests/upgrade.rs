@@ -2,6 +2,13 @@
 
 use e2e::*;
 
+fn main() -> ExitCode {
+    let group = Group::sharing(one_node)
+        .scenario(an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing)
+        .scenario(rotated_tokens_are_picked_up_without_a_restart);
+    run(&[&group])
+}
+
 /// Writes and syncs without pause, and notes any failure.
 const LOAD: &str = "touch /tmp/failures; while sleep 0.1; do for folder in /data /image; do
     n=$((n + 1)); echo $n | dd of=$folder/log oflag=append conv=notrunc,fsync 2>/tmp/error || cat /tmp/error >>/tmp/failures
@@ -33,9 +40,11 @@ fn assert_undisturbed(c: &Cluster) {
     );
 }
 
-#[test]
-fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
-    let c = Cluster::with_holdfast(1, values("text", "1Gi"));
+fn one_node() -> Cluster {
+    Cluster::with_holdfast(1, values("text", "1Gi"))
+}
+
+fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing(c: &Cluster) {
     let writer = pod("writer")
         .claim("folder")
         .mount("image", "/image")
@@ -52,12 +61,13 @@ fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
     c.wait_exec("writer", "test -s /image/log");
     let doomed = text(&c.volume_of("doomed")["status"]["path"]).to_owned();
 
+    step("upgrade");
     let before = c.list("holdfast:pods");
     c.install(values("json", "2Gi"));
-    before
-        .iter()
-        .for_each(|old| c.wait_gone(&format!("holdfast:pod/{}", name(old))));
-    assert_undisturbed(&c);
+    for old in &before {
+        c.wait_gone(&format!("holdfast:pod/{}", name(old)));
+    }
+    assert_undisturbed(c);
     for pod in [c.agent("node-1").unwrap(), c.leader().unwrap()] {
         let logs = c.logs(&format!("holdfast:{}", name(&pod)));
         assert!(
@@ -69,20 +79,22 @@ fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
         );
     }
 
+    step("uninstall");
     c.uninstall();
     c.delete("pvc/doomed");
     c.wait_gone("pvc/doomed");
-    assert_undisturbed(&c);
+    assert_undisturbed(c);
     assert_eq!((c.list("pv").len(), c.list("nodevolumes").len()), (3, 3));
     c.on("node-1", &format!("test -d {doomed}"));
 
+    step("install again");
     // The deletion that waited is carried out, and the other volumes mount again.
     c.install(values("text", "1Gi"));
     wait_until("the deleted claim's volume to go", || {
         c.list("nodevolumes").len() == 2
     });
     c.on("node-1", &format!("test ! -e {doomed}"));
-    assert_undisturbed(&c);
+    assert_undisturbed(c);
     let written = c.exec("writer", "cat /image/log");
     c.remove("pod/writer");
     c.apply(pod("reader").claim("folder").mount("image", "/image"));
@@ -92,9 +104,7 @@ fn an_upgrade_interrupts_no_io_and_an_uninstall_erases_nothing() {
     );
 }
 
-#[test]
-fn rotated_tokens_are_picked_up_without_a_restart() {
-    let c = Cluster::with_holdfast(1, json!({}));
+fn rotated_tokens_are_picked_up_without_a_restart(c: &Cluster) {
     let before = c.list("holdfast:pods");
     c.lab.revoke_tokens().unwrap();
     let agent = format!("holdfast:{}", name(&c.agent("node-1").unwrap()));
