@@ -9,6 +9,7 @@ use holdfast_plan::api::Health;
 use holdfast_plan::api::discovery::EntryReason::{self, *};
 use holdfast_plan::api::discovery::{DiskEntry, DiskSpec, EntryState, PublishAs};
 use holdfast_plan::base::paths::overlap;
+use holdfast_plan::base::refusal::Refusal;
 use holdfast_plan::config::discovery::from_values;
 use holdfast_plan::planners::discovery::objects::pv_name;
 use proptest::prelude::*;
@@ -20,11 +21,11 @@ const GIB: u64 = 1 << 30;
 struct ByName;
 
 impl Probe for ByName {
-    fn user(&mut self, path: &str) -> Result<Option<String>, String> {
+    fn user(&mut self, path: &str) -> Result<Option<String>, Refusal> {
         Ok(path.contains("busy").then(|| "it is mounted".into()))
     }
 
-    fn data(&mut self, path: &str) -> Result<Option<String>, String> {
+    fn data(&mut self, path: &str) -> Result<Option<String>, Refusal> {
         if path.contains("failing") {
             Err("I/O error".into())
         } else {

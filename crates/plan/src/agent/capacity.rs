@@ -2,6 +2,8 @@
 
 use crate::api::{NodeInventoryStatus, PoolSpec};
 use crate::base::quantity::human;
+use crate::base::refusal::Refusal;
+use crate::refusal;
 
 const MIB: u64 = 1 << 20;
 
@@ -33,7 +35,7 @@ impl FilesystemCapacity {
     }
 
     /// The cause and the remedy, if `bytes` more cannot be promised.
-    pub fn admit(&self, pool: &PoolSpec, bytes: u64) -> Result<(), String> {
+    pub fn admit(&self, pool: &PoolSpec, bytes: u64) -> Result<(), Refusal> {
         if bytes <= self.left(pool) {
             return Ok(());
         }
@@ -41,7 +43,7 @@ impl FilesystemCapacity {
         let path = &pool.path;
         let needed = human(bytes);
         let left = human(self.left(pool));
-        Err(format!(
+        Err(refusal!(
             "pool {name} at {path} has {left} left to promise and this needs {needed}; ask for less, or free room"
         ))
     }

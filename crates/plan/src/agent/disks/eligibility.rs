@@ -5,6 +5,7 @@ use crate::api::discovery::{
     DiscoveryConfig, DiskClass, DiskEntry, EntryReason, EntryState, PublishAs, VolumeMode,
 };
 use crate::base::paths::overlap;
+use crate::base::refusal::Refusal;
 use crate::config::discovery::pattern::NamePattern;
 use std::path::{Path, PathBuf};
 
@@ -109,9 +110,9 @@ pub struct Reserved {
 /// The looks that cost I/O, which are taken only when they decide something.
 pub trait Probe {
     /// What has the device open, if anything does.
-    fn user(&mut self, path: &str) -> Result<Option<String>, String>;
+    fn user(&mut self, path: &str) -> Result<Option<String>, Refusal>;
     /// What shows that it holds data, unless it is blank or as our last wipe left it.
-    fn data(&mut self, path: &str) -> Result<Option<String>, String>;
+    fn data(&mut self, path: &str) -> Result<Option<String>, Refusal>;
     /// The id for the disk's next tenancy: the same until a NodeVolume has had it.
     fn next_id(&mut self, identity: &str) -> String;
 }
@@ -384,7 +385,7 @@ fn check_contents(
     disk: &Disk,
     probe: &mut dyn Probe,
 ) -> Result<(), Skip> {
-    let unreadable = |cause| EntryReason::Unreadable.because(cause);
+    let unreadable = |cause: Refusal| EntryReason::Unreadable.because(cause);
     if disk.read_only && class.access_mode.as_deref() != Some("ReadOnlyMany") {
         return Err(EntryReason::ReadOnly
             .because("it is read-only; look for disk errors in the kernel's log"));

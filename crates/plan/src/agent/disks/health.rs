@@ -3,13 +3,14 @@
 use super::eligibility::{Disk, Skip};
 use crate::api::Health;
 use crate::api::discovery::{DiskSpec, PublishAs};
+use crate::base::refusal::Refusal;
 
 /// `at_path` is what the volume's path leads to now. `elsewhere` says where else on the node its disk is.
 pub fn judge(
     identity: &str,
     spec: &DiskSpec,
     at_path: &Result<Disk, Skip>,
-    elsewhere: impl FnOnce() -> Result<Option<Elsewhere>, String>,
+    elsewhere: impl FnOnce() -> Result<Option<Elsewhere>, Refusal>,
 ) -> (Health, Option<String>) {
     let path = &spec.path;
     if let Some(disk) = at_path

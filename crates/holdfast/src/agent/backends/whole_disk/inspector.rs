@@ -11,6 +11,7 @@ use holdfast_plan::agent::disks::health::{self, Elsewhere};
 use holdfast_plan::agent::disks::unrecorded;
 use holdfast_plan::api::discovery::{DiscoverySpec, EntryReason, PublishAs};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec};
+use holdfast_plan::base::refusal::Refusal;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -150,7 +151,7 @@ impl<'a> DiskInspector<'a> {
         let (health, message) = health::judge(identity, &spec, &at_path, || {
             let elsewhere = self
                 .find_elsewhere(identity)
-                .map_err(|error| error.to_string())?;
+                .map_err(|error| Refusal::from(error.to_string()))?;
             if let Some(Elsewhere::Entry { path: entry, .. }) = &elsewhere {
                 path.clone_from(entry);
                 seen = self.look(entry);

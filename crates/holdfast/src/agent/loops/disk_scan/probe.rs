@@ -6,6 +6,7 @@ use crate::agent::backends::whole_disk::ledger::Ledger;
 use holdfast_disk::Result;
 use holdfast_plan::agent::disks::eligibility::Probe;
 use holdfast_plan::base::names;
+use holdfast_plan::base::refusal::Refusal;
 use std::collections::BTreeMap;
 
 pub struct Prober<'a> {
@@ -29,12 +30,14 @@ impl Prober<'_> {
 }
 
 impl Probe for Prober<'_> {
-    fn user(&mut self, path: &str) -> Result<Option<String>, String> {
-        self.find_user(path).map_err(|error| error.to_string())
+    fn user(&mut self, path: &str) -> Result<Option<String>, Refusal> {
+        self.find_user(path)
+            .map_err(|error| Refusal::from(error.to_string()))
     }
 
-    fn data(&mut self, path: &str) -> Result<Option<String>, String> {
-        self.find_data(path).map_err(|error| error.to_string())
+    fn data(&mut self, path: &str) -> Result<Option<String>, Refusal> {
+        self.find_data(path)
+            .map_err(|error| Refusal::from(error.to_string()))
     }
 
     fn next_id(&mut self, identity: &str) -> String {

@@ -9,6 +9,7 @@ use holdfast_plan::agent::disks::health;
 use holdfast_plan::agent::volume::{self as rules, Action, Facts, Outcome};
 use holdfast_plan::api::discovery::{DiscoverySpec, DiskEntry, EntryReason, PublishAs};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec, UnownedVolume};
+use holdfast_plan::base::refusal::Refusal;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone)]
@@ -157,11 +158,11 @@ fn holder(id: &str, spec: &NodeVolumeSpec, tenancy: Tenancy) -> Holder {
 }
 
 impl Probe for WholeDisks {
-    fn user(&mut self, _: &str) -> Result<Option<String>, String> {
+    fn user(&mut self, _: &str) -> Result<Option<String>, Refusal> {
         Ok(None)
     }
 
-    fn data(&mut self, path: &str) -> Result<Option<String>, String> {
+    fn data(&mut self, path: &str) -> Result<Option<String>, Refusal> {
         Ok(self.mounted[path].content.clone())
     }
 
