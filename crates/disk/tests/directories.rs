@@ -154,7 +154,10 @@ fn mounts_are_repeatable_and_hold_off_an_erase() {
             Err(Error::NotNow(_))
         ));
         volume
-            .update(|record| (record.trashed, record.fence) = (false, None))
+            .update(|record| {
+                record.trashed = false;
+                record.fence = None;
+            })
             .unwrap();
     }
     assert!(volume.finish_erase().is_err() && volume.abandon().is_err());

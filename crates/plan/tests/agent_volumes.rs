@@ -79,8 +79,9 @@ fn cases() -> Vec<(NodeVolume, Found)> {
             for (existing, trashed) in [(false, false), (false, true), (true, false), (true, true)]
             {
                 let volume = volume(last, |spec| {
-                    (spec.erase, spec.existing, spec.trash) =
-                        (erase.clone(), existing, trashed.then(|| trash.clone()))
+                    spec.erase = erase.clone();
+                    spec.existing = existing;
+                    spec.trash = trashed.then(|| trash.clone());
                 });
                 cases.extend(sights.iter().map(|found| (volume.clone(), found.clone())));
             }
