@@ -76,6 +76,18 @@ pub fn turn_to_stop(world: &World, order: &Move, pods: &[&Pod], now: Timestamp) 
             .iter()
             .any(|moved| moved.claim == *claim)
     };
+    // Two can be copying at once if they began together, and then they stop in the order of their names.
+    let is_ahead = |other: &&Move| match other.status.phase {
+        MovePhase::Pending => false,
+        MovePhase::Copying => other.name() < order.name(),
+        phase => !phase.is_finished(),
+    };
+    if let Some(other) = siblings(world, order, workload).find(is_ahead) {
+        return Some(format!(
+            "waiting for move {}: members of {workload} move one at a time",
+            other.name()
+        ));
+    }
     for earlier in siblings(world, order, workload).filter(|other| other.status.stopped_pods > 0) {
         // Moving the same member again takes no second one down.
         for moved in earlier
@@ -104,6 +116,16 @@ pub fn turn_to_stop(world: &World, order: &Move, pods: &[&Pod], now: Timestamp) 
         }
     }
     budget_refusal(world, pods)
+}
+
+/// The other unfinished moves that are, or may turn out to be, of the same workload.
+pub fn rivals<'a>(world: &'a World, order: &'a Move) -> impl Iterator<Item = &'a Move> {
+    let all = world.moves.in_namespace(&order.key().namespace);
+    all.filter(|other| {
+        let may_be_sibling =
+            other.status.workload.is_none() || other.status.workload == order.status.workload;
+        other.meta.uid != order.meta.uid && !other.status.phase.is_finished() && may_be_sibling
+    })
 }
 
 fn covers(budget: &Budget, pod: &Pod) -> bool {

@@ -202,6 +202,7 @@ impl Moving<'_> {
             });
         }
         let pods = self.pods();
+        guards.extend(gates::rivals(self.world, self.order).map(Guard::unchanged));
         guards.extend(gates::budgets(self.world, &pods).map(Guard::unchanged));
         let step = self.enter(MovePhase::Stopping, |status| {
             status.volumes = volumes;
