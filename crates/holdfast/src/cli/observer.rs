@@ -202,8 +202,8 @@ impl Observer {
                 .await;
             // Even after a clean end, as a proxy may end every watch at once.
             tokio::time::sleep(RETRY).await;
-            // A list mends an expired version, and stands in for a watch that the user may not make.
-            if ending.is_err_and(|error| error.code().is_some()) {
+            // A list mends an expired version or a restored etcd, and stands in for a watch that the user may not make.
+            if ending.is_err() {
                 match self.list(collection).await {
                     Ok(listed) => version = listed,
                     Err(error) if matches!(error.code(), Some(401 | 403)) => {

@@ -8,6 +8,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use std::convert::Infallible;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -15,6 +16,8 @@ const PAGE_SIZE: usize = 250;
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u64 = 60;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 10);
+/// A watch that ends sooner was cut short.
+const WHOLE_WATCH: Duration = Duration::from_secs(WATCH_SECONDS - 1);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 const BETWEEN_WATCHES: Duration = Duration::from_secs(1);
@@ -100,44 +103,60 @@ impl Header {
 impl Cluster {
     /// Reports the collection and each change to it. It never ends, and retries all errors.
     pub async fn watch(&self, collection: &Collection, report: &mut (dyn FnMut(Seen) + Send)) {
-        let mut version = None;
         let mut retry = FIRST_RETRY;
         loop {
-            let began = Instant::now();
-            let followed = version.is_some();
-            let outcome = match &mut version {
-                None => match self.list(collection, report).await {
-                    Ok(listed) => {
-                        version = Some(listed);
-                        Ok(())
-                    }
-                    Err(error) => Err(error),
-                },
-                Some(version) => self.follow(collection, version, report).await,
-            };
-            let Err(error) = outcome else {
-                retry = FIRST_RETRY;
-                // A proxy, or a server that is stopping, may end every watch at once.
-                if followed {
-                    sleep_until(began + BETWEEN_WATCHES).await;
-                }
-                continue;
-            };
+            let Err(error) = self.list_and_follow(collection, &mut retry, report).await;
             if collection.optional && error.code() == Some(404) {
                 report(Seen::ListStarted);
                 report(Seen::ListEnded);
-                version = None;
                 sleep(ABSENT_RETRY).await;
                 continue;
             }
-            // 410: our version or continue token has expired. 504: the server is behind it, as after a restore.
-            if matches!(error.code(), Some(410 | 504)) {
-                version = None;
-            }
+
             tracing::warn!(kind = collection.kind.as_str(), %error, "watch interrupted; retrying");
             sleep(retry).await;
             retry = LAST_RETRY.min(retry * 2);
         }
+    }
+
+    /// Any error ends it, to be mended by a new list. While the server was away etcd may have been restored, and a
+    /// watch from a version that it has given out anew would miss changes without a word.
+    async fn list_and_follow(
+        &self,
+        collection: &Collection,
+        retry: &mut Duration,
+        report: &mut (dyn FnMut(Seen) + Send),
+    ) -> Result<Infallible, ApiError> {
+        let mut version = self.list(collection, report).await?;
+        loop {
+            let began = Instant::now();
+            self.follow(collection, &mut version, report).await?;
+            *retry = FIRST_RETRY;
+            if began.elapsed() < WHOLE_WATCH {
+                // A proxy, or a server that is stopping, may end every watch at once.
+                sleep_until(began + BETWEEN_WATCHES).await;
+                self.check_not_rewound(collection, &version).await?;
+            }
+        }
+    }
+
+    async fn check_not_rewound(
+        &self,
+        collection: &Collection,
+        version: &str,
+    ) -> Result<(), ApiError> {
+        let text = self
+            .request(Method::GET, &collection.url("limit=1"), None)
+            .await?;
+        let page: Page = serde_json::from_str(&text).map_err(ApiError::unanswered)?;
+        let live = page.metadata.resource_version;
+        if live.parse::<u128>().ok() < version.parse().ok() {
+            return Err(ApiError::Refused {
+                code: 410,
+                message: format!("its version has gone back from {version} to {live}"),
+            });
+        }
+        Ok(())
     }
 
     /// Reports the live collection once, and gives its resource version.

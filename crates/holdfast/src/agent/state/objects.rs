@@ -190,8 +190,9 @@ fn essentials(metadata: ObjectMeta) -> ObjectMeta {
     }
 }
 
-fn same_spec(one: &ObjectMeta, other: &ObjectMeta) -> bool {
-    one.uid == other.uid && one.generation == other.generation
+/// What a new list brings is always news, as a restore of etcd can give one generation to two specs.
+fn same_spec(old: &ObjectMeta, new: &ObjectMeta) -> bool {
+    old.resource_version.is_some() && old.uid == new.uid && old.generation == new.generation
 }
 
 /// The answer to a write can overtake the watch.
