@@ -27,6 +27,7 @@ fn order(volume: &str, only_if_unused: bool) -> Option<EraseOrder> {
     Some(EraseOrder {
         volume: volume.into(),
         only_if_unused,
+        ..EraseOrder::default()
     })
 }
 
@@ -56,11 +57,7 @@ fn cases() -> Vec<(NodeVolume, Found)> {
         stage: Stage::Creating,
         ..Facts::default()
     }));
-    let trash = Trash {
-        reason: TrashReason::Deleted,
-        since: Time(jiff::Timestamp::UNIX_EPOCH),
-        until: None,
-    };
+    let trash = Trash::new(TrashReason::Deleted, Time(jiff::Timestamp::UNIX_EPOCH));
     let mut cases = Vec::new();
     for last in [
         None,

@@ -57,6 +57,9 @@ pub struct Record {
     /// The caller's description of the volume, from which it can rebuild its own objects.
     #[serde(default)]
     pub description: Value,
+    /// The caller's record of this copy's history. It is apart from `description`, which the first release rewrites.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub copy: Value,
     /// Fields that a later release added. They survive a rewrite.
     #[serde(flatten)]
     pub other: Map<String, Value>,

@@ -158,6 +158,12 @@ impl Volume {
 
     /// Mounts the volume at `target`. It never creates.
     pub fn publish(&mut self, target: &Path, options: &MountOptions) -> Result<()> {
+        self.check_mountable(options)?;
+        self.update(|record| record.handed_out = true)?;
+        self.backing().publish(self, target, options)
+    }
+
+    pub fn check_mountable(&self, options: &MountOptions) -> Result<()> {
         if let Some(refusal) = self.forbids_mount() {
             return Err(Error::NotNow(format!(
                 "volume {} cannot be mounted: {refusal}",
@@ -171,8 +177,7 @@ impl Volume {
                 "the pool at {pool} is read-only; check its disk and remount it"
             )));
         }
-        self.update(|record| record.handed_out = true)?;
-        self.backing().publish(self, target, options)
+        Ok(())
     }
 
     fn forbids_mount(&self) -> Option<&str> {

@@ -14,7 +14,8 @@ use self::backends::pooled::Pooled;
 use self::backends::whole_disk::WholeDisks;
 use self::csi::{ControllerService, NodeService};
 use self::loops::{
-    DiskScanner, InventoryWriter, Limits, ObjectWatcher, PoolScanner, UsageMeter, VolumeReconciler,
+    Challenger, DiskScanner, InventoryWriter, Limits, ObjectWatcher, PoolScanner, UsageMeter,
+    VolumeReconciler,
 };
 use self::state::{
     DiskMetrics, Holds, Locks, Machine, NodeReport, Objects, Operations, Pools, Signals,
@@ -218,6 +219,7 @@ impl Agent {
             cluster: cluster.clone(),
             events: events.clone(),
             limits: Limits::default(),
+            challenger: Challenger::default(),
         };
         tokio::spawn(volumes.run());
         tokio::spawn(self.inventory_writer().run(cluster.clone()));

@@ -20,9 +20,25 @@ impl Confirmation {
         self.ask_on(question, input.is_terminal().then_some(&mut input.lock()))
     }
 
-    fn ask_on(self, question: &str, person: Option<&mut dyn BufRead>) -> anyhow::Result<bool> {
+    /// For what destroys nothing: a script goes ahead unasked.
+    pub fn ask_if_attended(self, question: &str) -> anyhow::Result<bool> {
+        if io::stdin().is_terminal() {
+            self.ask(question)
+        } else {
+            Ok(self.allows_changes())
+        }
+    }
+
+    /// False for a dry run, which it announces.
+    pub fn allows_changes(self) -> bool {
         if self.dry_run {
             terminal::note("Dry run: nothing was changed.");
+        }
+        !self.dry_run
+    }
+
+    fn ask_on(self, question: &str, person: Option<&mut dyn BufRead>) -> anyhow::Result<bool> {
+        if !self.allows_changes() {
             return Ok(false);
         }
         if self.yes {
@@ -40,6 +56,25 @@ impl Confirmation {
             _ => Err(Exit::Failed.because("not confirmed; nothing was changed")),
         }
     }
+}
+
+/// Nothing if there is no terminal to ask on, or the answer is none of these.
+pub fn choose<'a>(question: &str, answers: &[&'a str]) -> anyhow::Result<Option<&'a str>> {
+    if !io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    write!(
+        io::stderr(),
+        "{} [{}] ",
+        terminal::safe(question),
+        answers.join("/")
+    )?;
+    let mut given = String::new();
+    io::stdin().read_line(&mut given)?;
+    Ok(answers
+        .iter()
+        .copied()
+        .find(|answer| answer.eq_ignore_ascii_case(given.trim())))
 }
 
 #[cfg(test)]

@@ -130,6 +130,26 @@ impl Cluster {
         self.request(Method::POST, &path, Some(object)).await
     }
 
+    pub fn default_namespace(&self) -> &str {
+        self.0.default_namespace()
+    }
+
+    /// True if it had to be created. Someone who may not read namespaces is taken to know that theirs exists.
+    pub async fn ensure_namespace(&self, name: &str) -> Result<bool, ApiError> {
+        const PATH: &str = "/api/v1/namespaces";
+        match self
+            .request(Method::GET, &format!("{PATH}/{}", escape(name)), None)
+            .await
+        {
+            Err(error) if error.code() == Some(404) => {}
+            Err(error) if error.code() != Some(403) => return Err(error),
+            _ => return Ok(false),
+        }
+        let namespace = serde_json::json!({"metadata": {"name": name}});
+        self.request(Method::POST, PATH, Some(&namespace)).await?;
+        Ok(true)
+    }
+
     /// Merges `patch` into the object, or into a subresource such as `status`. A `metadata.uid` or
     /// `metadata.resourceVersion` in the patch is a precondition.
     pub async fn patch(

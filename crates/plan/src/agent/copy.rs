@@ -1,8 +1,8 @@
 //! What the two agents of a copy decide: how the source is held still, and when the target has had enough passes.
 
 use super::volume::{Found, Stage};
+use crate::api::NodeVolume;
 use crate::api::transfer::{Goal, Receive, ReceiveState, ReceiveStatus};
-use crate::api::{NodeVolume, NodeVolumeSpec};
 use std::time::Duration;
 
 /// After a freeze that was not enough, the pod is left in peace for this long.
@@ -143,8 +143,10 @@ pub enum Duty {
 
 pub const UNFINISHED: &str = "it is a copy that was never finished; purge it";
 
-pub fn duty(spec: &NodeVolumeSpec, found: &Found) -> Duty {
+pub fn duty(volume: &NodeVolume, found: &Found) -> Duty {
+    let spec = &volume.spec;
     let facts = match found {
+        _ if found.ahead_of(volume).is_some() => return Duty::None,
         Found::Recorded(facts) if facts.stage == Stage::Made => facts,
         _ => return Duty::None,
     };

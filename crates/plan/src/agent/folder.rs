@@ -1,6 +1,7 @@
 //! What an agent does about an adopted folder, before it treats the volume like any other.
 
-use super::volume::{erase_order, is_settled, was_made};
+use super::erasure::standing_order;
+use super::volume::{is_settled, was_made};
 use crate::api::adoption::Disposal;
 use crate::api::{Fate, NodeVolume, NodeVolumeSpec};
 
@@ -11,6 +12,8 @@ pub struct ObservedFolder {
     pub handed_out: bool,
     pub exists: bool,
     pub has_data: bool,
+    /// Its record overrules the spec.
+    pub is_ahead: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +37,11 @@ pub fn decide(volume: &NodeVolume, observed: ObservedFolder) -> Action {
     let Some(folder) = spec.folder.as_ref().filter(|_| !is_settled(volume)) else {
         return Action::Proceed;
     };
-    let order = erase_order(volume);
-    let if_unused = order.is_some_and(|order| order.only_if_unused);
+    if observed.is_ahead {
+        return Action::Proceed;
+    }
+    let order = standing_order(volume);
+    let if_unused = order.is_some_and(|order| order.spares_data());
     let handed_out = observed.handed_out
         || volume
             .status
@@ -78,6 +84,7 @@ mod tests {
         handed_out: false,
         exists: true,
         has_data: true,
+        is_ahead: false,
     };
     const OURS: ObservedFolder = ObservedFolder {
         recorded: true,
@@ -96,6 +103,7 @@ mod tests {
             erase: erase.map(|only_if_unused| EraseOrder {
                 volume: "v".into(),
                 only_if_unused,
+                ..EraseOrder::default()
             }),
             folder: Some(
                 FolderSpec {

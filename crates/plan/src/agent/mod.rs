@@ -3,7 +3,9 @@
 pub mod capacity;
 pub mod copy;
 pub mod disks;
+pub mod erasure;
 pub mod folder;
+pub mod lineage;
 pub mod pools;
 pub mod usage;
 pub mod volume;

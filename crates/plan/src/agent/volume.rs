@@ -1,8 +1,10 @@
 //! What to do about one NodeVolume, and what to say of it afterwards.
 
 use super::capacity::steady_use;
+use super::erasure::{needs_confirmation, standing_order};
+use super::lineage;
 use crate::api::transfer::TransferSpec;
-use crate::api::{EraseOrder, Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
+use crate::api::{CopyRecord, Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::base::object::{Kind, Notice, ObjectRef};
 use crate::base::quantity::human;
 use std::time::Duration;
@@ -25,6 +27,18 @@ impl Found {
         self.stage() == Some(Stage::Erasing)
     }
 
+    /// The disk's record, if it overrules the spec. An erase that has begun is past that.
+    pub fn ahead_of(&self, volume: &NodeVolume) -> Option<&CopyRecord> {
+        let Self::Recorded(facts) = self else {
+            return None;
+        };
+        let record = facts
+            .record
+            .as_deref()
+            .filter(|_| facts.stage == Stage::Made)?;
+        lineage::is_ahead(record, volume).then_some(record)
+    }
+
     fn stage(&self) -> Option<Stage> {
         match self {
             Self::Recorded(facts) => Some(facts.stage),
@@ -45,6 +59,8 @@ pub struct Facts {
     pub is_whole_copy: bool,
     pub path: String,
     pub trouble: Option<(Health, String)>,
+    /// Nothing for a whole disk that has never had a tenant.
+    pub record: Option<Box<CopyRecord>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,15 +99,9 @@ pub fn description(spec: &NodeVolumeSpec) -> NodeVolumeSpec {
             ..TransferSpec::default()
         })
     });
-    let folder = spec.lasting_folder();
     NodeVolumeSpec {
-        existing: false,
-        replaces: None,
-        trash: None,
-        erase: None,
-        folder,
         transfer,
-        ..spec.clone()
+        ..spec.without_state()
     }
 }
 
@@ -118,23 +128,21 @@ pub(crate) fn is_settled(volume: &NodeVolume) -> bool {
 
 fn was_handed_out(volume: &NodeVolume, found: &Found) -> bool {
     let disk_says_so = match found {
-        Found::Recorded(facts) => facts.handed_out,
+        // A clone or a restore holds data from the moment that it is its claim's, mounted or not.
+        Found::Recorded(facts) => {
+            facts.handed_out || facts.is_whole_copy && volume.spec.receive().is_none()
+        }
         Found::Unrecorded { has_data } => *has_data,
         Found::Unreachable(..) => false,
     };
     disk_says_so || last(volume).handed_out
 }
 
-/// An order that names another volume is none.
-pub(super) fn erase_order(volume: &NodeVolume) -> Option<&EraseOrder> {
-    let order = volume.spec.erase.as_ref()?;
-    (Some(&order.volume) == volume.metadata.name.as_ref()).then_some(order)
-}
-
 fn must_erase(volume: &NodeVolume, found: &Found) -> bool {
-    match erase_order(volume) {
+    match standing_order(volume) {
         _ if found.is_erasing() => true,
-        Some(order) if order.only_if_unused => !was_handed_out(volume, found),
+        _ if found.ahead_of(volume).is_some() => false,
+        Some(order) if order.spares_data() => !was_handed_out(volume, found),
         Some(_) => true,
         None => false,
     }
@@ -156,14 +164,17 @@ pub fn decide(volume: &NodeVolume, found: &Found) -> Action {
     match found {
         _ if is_settled(volume) => Action::Nothing,
         Found::Unreachable(..) => Action::Nothing,
+        _ if found.ahead_of(volume).is_some() => Action::Nothing,
         _ if must_erase(volume, found) => Action::Erase,
         Found::Recorded(facts) if facts.stage == Stage::Made => Action::Align,
         _ if was_made(volume) || volume.spec.fate().is_in_trash() => Action::Nothing,
+        _ if needs_confirmation(&volume.spec) => Action::Nothing,
         _ => Action::Create,
     }
 }
 
 pub const FENCE: &str = "it is being moved to another node";
+pub const IN_TRASH: &str = "it is in the trash; see `kubectl holdfast trash restore`";
 
 /// Why the spec forbids a mount, even if the record does not say so yet.
 pub fn forbids_mount(spec: &NodeVolumeSpec) -> Option<&'static str> {
@@ -173,8 +184,7 @@ pub fn forbids_mount(spec: &NodeVolumeSpec) -> Option<&'static str> {
     if spec.is_fenced() {
         return Some(FENCE);
     }
-    let trashed = "it is in the trash; see `kubectl holdfast trash restore`";
-    spec.fate().is_in_trash().then_some(trashed)
+    spec.fate().is_in_trash().then_some(IN_TRASH)
 }
 
 /// The status after an action had `outcome` and left things as `found`.
@@ -195,13 +205,7 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
     let never_made = !made && matches!(found, Found::Unreachable(Health::Offline, _));
     let nothing_to_erase = erasing && (replaced || never_made);
     if *outcome == Outcome::Erased || nothing_to_erase {
-        let handed_out = last.handed_out;
-        return NodeVolumeStatus {
-            observed_generation: generation,
-            phase: VolumePhase::Erased,
-            handed_out,
-            ..Default::default()
-        };
+        return erased(spec, generation, last.handed_out);
     }
     status.phase = phase(spec, found, made);
     if let Found::Recorded(facts) = found
@@ -211,6 +215,11 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
         status.used_bytes = steady_use(last.used_bytes, facts.used_bytes, facts.size_bytes);
         status.enforced = facts.enforced;
         status.path = Some(facts.path.clone());
+        let last_mount = facts
+            .record
+            .as_ref()
+            .and_then(|record| record.last_mount.clone());
+        status.last_mount = last_mount.map(Box::new);
     }
     status.handed_out |= status.phase != VolumePhase::Pending && was_handed_out(volume, found);
     let trouble = trouble(spec, found, made, &status);
@@ -218,6 +227,15 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
         .as_ref()
         .map_or(Health::Healthy, |(health, _)| *health);
     status.message = trouble.map(|(_, message)| message);
+    status.ahead = found.ahead_of(volume).cloned().map(Box::new);
+    if let Some(record) = &status.ahead {
+        status.health = Health::Offline;
+        status.message = Some(lineage::explain(record));
+    }
+    let could_begin = replaced || never_made || !matches!(found, Found::Unreachable(..));
+    if !could_begin || status.ahead.is_some() || found.is_erasing() {
+        status.erase_challenge = None;
+    }
 
     // An order that may yet be withdrawn or declined leaves the phase alone.
     if erasing && spec.fate().is_doomed() {
@@ -241,6 +259,20 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
     }
     if replaced && status.phase == VolumePhase::Pending {
         status.phase = VolumePhase::Refused;
+    }
+    status
+}
+
+fn erased(spec: &NodeVolumeSpec, observed_generation: i64, handed_out: bool) -> NodeVolumeStatus {
+    let mut status = NodeVolumeStatus {
+        observed_generation,
+        phase: VolumePhase::Erased,
+        handed_out,
+        ..Default::default()
+    };
+    if !spec.fate().has_erase_order() {
+        status.health = Health::Missing;
+        status.message = Some("its erase had already begun, and could not be called off".into());
     }
     status
 }
@@ -311,6 +343,10 @@ pub fn notice(volume: &NodeVolume, status: &NodeVolumeStatus) -> Option<Notice> 
         .claim
         .as_ref()
         .filter(|_| status.phase == VolumePhase::Ready)?;
+    // The controller tells of that, once it has compared the two.
+    if status.ahead.is_some() || last(volume).ahead.is_some() {
+        return None;
+    }
     let about = ObjectRef::new(Kind::Claim, &claim.namespace, &claim.name, &claim.uid);
     let subject = format!(
         "volume {} on {}",

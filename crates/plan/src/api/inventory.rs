@@ -120,6 +120,37 @@ pub struct AgentStatus {
     /// The kubelet has accepted the driver.
     pub registered: bool,
     pub kubelet_dir: String,
+    /// What the agent can do beyond the first release. It gets no order that depends on another feature.
+    #[serde(skip_serializing_if = "is_default")]
+    pub features: Vec<String>,
+}
+
+/// Something that an agent can do, and one of the first release cannot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// It records epochs, refuses stale orders, and has each erase confirmed.
+    Lineage,
+}
+
+impl Feature {
+    pub const ALL: [Self; 1] = [Self::Lineage];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Lineage => "lineage",
+        }
+    }
+
+    /// The list that an agent of this release reports.
+    pub fn of_this_release() -> Vec<String> {
+        Self::ALL.map(|feature| feature.as_str().into()).into()
+    }
+}
+
+impl AgentStatus {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.iter().any(|name| name == feature.as_str())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,12 +4,17 @@ pub mod adoption;
 pub mod discovery;
 mod inventory;
 pub mod kinds;
+pub mod lineage;
+mod record;
 mod state;
 pub mod transfer;
+mod trash;
 mod volume;
 
 pub use inventory::*;
+pub use record::{ClaimRef, CopyRecord};
 pub use state::{Content, Fate, Role};
+pub use trash::{EraseOrder, EraseReason, Trash, TrashReason, Unfinished};
 pub use volume::*;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

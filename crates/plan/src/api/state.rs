@@ -1,8 +1,10 @@
 //! A NodeVolume's three states, read from the flags of its spec. `rules::transitions` changes them.
 
 use super::adoption::{Disposal, FolderSpec};
+use super::lineage::Lineage;
 use super::transfer::{Grant, Receive, SnapshotRef};
-use super::{NodeVolumeSpec, Trash};
+use super::{NodeVolumeSpec, Trash, TrashReason, Unfinished};
+use std::sync::LazyLock;
 
 /// Whether the data is wanted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,7 +81,7 @@ impl NodeVolumeSpec {
     pub fn fate(&self) -> Fate<'_> {
         let trash = self.trash.as_ref();
         match &self.erase {
-            Some(order) if order.only_if_unused => Fate::Abandoned { trash },
+            Some(order) if order.spares_data() => Fate::Abandoned { trash },
             Some(_) => Fate::Doomed { trash },
             None => trash.map_or(Fate::Live, Fate::Trashed),
         }
@@ -138,6 +140,63 @@ impl NodeVolumeSpec {
         }
     }
 
+    /// The lineage as the spec gives it. A volume that has had no change of role needs none.
+    pub fn lineage(&self) -> &Lineage {
+        static FIRST: LazyLock<Lineage> = LazyLock::new(Lineage::default);
+        self.lineage.as_deref().unwrap_or(&FIRST)
+    }
+
+    /// The id that all copies of the data share. `volume` is this copy's name.
+    pub fn lineage_id<'a>(&'a self, volume: &'a str) -> &'a str {
+        let claim_uid = self.claim.as_ref().map_or("", |claim| &claim.uid);
+        let known = [&self.lineage().id, claim_uid]
+            .into_iter()
+            .find(|id| !id.is_empty());
+        known.unwrap_or(volume)
+    }
+
+    /// It is in the trash because another copy took its place, or for all that anyone knows did.
+    pub fn is_superseded(&self) -> bool {
+        self.fate().trash().is_some_and(|trash| {
+            trash.unexplained || matches!(trash.reason, TrashReason::Moved | TrashReason::GivenUp)
+        })
+    }
+
+    /// How far the move had come, if this is a new copy that it never switched to.
+    pub fn unfinished(&self) -> Option<&Unfinished> {
+        self.fate().trash()?.unfinished.as_deref()
+    }
+
+    /// Someone deleted its claim, so a rebuilt cluster does not bring it back unasked.
+    pub fn was_deleted_on_purpose(&self) -> bool {
+        let is_kept_a_while = self
+            .fate()
+            .trash()
+            .is_some_and(|trash| trash.reason == TrashReason::Deleted);
+        is_kept_a_while
+            || self
+                .claim_details
+                .as_ref()
+                .is_some_and(|details| details.deleted)
+    }
+
+    /// The spec less its orders and its history, as a PV or a record's description keeps it.
+    pub fn without_state(&self) -> Self {
+        Self {
+            existing: false,
+            replaces: None,
+            trash: None,
+            erase: None,
+            folder: self.lasting_folder(),
+            transfer: None,
+            lineage: None,
+            claim_details: None,
+            salvage: false,
+            probes: Vec::new(),
+            ..self.clone()
+        }
+    }
+
     pub fn grants(&self) -> &[Grant] {
         self.transfer
             .as_ref()
@@ -159,20 +218,17 @@ impl NodeVolumeSpec {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::EraseOrder;
     use crate::api::transfer::TransferSpec;
-    use crate::api::{EraseOrder, TrashReason};
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
     fn spec_with(flags: u8) -> NodeVolumeSpec {
         let has = |bit: u8| flags & (1 << bit) != 0;
-        let trash = Trash {
-            reason: TrashReason::Moved,
-            since: Time(jiff::Timestamp::UNIX_EPOCH),
-            until: None,
-        };
+        let trash = Trash::new(TrashReason::Moved, Time(jiff::Timestamp::UNIX_EPOCH));
         let order = EraseOrder {
             volume: "v".into(),
             only_if_unused: has(2),
+            ..EraseOrder::default()
         };
         let transfer = TransferSpec {
             snapshot: has(3).then(SnapshotRef::default),

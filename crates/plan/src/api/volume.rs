@@ -3,8 +3,10 @@
 //! Its name is the volume's id: the PV's volume handle and the name of the record on disk. Deleting the object
 //! erases nothing.
 
+use super::lineage::{ClaimDetails, LastMount, Lineage};
+use super::record::{ClaimRef, CopyRecord};
+use super::trash::{EraseOrder, Trash};
 use super::{adoption, discovery, is_default, transfer};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,14 +34,12 @@ use serde::{Deserialize, Serialize};
 #[kube(printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.health"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.node == oldSelf.node && self.kind == oldSelf.kind && self.pool == oldSelf.pool",
-     "message": "a volume's node, kind and pool cannot change"},
-    {"rule": "!has(oldSelf.erase) || oldSelf.erase.onlyIfUnused || has(self.erase)",
-     "message": "an order to erase cannot be withdrawn"},
+    {"rule": "self.kind == oldSelf.kind && self.pool == oldSelf.pool",
+     "message": "a volume's kind and pool cannot change"},
 ]))]
 #[serde(rename_all = "camelCase")]
 pub struct NodeVolumeSpec {
-    /// The Node's name.
+    /// The Node's name. It changes when the pool turns up on another node.
     #[schemars(length(min = 1, max = 253))]
     pub node: String,
     pub kind: VolumeKind,
@@ -84,6 +84,16 @@ pub struct NodeVolumeSpec {
     pub disk: Option<Box<discovery::DiskSpec>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Box<transfer::TransferSpec>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Box<Lineage>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_details: Option<Box<ClaimDetails>>,
+    /// Someone has chosen to use this copy although it was never finished.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub salvage: bool,
+    /// Questions whether the copy exists. A status for a spec that lists one is an answer given since it was asked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -122,14 +132,6 @@ impl FsType {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ClaimRef {
-    pub namespace: String,
-    pub name: String,
-    #[serde(default)]
-    pub uid: String,
-}
-
 /// The owner and permissions of a new volume's root folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RootFolder {
@@ -147,35 +149,6 @@ impl Default for RootFolder {
             mode: 0o777,
         }
     }
-}
-
-/// The data is kept and counts against its pool, but is not mounted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Trash {
-    pub reason: TrashReason,
-    /// When the volume went into the trash.
-    pub since: Time,
-    /// When the controller orders the erase. Without it, the data stays until someone purges it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub until: Option<Time>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum TrashReason {
-    Deleted,
-    GivenUp,
-    Unowned,
-    Moved,
-}
-
-/// The only thing that makes an agent erase data.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct EraseOrder {
-    /// Must repeat the NodeVolume's name, so that an order copied to another object does nothing.
-    pub volume: String,
-    /// The agent declines if its record says that the volume was ever handed out.
-    pub only_if_unused: bool,
 }
 
 /// What does exist on the node. Written by its agent.
@@ -205,6 +178,14 @@ pub struct NodeVolumeStatus {
     pub path: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Box<transfer::TransferStatus>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_mount: Option<Box<LastMount>>,
+    /// The disk knows of changes that the spec does not, so the spec is not obeyed. This is the disk's record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ahead: Option<Box<CopyRecord>>,
+    /// The agent is ready to erase, once the order's `confirmation` repeats this. It holds for a short time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erase_challenge: Option<String>,
 }
 
 // Pending: not made yet. Refused: the agent will not make it, and nothing is on the disk.

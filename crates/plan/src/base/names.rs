@@ -43,6 +43,30 @@ pub const REBOUND: &str = "holdfast.storage/rebound";
 /// On a discovered disk's PV that is still unclaimed after a moment. The write makes the scheduler look at it again.
 pub const ANNOUNCED: &str = "holdfast.storage/announced";
 
+/// On a NodeVolume: the PV that is to stand for it, while the old one is being withdrawn.
+pub const NEXT_PV: &str = "holdfast.storage/next-pv";
+/// On a NodeInventory: the ids of its pools that another live node was seen to have at the same time.
+pub const CLONED_POOLS: &str = "holdfast.storage/cloned-pools";
+
+pub const PREFIX: &str = "holdfast.storage/";
+/// The annotations that users write.
+pub const SETTINGS: [&str; 5] = [ON_LOSS, LOSS_GRACE, WORKLOAD, KEEP_DELETED, RECOVERY_BRAKES];
+/// Those that Holdfast writes on claims and PVs.
+pub const MARKS: [&str; 12] = [
+    VOLUME,
+    VOLUME_SPEC,
+    ADOPTED_FROM,
+    LOST_SINCE,
+    LOST_REASON,
+    RECOVER_REQUESTED,
+    GIVEN_UP,
+    RECOVERY,
+    RECOVERING,
+    NODE,
+    REBOUND,
+    ANNOUNCED,
+];
+
 // Kubernetes' own.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";

@@ -142,6 +142,15 @@ pub fn pinned_host(selector: &NodeSelector) -> Option<&str> {
     hosts.all(|host| host == Some(first)).then_some(first)
 }
 
+/// Whether the affinity names its one node only by `matchFields`, which the scheduler ignores on a PV.
+pub fn is_pinned_by_field(selector: &NodeSelector) -> bool {
+    let mut by_label = selector.clone();
+    for term in &mut by_label.node_selector_terms {
+        term.match_fields = None;
+    }
+    pinned_host(selector).is_some() && pinned_host(&by_label).is_none()
+}
+
 /// A label selector that finds every node that the affinity can match, where it is pinned by the hostname label.
 pub fn hostname_selector(selector: &NodeSelector) -> Option<String> {
     let by_label = selector

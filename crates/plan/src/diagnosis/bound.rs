@@ -30,6 +30,13 @@ impl<'a> Judge<'a> {
         }
         let pods = self.consumers(claim);
         if let Some(pv) = pv
+            && let Some(wrong_data) = self
+                .superseded(claim, pv)
+                .or_else(|| self.pod_on_wrong_node(pv, &pods))
+        {
+            return wrong_data;
+        }
+        if let Some(pv) = pv
             && let Some(broken) = self.broken_volume(claim, pv)
         {
             return broken;

@@ -29,7 +29,7 @@ pub struct Judge<'a> {
     pub(super) pvs_by_claim: Index<'a, &'a Key, Pv>,
     /// PVs that no claim is using, by class.
     pub(super) spare_pvs: Index<'a, &'a str, Pv>,
-    replacements: Index<'a, (&'a str, &'a str), NodeVolume>,
+    pub(super) volumes_by_claim: Index<'a, (&'a str, &'a str), NodeVolume>,
     /// The largest volume that fits, by class and node.
     pub(super) room: OnceCell<BTreeMap<(&'a str, &'a str), u64>>,
 }
@@ -57,11 +57,7 @@ impl<'a> Judge<'a> {
         };
         let hostname =
             |node: &'a Node| Some((node.meta.labels.get(names::HOSTNAME_LABEL)?.as_str(), node));
-        let replacement = |volume: &'a NodeVolume| {
-            let live = volume.spec.fate().is_live();
-            if !live || volume.spec.predecessor().is_none() {
-                return None;
-            }
+        let made_for = |volume: &'a NodeVolume| {
             let claim = volume.spec.claim.as_ref()?;
             Some(((&*claim.namespace, &*claim.name), volume))
         };
@@ -90,7 +86,7 @@ impl<'a> Judge<'a> {
                     .filter(|pv| pv.phase != "Bound")
                     .map(|pv| (pv.class.as_str(), pv)),
             ),
-            replacements: index(facts.volumes.values().filter_map(replacement)),
+            volumes_by_claim: index(facts.volumes.values().filter_map(made_for)),
             room: OnceCell::new(),
         }
     }
@@ -106,6 +102,7 @@ impl<'a> Judge<'a> {
             "Bound" | "Lost" => self.bound(claim),
             _ => self.pending(claim),
         };
+        judgement.warnings.extend(self.other_data(claim));
         // Admission writes the default into the claim, so one that names a default may have been given it.
         let is_default = |name: &str| self.defaults.iter().any(|class| class.meta.name() == name);
         if claim.class.as_deref().is_none_or(is_default)
@@ -196,15 +193,26 @@ impl<'a> Judge<'a> {
             key.namespace == *namespace
                 && move_holds_claim(&order.spec, order.status.as_ref(), name)
         });
-        let replacements = self
-            .replacements
+        is_held || (self.is_getting_another_volume(claim) && self.is_between_pvs(claim))
+    }
+
+    /// A volume is waiting to take over the claim's PV.
+    pub(super) fn is_getting_another_volume(&self, claim: &'a Claim) -> bool {
+        let Key { namespace, name } = &claim.meta.key;
+        let is_next = |volume: &&&NodeVolume| {
+            let annotations = volume.metadata.annotations.as_ref();
+            let has_next_pv = annotations.is_some_and(|all| all.contains_key(names::NEXT_PV));
+            volume.spec.fate().is_live() && (has_next_pv || volume.spec.predecessor().is_some())
+        };
+        let volumes = self
+            .volumes_by_claim
             .get(&(namespace, name))
             .into_iter()
             .flatten();
-        let is_being_replaced = replacements
-            .filter_map(|volume| volume.spec.claim.as_ref())
-            .any(|owner| owner.uid.is_empty() || owner.uid == claim.meta.uid);
-        is_held || (is_being_replaced && self.is_between_pvs(claim))
+        let mut owners = volumes
+            .filter(is_next)
+            .filter_map(|volume| volume.spec.claim.as_ref());
+        owners.any(|owner| owner.uid.is_empty() || owner.uid == claim.meta.uid)
     }
 
     /// The PV is absent, or is back and the controller-manager has yet to bind it.

@@ -3,6 +3,7 @@
 mod bound;
 pub mod chain;
 mod consumers;
+mod copies;
 pub mod doctor;
 mod facts;
 mod judge;

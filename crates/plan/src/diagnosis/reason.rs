@@ -73,6 +73,9 @@ reasons! {
     VolumeLost: Blocked at Disk,
     VolumeUnhealthy: Blocked at Disk,
     StuckTerminating: Blocked at Claim,
+    VolumeSuperseded: Blocked at Volume,
+    OtherDataFound: Blocked at Volume,
+    PodOnWrongNode: Blocked at Pod,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

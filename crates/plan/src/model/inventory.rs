@@ -1,7 +1,7 @@
 //! A NodeInventory.
 
-use super::{Envelope, Meta, View};
-use crate::api::{NodeInventorySpec, NodeInventoryStatus};
+use super::{By, Envelope, Meta, View, serving};
+use crate::api::{NodeInventorySpec, NodeInventoryStatus, PoolStatus, is_served};
 use crate::base::object::Kind;
 
 #[derive(Debug, PartialEq)]
@@ -26,5 +26,22 @@ impl View for Inventory {
 
     fn meta(&self) -> &Meta {
         &self.meta
+    }
+
+    fn index_keys(&self) -> Vec<(By, String)> {
+        self.served_pools()
+            .map(|pool| (By::Mark, serving(&pool.id)))
+            .collect()
+    }
+}
+
+impl Inventory {
+    pub fn served_pools(&self) -> impl Iterator<Item = &PoolStatus> {
+        let pools = self.status.iter().flat_map(|status| &status.pools);
+        pools.filter(|pool| is_served(pool))
+    }
+
+    pub fn served_pool(&self, id: &str) -> Option<&PoolStatus> {
+        self.served_pools().find(|pool| pool.id == id)
     }
 }

@@ -22,3 +22,13 @@ pub fn awaiting(host: &str) -> String {
 pub fn folders_on(node: &str) -> String {
     format!("{POOL_NAME}/{node}")
 }
+
+/// The mark of the copies of one lineage. One that has had no change of role is found by its claim instead.
+pub fn of_lineage(id: &str) -> String {
+    format!("lineage {id}")
+}
+
+/// The mark of the inventories whose nodes serve this pool.
+pub fn serving(pool: &str) -> String {
+    format!("pool {pool}")
+}

@@ -18,6 +18,10 @@ impl Pairs {
             .map(|(_, value)| &**value)
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(key, _)| &**key)
+    }
+
     pub fn to_map(&self) -> Labels {
         self.0
             .iter()

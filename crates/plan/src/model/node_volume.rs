@@ -1,6 +1,6 @@
 //! A NodeVolume.
 
-use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on};
+use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on, of_lineage};
 use crate::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
 use crate::api::{Health, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::base::object::{Key, Kind};
@@ -38,6 +38,9 @@ impl View for Volume {
         }
         if let Some(older) = spec.predecessor() {
             keys.push((By::Volume, older.into()));
+        }
+        if spec.lineage.is_some() {
+            keys.push((By::Mark, of_lineage(spec.lineage_id(self.name()))));
         }
         if spec.folder.is_some() {
             keys.push((By::Mark, folders_on(&spec.node)));
@@ -83,8 +86,19 @@ impl Volume {
         self.status.as_ref().is_some_and(|status| status.handed_out)
     }
 
+    pub fn epoch(&self) -> String {
+        self.spec.lineage().epoch(self.name())
+    }
+
+    /// Its disk knows of changes that its spec does not, and the spec is not obeyed.
+    pub fn is_ahead(&self) -> bool {
+        self.status
+            .as_ref()
+            .is_some_and(|status| status.ahead.is_some())
+    }
+
     pub fn is_erased(&self) -> bool {
-        self.spec.fate().has_erase_order() && self.phase() == VolumePhase::Erased
+        self.phase() == VolumePhase::Erased
     }
 
     /// It was to be erased only if unused, and the agent found that it had been used.
@@ -92,6 +106,7 @@ impl Volume {
         self.spec.fate().is_abandoned()
             && self.answer().is_some_and(|status| {
                 status.handed_out
+                    && status.ahead.is_none()
                     && matches!(status.phase, VolumePhase::Ready | VolumePhase::Trashed)
             })
     }

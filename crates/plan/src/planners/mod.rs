@@ -1,6 +1,7 @@
 //! Everything that the controller decides.
 
 pub mod adoption;
+pub mod annotations;
 pub mod capacity;
 pub mod copies;
 pub mod discovery;
@@ -10,6 +11,7 @@ pub mod moves;
 pub mod provision;
 pub mod recovery;
 pub mod relocate;
+pub mod rescue;
 
 use crate::engine::Planner;
 
@@ -22,6 +24,13 @@ pub const ALL: &[Planner] = &[
     lifecycle::inventory::PLANNER,
     lifecycle::reclaim::PLANNER,
     lifecycle::cleanup::PLANNER,
+    lifecycle::confirm::PLANNER,
+    rescue::catch_up::PLANNER,
+    rescue::strays::PLANNER,
+    rescue::follow::PLANNER,
+    rescue::repin::PLANNER,
+    rescue::swap::PLANNER,
+    annotations::PLANNER,
     discovery::classes::PLANNER,
     discovery::publish::PUBLISH,
     discovery::publish::ANNOUNCE,

@@ -62,7 +62,10 @@ fn free<'a>(world: &'a World, claim: &'a Claim) -> Option<Free<'a>> {
         .pv_of(claim)
         .filter(|pv| matches!(pv.source, PvSource::Holdfast { .. }) && !pv.meta.deleting)?;
     let volume = world.volume_of(pv)?;
-    let plain = volume.spec.rules().lies_in_pool() && claim.source.is_none();
+    // One that was made for another claim may be that claim's clone, and hold data that no pod has mounted.
+    let was_made_blank = volume.name().starts_with(&request.pv_name()) && claim.source.is_none();
+    let plain =
+        volume.spec.rules().lies_in_pool() && was_made_blank && volume.spec.fate().is_live();
     let unused = volume.phase() == VolumePhase::Ready
         && !volume.was_handed_out()
         && !volume.spec.fate().has_erase_order();
@@ -153,6 +156,7 @@ fn gather_on(world: &World, pod: &Pod, free: &[Free], node: &Node, now: Timestam
         let mut volume = new_volume(world, &free.request, node, slot).ok()?;
         volume["spec"]["replaces"] = old.name().into();
         volume["spec"]["persistentVolume"] = pv.name().into();
+        volume["spec"]["lineage"] = json!(transitions::lineage_for_placement(old));
         volume["metadata"]["annotations"] = json!({names::SAVED_PV: SavedPv::of(pv).text()});
         let from = &old.spec.node;
         let to = node.name();
@@ -177,13 +181,13 @@ fn swap(world: &World, key: &Key, now: Timestamp) -> Step {
     let pv = world.pvs.get(&pv_key);
     let pv_unchanged = Guard::as_cached(&world.pvs, &pv_key);
     if pv.is_some_and(|pv| pv.volume_id() == Some(new.name())) {
-        return Step::from(transitions::settle_placement(new)).guard(pv_unchanged);
+        return transitions::settle_placement(new).guard(pv_unchanged);
     }
     let next = Swap::of(world, new).and_then(|swap| match pv {
         Some(pv) => swap.withdraw(pv, now),
         None => Some(swap.recreate(pv_unchanged.clone())),
     });
-    next.unwrap_or_else(|| Step::from(transitions::cancel_placement(new)).guard(pv_unchanged))
+    next.unwrap_or_else(|| transitions::cancel_placement(new).guard(pv_unchanged))
 }
 
 struct Swap<'a> {
@@ -213,7 +217,7 @@ impl<'a> Swap<'a> {
     }
 
     fn is_unused(&self, old: &Volume) -> bool {
-        self.pods().all(|pod| pod.node.is_none()) && !old.was_handed_out()
+        self.pods().all(|pod| pod.node.is_none()) && !old.was_handed_out() && !old.is_ahead()
     }
 
     fn new_host(&self) -> Option<&'a str> {
@@ -252,7 +256,7 @@ impl<'a> Swap<'a> {
                     .guard(Guard::unchanged(new))
                     .inform(self.claim, "PlacedAgain", message)
             }
-            Some(old) if old.erase_was_declined() => transitions::withdraw_erase(old).into(),
+            Some(old) if old.erase_was_declined() => transitions::call_off_erase(old, false),
             Some(old) if old.spec.fate().has_erase_order() => Step::idle(),
             Some(old) if self.is_unused(old) => Step::from(erase_if_unused(old))
                 .guards([pv_is_gone, Guard::unchanged(new)])

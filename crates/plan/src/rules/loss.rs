@@ -18,6 +18,9 @@ pub fn trouble(world: &World, pv: &Pv) -> Option<String> {
             "node {} is NotReady, and may still be writing",
             holders.first()?.name()
         )),
+        Some(volume) if volume.spec.is_superseded() => {
+            Some("another copy has taken its place".into())
+        }
         Some(volume) if !matches!(volume.health(), Health::Healthy | Health::OverSize) => {
             Some(format!("it is {:?}: {}", volume.health(), volume.message()))
         }

@@ -1,8 +1,13 @@
 //! Facts and changes that several planners, or a planner and a diagnosis, must agree on.
 
 pub mod adoption;
+pub mod agents;
+pub mod annotations;
+pub mod claim_details;
 pub mod copies;
 pub mod discovery;
+pub mod erasure;
+pub mod lineage;
 pub mod loss;
 pub mod ownership;
 pub mod placement;

@@ -2,6 +2,7 @@
 
 use crate::api::Role;
 use crate::api::adoption::Disposal;
+use crate::base::names;
 use crate::model::{By, Claim, View, Volume, World, filled_from};
 
 /// Whether an unfinished VolumeMove covers the claim.
@@ -20,6 +21,19 @@ pub fn is_in_transit(world: &World, volume: &Volume) -> bool {
         || world.successor_of(volume).is_some()
         || is_needed(world, volume)
         || is_being_handed_back(volume)
+        || is_getting_another_pv(volume)
+}
+
+pub fn is_getting_another_pv(volume: &Volume) -> bool {
+    volume.annotation(names::NEXT_PV).is_some()
+}
+
+/// Whether a move, a new placement or another swap may withdraw or create the volume's PV.
+pub fn is_changing_pv(world: &World, volume: &Volume) -> bool {
+    volume.spec.predecessor().is_some()
+        || world.successor_of(volume).is_some()
+        || is_getting_another_pv(volume)
+        || world.moves.find(By::Volume, volume.name()).next().is_some()
 }
 
 /// A copy still needs this volume, so it outlives its claim or its snapshot object until then.

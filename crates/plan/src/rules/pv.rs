@@ -1,15 +1,14 @@
 //! The PV that stands for a volume, and the NodeVolume that can be rebuilt from it.
 
-use super::transitions;
-use crate::api::NodeVolumeSpec;
+use super::claim_details::access_modes;
+use crate::api::{ClaimRef, NodeVolumeSpec};
 use crate::base::{names, quantity, selector};
 use crate::engine::Write;
-use crate::model::{Pv, View};
+use crate::model::{Pv, View, Volume, World};
 use serde_json::{Value, json};
 
 /// Creates the NodeVolume of data that exists, from its PV and what its `volume-spec` notes.
-pub fn volume_for(pv: &Pv, id: &str, noted: NodeVolumeSpec) -> Write {
-    let mut spec = transitions::existing(noted);
+pub fn volume_for(pv: &Pv, id: &str, mut spec: NodeVolumeSpec) -> Write {
     if spec.rules().can_grow() {
         spec.size_bytes = pv.capacity;
     }
@@ -17,6 +16,46 @@ pub fn volume_for(pv: &Pv, id: &str, noted: NodeVolumeSpec) -> Write {
     spec.claim = pv.claim_ref();
     spec.storage_class = pv.class.clone();
     Write::create_volume(id, &spec)
+}
+
+/// A PV named `name` that brings a volume back from the trash, promised to this claim.
+pub fn pv_for_restore(
+    world: &World,
+    volume: &Volume,
+    name: &str,
+    claim: &ClaimRef,
+    host: &str,
+) -> Value {
+    let spec = &volume.spec;
+    let class = spec
+        .storage_class
+        .as_deref()
+        .and_then(|name| world.classes.named(name));
+    let details = spec.claim_details.as_deref().cloned().unwrap_or_default();
+    let deletes = class.is_some_and(|class| class.deletes())
+        && !details.retain
+        && !spec.rules().outlives_its_claims();
+    let access_modes = access_modes(&details);
+    let mut claim_ref = json!({"namespace": claim.namespace, "name": claim.name});
+    if !claim.uid.is_empty() {
+        claim_ref["uid"] = claim.uid.as_str().into();
+    }
+    // Its claim may be deleted before the controller has noted this itself.
+    let keep = details.annotations.get(names::KEEP_DELETED);
+    let mut pv = json!({
+        "metadata": {"name": name},
+        "spec": {
+            "accessModes": access_modes,
+            "claimRef": claim_ref,
+            "storageClassName": spec.storage_class.as_deref().unwrap_or_default(),
+            "persistentVolumeReclaimPolicy": if deletes { "Delete" } else { "Retain" },
+            "mountOptions": class.map(|class| &class.mount_options),
+        },
+    });
+    if let Some(keep) = keep {
+        pv["metadata"]["annotations"][names::KEEP_DELETED] = json!(keep);
+    }
+    repoint_pv(pv, volume.name(), spec, host)
 }
 
 /// Makes a PV's manifest a CSI PV for this volume, on the node whose hostname label is `host`.
@@ -44,16 +83,10 @@ pub fn repoint_pv(mut pv: Value, id: &str, volume: &NodeVolumeSpec, host: &str) 
 /// The part of a NodeVolume's spec that a PV does not already tell, for the `volume-spec` annotation.
 pub fn lasting_spec(volume: &NodeVolumeSpec) -> String {
     let lasting = NodeVolumeSpec {
-        existing: false,
         persistent_volume: None,
         claim: None,
         storage_class: None,
-        replaces: None,
-        trash: None,
-        erase: None,
-        folder: volume.lasting_folder(),
-        transfer: None,
-        ..volume.clone()
+        ..volume.without_state()
     };
     json!(lasting).to_string()
 }

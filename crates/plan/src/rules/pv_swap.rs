@@ -4,15 +4,20 @@
 //! on it. A PV of the same name and `claimRef` binds the claim again, with the same UID.
 
 use super::pv::repoint_pv;
+use super::transitions;
+use crate::api::NodeVolumeSpec;
 use crate::base::names;
-use crate::base::object::Kind;
-use crate::engine::{Step, Write};
+use crate::base::object::{Key, Kind};
+use crate::engine::{Guard, Step, Write};
 use crate::model::{Claim, Pv, PvPhase, View, Volume, World};
+use k8s_openapi::api::core::v1::NodeSelector;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const POLICY: &str = "persistentVolumeReclaimPolicy";
 
 /// A PV's manifest. The caller stores its text in the API before it withdraws the PV.
+#[derive(Deserialize, Serialize)]
 pub struct SavedPv(Value);
 
 impl SavedPv {
@@ -29,9 +34,11 @@ impl SavedPv {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let manifest: Value = serde_json::from_str(text).ok()?;
-        let is_whole = manifest["metadata"].is_object() && manifest["spec"].is_object();
-        is_whole.then_some(Self(manifest))
+        serde_json::from_str(text).ok().filter(Self::is_whole)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.0["metadata"].is_object() && self.0["spec"].is_object()
     }
 
     pub fn text(&self) -> String {
@@ -73,6 +80,16 @@ impl SavedPv {
         }
     }
 
+    pub fn with_affinity(mut self, affinity: &NodeSelector) -> Self {
+        self.0["spec"]["nodeAffinity"] = json!({"required": affinity});
+        self
+    }
+
+    /// The same PV for another volume, on the node whose hostname label is `host`.
+    pub fn pointing_at(self, id: &str, spec: &NodeVolumeSpec, host: &str) -> Self {
+        Self(repoint_pv(self.0, id, spec, host))
+    }
+
     /// Creates the PV as it was.
     pub fn recreate(self) -> Write {
         Write::create(Kind::Pv, self.0)
@@ -80,11 +97,79 @@ impl SavedPv {
 
     /// Creates the PV for another volume, on the node whose hostname label is `host`.
     pub fn recreate_for(self, volume: &Volume, host: &str) -> Write {
-        Write::create(
-            Kind::Pv,
-            repoint_pv(self.0, volume.name(), &volume.spec, host),
+        self.pointing_at(volume.name(), &volume.spec, host)
+            .recreate()
+    }
+}
+
+/// An order to swap a PV, kept on the volume that the new PV names until the claim is bound again.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NextPv {
+    /// The UID of the PV that is to go.
+    pub withdraws: String,
+    /// The pods have the wrong data, or cannot start, wherever they are.
+    pub stops_every_pod: bool,
+    pub manifest: SavedPv,
+}
+
+impl NextPv {
+    pub fn new(old: &Pv, manifest: SavedPv) -> Self {
+        Self {
+            withdraws: old.meta.uid.clone(),
+            stops_every_pod: false,
+            manifest,
+        }
+    }
+
+    /// An ordinary Holdfast PV in the old one's place. `spec` is that of the volume `id`.
+    pub fn instead_of(old: &Pv, id: &str, spec: &NodeVolumeSpec, host: &str) -> Self {
+        let mut saved = SavedPv::of(old).without_origin();
+        if !saved.is_csi() {
+            saved = saved.without_mount_options();
+        }
+        Self::new(old, saved.pointing_at(id, spec, host))
+    }
+
+    pub fn on(volume: &Volume) -> Option<Self> {
+        let next: Self = serde_json::from_str(volume.annotation(names::NEXT_PV)?).ok()?;
+        next.manifest.is_whole().then_some(next)
+    }
+
+    pub fn name(&self) -> &str {
+        self.manifest.0["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+    }
+
+    /// The claim that the PV is for, unless it is gone.
+    pub fn claim_in<'a>(&self, world: &'a World) -> Option<&'a Claim> {
+        let promised = &self.manifest.0["spec"]["claimRef"];
+        let key = Key::new(promised["namespace"].as_str()?, promised["name"].as_str()?);
+        world
+            .claims
+            .get(&key)
+            .filter(|claim| promised["uid"] == claim.meta.uid)
+    }
+
+    /// Makes the order part of `change`, which is one write to the volume or none.
+    pub fn order(&self, volume: &Volume, change: Step) -> Step {
+        transitions::annotated(
+            volume,
+            change,
+            json!({names::NEXT_PV: json!(self).to_string()}),
         )
     }
+}
+
+/// Gives the PV's claim to a copy from the trash. The volume that the claim has now goes to the trash.
+pub fn hand_claim_to(volume: &Volume, pv: &Pv, host: &str, stops_every_pod: bool) -> Step {
+    let next = NextPv {
+        stops_every_pod,
+        ..NextPv::instead_of(pv, volume.name(), &volume.spec, host)
+    };
+    let revival = transitions::revive(volume, pv.claim_ref().map(|claim| (pv.name(), claim)));
+    next.order(volume, revival).guard(Guard::unchanged(pv))
 }
 
 /// The next write towards the PV's absence. Its finalizers go too, as its claim stays.

@@ -458,7 +458,8 @@ fn an_adopted_volume_is_rebuilt_and_comes_back_from_the_trash() {
             (0, vec!["app (trash)".into()])
         );
         sim.command(|world| {
-            restore::restore(world, world.volumes.all().next().unwrap(), &local("back"))
+            let volume = world.volumes.all().next().unwrap();
+            restore::restore(world, volume, &local("back"), volume.meta.created)
         })
         .unwrap();
         add_pod(sim, "back", "node-1");

@@ -13,7 +13,8 @@ fn running_app(sim: &mut Sim) {
 
 fn restore_only_entry(sim: &mut Sim, claim: &str) {
     sim.command(|world| {
-        restore::restore(world, world.volumes.all().next().unwrap(), &local(claim))
+        let volume = world.volumes.all().next().unwrap();
+        restore::restore(world, volume, &local(claim), volume.meta.created)
     })
     .unwrap();
 }

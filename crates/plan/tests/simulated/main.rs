@@ -6,6 +6,7 @@ mod sim;
 
 mod adoption;
 mod copies;
+mod disasters;
 mod discovery;
 mod growth;
 mod lifecycle;

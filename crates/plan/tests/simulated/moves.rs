@@ -209,7 +209,8 @@ fn a_move_removed_by_force_erases_nothing_that_a_pod_wrote() {
         sim.assert_settled();
         assert!(
             sim.erased().is_empty() && sim.contents("node-1").len() == 2,
-            "seed {seed}"
+            "seed {seed}\n{}",
+            sim.story()
         );
     }
 }
@@ -259,7 +260,9 @@ fn members_move_one_at_a_time_and_rival_moves_take_turns() {
                 json!({"claim": format!("data-db-{member}"), "to": "node-2"}),
             );
         }
-        sim.run_watching(120, |sim| assert!(sim.ready_pods() >= 2, "seed {seed}"));
+        sim.run_watching(120, |sim| {
+            assert!(sim.ready_pods() >= 2, "seed {seed}\n{}", sim.story())
+        });
         let mut phases = orders.map(|(name, _)| sim.phase_of(name));
         phases.sort();
         assert_eq!(

@@ -1,11 +1,13 @@
 //! Another provisioner's folders. Between being taken over and being let go, one is a directory in a pool.
 
 use super::backend::{Backend, Figures, Publication, Source};
-use super::pooled::Pooled;
+use super::pooled::{Pooled, copy_of, describe};
 use crate::agent::state::{Machine, Operations, Pools};
 use holdfast_disk::{Error, Result, Stage, Volume};
+use holdfast_plan::agent::erasure::standing_order;
 use holdfast_plan::agent::folder::{self as plan, Action, ObservedFolder};
-use holdfast_plan::agent::volume::{Found, Outcome, description};
+use holdfast_plan::agent::lineage;
+use holdfast_plan::agent::volume::{Found, Outcome};
 use holdfast_plan::api::{NodeVolume, NodeVolumeSpec};
 use std::path::Path;
 use std::sync::Arc;
@@ -94,7 +96,9 @@ impl Adopted {
         let opened = self.pooled.open(id, &object.spec)?;
         let mut volume = opened.volume;
         let path = volume.record.folder.as_deref();
+        let is_ahead = opened.is_recorded && lineage::is_ahead(&copy_of(&volume.record)?, object);
         let mut observed = ObservedFolder {
+            is_ahead,
             recorded: opened.is_recorded,
             handed_out: volume.record.handed_out,
             exists: path.is_some_and(|path| volume.pool.has_entry(path)),
@@ -110,7 +114,7 @@ impl Adopted {
                 Action::Wait => return Ok(Prepared::WaitingForController),
                 Action::MarkHandedOut => volume.update(|record| record.handed_out = true)?,
                 Action::TakeOver { handed_out } => {
-                    self.take_over(&mut volume, &object.spec, handed_out)?
+                    self.take_over(&mut volume, object, handed_out)?
                 }
                 Action::Forget => {
                     volume.disown()?;
@@ -128,13 +132,8 @@ impl Adopted {
         }
     }
 
-    fn take_over(
-        &self,
-        volume: &mut Volume,
-        spec: &NodeVolumeSpec,
-        handed_out: bool,
-    ) -> Result<()> {
-        volume.record.description = serde_json::json!(description(spec));
+    fn take_over(&self, volume: &mut Volume, object: &NodeVolume, handed_out: bool) -> Result<()> {
+        describe(&mut volume.record, None, object);
         let taken = volume.take_over(handed_out);
         self.operations.count("adopt", &taken);
         taken?;
@@ -152,8 +151,9 @@ impl Adopted {
 
     fn must_wait_for_pods(&self, object: &NodeVolume, volume: &Volume) -> Result<bool> {
         let record = &volume.record;
-        let is_about_to_begin =
-            plan::will_erase(&object.spec, record.handed_out) && record.stage != Stage::Erasing;
+        let is_about_to_begin = plan::will_erase(&object.spec, record.handed_out)
+            && standing_order(object).is_some()
+            && record.stage != Stage::Erasing;
         Ok(is_about_to_begin && self.is_mounted(volume)?)
     }
 

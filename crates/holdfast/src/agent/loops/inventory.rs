@@ -4,6 +4,7 @@ use super::status::write_status;
 use crate::agent::state::{Machine, NodeReport, Objects, Pools, Signals};
 use crate::cluster::{ApiError, Cluster};
 use holdfast_plan::agent::{capacity, pools};
+use holdfast_plan::api::Feature;
 use holdfast_plan::api::{AgentStatus, NodeInventoryStatus};
 use holdfast_plan::base::object::Kind;
 use jiff::Timestamp;
@@ -80,6 +81,7 @@ impl InventoryWriter {
                 version: env!("CARGO_PKG_VERSION").into(),
                 started_at: STARTED_AT.clone(),
                 registered: self.report.is_registered(),
+                features: Feature::of_this_release(),
                 kubelet_dir: self.machine.kubelet_dir.to_string_lossy().into(),
             },
             summary: pools::summary(&listing.pools),

@@ -1,5 +1,6 @@
 //! The agent's background work. Each loop's fields are the only parts that it can reach.
 
+mod challenges;
 mod disk_scan;
 mod inventory;
 mod objects;
@@ -8,6 +9,7 @@ mod status;
 mod usage;
 mod volumes;
 
+pub use challenges::Challenger;
 pub use disk_scan::DiskScanner;
 pub use inventory::InventoryWriter;
 pub use objects::ObjectWatcher;

@@ -1,5 +1,6 @@
 //! The NodeVolume loop: one task for each volume that needs looking at.
 
+use super::challenges::Challenger;
 use super::objects::ObjectWatcher;
 use super::status::{parse, write_status};
 use crate::agent::backends::Backends;
@@ -30,6 +31,14 @@ pub struct VolumeReconciler {
     pub cluster: Cluster,
     pub events: Events,
     pub limits: Limits,
+    pub challenger: Challenger,
+}
+
+struct Stepped {
+    /// The object, with the agent's own challenge.
+    decided_on: NodeVolume,
+    found: Found,
+    outcome: Outcome,
 }
 
 /// How much may go on at once.
@@ -99,11 +108,17 @@ impl VolumeReconciler {
             return Ok(true);
         };
         self.transfers.settle(id, &object).await;
-        let (found, mut outcome) = self.step(id, object.clone()).await;
+        let Stepped {
+            decided_on,
+            found,
+            mut outcome,
+        } = self.step(id, object.clone()).await;
+        let reported = object.status.as_ref();
         if found.is_erasing() {
-            outcome = self.erase(id, &object, &found).await;
+            outcome = self.erase(id, &decided_on, &found).await;
         }
-        self.report(id, &object, &found, &outcome).await?;
+        self.report(id, &decided_on, reported, &found, &outcome)
+            .await?;
         Ok(!matches!(outcome, Outcome::Failed(_)))
     }
 
@@ -122,7 +137,7 @@ impl VolumeReconciler {
         Ok(same.map(Arc::new))
     }
 
-    async fn step(&self, id: &str, object: Arc<NodeVolume>) -> (Found, Outcome) {
+    async fn step(&self, id: &str, object: Arc<NodeVolume>) -> Stepped {
         let lock = self.locks.lock(id).await;
         let is_slow = self.backends.of(&object.spec).has_slow_steps(&object.spec);
         let turns = if is_slow {
@@ -131,11 +146,18 @@ impl VolumeReconciler {
             &self.limits.quick_steps
         };
         let _turn = turns.acquire().await;
+        // After the waits above, so that a confirmation is no older than a challenge lasts.
+        let decided_on = self.challenger.attach(&object);
         let backends = self.backends.clone();
         let id = id.to_owned();
         blocking(move || {
             let _lock = lock;
-            backends.of(&object.spec).step(&id, &object)
+            let (found, outcome) = backends.of(&decided_on.spec).step(&id, &decided_on);
+            Stepped {
+                decided_on,
+                found,
+                outcome,
+            }
         })
         .await
     }
@@ -145,7 +167,7 @@ impl VolumeReconciler {
         let erased = match timeout(QUICK_ERASE, &mut erasing).await {
             Ok(erased) => erased,
             Err(_) => {
-                let reporting = self.report(id, object, found, &Outcome::Done);
+                let reporting = self.report(id, object, None, found, &Outcome::Done);
                 let (erased, _reported) = tokio::join!(erasing, reporting);
                 erased
             }
@@ -166,10 +188,12 @@ impl VolumeReconciler {
         self.locks.run(&self.backends, id, erase).await
     }
 
+    /// `reported` is the status that the API server has, if that is known.
     async fn report(
         &self,
         id: &str,
         object: &NodeVolume,
+        reported: Option<&NodeVolumeStatus>,
         found: &Found,
         outcome: &Outcome,
     ) -> Result<(), ApiError> {
@@ -182,7 +206,7 @@ impl VolumeReconciler {
         if let Some(notice) = plan::notice(object, &status) {
             self.events.post(notice);
         }
-        if object.status.as_ref() == Some(&status) {
+        if reported == Some(&status) {
             return Ok(());
         }
         let _turn = self.limits.requests.acquire().await;

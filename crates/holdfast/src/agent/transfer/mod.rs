@@ -87,11 +87,16 @@ impl Transfers {
         found: &mut Found,
     ) -> Option<Box<TransferStatus>> {
         let spec = &object.spec;
+        if found.ahead_of(object).is_some() {
+            self.incoming.stop(id).await;
+            self.server.align(id, &[]);
+            return None;
+        }
         let mut status = TransferStatus {
             offers: self.server.align(id, spec.grants()),
             ..TransferStatus::default()
         };
-        match plan::duty(spec, found) {
+        match plan::duty(object, found) {
             Duty::None => {}
             Duty::Receive => status.receive = Some(self.incoming.follow_order(id)),
             Duty::ReportComplete => {

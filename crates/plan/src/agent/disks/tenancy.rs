@@ -19,7 +19,9 @@ pub enum Action {
 
 /// For a disk that is there.
 pub fn decide(object: &NodeVolume, facts: &Facts) -> Action {
-    match volume::decide(object, &volume::Found::Recorded(facts.clone())) {
+    let found = volume::Found::Recorded(facts.clone());
+    match volume::decide(object, &found) {
+        _ if found.ahead_of(object).is_some() => Action::Nothing,
         volume::Action::Erase if object.spec.fate().is_abandoned() => Action::Release,
         volume::Action::Erase => Action::Wipe,
         _ if facts.handed_out => Action::Hold,

@@ -5,6 +5,7 @@ mod disk;
 mod folder;
 mod image;
 
+use super::discovery::PublishAs;
 use super::{FsType, NodeVolumeSpec, NodeVolumeStatus, VolumeKind, VolumePhase};
 
 const MIB: u64 = 1 << 20;
@@ -63,6 +64,16 @@ impl NodeVolumeSpec {
 
     pub fn copied_as(&self) -> Option<VolumeKind> {
         self.rules().copied_as(self.block)
+    }
+
+    /// Whether the kubelet mounts it without asking the agent, as a `local` or `hostPath` PV.
+    pub fn is_unguarded(&self) -> bool {
+        let is_direct_folder = self.folder.as_ref().is_some_and(|folder| folder.direct);
+        is_direct_folder
+            || self
+                .disk
+                .as_ref()
+                .is_some_and(|disk| disk.publish_as == PublishAs::Local)
     }
 
     /// The filesystem that is part of the volume, and so of its copies.

@@ -4,7 +4,9 @@
 //! A check that finds fault in an absence first asks `Facts::sees`.
 
 mod adoption;
+mod annotations;
 mod claims;
+mod copies;
 mod disks;
 mod installation;
 mod storage;
@@ -20,6 +22,11 @@ const CHECKS: &[Check] = &[
     installation::versions,
     storage::pools,
     storage::volumes,
+    copies::old_agents,
+    copies::cloned_pools,
+    copies::loose_pins,
+    copies::other_data,
+    annotations::unknown,
     disks::discovery,
     adoption::provisioners,
     claims::classes,

@@ -44,7 +44,7 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
         if pv.is_some() || ownership::is_disowned(volume) && volume.spec.fate().is_doomed() {
             return Step::idle();
         }
-        return step.write(transitions::disown(volume));
+        return step.and(transitions::disown(volume));
     }
     if !volume.spec.fate().has_erase_order() {
         return folder

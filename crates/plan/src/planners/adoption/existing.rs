@@ -12,8 +12,8 @@ use crate::engine::{Guard, Planner, Step, Write};
 use crate::model::{By, Inventory, Node, Pv, View, World};
 use crate::rules::adoption::config::Config;
 use crate::rules::adoption::{bases, neighbours};
-use crate::rules::ownership;
 use crate::rules::pv::{lasting_spec, volume_for};
+use crate::rules::{ownership, transitions};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -271,7 +271,7 @@ fn adopt(world: &World, pv: &Pv, Home { node, pool, folder }: &Home) -> Step {
     let message = format!("adopted {} on {}", folder.path_on_node(), node.name());
     let unused_id = Guard::as_cached(&world.volumes, &Key::global(&id));
     Step::from(Write::patch(pv, patch))
-        .write(volume_for(pv, &id, spec))
+        .write(volume_for(pv, &id, transitions::existing(spec)))
         .guard(unused_id)
         .inform(pv, "Adopted", message)
 }

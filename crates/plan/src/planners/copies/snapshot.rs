@@ -1,7 +1,7 @@
 //! Does for a VolumeSnapshotContent what the snapshotter sidecar would. A snapshot is a copy beside its source.
 
 use crate::api::transfer::{Goal, Receive, SnapshotRef, TransferSpec};
-use crate::api::{Health, NodeVolumeSpec, TrashReason, VolumePhase};
+use crate::api::{EraseReason, Health, NodeVolumeSpec, TrashReason, VolumePhase};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
@@ -10,9 +10,10 @@ use crate::engine::{Guard, Planner, Step, Write, after, stamp};
 use crate::model::{By, SnapshotContent, View, Volume, World};
 use crate::refusal;
 use crate::rules::copies::{class_allows_live_copy, shaped_like, trouble_with};
+use crate::rules::erasure;
 use crate::rules::ownership::is_being_read;
 use crate::rules::placement::{self, Need, NodeCapacity};
-use crate::rules::transitions::{self, erase};
+use crate::rules::transitions;
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -45,7 +46,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     let is_unbound = content.spec.source.snapshot_handle.is_some()
         && content.spec.volume_snapshot_ref.uid.is_empty();
     if content.meta.deleting && (content.annotation(BEING_DELETED).is_some() || is_unbound) {
-        return delete(world, content, volume);
+        return delete(world, content, volume, now);
     }
     if !content.meta.has_finalizer(FINALIZER) && !content.meta.deleting {
         return Write::add_finalizer(content, FINALIZER).into();
@@ -81,6 +82,9 @@ fn take(
         .named(source)
         .filter(|source| !source.spec.fate().has_erase_order() && !source.health().is_gone());
     let source = source.ok_or("the volume is lost or erased")?;
+    if source.spec.is_superseded() || source.is_ahead() {
+        return Err("waiting for the claim to have its newest data again".into());
+    }
     let old = &source.spec;
     let kind = old
         .copied_as()
@@ -192,7 +196,7 @@ fn report(world: &World, content: &SnapshotContent, volume: &Volume) -> Result<S
         .trash()
         .is_some_and(|trash| trash.reason == TrashReason::Unowned)
     {
-        return Ok(transitions::take_out_of_trash(volume));
+        return Ok(transitions::revive(volume, None));
     }
     if world.nodes.named(node).is_none() {
         return Err(refusal!("node {node}, which holds the snapshot, is gone"));
@@ -222,7 +226,12 @@ fn report(world: &World, content: &SnapshotContent, volume: &Volume) -> Result<S
 }
 
 /// The order to erase outlives the content, so a node that is away holds nothing up.
-fn delete(world: &World, content: &SnapshotContent, volume: Option<&Volume>) -> Step {
+fn delete(
+    world: &World,
+    content: &SnapshotContent,
+    volume: Option<&Volume>,
+    now: Timestamp,
+) -> Step {
     let doomed = volume.filter(|volume| {
         content.spec.deletion_policy == "Delete" && !volume.spec.fate().has_erase_order()
     });
@@ -234,9 +243,9 @@ fn delete(world: &World, content: &SnapshotContent, volume: Option<&Volume>) -> 
                 "its VolumeSnapshot is gone; erasing it from {}",
                 volume.spec.node
             );
-            Step::from(erase(volume))
-                .guard(Guard::unchanged(content))
-                .inform(volume, "SnapshotErasing", message)
+            let announce = |step: Step| step.inform(volume, "SnapshotErasing", message);
+            erasure::order(world, volume, EraseReason::SnapshotDeleted, now, announce)
+                .unwrap_or_default()
         }
         None if content.meta.has_finalizer(FINALIZER) => {
             Write::remove_finalizer(content, FINALIZER).into()

@@ -1,13 +1,17 @@
 //! Looks after NodeVolumes that no PV names: the abandoned, the trashed and the erased.
 
-use crate::api::{Fate, Health, TrashReason, VolumePhase};
+use crate::api::{EraseReason, Fate, Health, Trash, TrashReason, VolumePhase};
 use crate::base::object::{Key, Kind};
+use crate::base::refusal::Refusal;
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{Pv, Volume, World};
+use crate::rules::erasure;
+use crate::rules::lineage::siblings;
 use crate::rules::ownership::is_in_transit;
 use crate::rules::provision::is_attempt_for;
-use crate::rules::transitions::{self, erase, erase_if_unused, trash};
+use crate::rules::transitions::{self, erase_if_unused, trash};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
 /// A failed try keeps its claim off that node for this long.
@@ -36,6 +40,12 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     else {
         return Step::idle();
     };
+    if volume.is_ahead() {
+        return Step::idle();
+    }
+    if let Some(step) = let_leftovers_go(world, volume) {
+        return step;
+    }
     if let Some(pv) = world.pv_naming(volume) {
         return remember_pv(volume, pv, now);
     }
@@ -60,22 +70,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         return Step::idle();
     }
     if let Fate::Trashed(entry) = spec.fate() {
-        return match &entry.until {
-            // If the data does come back, the agent reports it and it returns to the trash.
-            _ if volume
-                .answer()
-                .is_some_and(|status| status.health.is_gone()) =>
-            {
-                unnamed.write(Write::delete(volume))
-            }
-            Some(until) if now < until.0 => Step::until(until.0),
-            Some(_) => unnamed.write(erase(volume)).inform(
-                volume,
-                "TrashExpired",
-                format!("erasing it from {}", spec.node),
-            ),
-            None => Step::idle(),
-        };
+        return tend_trash(world, volume, entry, unnamed, now);
     }
     if !spec.fate().has_erase_order() && waiting.is_some_and(|claim| is_attempt_for(volume, claim))
     {
@@ -95,7 +90,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     if had_claim || volume.was_handed_out() {
         let message =
             "no PV names this volume; it stays in the trash until it is restored or purged";
-        step.write(trash(volume, TrashReason::Unowned, now, None))
+        step.and(trash(volume, TrashReason::Unowned, now, None))
             .warn(volume, "VolumeUnowned", message)
     } else {
         let message = format!(
@@ -105,6 +100,82 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         step.write(erase_if_unused(volume))
             .inform(volume, "Abandoned", message)
     }
+}
+
+/// What a move left behind waits for a whole copy to stand in for it, unless a person has had that copy erased.
+fn let_leftovers_go(world: &World, volume: &Volume) -> Option<Step> {
+    let is_last =
+        volume.is_erased() && volume.spec.fate().is_doomed() && !volume.spec.is_superseded();
+    // A purge is a decision about one copy alone.
+    let was_purged = volume
+        .spec
+        .erase
+        .as_ref()
+        .is_some_and(|order| order.reason == Some(EraseReason::Purged));
+    if !is_last || was_purged && !volume.spec.was_deleted_on_purpose() {
+        return None;
+    }
+    let leftovers = siblings(world, volume)
+        .into_iter()
+        .filter(|other| other.spec.is_superseded());
+    leftovers
+        .map(transitions::mark_deleted)
+        .find(|step| !step.writes.is_empty())
+}
+
+/// `unnamed` makes sure that no PV names the volume.
+fn tend_trash(
+    world: &World,
+    volume: &Volume,
+    entry: &Trash,
+    unnamed: Step,
+    now: Timestamp,
+) -> Step {
+    let node = &volume.spec.node;
+    // If the data does come back, the agent reports it and it returns to the trash.
+    if volume
+        .answer()
+        .is_some_and(|status| status.health.is_gone())
+    {
+        return unnamed.write(Write::delete(volume));
+    }
+    if entry.unfinished.is_some() {
+        return discard(world, volume, unnamed, now);
+    }
+    let Some(Time(until)) = entry.until else {
+        return Step::idle();
+    };
+    if now < until {
+        return Step::until(until);
+    }
+    let announce =
+        |step: Step| step.inform(volume, "TrashExpired", format!("erasing it from {node}"));
+    erasure::order(world, volume, EraseReason::Expired, now, announce)
+        .unwrap_or_else(|why| keep(volume, &why))
+}
+
+/// The new copy of a move that was undone.
+fn discard(world: &World, copy: &Volume, unnamed: Step, now: Timestamp) -> Step {
+    let announce = |step: Step| {
+        step.inform(
+            copy,
+            "Erasing",
+            "erasing the unfinished copy of a move that was undone",
+        )
+    };
+    let was_never_made = copy
+        .answer()
+        .is_some_and(|status| matches!(status.phase, VolumePhase::Pending | VolumePhase::Refused));
+    if was_never_made {
+        return announce(unnamed.write(erase_if_unused(copy)));
+    }
+    erasure::order(world, copy, EraseReason::Redundant, now, announce)
+        .unwrap_or_else(|why| keep(copy, &why))
+}
+
+fn keep(volume: &Volume, why: &Refusal) -> Step {
+    let message = format!("it stays in the trash, as {why}; see `kubectl holdfast trash list`");
+    Step::idle().warn(volume, "LastCopyKept", message)
 }
 
 /// A disk that never had a tenant, and that no agent can look at. If it returns, it is judged as any new disk is.

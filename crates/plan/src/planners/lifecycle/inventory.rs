@@ -99,7 +99,7 @@ fn take_in_unowned(world: &World, inventory: &Inventory, now: Timestamp) -> Step
             ..found.spec.clone()
         };
         let spec = match pv {
-            Some(_) => transitions::existing(described),
+            Some(_) => transitions::rebuilt(described),
             None => transitions::unowned(described, now),
         };
         step.writes.push(Write::create_volume(&found.id, &spec));

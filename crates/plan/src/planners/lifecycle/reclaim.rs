@@ -1,15 +1,18 @@
 //! Keeps one of our PVs and its NodeVolume in step, and carries out the reclaim policy.
 
 use crate::api::adoption::Disposal;
-use crate::api::{NodeVolumeSpec, TrashReason};
+use crate::api::{EraseReason, NodeVolumeSpec, TrashReason};
 use crate::base::object::{Key, Kind};
-use crate::base::{duration, names};
+use crate::base::text::some_of;
+use crate::base::{duration, names, quantity};
 use crate::engine::{Guard, Planner, Step, Write};
-use crate::model::{By, Pv, PvPhase, View, Volume, World};
+use crate::model::{By, Claim, Pv, PvPhase, View, Volume, World};
+use crate::rules::claim_details::{self, Noted};
+use crate::rules::erasure;
 use crate::rules::ownership::is_in_transit;
 use crate::rules::pv::volume_for;
-use crate::rules::retention::{keep_deleted, longer_keep};
-use crate::rules::transitions::{self, erase, trash};
+use crate::rules::retention::{keep_after_deletion, keep_deleted};
+use crate::rules::transitions::{self, trash};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -35,30 +38,61 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     else {
         return Step::idle();
     };
+    let volume = world.volumes.named(id);
     let held = pv.meta.has_finalizer(names::DATA_FINALIZER);
     if held && (!pv.deletes || pv.meta.deleting && pv.claim.is_none()) {
+        // An order outlives its PV, so the PV stays until the order has been called off.
+        if volume.is_some_and(|volume| volume.spec.fate().is_doomed() && !volume.is_erased()) {
+            return Step::idle();
+        }
         return Write::remove_finalizer(pv, names::DATA_FINALIZER).into();
     }
     if pv.annotation(names::GIVEN_UP).is_some() || pv.meta.deleting && !held {
         return Step::idle();
     }
-    let Some(volume) = world.volumes.named(id) else {
+    let Some(volume) = volume else {
         return rebuild(pv, id);
     };
     if !held && pv.deletes && !pv.meta.deleting {
         return Write::add_finalizer(pv, names::DATA_FINALIZER).into();
     }
-    if is_in_transit(world, volume) {
+    if is_in_transit(world, volume) || volume.is_ahead() {
         return Step::idle();
     }
     let claim_is_gone = pv.is_released() && world.claim_of(pv).is_none();
     if claim_is_gone && (pv.deletes || volume.is_erased()) {
         return reclaim(world, pv, volume, now);
     }
-    if claim_is_gone || pv.meta.deleting {
+    if claim_is_gone {
+        return note_retention(pv, volume);
+    }
+    if pv.meta.deleting {
         return Step::idle();
     }
     follow_claim(world, pv, volume)
+}
+
+/// The claim is gone and the policy is Retain.
+fn note_retention(pv: &Pv, volume: &Volume) -> Step {
+    let mut details = volume
+        .spec
+        .claim_details
+        .as_deref()
+        .cloned()
+        .unwrap_or_default();
+    details.retain = true;
+    details.deleted |= is_for_claim_of(volume, pv);
+    transitions::describe_claim(volume, details).guard(Guard::unchanged(pv))
+}
+
+/// False if the volume has served another claim since the one that the PV names.
+fn is_for_claim_of(volume: &Volume, pv: &Pv) -> bool {
+    let served = volume
+        .spec
+        .claim
+        .as_ref()
+        .filter(|claim| !claim.uid.is_empty());
+    served.is_none_or(|served| pv.claim.as_ref().is_some_and(|(_, uid)| *uid == served.uid))
 }
 
 fn rebuild(pv: &Pv, id: &str) -> Step {
@@ -71,44 +105,69 @@ fn rebuild(pv: &Pv, id: &str) -> Step {
         );
         return Step::idle().warn(pv, "VolumeUnknown", message);
     };
-    Step::from(volume_for(pv, id, noted)).guard(Guard::unchanged(pv))
+    Step::from(volume_for(pv, id, transitions::rebuilt(noted))).guard(Guard::unchanged(pv))
 }
 
 /// The PV is in use or on offer.
 fn follow_claim(world: &World, pv: &Pv, volume: &Volume) -> Step {
     let claim = world.claim_of(pv);
-    let is_only_pv = world.pvs.find(By::Volume, volume.name()).count() == 1;
-    if is_only_pv && !volume.spec.fate().is_doomed() && !volume.is_erased() {
-        let is_bound = pv.phase == PvPhase::Bound && claim.is_some();
-        let binding = pv
-            .claim_ref()
-            .filter(|_| is_bound)
-            .map(|claim| (pv.name(), claim));
-        let revival = transitions::revive(volume, binding);
-        if !revival.writes.is_empty() {
-            return revival.guard(Guard::unchanged(pv));
+    let bound = claim.filter(|_| pv.phase == PvPhase::Bound);
+    let mut step = Step::idle();
+    if may_follow(world, pv, volume) {
+        let binding = bound.and(pv.claim_ref()).map(|claim| (pv.name(), claim));
+        step = transitions::revive(volume, binding);
+        if let Some(claim) = bound
+            && step.writes.is_empty()
+        {
+            step = describe_claim(claim, pv, volume);
+        }
+        if !step.writes.is_empty() {
+            return step.guard(Guard::unchanged(pv));
         }
     }
-    let Some(claim) = claim else {
-        return Step::idle();
-    };
+    match claim {
+        Some(claim) => step.and(note_keep_deleted(world, claim, pv)),
+        None => step,
+    }
+}
+
+fn may_follow(world: &World, pv: &Pv, volume: &Volume) -> bool {
+    let spec = &volume.spec;
+    let is_only_pv = world.pvs.find(By::Volume, volume.name()).count() == 1;
+    // A new PV for a superseded copy is a person's choice. Its old one has only come back with a restore.
+    let is_outdated = spec.is_superseded() && spec.persistent_volume.as_deref() == Some(pv.name());
+    is_only_pv && !is_outdated && !spec.fate().is_doomed() && !volume.is_erased()
+}
+
+fn describe_claim(claim: &Claim, pv: &Pv, volume: &Volume) -> Step {
+    let Noted { details, left_out } = claim_details::note(claim, !pv.deletes);
+    let step = transitions::describe_claim(volume, details);
+    if left_out.is_empty() {
+        return step;
+    }
+    let message = format!(
+        "the volume's record keeps {} of labels and annotations, so a rebuilt cluster would restore the claim without {}",
+        quantity::human(claim_details::MOST_BYTES as u64),
+        some_of(&left_out)
+    );
+    step.warn(claim, "AnnotationsNotRecorded", message)
+}
+
+fn note_keep_deleted(world: &World, claim: &Claim, pv: &Pv) -> Step {
     let noted = pv.annotation(names::KEEP_DELETED);
     let keep = keep_deleted(world, claim, noted);
-    let step = if keep == noted {
-        Step::idle()
-    } else {
-        Write::annotate(pv, json!({names::KEEP_DELETED: keep})).into()
-    };
-    match keep.map(duration::parse) {
-        Some(Err(error)) => {
-            let message = format!(
-                "{}: {error}. As it is, the deleted volume would stay until purged",
-                names::KEEP_DELETED
-            );
-            step.warn(claim, "BadAnnotation", message)
-        }
-        _ => step,
+    let mut step = Step::idle();
+    if keep != noted {
+        step = step.write(Write::annotate(pv, json!({names::KEEP_DELETED: keep})));
     }
+    let Some(Err(error)) = keep.map(duration::parse) else {
+        return step;
+    };
+    let message = format!(
+        "{}: {error}. As it is, the deleted volume would stay until purged",
+        names::KEEP_DELETED
+    );
+    step.warn(claim, "BadAnnotation", message)
 }
 
 /// The claim is gone and the policy is Delete: first the data, then the PV.
@@ -152,13 +211,15 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
     if volume.spec.fate().is_in_trash() {
         return remove(pv).guard(Guard::unchanged(volume));
     }
-    let of_class = pv
-        .class
-        .as_deref()
-        .and_then(|class| world.classes.named(class)?.annotation(names::KEEP_DELETED));
-    let keep = longer_keep(of_class, pv.annotation(names::KEEP_DELETED))
-        .map_or(Ok(Duration::ZERO), duration::parse)
-        .ok();
+    let keep = keep_after_deletion(world, pv.class.as_deref(), Some(pv));
+    // The deletion of one claim is no decision about what another has written.
+    let keep = keep.filter(|_| is_for_claim_of(volume, pv));
+    if keep == Some(Duration::ZERO) {
+        let message = format!("its claim is gone; erasing it from {node}");
+        let announce = |step: Step| step.inform(pv, "VolumeErasing", message);
+        return erasure::order(world, volume, EraseReason::ClaimDeleted, now, announce)
+            .unwrap_or_default();
+    }
     let claim_is_gone = pv
         .claim
         .iter()
@@ -166,13 +227,7 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
     let step = Step::idle()
         .guard(Guard::unchanged(pv))
         .guards(claim_is_gone);
-    if keep == Some(Duration::ZERO) {
-        return step.write(erase(volume)).inform(
-            pv,
-            "VolumeErasing",
-            format!("its claim is gone; erasing it from {node}"),
-        );
-    }
+
     let stay = keep.map_or("until it is purged".into(), |keep| {
         format!("for {}", duration::format(keep))
     });
@@ -180,7 +235,7 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
         "kept on {node} {stay}; `kubectl holdfast trash restore {}` brings it back",
         volume.name()
     );
-    step.write(trash(volume, TrashReason::Deleted, now, keep))
+    step.and(trash(volume, TrashReason::Deleted, now, keep))
         .inform(pv, "VolumeTrashed", message)
 }
 

@@ -1,14 +1,19 @@
 //! What `kubectl holdfast trash` lists, and does to one entry.
 
+use crate::api::{ClaimRef, EraseReason, Feature, TrashReason, VolumePhase};
 use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
 use crate::base::{names, quantity};
 use crate::engine::{Guard, Step, Write};
-use crate::model::{View, Volume, World};
+use crate::model::{Claim, View, Volume, World};
 use crate::refusal;
-use crate::rules::pv::repoint_pv;
+use crate::rules::lineage::DataCopy;
+use crate::rules::ownership::is_changing_pv;
+use crate::rules::pv::pv_for_restore;
 use crate::rules::transitions::{self, erase};
-use serde_json::json;
+use crate::rules::{agents, pv_swap};
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
 /// What is in the trash, and what waits to be erased on a node that is gone.
 pub fn entries<'a>(world: &'a World, namespace: Option<&str>) -> Vec<&'a Volume> {
@@ -43,72 +48,183 @@ fn check_in_trash(world: &World, volume: &Volume) -> Result<(), Refusal> {
     }
 }
 
-/// Makes a PV for the volume and a claim bound to it. The controller takes a volume that has a PV out of the trash.
-pub fn restore(world: &World, volume: &Volume, claim: &Key) -> Result<Step, Refusal> {
-    check_in_trash(world, volume)?;
+/// The hostname label of the volume's node, if the volume can be brought back.
+fn check_restorable<'a>(world: &'a World, volume: &Volume) -> Result<&'a str, Refusal> {
     let spec = &volume.spec;
-    if spec.fate().has_erase_order() {
+    if matches!(volume.phase(), VolumePhase::Erasing | VolumePhase::Erased) {
         return Err("it is already being erased".into());
     }
-    let node = world
+    let host = world
         .nodes
         .named(&spec.node)
         .and_then(|node| node.hostname());
-    let host = node.ok_or_else(|| {
-        format!(
+    let host = host.ok_or_else(|| {
+        refusal!(
             "its node {} is gone; it can be restored when the node returns",
             spec.node
         )
     })?;
-    let name = format!(
-        "restored-{}",
-        names::digest(&[volume.name(), &claim.to_string()])
-    );
-    let existing = world.claims.get(claim);
-    if existing.is_some_and(|existing| existing.volume_name.as_ref() != Some(&name)) {
+    if spec.lineage().unread || volume.is_ahead() {
         return Err(refusal!(
-            "claim {claim} exists; choose another name with --claim"
+            "its record is yet to be read; check the agent on {}, and try again",
+            spec.node
         ));
     }
-    let class = spec.storage_class.as_deref().unwrap_or_default();
-    let deletes = world
-        .classes
-        .named(class)
-        .is_some_and(|class| class.deletes())
-        && !spec.rules().outlives_its_claims();
-    let pv = json!({
-        "metadata": {"name": name},
-        "spec": {
-            "accessModes": ["ReadWriteOnce"],
-            "claimRef": {"namespace": claim.namespace, "name": claim.name},
-            "storageClassName": class,
-            "persistentVolumeReclaimPolicy": if deletes { "Delete" } else { "Retain" },
-            "mountOptions": world.classes.named(class).map(|class| &class.mount_options),
-        },
-    });
-    let pv = repoint_pv(pv, volume.name(), spec, host);
-    let new_claim = json!({
-        "metadata": {"namespace": claim.namespace, "name": claim.name},
-        "spec": {
-            "accessModes": ["ReadWriteOnce"], "storageClassName": class, "volumeName": name,
-            "volumeMode": pv["spec"]["volumeMode"], "resources": {"requests": {"storage": quantity::exact(spec.size_bytes)}},
-        },
-    });
-    // The expiry goes first, so that no erase can follow. The claim precedes the PV, so that a retry finds its way.
-    let mut step = Step::from(transitions::keep_until_purged(volume));
-    if existing.is_none() {
-        step = step.write(Write::create(Kind::Claim, new_claim));
+    let can_salvage = agents::has_feature(world, &spec.node, Feature::Lineage) == Some(true);
+    if spec.unfinished().is_some() && !can_salvage {
+        return Err(refusal!(
+            "it is an unfinished copy, which the agent on {} cannot mount; upgrade that agent",
+            spec.node
+        ));
     }
-    Ok(step.write(Write::create(Kind::Pv, pv)).inform(
+    Ok(host)
+}
+
+/// Makes a PV for the volume, and binds the claim of this name to it: a new one, or one that is Pending. The
+/// controller takes a volume that has a PV out of the trash.
+pub fn restore(world: &World, volume: &Volume, key: &Key, now: Timestamp) -> Result<Step, Refusal> {
+    check_in_trash(world, volume)?;
+    let host = check_restorable(world, volume)?;
+    let name = format!(
+        "restored-{}",
+        names::digest(&[volume.name(), &key.to_string()])
+    );
+    let promised = ClaimRef {
+        namespace: key.namespace.clone(),
+        name: key.name.clone(),
+        uid: String::new(),
+    };
+    let mut pv = pv_for_restore(world, volume, &name, &promised, host);
+
+    // The expiry goes first, so that no erase can follow. The claim precedes the PV, so that a retry finds its way.
+    let mut step = transitions::choose(volume, now);
+    match world.claims.get(key) {
+        None => step = step.write(Write::create(Kind::Claim, new_claim(volume, key, &pv))),
+        Some(claim) => {
+            step = step.and(reserve(world, claim, volume, &name)?);
+            pv["spec"]["accessModes"] = json!(claim.access_modes);
+            pv["spec"]["storageClassName"] = json!(claim.class.as_deref().unwrap_or_default());
+        }
+    }
+    let message = format!("restored as claim {key}");
+    Ok(step
+        .write(Write::create(Kind::Pv, pv))
+        .inform(volume, "Restored", message))
+}
+
+fn new_claim(volume: &Volume, key: &Key, pv: &Value) -> Value {
+    let spec = &pv["spec"];
+    let mut claim = json!({
+        "metadata": {"namespace": key.namespace, "name": key.name},
+        "spec": {
+            "accessModes": spec["accessModes"],
+            "storageClassName": spec["storageClassName"],
+            "volumeName": pv["metadata"]["name"],
+            "volumeMode": spec["volumeMode"],
+            "resources": {"requests": spec["capacity"]},
+        },
+    });
+    // Under another name, its labels could make an operator take it for one of its own.
+    if let Some(details) = &volume.spec.claim_details
+        && DataCopy::from(volume).claim_key().as_ref() == Some(key)
+    {
+        claim["metadata"]["labels"] = json!(details.labels);
+        claim["metadata"]["annotations"] = json!(details.annotations);
+    }
+    claim
+}
+
+/// Keeps a Pending claim from getting any PV but the one of this name.
+fn reserve(world: &World, claim: &Claim, volume: &Volume, pv_name: &str) -> Result<Step, Refusal> {
+    let key = claim.key();
+    if claim.volume_name.as_deref() == Some(pv_name) {
+        return Ok(Step::idle());
+    }
+    if !claim.is_pending() || world.pv_of(claim).is_some() {
+        return Err(refusal!(
+            "claim {key} exists; choose another name with --claim, or give it this volume with --replace"
+        ));
+    }
+    check_suits(claim, volume)?;
+    Ok(Write::patch(claim, json!({"spec": {"volumeName": pv_name}})).into())
+}
+
+fn check_suits(claim: &Claim, volume: &Volume) -> Result<(), Refusal> {
+    let key = claim.key();
+    if claim.block != volume.spec.block {
+        return Err(refusal!(
+            "claim {key} has another volumeMode; delete the claim, or choose another name with --claim"
+        ));
+    }
+    // Kubernetes binds no claim to a smaller PV. One that is bound already is grown afterwards.
+    let is_too_small = claim
+        .request
+        .is_none_or(|request| request > volume.spec.size_bytes);
+    if claim.is_pending() && is_too_small {
+        let size = quantity::human(volume.spec.size_bytes);
+        return Err(refusal!(
+            "claim {key} asks for more than its {size}; use --replace once the claim is bound"
+        ));
+    }
+    Ok(())
+}
+
+/// Gives the volume to a claim that has another, which goes to the trash. The claim's pods are stopped for it.
+pub fn replace(
+    world: &World,
+    volume: &Volume,
+    claim: &Claim,
+    now: Timestamp,
+) -> Result<Step, Refusal> {
+    let key = claim.key();
+    let Some(pv) = world.pv_of(claim) else {
+        return restore(world, volume, key, now);
+    };
+    let Some(present) = world.volume_of(pv) else {
+        return Err(refusal!(
+            "claim {key} has a volume that is not Holdfast's; choose another name with --claim"
+        ));
+    };
+    // After a restore of etcd, a claim's own PV can name a copy that knows itself superseded.
+    let is_its_own = present.name() == volume.name() && volume.spec.fate().is_in_trash();
+    if !is_its_own {
+        check_in_trash(world, volume)?;
+    }
+    let host = check_restorable(world, volume)?;
+    check_suits(claim, volume)?;
+    let is_leaving =
+        claim.meta.deleting || pv.meta.deleting || pv.annotation(names::GIVEN_UP).is_some();
+    if is_leaving || is_changing_pv(world, present) || is_changing_pv(world, volume) {
+        return Err(refusal!(
+            "claim {key} is being moved, recovered or deleted; try again when that has ended"
+        ));
+    }
+    let step = if is_its_own {
+        transitions::revive(volume, None).guard(Guard::unchanged(pv))
+    } else {
+        pv_swap::hand_claim_to(volume, pv, host, true)
+    };
+    let message = format!(
+        "it gets volume {} on {}, on request",
+        volume.name(),
+        volume.spec.node
+    );
+    Ok(step.warn(claim, "VolumeChosen", message))
+}
+
+/// Leaves the volume in the trash, and ends the warnings that its claim gets about it.
+pub fn pass_over(volume: &Volume, now: Timestamp) -> Step {
+    let message = "its claim keeps another volume, so it stays in the trash until it is purged";
+    transitions::trash(volume, TrashReason::GivenUp, now, None).inform(
         volume,
-        "Restored",
-        format!("restored as claim {claim}"),
-    ))
+        "PassedOver",
+        message,
+    )
 }
 
 pub fn purge(world: &World, volume: &Volume) -> Result<Step, Refusal> {
     check_in_trash(world, volume)?;
-    Ok(Step::from(erase(volume)).inform(
+    Ok(Step::from(erase(volume, EraseReason::Purged)).inform(
         volume,
         "Purged",
         format!("erasing it from {} on request", volume.spec.node),

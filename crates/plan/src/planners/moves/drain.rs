@@ -1,11 +1,12 @@
 //! Plans the moves that empty a node, each with the room that the earlier ones will take.
 
 use super::MovePlan;
-use super::preflight::{self, is_ephemeral, volume_of};
+use super::preflight::{self, volume_of};
 use crate::api::transfer::VolumeMoveSpec;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Engine, stamp};
 use crate::model::{By, View, Volume, World};
+use crate::rules::claim_details::is_ephemeral;
 use jiff::Timestamp;
 use serde_json::json;
 

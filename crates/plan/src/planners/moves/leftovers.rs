@@ -1,6 +1,5 @@
 //! Clears up after a VolumeMove that went away, or ended, without the chance to do so itself.
 
-use super::undo::discard;
 use crate::api::transfer::Goal;
 use crate::base::names;
 use crate::base::object::{Key, Kind};
@@ -43,14 +42,16 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     let source =
         source.filter(|source| world.moves.find(By::Volume, source.name()).next().is_none());
     let release = match source {
-        Some(source) if is_switched => transitions::retire(source, now, None),
+        Some(source) if is_switched && source.spec.is_fenced() => {
+            transitions::retire(source, target, now, None)
+        }
         Some(source) => transitions::unfence(source),
         None => Step::idle(),
     };
     let end = match target.spec.receive().map(|order| order.goal) {
         _ if is_switched => transitions::promote(target),
-        Some(Goal::Draft) => discard(target),
-        // Nothing says any more which copy is the volume, so both are kept.
+        Some(Goal::Draft) => transitions::set_aside(target, now),
+
         _ => {
             let message =
                 format!("move {order} was removed during its switch; this copy is set aside");

@@ -147,6 +147,11 @@ impl<'a> Moving<'a> {
         let source = usable(&moved.source).ok_or(format!("the volume of claim {name} is gone"))?;
         let target =
             usable(&moved.target).ok_or(format!("the new copy of claim {name} on {to} is gone"))?;
+        if source.is_ahead() || target.is_ahead() {
+            return Err(refusal!(
+                "the disks of claim {name} are ahead of the API server, as after a restore of etcd"
+            ));
+        }
         if target.phase() == VolumePhase::Refused {
             return Err(refusal!(
                 "{to} refused the new copy of claim {name}: {}",

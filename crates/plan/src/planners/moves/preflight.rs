@@ -8,8 +8,11 @@ use crate::base::{duration, names, quantity};
 use crate::config::parameters::Parameters;
 use crate::model::{By, Claim, Node, Pod, Pv, View, Volume, World};
 use crate::refusal;
+use crate::rules::claim_details::is_ephemeral;
 use crate::rules::copies::shaped_like;
+use crate::rules::ownership::is_getting_another_pv;
 use crate::rules::placement::{self, Need, NodeCapacity, Placement, Suitability, pool_name};
+use crate::rules::transitions;
 use crate::rules::workload::{membership, stateful_set_of};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -214,14 +217,6 @@ pub fn volume_of<'a>(world: &'a World, claim: &Claim) -> Option<&'a Volume> {
     world.volume_of(world.pv_of(claim)?)
 }
 
-/// It is deleted with its pod, so there is nothing to move.
-pub fn is_ephemeral(claim: &Claim) -> bool {
-    claim
-        .meta
-        .owner()
-        .is_some_and(|owner| &*owner.kind == "Pod")
-}
-
 /// The claims and pods that are tied to this claim, through each other or as one member of a StatefulSet.
 fn gather<'a>(
     world: &'a World,
@@ -304,7 +299,7 @@ fn moving_claim<'a>(
         ));
     }
     let mut successors = world.volumes.find(By::Volume, source.name());
-    if successors.any(|other| other.name() != target) {
+    if successors.any(|other| other.name() != target) || is_getting_another_pv(source) {
         return Err(passing("is being moved"));
     }
     if !claim.bound || source.phase() != VolumePhase::Ready {
@@ -377,6 +372,8 @@ impl MovingClaim<'_> {
             enforce_size: old.enforce_size,
             root: old.root,
             replaces: Some(source.clone()),
+            lineage: Some(transitions::lineage_for_copy(self.source).into()),
+            claim_details: old.claim_details.clone(),
             transfer: Some(
                 TransferSpec {
                     receive: Some(receive),

@@ -5,7 +5,7 @@
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write, after};
-use crate::model::{Pod, View, World};
+use crate::model::{Pod, Pv, View, Volume, World};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
         let pv = world.pv_of(world.claims.get(&claim)?)?;
         let volume = world
             .volume_of(pv)
-            .filter(|volume| volume.annotation(names::MOVE).is_some())?;
+            .filter(|volume| has_changed_node(volume, pv))?;
         let is_elsewhere = pod.node.as_ref() != Some(&volume.spec.node);
         (is_elsewhere && pod.meta.created <= after(pv.meta.created, SCHEDULER_LAG))
             .then_some((pv, volume))
@@ -56,4 +56,10 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
     })
     .guard(Guard::unchanged(pv))
     .inform(pod, "EvictedForMove", message)
+}
+
+/// A PV of our driver is for one node alone, and a claim gets another only along with a new epoch.
+fn has_changed_node(volume: &Volume, pv: &Pv) -> bool {
+    let was_moved = volume.annotation(names::MOVE).is_some();
+    was_moved || pv.path().is_none() && volume.spec.lineage.is_some()
 }

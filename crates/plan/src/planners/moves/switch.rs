@@ -2,7 +2,7 @@
 
 use super::{KEEP_OLD, Leg, Moving, Outcome, first_write, gates, given_or, preflight, saved_pv};
 use crate::api::Health;
-use crate::api::transfer::{Goal, MovePhase, MovedVolume, Progress};
+use crate::api::transfer::{MovePhase, MovedVolume, Progress};
 use crate::base::duration;
 use crate::base::object::Key;
 use crate::base::refusal::Refusal;
@@ -44,7 +44,7 @@ impl Moving<'_> {
                 pv_swap::retain_and_withdraw(pv)
             }
             Some(_) => return Err(refusal!("PV {name} was replaced")),
-            None if !leg.source.spec.is_fenced() => transitions::fence(leg.source),
+            None if !leg.source.spec.is_fenced() => transitions::fence(leg.source, leg.target),
             // Until then the scheduler might still send the replacement to the old copy.
             None if leg.claim.bound => {
                 let why = format!("waiting for Kubernetes to see that PV {name} is gone");
@@ -123,10 +123,11 @@ impl Moving<'_> {
         }
         let limit = preflight::bandwidth(&self.order.spec)?;
         let order_final = |leg: &Leg| {
-            transitions::amend_filling(leg.target, |order| {
-                order.goal = Goal::Final;
-                order.bytes_per_second = limit;
-            })
+            let last_pass = transitions::order_last_pass(leg.target, leg.source);
+            if !last_pass.writes.is_empty() {
+                return last_pass;
+            }
+            transitions::amend_filling(leg.target, |order| order.bytes_per_second = limit)
         };
         if let Some(step) = first_write(legs.iter().map(order_final)) {
             return Ok(step);
@@ -212,9 +213,14 @@ impl Moving<'_> {
         }
         let keep = given_or(&self.order.spec.keep_old, KEEP_OLD);
         let source = self.world.volumes.named(&moved.source);
-        let retire = source.map(|source| transitions::retire(source, self.now, Some(keep)));
+        // One that is no longer fenced has been set aside, or its disk has shown that it has another role by now.
+        let fenced = source.filter(|source| source.spec.is_fenced());
+        let retire = fenced
+            .zip(target)
+            .map(|(old, new)| transitions::retire(old, new, self.now, Some(keep)));
         let promote = target.map(transitions::promote);
-        first_write(retire.into_iter().chain(promote))
+        // Both at once: the new copy cannot be mounted before its turn comes.
+        first_write([retire.unwrap_or_default().and(promote.unwrap_or_default())])
     }
 
     /// An ordinary Holdfast PV, with nothing left of the old node or of another provisioner.

@@ -1,4 +1,5 @@
-//! Undoing: the old copy is the volume again, and the new one, which no pod ever had, is erased.
+//! Undoing: the old copy is the volume again. The new one goes to the trash, and is erased from there only once
+//! the old one is shown to be whole.
 
 use super::{CANCELLED, Moving, first_write, saved_pv};
 use crate::api::transfer::{MovePhase, MovedVolume};
@@ -8,6 +9,15 @@ use crate::rules::{pv_swap, transitions};
 
 impl Moving<'_> {
     pub(super) fn undo(self) -> Step {
+        let is_ahead = |moved: &MovedVolume| {
+            self.world
+                .volumes
+                .named(&moved.target)
+                .is_some_and(Volume::is_ahead)
+        };
+        if self.volumes().iter().any(is_ahead) {
+            return Step::idle();
+        }
         let steps = self.volumes().iter().map(|moved| self.restore(moved));
         let discards = self
             .volumes()
@@ -15,7 +25,7 @@ impl Moving<'_> {
             .filter_map(|moved| self.world.volumes.named(&moved.target));
         let discards = discards
             .filter(|target| self.world.pv_naming(target).is_none())
-            .map(discard);
+            .map(|target| transitions::set_aside(target, self.now));
         if let Some(step) = first_write(steps.chain(discards)) {
             return step.guard(Guard::unchanged(self.order));
         }
@@ -35,11 +45,25 @@ impl Moving<'_> {
         }
     }
 
+    /// After a restore of etcd, the new copy's disk may show that this move had long since switched.
+    fn release(self, source: &Volume, moved: &MovedVolume) -> Step {
+        match self.world.volumes.named(&moved.target) {
+            Some(target)
+                if target.spec.predecessor().is_none()
+                    && target.spec.unfinished().is_none()
+                    && target.was_handed_out() =>
+            {
+                transitions::retire(source, target, self.now, None)
+            }
+            _ => transitions::unfence(source),
+        }
+    }
+
     /// One step towards the old copy and its PV as they were.
     fn restore(self, moved: &MovedVolume) -> Step {
         let source = self.world.volumes.named(&moved.source);
         if let Some(source) = source.filter(|source| source.spec.is_fenced()) {
-            return transitions::unfence(source);
+            return self.release(source, moved);
         }
         let Some(saved) = saved_pv(moved) else {
             return Step::idle();
@@ -54,12 +78,4 @@ impl Moving<'_> {
             Some(_) => Step::idle(),
         }
     }
-}
-
-pub fn discard(target: &Volume) -> Step {
-    transitions::discard(target).inform(
-        target,
-        "Erasing",
-        "erasing the unfinished copy of a move that was undone",
-    )
 }

@@ -9,9 +9,11 @@ use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{By, Claim, Node, View, Volume, World};
-use crate::rules::copies;
+use crate::rules::lineage::{self, DataCopy};
 use crate::rules::provision::{Request, attempt, new_pv};
+use crate::rules::pv::pv_for_restore;
 use crate::rules::transitions::erase_if_unused;
+use crate::rules::{agents, copies};
 use admission::Group;
 use jiff::Timestamp;
 use serde_json::json;
@@ -36,6 +38,9 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     else {
         return Step::idle();
     };
+    if let Some(step) = take_back(world, claim) {
+        return step;
+    }
     let attempts = attempt::attempts(world, claim);
     let request = match (Request::of(world, claim), attempts.first()) {
         (Some(Ok(request)), _) => request,
@@ -65,6 +70,38 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         }
         (Some(_), []) => Step::idle(),
     }
+}
+
+/// After a restore of etcd, a claim can be Pending although a disk holds what its pod wrote.
+fn take_back(world: &World, claim: &Claim) -> Option<Step> {
+    let made = world
+        .volumes
+        .find(By::Claim, &claim.key().to_string())
+        .map(DataCopy::from);
+    let is_its_own = |copy: &DataCopy| {
+        copy.spec
+            .claim
+            .as_ref()
+            .is_some_and(|made_for| made_for.uid == claim.meta.uid)
+    };
+    let own: Vec<DataCopy> = made.filter(is_its_own).collect();
+    let is_unread =
+        |copy: &DataCopy| copy.spec.lineage().unread && agents::is_live(world, &copy.spec.node);
+    if own.iter().any(is_unread) {
+        return Some(Step::idle());
+    }
+    let strays: Vec<DataCopy> = own.into_iter().filter(|copy| copy.is_stray()).collect();
+    let volume = world.volumes.named(lineage::newest(&strays)?.id)?;
+    let host = world.nodes.named(&volume.spec.node)?.hostname()?;
+    let name = format!("pvc-{}", claim.meta.uid);
+    let pv = pv_for_restore(world, volume, &name, &claim.claim_ref(), host);
+    let message = format!(
+        "its data is in volume {} on {}, so it gets that and no new one",
+        volume.name(),
+        volume.spec.node
+    );
+    let step = Step::from(Write::create(Kind::Pv, pv)).guard(Guard::unchanged(volume));
+    Some(step.warn(claim, "DataFound", message))
 }
 
 fn selected<'g, 'a>(group: &'g Group<'a>) -> impl Iterator<Item = &'g admission::Member<'g>> {

@@ -6,8 +6,8 @@ use crate::base::names;
 use crate::engine::after;
 use crate::model::{By, Claim, Pv, View, World};
 use crate::rules::loss::{self, Loss, is_requested};
-use crate::rules::ownership;
 use crate::rules::workload::{Census, Membership, census, healthy_members, membership};
+use crate::rules::{lineage, ownership};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -93,7 +93,14 @@ pub fn members<'a>(world: &'a World, extra: impl Iterator<Item = &'a Pv>) -> Vec
             continue;
         };
         let loss = loss::judge(world, pv);
-        if (loss.is_some() || forced) && !ownership::is_being_moved(world, claim) {
+        // A claim whose newest data has turned up gets that, and not an empty volume.
+        let has_heir = || {
+            world
+                .volume_of(pv)
+                .and_then(|volume| lineage::heir(world, volume))
+                .is_some()
+        };
+        if (forced || loss.is_some() && !has_heir()) && !ownership::is_being_moved(world, claim) {
             members
                 .entry((&claim.key().namespace, membership(world, claim)))
                 .or_default()

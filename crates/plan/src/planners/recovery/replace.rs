@@ -8,6 +8,7 @@ use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Step, Write, after};
 use crate::model::{By, Claim, Node, Pod, Pv, View, World};
+use crate::rules::claim_details::is_from_binding;
 use crate::rules::loss::{self, is_requested};
 use crate::rules::pv_swap;
 use crate::rules::transitions::trash;
@@ -67,14 +68,9 @@ pub fn begin(world: &World, member: &Member, now: Timestamp) -> Step {
 /// The claim as its author wrote it, without what binding added. A clone's source is not copied again.
 fn fresh_copy(claim: &Claim) -> Value {
     let mut manifest = claim.manifest();
-    let added = [
-        "pv.kubernetes.io/",
-        "volume.kubernetes.io/",
-        names::BETA_STORAGE_PROVISIONER,
-        names::RECOVERING,
-    ];
+
     if let Some(annotations) = manifest["metadata"]["annotations"].as_object_mut() {
-        annotations.retain(|key, _| !added.iter().any(|prefix| key.starts_with(prefix)));
+        annotations.retain(|key, _| !is_from_binding(key));
     }
     if let Some(spec) = manifest["spec"].as_object_mut() {
         spec.retain(|field, _| {
@@ -284,7 +280,7 @@ impl Recovery<'_> {
         let pv = self.pv;
         match self.world.volume_of(pv) {
             Some(volume) if volume.spec.fate().is_live() => {
-                Step::from(trash(volume, TrashReason::GivenUp, self.now, None)).guard(Guard::unchanged(pv))
+                trash(volume, TrashReason::GivenUp, self.now, None).guard(Guard::unchanged(pv))
             }
             _ if pv.volume_id().is_some() && !pv.meta.deleting => Step::from(Write::delete(pv)).inform(
                 pv,

@@ -62,6 +62,9 @@ pub fn resolve_data_source(
             "the data of {what} is lost or erased; restore from something else"
         ));
     }
+    if source.spec.is_superseded() || source.is_ahead() {
+        return Err(refusal!("waiting for {what} to have its newest data again"));
+    }
     if source.spec.block != need.block {
         return Err(refusal!(
             "{what} has another volumeMode; give the claim the same"

@@ -5,6 +5,7 @@ use crate::api::NodeVolumeSpec;
 use crate::base::names;
 use crate::base::refusal::Refusal;
 use crate::model::{Node, View, World};
+use crate::rules::claim_details;
 use crate::rules::placement::Slot;
 use crate::rules::pv::repoint_pv;
 use crate::rules::retention::keep_deleted;
@@ -52,6 +53,11 @@ pub fn new_volume(
         root: parameters.root,
         folder: adopted::folder(world, request, node, slot)?,
         transfer: request.data_source.as_ref().map(|source| source.order()),
+        claim_details: Some(
+            claim_details::note(request.claim, !request.class.deletes())
+                .details
+                .into(),
+        ),
         ..NodeVolumeSpec::default()
     };
     Ok(json!({"metadata": {"name": id}, "spec": spec}))

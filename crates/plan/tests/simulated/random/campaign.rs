@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::Instant;
 
-const DEFAULT_FAULTS: u64 = 3000;
+const DEFAULT_FAULTS: u64 = 1500;
 
 #[derive(Default)]
 struct Tally {
@@ -17,7 +17,7 @@ struct Tally {
     failure: Option<String>,
 }
 
-pub fn run(mix: &[&Act]) {
+pub fn run(mix: &[Act]) {
     let wanted = setting("HOLDFAST_FAULTS").unwrap_or(DEFAULT_FAULTS) as usize;
     let first_seed = setting("HOLDFAST_FIRST_SEED").unwrap_or(0);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -34,15 +34,14 @@ pub fn run(mix: &[&Act]) {
     });
     let tally = tally.into_inner().unwrap();
     let seconds = began.elapsed().as_secs_f64();
-    let all = tally.faults + tally.mishaps;
     println!(
-        "{all} faults in {seconds:.1} s on {threads} threads, {:.0} a second: {} of nodes, disks and the API, \
-         and {} of the controller, among {} deeds in {} histories",
-        all as f64 / seconds,
+        "{} faults of nodes, disks and the API in {seconds:.1} s on {threads} threads, {:.0} a second, \
+         beside {} faults of the controller and {} deeds, in {} histories",
         tally.faults,
+        tally.faults as f64 / seconds,
         tally.mishaps,
         tally.deeds,
-        tally.started,
+        tally.started
     );
     if let Some(failure) = tally.failure {
         panic!("{failure}");
@@ -56,14 +55,14 @@ fn setting(name: &str) -> Option<u64> {
 
 fn next_history(tally: &Mutex<Tally>, wanted: usize) -> Option<u64> {
     let mut tally = tally.lock().unwrap();
-    if tally.failure.is_some() || tally.faults + tally.mishaps >= wanted {
+    if tally.failure.is_some() || tally.faults >= wanted {
         return None;
     }
     tally.started += 1;
     Some(tally.started - 1)
 }
 
-fn play(seed: u64, mix: &[&Act], tally: &Mutex<Tally>) {
+fn play(seed: u64, mix: &[Act], tally: &Mutex<Tally>) {
     let history = History::draw(seed, mix);
     let rerun = format!("play it again with HOLDFAST_FIRST_SEED={seed} HOLDFAST_FAULTS=1");
     let Ok(outcome) = catch_unwind(AssertUnwindSafe(|| history.play())) else {

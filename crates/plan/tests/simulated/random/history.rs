@@ -39,12 +39,12 @@ pub struct Outcome {
 }
 
 impl<'a> History<'a> {
-    pub fn draw(seed: u64, mix: &[&'a Act]) -> Self {
+    pub fn draw(seed: u64, mix: &'a [Act]) -> Self {
         let mut dice = Rng::with_seed(seed);
         // Leaving out some acts each time makes long runs of the others likelier.
         let mut lots = Vec::new();
         for act in mix.iter().filter(|_| dice.u8(..4) > 0) {
-            lots.extend(std::iter::repeat_n(*act, act.weight as usize));
+            lots.extend(std::iter::repeat_n(act, act.weight as usize));
         }
         let draw_step = |number| Step {
             number,

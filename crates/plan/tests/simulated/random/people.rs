@@ -235,6 +235,12 @@ fn restore_from_trash(stage: &mut Stage, was_mounted: bool) -> Option<String> {
     Some(format!("restore {volume} from the trash as claim {claim}"))
 }
 
+pub fn restore_all(stage: &mut Stage) -> Option<String> {
+    has_room(stage)?;
+    let restored = stage.sim.restore_all();
+    (!restored.is_empty()).then(|| format!("restore all, which is {}", restored.join(", ")))
+}
+
 pub fn purge(stage: &mut Stage) -> Option<String> {
     let volume = stage.pick(Kind::NodeVolume, is_in_trash)?;
     stage.sim.purge(&volume).ok()?;

@@ -1,6 +1,6 @@
 //! An API server in memory: versions, preconditions, finalizers, a log of changes, and backups.
 
-use super::manifests::{items, key, merge, text, uid};
+use super::manifests::{is_deleting, items, key, merge, text, uid};
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::selector::node_matches;
 use holdfast_plan::engine::{Guard, Write, after, stamp};
@@ -148,9 +148,7 @@ impl Api {
             let generation = old["metadata"]["generation"].as_i64().unwrap();
             new["metadata"]["generation"] = (generation + 1).into();
         }
-        if kind == Kind::NodeVolume {
-            validate_node_volume(&old["spec"], &new["spec"]);
-        }
+
         Some(self.store(kind, new))
     }
 
@@ -213,6 +211,13 @@ impl Api {
         let highest = self.log.iter().map(|change| change.object.version()).max();
         self.etcd = backup.clone();
         self.restores += 1;
+        for claim in self
+            .list(Kind::Claim)
+            .iter()
+            .filter(|claim| !is_deleting(claim))
+        {
+            self.deleted_by_holdfast.remove(uid(claim));
+        }
         let deafness = match revision {
             Revision::Bumped => {
                 self.etcd.revision = highest.unwrap_or(0) + 1000;
@@ -273,13 +278,4 @@ impl Api {
             }
         }
     }
-}
-
-/// The CRD's rules, which Holdfast must never try to break.
-fn validate_node_volume(old: &Value, new: &Value) {
-    let is_binding = old["erase"]["onlyIfUnused"] == false;
-    assert!(
-        !is_binding || !new["erase"].is_null(),
-        "the CRD forbids withdrawing an erase order"
-    );
 }

@@ -1,6 +1,7 @@
 //! The fake disks: pools, the records and contents on them, and what pods have mounted. All of it outlives the agent.
 
-use holdfast_plan::api::{NodeVolumeSpec, PoolStatus};
+use holdfast_plan::agent::lineage::{self, Flags};
+use holdfast_plan::api::{CopyRecord, NodeVolumeSpec, PoolStatus};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -55,9 +56,20 @@ pub struct Record {
     /// The data's path on the node, if it is an adopted folder.
     pub folder: Option<String>,
     pub description: NodeVolumeSpec,
+    /// An agent of the first release neither reads nor changes it.
+    pub noted: Option<CopyRecord>,
 }
 
 impl Record {
+    pub fn copy(&self, id: &str) -> CopyRecord {
+        let flags = Flags {
+            handed_out: self.handed_out,
+            trashed: self.trashed,
+            fenced: self.fenced,
+        };
+        lineage::read(id, self.noted.clone(), &self.description, flags)
+    }
+
     pub fn is_partial(&self) -> bool {
         self.filling == Some(Filling::Partial)
     }
@@ -114,6 +126,7 @@ pub struct Mount {
     pub claim_uid: String,
     /// Nothing for a `local` PV, whose contents are not followed write by write.
     pub place: Option<Place>,
+    pub by_first_release: bool,
 }
 
 #[derive(Default)]

@@ -122,6 +122,7 @@ impl Sim {
         let machine = self.machine(node);
         machine.release = release;
         machine.agent = None;
+        self.oracle.note_new_agent(&self.machines);
     }
 
     pub fn back_up_api(&self) -> Etcd {

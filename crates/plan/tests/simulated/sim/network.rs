@@ -3,8 +3,10 @@
 use super::disk::{Content, Filling, Record};
 use super::machine::{Machine, Machines};
 use holdfast_plan::agent::copy::{self as rules, Reading};
+use holdfast_plan::agent::lineage;
 use holdfast_plan::api::VolumeKind;
 use holdfast_plan::api::transfer::{Goal, Receive, ReceiveState};
+use std::rc::Rc;
 use std::time::Duration;
 
 #[derive(Default)]
@@ -70,6 +72,13 @@ impl Network {
                 "volume {id} is unfinished or gone"
             )));
         };
+        let agent = source.agent.as_ref().unwrap();
+        let object = agent.objects.volume(id).map(Rc::as_ref);
+        if let Some(copy) = agent.objects.release.read_copy(id, record)
+            && let Some(why) = lineage::forbids_reading(&copy, object)
+        {
+            return Err(Trouble::NotNow(why.into()));
+        }
         let in_use = storage.is_in_use(&place);
         let exact = match pass.order.goal {
             Goal::Draft => false,

@@ -2,6 +2,7 @@
 
 use super::cluster::Sim;
 use super::manifests::{is_deleting, local, text, uid};
+use holdfast_plan::base::object::Notice;
 use holdfast_plan::base::object::{Key, Kind};
 use serde_json::Value;
 
@@ -75,6 +76,17 @@ impl Sim {
             .flat_map(|machine| &machine.storage.erased)
             .map(String::as_str)
             .collect()
+    }
+
+    /// The Events so far, for the message of a failure.
+    pub fn story(&self) -> String {
+        let line = |event: &Notice| {
+            format!(
+                "{} {}: {}\n",
+                event.reason, event.about.key.name, event.message
+            )
+        };
+        self.events.iter().map(line).collect()
     }
 
     /// Whether an Event with this reason had this text. One can be lost in a crash, unless its cause lasts.

@@ -8,6 +8,7 @@ use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::config::settings::Settings;
 use holdfast_plan::engine::{Engine, Step};
 use holdfast_plan::model::World;
+use holdfast_plan::planners::lifecycle::rebuild::{self, Action};
 use holdfast_plan::planners::lifecycle::restore;
 use holdfast_plan::planners::recovery::request;
 use serde_json::{Value, json};
@@ -116,9 +117,45 @@ impl Sim {
     }
 
     pub fn restore_from_trash(&mut self, volume: &str, claim: &str) -> Result<(), String> {
+        let now = self.api.now;
         self.command(|world| {
-            restore::restore(world, world.volumes.named(volume).unwrap(), &local(claim))
-        })
+            restore::restore(
+                world,
+                world.volumes.named(volume).unwrap(),
+                &local(claim),
+                now,
+            )
+        })?;
+        self.oracle.note_found(volume);
+        Ok(())
+    }
+
+    /// `trash restore --all`, for the claims that need no choice. Gives their names.
+    pub fn restore_all(&mut self) -> Vec<String> {
+        let world = self.plugin().world;
+        let now = self.api.now;
+        let mut restored = Vec::new();
+        for item in rebuild::plan(&world, None) {
+            if matches!(item.action, Action::Create | Action::Fill)
+                && self
+                    .command(|_| restore::restore(&world, item.volume, &item.claim, now))
+                    .is_ok()
+            {
+                restored.push(item.claim.name);
+            }
+        }
+        restored
+    }
+
+    /// `trash restore --replace`.
+    pub fn replace_volume(&mut self, claim: &str, volume: &str) -> Result<(), String> {
+        let now = self.api.now;
+        self.command(|world| {
+            let claim = world.claims.get(&local(claim)).unwrap();
+            restore::replace(world, world.volumes.named(volume).unwrap(), claim, now)
+        })?;
+        self.oracle.note_choice(&self.uid(claim));
+        Ok(())
     }
 
     pub fn purge(&mut self, volume: &str) -> Result<(), String> {

@@ -7,7 +7,7 @@ mod source;
 mod steps;
 mod usage;
 
-pub use record::kind_of;
+pub use record::{copy_of, describe, kind_of};
 
 use super::backend::{Backend, Figures, Publication, Source};
 use crate::agent::state::{Machine, Objects, Operations, Pools, Signals};

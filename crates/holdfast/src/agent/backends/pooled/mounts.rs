@@ -1,9 +1,14 @@
 //! Giving a volume in a pool to a pod.
 
 use super::Pooled;
+use super::record::copy_of;
 use crate::agent::backends::backend::Publication;
 use crate::agent::state::Allocation;
-use holdfast_disk::{Error, Result, mount};
+use holdfast_disk::mount::MountOptions;
+use holdfast_disk::{Error, Result, Volume, mount};
+use holdfast_plan::agent::lineage;
+use jiff::Timestamp;
+use serde_json::json;
 use std::path::Path;
 
 impl Pooled {
@@ -15,8 +20,30 @@ impl Pooled {
             )));
         }
         publication.check_exclusive(id, || volume.is_in_use())?;
+        self.record_mount(&mut volume, &publication.options)?;
         volume.publish(&publication.target, &publication.options)?;
         self.pools.update(id, |it| it.set_published(true));
+        Ok(())
+    }
+
+    /// Fails unless the record allows the mount, and notes it there.
+    fn record_mount(&self, volume: &mut Volume, options: &MountOptions) -> Result<()> {
+        let id = volume.record.id.clone();
+        let before = copy_of(&volume.record)?;
+        if let Some(why) = lineage::forbids_mount(&before, self.objects.volume(&id).as_deref()) {
+            return Err(Error::NotNow(format!(
+                "volume {id} cannot be mounted: {why}"
+            )));
+        }
+        volume.check_mountable(options)?;
+        let mount = lineage::mount(&id, &before, Timestamp::now());
+        let recorded = volume.update(|record| {
+            record.handed_out = true;
+            record.copy = json!(mount.record);
+        });
+        if mount.must_be_durable && !options.read_only() {
+            recorded?;
+        }
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Looks for one volume in its pool, and says what is there in the planner's terms.
 
 use super::Pooled;
+use super::record::copy_of;
 use holdfast_disk::{Error, Filling, Record, Result, Stage, Volume};
 use holdfast_plan::agent::volume::{self as plan, Facts, Found};
 use holdfast_plan::api::{Health, NodeVolumeSpec, PoolState};
@@ -45,6 +46,7 @@ impl Pooled {
             return Ok((volume, Found::Unrecorded { has_data }));
         }
         let mut facts = self.facts(&volume);
+        facts.record = Some(copy_of(&volume.record)?.into());
         if spec.fate().is_abandoned() && !facts.handed_out {
             // Someone on the node may have put files in a folder that no pod has had.
             let may_be_theirs = volume.traits().is_tree && volume.record.filling.is_none();
@@ -89,6 +91,7 @@ impl Pooled {
             is_whole_copy: record.filling == Some(Filling::Whole),
             path: volume.path().to_string_lossy().into(),
             trouble,
+            record: None,
         }
     }
 

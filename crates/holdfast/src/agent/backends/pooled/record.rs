@@ -3,7 +3,11 @@
 use super::Pooled;
 use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::{Error, Filling, Kind, Record, Result, Root};
-use holdfast_plan::api::{FsType, NodeVolumeSpec, VolumeKind};
+use holdfast_plan::agent::lineage::{self, Flags};
+use holdfast_plan::agent::volume::{FENCE, description};
+use holdfast_plan::api::{CopyRecord, FsType, NodeVolume, NodeVolumeSpec, VolumeKind};
+use serde::Deserialize;
+use serde_json::json;
 
 pub(super) struct Layout {
     pub kind: Kind,
@@ -36,6 +40,33 @@ pub fn kind_of(record: &Record) -> VolumeKind {
         Kind::Directory => VolumeKind::Directory,
         Kind::Image => VolumeKind::Image,
     }
+}
+
+/// What the record knows of the copy's history.
+pub fn copy_of(record: &Record) -> Result<CopyRecord> {
+    let id = &record.id;
+    let noted = Option::<CopyRecord>::deserialize(&record.copy).map_err(|cause| {
+        Error::Damaged(format!(
+            "the history in the record of volume {id} cannot be read ({cause}); restore the record"
+        ))
+    })?;
+    // A volume that was made through CSI alone has no description.
+    let description = NodeVolumeSpec::deserialize(&record.description).unwrap_or_default();
+    let flags = Flags {
+        handed_out: record.handed_out,
+        trashed: record.trashed,
+        fenced: record.fence.is_some(),
+    };
+    Ok(lineage::read(id, noted, &description, flags))
+}
+
+/// Makes the record say what the object does. `before` is nothing for a volume that is being made or taken over.
+pub fn describe(record: &mut Record, before: Option<&CopyRecord>, object: &NodeVolume) {
+    let spec = &object.spec;
+    record.trashed = spec.fate().is_in_trash();
+    record.fence = spec.is_fenced().then(|| FENCE.into());
+    record.description = json!(description(spec));
+    record.copy = json!(lineage::aligned(before, object));
 }
 
 /// What the volume would take from its pool at this size.

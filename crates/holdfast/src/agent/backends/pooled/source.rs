@@ -1,8 +1,10 @@
 //! A volume in a pool as the source of a move or a copy.
 
 use super::Pooled;
+use super::record::copy_of;
 use crate::agent::backends::backend::Source;
 use holdfast_disk::{Data, Error, Filling, Host, Result, Stage, Volume};
+use holdfast_plan::agent::lineage;
 
 pub(super) struct PooledSource<'a> {
     volume: Volume,
@@ -16,6 +18,10 @@ impl<'a> PooledSource<'a> {
             return Err(Error::Missing(format!(
                 "volume {id} is unfinished or being erased"
             )));
+        }
+        let object = pooled.objects.volume(id);
+        if let Some(why) = lineage::forbids_reading(&copy_of(&volume.record)?, object.as_deref()) {
+            return Err(Error::NotNow(why.into()));
         }
         volume.check()?;
         Ok(Self {

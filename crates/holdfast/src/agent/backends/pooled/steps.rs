@@ -1,11 +1,11 @@
 //! Does to one volume what the planner says.
 
 use super::Pooled;
-use super::record::footprint_at;
+use super::record::{copy_of, describe, footprint_at};
 use crate::agent::state::Allocation;
-use holdfast_disk::{Error, Record, Result, Volume};
+use holdfast_disk::{Error, Filling, Record, Result, Volume};
 use holdfast_plan::agent::volume::{self as plan, Action, Found, Outcome};
-use holdfast_plan::api::{NodeVolume, NodeVolumeSpec};
+use holdfast_plan::api::NodeVolume;
 
 #[derive(Debug)]
 pub enum CreateError {
@@ -33,14 +33,14 @@ impl Pooled {
         let outcome = match plan::decide(object, &found) {
             Action::Nothing => return (found, Outcome::Done),
             Action::Create => {
-                volume.record.description = serde_json::json!(plan::description(spec));
+                describe(&mut volume.record, None, object);
                 match self.create(&mut volume, spec.enforce_size) {
                     Ok(()) => Outcome::Done,
                     Err(CreateError::Refused(why)) => Outcome::Refused(why.to_string()),
                     Err(CreateError::Failed(why)) => Outcome::Failed(why.to_string()),
                 }
             }
-            Action::Align => self.align(&mut volume, spec),
+            Action::Align => self.align(&mut volume, object),
             Action::Erase => match volume.begin_erase() {
                 Ok(()) => return (Found::Recorded(self.facts(&volume)), Outcome::Done),
                 Err(error) => Outcome::Failed(error.to_string()),
@@ -105,12 +105,9 @@ impl Pooled {
         Ok(())
     }
 
-    fn align(&self, volume: &mut Volume, spec: &NodeVolumeSpec) -> Outcome {
-        let described = volume.update(|record| {
-            record.trashed = spec.fate().is_in_trash();
-            record.fence = spec.is_fenced().then(|| plan::FENCE.into());
-            record.description = serde_json::json!(plan::description(spec));
-        });
+    fn align(&self, volume: &mut Volume, object: &NodeVolume) -> Outcome {
+        let spec = &object.spec;
+        let described = record_orders(volume, object);
         self.pools.count(volume);
         if let Err(error) = self.grow(volume, spec.size_bytes) {
             return Outcome::NotGrown(error.to_string());
@@ -120,6 +117,15 @@ impl Pooled {
             Err(error) => Outcome::Failed(error.to_string()),
         }
     }
+}
+
+fn record_orders(volume: &mut Volume, object: &NodeVolume) -> Result<()> {
+    let before = copy_of(&volume.record)?;
+    volume.update(|record| describe(record, Some(&before), object))?;
+    if object.spec.salvage && volume.record.filling == Some(Filling::Partial) {
+        volume.finish_filling(true)?;
+    }
+    Ok(())
 }
 
 /// Removes what a failed creation left, if this volume's own record or an empty place vouches for it.

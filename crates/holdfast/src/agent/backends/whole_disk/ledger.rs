@@ -4,8 +4,9 @@
 use crate::agent::state::{Machine, Signal};
 use holdfast_disk::{Error, Records, Result};
 use holdfast_plan::agent::disks::unrecorded;
+use holdfast_plan::agent::lineage::{self, Flags};
 use holdfast_plan::agent::volume::description;
-use holdfast_plan::api::{NodeVolume, NodeVolumeSpec};
+use holdfast_plan::api::{CopyRecord, NodeVolume, NodeVolumeSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -31,6 +32,9 @@ pub struct Entry {
     /// Of the device as the wipe left it.
     #[serde(default)]
     pub fingerprint: Option<String>,
+    /// The tenancy's history. It is apart from `description`, which the first release rewrites.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<CopyRecord>,
     /// Fields that a later release added. They survive a rewrite.
     #[serde(flatten)]
     pub other: Map<String, Value>,
@@ -138,10 +142,16 @@ impl<'a> Ledger<'a> {
             },
             None => Entry::default(),
         };
-        entry.description = description(spec);
-        // An object that was made up from the record knows nothing of a fence.
-        if object.metadata.uid.is_some() {
+        let before = recorded.as_ref().map(|entry| entry.history(id));
+        // An object that was made up from the record orders nothing.
+        let is_obeyed = object.metadata.uid.is_some()
+            && !before
+                .as_ref()
+                .is_some_and(|before| lineage::is_ahead(before, object));
+        if is_obeyed {
+            entry.description = description(spec);
             entry.fenced = spec.is_fenced();
+            entry.copy = Some(lineage::aligned(before.as_ref(), object));
         }
         if recorded.as_ref() != Some(&entry) {
             self.write(id, &entry)?;
@@ -164,6 +174,17 @@ impl<'a> Ledger<'a> {
 }
 
 impl Entry {
+    pub fn history(&self, id: &str) -> CopyRecord {
+        // The first release keeps no note of the trash for a disk.
+        let trashed = self.copy.as_ref().is_some_and(|copy| copy.trash.is_some());
+        let flags = Flags {
+            handed_out: true,
+            trashed,
+            fenced: self.fenced,
+        };
+        lineage::read(id, self.copy.clone(), &self.description, flags)
+    }
+
     fn is_wipe_of(&self, identity: &str) -> bool {
         self.stage == Stage::Wiped && self.description.pool == identity
     }

@@ -8,8 +8,10 @@ use holdfast_disk::filesystem::Filesystem;
 use holdfast_disk::mount::{self, MountOptions};
 use holdfast_disk::whole_disk::{Device, WholeDisk};
 use holdfast_disk::{Error, IoContext, Result, Usage};
-use holdfast_plan::agent::volume::FENCE;
+use holdfast_plan::agent::lineage;
+use holdfast_plan::agent::volume::{FENCE, IN_TRASH};
 use holdfast_plan::api::{FsType, NodeVolume};
+use jiff::Timestamp;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -35,7 +37,7 @@ impl WholeDisks {
             )));
         }
 
-        let entry = ledger.hold(id, &object, recorded)?;
+        let mut entry = ledger.hold(id, &object, recorded)?;
         if entry.stage != Stage::Held {
             return Err(offline("it has been wiped"));
         }
@@ -44,6 +46,7 @@ impl WholeDisks {
                 "volume {id} cannot be mounted: {FENCE}"
             )));
         }
+        self.record_mount(&ledger, id, &mut entry)?;
         let disk = located.disk;
         let user = inspector.user(&disk)?;
         if user.is_some() {
@@ -79,6 +82,24 @@ impl WholeDisks {
                 mount::attach(detached, target, options)
             }
         }
+    }
+
+    /// Fails unless the entry allows the mount, and notes it there.
+    fn record_mount(&self, ledger: &Ledger, id: &str, entry: &mut Entry) -> Result<()> {
+        let before = entry.history(id);
+        let by_history = lineage::forbids_mount(&before, self.objects.volume(id).as_deref());
+        if let Some(why) = by_history.or(before.trash.as_ref().map(|_| IN_TRASH)) {
+            return Err(Error::NotNow(format!(
+                "volume {id} cannot be mounted: {why}"
+            )));
+        }
+        let mount = lineage::mount(id, &before, Timestamp::now());
+        entry.copy = Some(mount.record);
+        let recorded = ledger.write(id, entry);
+        if mount.must_be_durable {
+            recorded?;
+        }
+        Ok(())
     }
 
     /// The NodeVolume, or one made up from the record if it is gone.

@@ -3,6 +3,7 @@
 use super::WholeDisks;
 use super::inspector::{Absence, Located, Search};
 use super::ledger::{Format, Stage};
+use super::wipe::check_unshared;
 use holdfast_disk::Result;
 use holdfast_disk::whole_disk::WholeDisk;
 use holdfast_plan::agent::disks::tenancy::{self, Action};
@@ -52,11 +53,19 @@ impl WholeDisks {
         }
 
         let mut facts = facts(spec, &located, used);
+        if let Some(entry) = &recorded {
+            facts.record = Some(entry.history(id).into());
+            // A wipe that has begun needs no further confirmation.
+            if entry.stage == Stage::Wiping && spec.fate().is_doomed() {
+                facts.stage = plan::Stage::Erasing;
+            }
+        }
         match tenancy::decide(object, &facts) {
             Action::Nothing => {}
             Action::Release => return Ok((Found::Recorded(facts), Outcome::Erased)),
             Action::Hold => {
                 let entry = ledger.hold(id, object, recorded)?;
+                facts.record = Some(entry.history(id).into());
                 if entry.stage == Stage::Wiping {
                     let why = "its wipe was begun and never finished; purge it";
                     facts.trouble = Some((Health::Damaged, why.into()));
@@ -65,6 +74,15 @@ impl WholeDisks {
             Action::Wipe => {
                 let mut entry = ledger.hold(id, object, recorded)?;
                 if entry.stage == Stage::Held {
+                    // Once the wipe is on record it cannot be called off, so that waits until it can begin.
+                    if let Err(obstacle) =
+                        check_unshared(&inspector, &ledger, id, &spec.pool, &located)
+                    {
+                        return Ok((
+                            Found::Recorded(facts),
+                            Outcome::Failed(obstacle.to_string()),
+                        ));
+                    }
                     entry.stage = Stage::Wiping;
                     entry.format = Format::Never;
                     ledger.write(id, &entry)?;

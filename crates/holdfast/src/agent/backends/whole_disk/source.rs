@@ -6,6 +6,7 @@ use super::ledger::Stage;
 use crate::agent::backends::backend::Source;
 use holdfast_disk::whole_disk::WholeDisk;
 use holdfast_disk::{Data, Error, Result, Volume};
+use holdfast_plan::agent::lineage;
 use holdfast_plan::api::discovery::PublishAs;
 
 /// A tenant's disk, open, with its identity checked.
@@ -26,6 +27,10 @@ impl<'a> HeldDisk<'a> {
         };
         if entry.stage != Stage::Held {
             return Err(Error::Missing(format!("volume {id} is being wiped")));
+        }
+        let object = backend.objects.volume(id);
+        if let Some(why) = lineage::forbids_reading(&entry.history(id), object.as_deref()) {
+            return Err(Error::NotNow(why.into()));
         }
         let spec = &entry.description;
         if spec.block {

@@ -72,7 +72,7 @@ fn run(
 }
 
 /// Fails while anything else reaches the disk or uses it.
-fn check_unshared(
+pub(super) fn check_unshared(
     inspector: &DiskInspector,
     ledger: &Ledger,
     id: &str,

@@ -153,6 +153,7 @@ impl Rig {
             object.spec.erase = Some(EraseOrder {
                 volume: id.into(),
                 only_if_unused: false,
+                ..EraseOrder::default()
             })
         });
     }
@@ -279,6 +280,7 @@ fn nothing_is_wiped_without_an_order_that_names_the_volume() {
             object.spec.erase = Some(EraseOrder {
                 volume: volume.into(),
                 only_if_unused,
+                ..EraseOrder::default()
             })
         });
         assert_eq!(

@@ -2,8 +2,10 @@
 
 use super::pooled;
 use super::pools::Pools;
+use super::release::Release;
 use crate::sim::disk::{Record, Storage};
 use holdfast_plan::agent::folder::{Action, ObservedFolder, decide};
+use holdfast_plan::agent::lineage;
 use holdfast_plan::agent::volume::{Found, Outcome};
 use holdfast_plan::api::NodeVolume;
 
@@ -11,6 +13,7 @@ use holdfast_plan::api::NodeVolume;
 pub fn prepare(
     id: &str,
     object: &NodeVolume,
+    release: Release,
     pools: &Pools,
     storage: &mut Storage,
 ) -> Option<(Found, Outcome)> {
@@ -21,7 +24,9 @@ pub fn prepare(
     let let_go = (Found::Unrecorded { has_data: false }, Outcome::Erased);
     loop {
         let record = storage.record(&spec.pool, id);
+        let copy = record.and_then(|record| release.read_copy(id, record));
         let observed = ObservedFolder {
+            is_ahead: copy.is_some_and(|copy| lineage::is_ahead(&copy, object)),
             recorded: record.is_some(),
             handed_out: record.is_some_and(|record| record.handed_out),
             exists: storage.folders.contains_key(&path),
@@ -29,12 +34,17 @@ pub fn prepare(
         };
         match decide(object, observed) {
             Action::Proceed => return None,
-            Action::Wait => return Some((pooled::look(id, spec, pools, storage), Outcome::Done)),
+            Action::Wait => {
+                return Some((
+                    pooled::look(id, spec, release, pools, storage),
+                    Outcome::Done,
+                ));
+            }
             Action::MarkHandedOut => storage.record_mut(&spec.pool, id).unwrap().handed_out = true,
             Action::TakeOver { handed_out } => {
                 let record = Record {
                     handed_out,
-                    ..pooled::new_record(spec)
+                    ..pooled::new_record(object, release)
                 };
                 storage.create(&spec.pool, id, record);
             }

@@ -13,13 +13,17 @@ pub use whole::{Mounted, WholeDisks};
 
 use super::api::Api;
 use super::disk::{Place, Storage};
+use holdfast_plan::agent::erasure::Challenges;
 use holdfast_plan::agent::pools::summary;
 use holdfast_plan::agent::volume as rules;
+use holdfast_plan::api::NodeVolume;
 use holdfast_plan::api::discovery::DiscoveryStatus;
 use holdfast_plan::api::{AgentStatus, NodeInventoryStatus, NodeVolumeStatus};
 use holdfast_plan::base::object::Notice;
+use jiff::Timestamp;
 use objects::Objects;
 use pools::Pools;
+use std::time::Duration;
 use transfer::Transfers;
 
 pub struct Agent {
@@ -28,6 +32,9 @@ pub struct Agent {
     /// Something has happened that it has yet to look at.
     pub woken: bool,
     pools: Pools,
+    challenges: Challenges,
+    /// Unique to this run of this agent.
+    run_name: String,
 }
 
 impl Agent {
@@ -38,6 +45,8 @@ impl Agent {
             transfers: Transfers::new(format!("key-{node}-{run}")),
             woken: true,
             pools: Pools::default(),
+            challenges: Challenges::default(),
+            run_name: format!("{node}-{run}"),
         }
     }
 
@@ -82,12 +91,19 @@ impl Agent {
         let Some(object) = self.objects.current(id, api) else {
             return;
         };
+        let release = self.objects.release;
+        let reported = object.status.clone();
+        let now = Duration::from_millis(api.now.as_millisecond() as u64);
+        let new_word = || format!("{}-{}-{}", self.run_name, now.as_millis(), api.log.len());
+        let object = self
+            .challenges
+            .attach(NodeVolume::clone(&object), now, new_word);
         let (mut found, outcome) = if object.spec.disk.is_some() {
-            whole.step(id, &object)
-        } else if let Some(answer) = folders::prepare(id, &object, &self.pools, storage) {
+            whole.step(id, &object, release)
+        } else if let Some(answer) = folders::prepare(id, &object, release, &self.pools, storage) {
             answer
         } else {
-            pooled::step(id, &object, &self.pools, storage)
+            pooled::step(id, &object, release, &self.pools, storage)
         };
         let transfer = self
             .transfers
@@ -96,7 +112,7 @@ impl Agent {
             transfer,
             ..rules::report(&object, &found, &outcome)
         };
-        if object.status.as_ref() == Some(&status) {
+        if reported.as_ref() == Some(&status) {
             return;
         }
         events.extend(rules::notice(&object, &status));
@@ -113,6 +129,7 @@ impl Agent {
             observed_generation,
             agent: AgentStatus {
                 registered: true,
+                features: self.objects.release.features(),
                 ..AgentStatus::default()
             },
             summary: summary(&pools),
@@ -137,7 +154,7 @@ impl Agent {
     }
 
     /// Nothing if the mount is refused.
-    pub fn publish(&self, id: &str, storage: &mut Storage) -> Option<Place> {
-        pooled::publish(id, &self.objects, &self.pools, storage)
+    pub fn publish(&self, id: &str, storage: &mut Storage, now: Timestamp) -> Option<Place> {
+        pooled::publish(id, &self.objects, &self.pools, storage, now)
     }
 }

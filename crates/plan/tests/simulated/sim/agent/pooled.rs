@@ -3,12 +3,18 @@
 
 use super::objects::Objects;
 use super::pools::Pools;
+use super::release::Release;
 use crate::sim::disk::{Filling, Place, Record, Storage};
+use holdfast_plan::agent::lineage;
 use holdfast_plan::agent::volume::{self as rules, Action, Facts, Found, Outcome, Stage};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec, VolumeKind};
+use jiff::Timestamp;
+use std::rc::Rc;
 
-pub fn new_record(spec: &NodeVolumeSpec) -> Record {
+pub fn new_record(object: &NodeVolume, release: Release) -> Record {
+    let spec = &object.spec;
     Record {
+        noted: (release == Release::Present).then(|| lineage::aligned(None, object)),
         size_bytes: spec.size_bytes,
         filling: spec.receive().map(|_| Filling::Partial),
         folder: spec.folder.as_ref().map(|folder| folder.path_on_node()),
@@ -28,7 +34,13 @@ pub fn place(id: &str, spec: &NodeVolumeSpec) -> Place {
     }
 }
 
-pub fn look(id: &str, spec: &NodeVolumeSpec, pools: &Pools, storage: &Storage) -> Found {
+pub fn look(
+    id: &str,
+    spec: &NodeVolumeSpec,
+    release: Release,
+    pools: &Pools,
+    storage: &Storage,
+) -> Found {
     let disk = match pools.open(&spec.pool, storage) {
         Ok(disk) => disk,
         Err((health, why)) => return Found::Unreachable(health, why),
@@ -40,14 +52,14 @@ pub fn look(id: &str, spec: &NodeVolumeSpec, pools: &Pools, storage: &Storage) -
         };
     };
     // Someone on the node may have put files in a folder that no pod has had.
-    let is_asked_if_unused = spec
-        .erase
-        .as_ref()
-        .is_some_and(|order| order.only_if_unused);
+    let is_asked_if_unused = spec.fate().is_abandoned();
     let is_plain_folder = spec.kind == VolumeKind::Directory && record.filling.is_none();
     let was_filled_unseen = is_asked_if_unused && is_plain_folder && storage.has_data(&place);
     let is_missing = storage.content(&place).is_none();
+    // The first release takes a finished clone for unused.
+    let knows_if_whole = release == Release::Present || spec.receive().is_some();
     Found::Recorded(Facts {
+        record: release.read_copy(id, record).map(Box::new),
         stage: Stage::Made,
         size_bytes: record.size_bytes,
         used_bytes: (!record.handed_out).then_some(0),
@@ -55,7 +67,7 @@ pub fn look(id: &str, spec: &NodeVolumeSpec, pools: &Pools, storage: &Storage) -
         handed_out: record.handed_out || was_filled_unseen,
         trashed: record.trashed,
         is_partial_copy: record.is_partial(),
-        is_whole_copy: record.filling == Some(Filling::Whole),
+        is_whole_copy: knows_if_whole && record.filling == Some(Filling::Whole),
         path: record.folder.clone().unwrap_or_else(|| id.into()),
         trouble: is_missing.then(|| (Health::Missing, "its folder is gone from its pool".into())),
     })
@@ -65,21 +77,29 @@ pub fn look(id: &str, spec: &NodeVolumeSpec, pools: &Pools, storage: &Storage) -
 pub fn step(
     id: &str,
     object: &NodeVolume,
+    release: Release,
     pools: &Pools,
     storage: &mut Storage,
 ) -> (Found, Outcome) {
     let spec = &object.spec;
-    let found = look(id, spec, pools, storage);
+    let found = look(id, spec, release, pools, storage);
     let outcome = match rules::decide(object, &found) {
         Action::Nothing => return (found, Outcome::Done),
-        Action::Create => create(id, spec, pools, storage),
-        Action::Align => align(id, spec, pools, storage),
+        Action::Create => create(id, object, release, pools, storage),
+        Action::Align => align(id, object, release, pools, storage),
         Action::Erase => erase(id, spec, storage),
     };
-    (look(id, spec, pools, storage), outcome)
+    (look(id, spec, release, pools, storage), outcome)
 }
 
-fn create(id: &str, spec: &NodeVolumeSpec, pools: &Pools, storage: &mut Storage) -> Outcome {
+fn create(
+    id: &str,
+    object: &NodeVolume,
+    release: Release,
+    pools: &Pools,
+    storage: &mut Storage,
+) -> Outcome {
+    let spec = &object.spec;
     let disk = storage.pool(&spec.pool).unwrap();
     let promised: u64 = disk.volumes.values().map(|it| it.record.size_bytes).sum();
     storage.was_overpromised |= !spec.unbounded && promised + spec.size_bytes > disk.bytes;
@@ -89,12 +109,26 @@ fn create(id: &str, spec: &NodeVolumeSpec, pools: &Pools, storage: &mut Storage)
     if storage.has_data(&place(id, spec)) {
         return Outcome::Refused("its folder already holds data; move it away".into());
     }
-    storage.create(&spec.pool, id, new_record(spec));
+    storage.create(&spec.pool, id, new_record(object, release));
     Outcome::Done
 }
 
-fn align(id: &str, spec: &NodeVolumeSpec, pools: &Pools, storage: &mut Storage) -> Outcome {
+fn align(
+    id: &str,
+    object: &NodeVolume,
+    release: Release,
+    pools: &Pools,
+    storage: &mut Storage,
+) -> Outcome {
+    let spec = &object.spec;
     let record = storage.record_mut(&spec.pool, id).unwrap();
+    if let Some(before) = release.read_copy(id, record) {
+        record.noted = Some(lineage::aligned(Some(&before), object));
+    }
+    if spec.salvage && record.is_partial() {
+        record.filling = Some(Filling::Whole);
+        record.handed_out = true;
+    }
     record.trashed = spec.trash.is_some();
     record.fenced = spec.is_fenced();
     record.description = rules::description(spec);
@@ -131,7 +165,13 @@ pub fn pool_of(id: &str, objects: &Objects, pools: &Pools, storage: &Storage) ->
 }
 
 /// CSI's NodePublishVolume. Nothing if the mount is refused.
-pub fn publish(id: &str, objects: &Objects, pools: &Pools, storage: &mut Storage) -> Option<Place> {
+pub fn publish(
+    id: &str,
+    objects: &Objects,
+    pools: &Pools,
+    storage: &mut Storage,
+    now: Timestamp,
+) -> Option<Place> {
     let object = objects.volume(id);
     if object.is_some_and(|object| rules::forbids_mount(&object.spec).is_some()) {
         return None;
@@ -143,6 +183,13 @@ pub fn publish(id: &str, objects: &Objects, pools: &Pools, storage: &mut Storage
     if record.trashed || record.fenced || record.is_partial() || storage.content(&place).is_none() {
         return None;
     }
-    storage.record_mut(&pool, id)?.handed_out = true;
+    let record = storage.record_mut(&pool, id)?;
+    if let Some(copy) = objects.release.read_copy(id, record) {
+        if lineage::forbids_mount(&copy, object.map(Rc::as_ref)).is_some() {
+            return None;
+        }
+        record.noted = Some(lineage::mount(id, &copy, now).record);
+    }
+    record.handed_out = true;
     Some(place)
 }

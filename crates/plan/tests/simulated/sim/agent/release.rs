@@ -1,6 +1,8 @@
 //! Which fields an agent of each release can read and write.
 
 use crate::sim::api::Object;
+use crate::sim::disk::Record;
+use holdfast_plan::api::{CopyRecord, Feature};
 use holdfast_plan::base::object::Kind;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,6 +23,18 @@ pub enum Release {
 }
 
 impl Release {
+    pub fn features(self) -> Vec<String> {
+        match self {
+            Self::First => Vec::new(),
+            Self::Present => Feature::of_this_release(),
+        }
+    }
+
+    /// What this release can read of a copy's history.
+    pub fn read_copy(self, id: &str, record: &Record) -> Option<CopyRecord> {
+        (self == Self::Present).then(|| record.copy(id))
+    }
+
     /// Nothing if the object has an enum value that the release does not know.
     pub fn read<T: DeserializeOwned>(self, kind: Kind, object: &Object) -> Option<T> {
         match self {

@@ -3,8 +3,9 @@
 use super::objects::Objects;
 use super::pooled;
 use crate::sim::disk::Storage;
+use holdfast_plan::agent::copy::{self as rules, Duty};
 use holdfast_plan::agent::volume::Found;
-use holdfast_plan::api::transfer::{Grant, Offer, ReceiveState, ReceiveStatus, TransferStatus};
+use holdfast_plan::api::transfer::{Grant, Offer, ReceiveStatus, TransferStatus};
 use holdfast_plan::api::{Health, NodeVolume};
 use std::collections::BTreeMap;
 
@@ -67,44 +68,40 @@ impl Transfers {
         storage: &Storage,
     ) -> Option<Box<TransferStatus>> {
         let spec = &object.spec;
+        let is_obeyed = found.ahead_of(object).is_none();
+        let grants = if is_obeyed { spec.grants() } else { &[] };
         let mut status = TransferStatus {
-            offers: self.align_offers(id, spec.grants(), &spec.node),
+            offers: self.align_offers(id, grants, &spec.node),
             ..TransferStatus::default()
         };
-        if let Found::Recorded(facts) = found {
-            match spec.filling() {
-                Some(_) if facts.is_whole_copy => status.receive = Some(self.completed(id, object)),
-                Some(order) => {
-                    let is_local = objects.volume(&order.source).is_some();
-                    status.receive = Some(self.follow_order(id, is_local));
-                }
-                None if facts.is_partial_copy && spec.erase.is_none() => {
-                    let why = "it is a copy that was never finished; purge it";
-                    facts.trouble = Some((Health::Damaged, why.into()));
-                }
-                None => {}
+        match rules::duty(object, found) {
+            Duty::None => drop(self.receptions.remove(id)),
+            Duty::Receive => {
+                let is_local = spec
+                    .filling()
+                    .is_some_and(|order| objects.volume(&order.source).is_some());
+                status.receive = Some(self.follow_order(id, is_local));
             }
-            status.fenced = spec.is_fenced()
-                && storage
-                    .record(&spec.pool, id)
-                    .is_some_and(|record| record.fenced)
-                && !storage.is_in_use(&pooled::place(id, spec));
+            Duty::ReportComplete => {
+                let latest = self
+                    .receptions
+                    .get(id)
+                    .map(|reception| reception.status.clone());
+                status.receive = Some(rules::completed(object, latest));
+            }
+            Duty::ReportUnfinished => {
+                if let Found::Recorded(facts) = found {
+                    facts.trouble = Some((Health::Damaged, rules::UNFINISHED.into()));
+                }
+            }
         }
+        status.fenced = is_obeyed
+            && spec.is_fenced()
+            && storage
+                .record(&spec.pool, id)
+                .is_some_and(|record| record.fenced)
+            && !storage.is_in_use(&pooled::place(id, spec));
         (status != TransferStatus::default()).then(|| status.into())
-    }
-
-    fn completed(&self, id: &str, object: &NodeVolume) -> ReceiveStatus {
-        let reported = || object.status.as_ref()?.transfer.as_ref()?.receive.clone();
-        let running = self
-            .receptions
-            .get(id)
-            .map(|reception| reception.status.clone());
-        ReceiveStatus {
-            state: ReceiveState::Complete,
-            fingerprint: None,
-            message: None,
-            ..running.or_else(reported).unwrap_or_default()
-        }
     }
 
     fn follow_order(&mut self, id: &str, is_local: bool) -> ReceiveStatus {

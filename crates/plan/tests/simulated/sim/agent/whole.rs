@@ -1,12 +1,16 @@
 //! A node's discovered disks, and the glue between them and the agent's rules.
 
 use super::objects::Objects;
+use super::release::Release;
+use crate::sim::disk::Record;
 use crate::sim::manifests::{DISK_CLASS, GIB};
 use holdfast_plan::agent::disks::eligibility::{
     Disk, Eligibility, Found, Holder, Probe, Reserved, Tenancy,
 };
 use holdfast_plan::agent::disks::health;
-use holdfast_plan::agent::volume::{self as rules, Action, Facts, Outcome};
+use holdfast_plan::agent::disks::tenancy::{self, Action};
+use holdfast_plan::agent::lineage;
+use holdfast_plan::agent::volume::{self as rules, Facts, Outcome};
 use holdfast_plan::api::discovery::{DiscoverySpec, DiskEntry, EntryReason, PublishAs};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec, UnownedVolume};
 use holdfast_plan::base::refusal::Refusal;
@@ -26,7 +30,7 @@ pub struct WholeDisks {
     /// What each wipe removed.
     pub wipes: Vec<Option<String>>,
     /// Each tenancy, until it is wiped.
-    ledger: BTreeMap<String, NodeVolumeSpec>,
+    ledger: BTreeMap<String, Record>,
     wiped: BTreeSet<String>,
     offers: BTreeMap<String, String>,
     offers_made: usize,
@@ -53,7 +57,12 @@ impl WholeDisks {
     }
 
     /// One step toward the spec, and how it left things.
-    pub fn step(&mut self, id: &str, object: &NodeVolume) -> (rules::Found, Outcome) {
+    pub fn step(
+        &mut self,
+        id: &str,
+        object: &NodeVolume,
+        release: Release,
+    ) -> (rules::Found, Outcome) {
         let spec = &object.spec;
         let disk = spec.disk.as_ref().unwrap();
         if self.wiped.contains(id) {
@@ -71,37 +80,45 @@ impl WholeDisks {
             );
         }
         let content = &mut self.mounted.get_mut(&disk.path).unwrap().content;
-        let only_if_unused = spec
-            .erase
-            .as_ref()
-            .is_some_and(|order| order.only_if_unused);
-        let has_tenant = spec.claim.is_some() || spec.trash.is_some();
-        let handed_out = has_tenant || only_if_unused && content.is_some();
-        let found = rules::Found::Recorded(Facts {
-            handed_out,
-            trashed: spec.trash.is_some(),
+        let recorded = self.ledger.get(id);
+        let before = recorded.and_then(|record| release.read_copy(id, record));
+        let was_used_unseen = spec.fate().is_abandoned() && content.is_some();
+        let mut facts = Facts {
+            handed_out: recorded.is_some()
+                || tenancy::may_have_been_used(object)
+                || was_used_unseen,
+            trashed: spec.fate().is_in_trash(),
+            record: before.clone().map(Box::new),
             ..Facts::default()
-        });
-        let erases = rules::decide(object, &found) == Action::Erase;
-        if erases && !only_if_unused {
-            self.wipes.push(content.take());
-            self.ledger.remove(id);
-            self.wiped.insert(id.into());
-        } else if handed_out {
-            self.ledger.insert(id.into(), rules::description(spec));
-        }
-        let outcome = if erases {
-            Outcome::Erased
-        } else {
-            Outcome::Done
         };
-        (found, outcome)
+        let outcome = match tenancy::decide(object, &facts) {
+            Action::Nothing => Outcome::Done,
+            Action::Release => Outcome::Erased,
+            Action::Wipe => {
+                self.wipes.push(content.take());
+                self.ledger.remove(id);
+                self.wiped.insert(id.into());
+                Outcome::Erased
+            }
+            Action::Hold => {
+                let record = self.ledger.entry(id.into()).or_default();
+                if release == Release::Present {
+                    record.noted = Some(lineage::aligned(before.as_ref(), object));
+                }
+                record.description = rules::description(spec);
+                record.trashed = spec.fate().is_in_trash();
+                facts.record = release.read_copy(id, record).map(Box::new);
+                Outcome::Done
+            }
+        };
+        (rules::Found::Recorded(facts), outcome)
     }
 
     /// The tenancies on disks that are here, and that have no NodeVolume.
     pub fn unowned(&self, objects: &Objects) -> Vec<UnownedVolume> {
         let mut unowned = Vec::new();
-        for (id, spec) in &self.ledger {
+        for (id, record) in &self.ledger {
+            let spec = &record.description;
             let is_here = self.mounted.values().any(|disk| disk.identity == spec.pool);
             if is_here && objects.volume(id).is_none() {
                 unowned.push(UnownedVolume {

@@ -1,5 +1,6 @@
 //! Mounts volumes and runs pods. A pod never stops writing, so any write that a copy misses is noticed.
 
+use crate::sim::agent::Release;
 use crate::sim::api::Api;
 use crate::sim::disk::{Mount, Place};
 use crate::sim::machine::Machine;
@@ -86,7 +87,12 @@ fn mount(claim: &Key, machine: &mut Machine, api: &Api) -> Option<Mount> {
     let pv = api.get(Kind::Pv, &Key::global(text(&claim["spec"]["volumeName"])))?;
     let source = &pv["spec"];
     let place = if let Some(id) = source["csi"]["volumeHandle"].as_str() {
-        Some(machine.agent.as_ref()?.publish(id, &mut machine.storage)?)
+        Some(
+            machine
+                .agent
+                .as_ref()?
+                .publish(id, &mut machine.storage, api.now)?,
+        )
     } else if let Some(path) = source["hostPath"]["path"].as_str() {
         machine.storage.make_folder(path);
         Some(Place::Folder(path.into()))
@@ -106,6 +112,7 @@ fn mount(claim: &Key, machine: &mut Machine, api: &Api) -> Option<Mount> {
         claim_name: name(claim).into(),
         claim_uid: uid(claim).into(),
         place,
+        by_first_release: machine.release == Release::First,
     })
 }
 

@@ -2,7 +2,9 @@
 
 use super::clock::Clock;
 use super::copies::{Copies, Copy};
+use crate::sim::agent::Release as AgentRelease;
 use crate::sim::api::{Api, Object};
+use crate::sim::machine::{Machine, Machines};
 use crate::sim::manifests::{is_deleting, items, local, text, uid};
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::{duration, names};
@@ -36,6 +38,10 @@ struct Release {
     decision: Decision,
     /// When that ceased to be so.
     withdrawn: Option<Clock>,
+    /// An agent has since had the chance to put that on the disk, where it outlives a restore of the API.
+    is_on_disk: bool,
+    /// An agent of the first release has had the volume since, and cannot tell that the decision is stale.
+    met_first_release: bool,
 }
 
 /// A volume was bound to a claim, or became a snapshot that is ready.
@@ -70,6 +76,35 @@ impl Consents {
 
     pub fn take_deliveries(&mut self) -> Vec<Delivery> {
         std::mem::take(&mut self.deliveries)
+    }
+
+    pub fn watch_agents(&mut self, machines: &Machines, clock: Clock) {
+        for (volume, release) in &mut self.releases {
+            let is_due = release
+                .withdrawn
+                .is_some_and(|then| clock.has_noticed(then));
+            release.is_on_disk |=
+                is_due && machines.values().any(|machine| can_record(machine, volume));
+            release.met_first_release |= machines.values().any(|machine| {
+                let has_it = machine
+                    .storage
+                    .disks
+                    .iter()
+                    .any(|disk| disk.volumes.contains_key(volume));
+                has_it && machine.release == AgentRelease::First
+            });
+        }
+    }
+
+    /// A change of mind that only the API server knew of goes with it.
+    pub fn note_restore(&mut self) {
+        for release in self
+            .releases
+            .values_mut()
+            .filter(|release| !release.is_on_disk)
+        {
+            release.withdrawn = None;
+        }
     }
 
     pub fn follow(&mut self, api: &Api, last_write: u64, clock: Clock) {
@@ -133,6 +168,8 @@ impl Consents {
                     Release {
                         decision,
                         withdrawn: None,
+                        is_on_disk: false,
+                        met_first_release: false,
                     },
                 );
             }
@@ -186,7 +223,12 @@ impl Consents {
             let stands = release
                 .withdrawn
                 .is_none_or(|then| !clock.has_noticed(then));
-            stands && release.decision.covers(loss, now) && copies.has_held(volume, &loss.content)
+            let is_revived_unseen =
+                release.met_first_release && self.restores_known > 0 && *volume == loss.volume;
+            is_revived_unseen
+                || stands
+                    && release.decision.covers(loss, now)
+                    && copies.has_held(volume, &loss.content)
         });
         // Any other decision is about one copy, and the unfinished copies of it.
         let is_given_up = self.others.iter().any(|(volume, decision)| {
@@ -195,6 +237,16 @@ impl Consents {
         });
         is_released || is_given_up
     }
+}
+
+fn can_record(machine: &Machine, volume: &str) -> bool {
+    let agent = machine
+        .agent
+        .as_ref()
+        .filter(|agent| agent.objects.release == AgentRelease::Present);
+    agent.is_some_and(|agent| {
+        agent.objects.volume(volume).is_some() && agent.pool_of(volume, &machine.storage).is_some()
+    })
 }
 
 fn keep_deleted(object: &Value) -> Duration {

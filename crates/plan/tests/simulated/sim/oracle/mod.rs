@@ -3,6 +3,9 @@
 //!
 //! 1. No acknowledged write is erased without a person's decision (`copies`, `consent`).
 //! 2. No pod silently reads older data than it wrote (`reads`).
+//!
+//! After a restore of the API it excuses what the manual gives as limits: a change of mind that no agent had heard
+//! of, and an agent of the first release that obeys a person's earlier decision or serves an old copy.
 
 mod clock;
 mod consent;
@@ -48,6 +51,14 @@ impl Oracle {
     /// A person has purged the volume, as it is now.
     pub fn note_purge(&mut self, volume: &str) {
         self.consents.note_purge(volume, self.last_write);
+        self.note_found(volume);
+    }
+
+    /// A person knows of the volume in the trash, and needs no warning that it exists.
+    pub fn note_found(&mut self, volume: &str) {
+        if let Some(content) = self.copies.only_content_of(volume) {
+            self.reads.note_found(content);
+        }
     }
 
     /// The loss of a disk is not Holdfast's erase.
@@ -60,7 +71,17 @@ impl Oracle {
         self.consents.follow(api, self.last_write, self.clock);
     }
 
+    pub fn note_new_agent(&mut self, machines: &Machines) {
+        self.consents.watch_agents(machines, self.clock);
+    }
+
+    /// A person has chosen other data for the claim. Its pods may write to the old until they are stopped.
+    pub fn note_choice(&mut self, claim_uid: &str) {
+        self.reads.allow_one_change(claim_uid);
+    }
+
     pub fn note_restore(&mut self, api: &Api) {
+        self.consents.note_restore();
         self.reads.note_restore(api, &self.consents);
     }
 
@@ -71,6 +92,7 @@ impl Oracle {
         events: &[Notice],
     ) -> Result<(), Violation> {
         self.follow(api);
+        self.consents.watch_agents(machines, self.clock);
         for loss in self.copies.compare(machines, self.clock) {
             if !self
                 .consents
@@ -91,6 +113,7 @@ impl Oracle {
         }
         self.reads.hear(&events[self.events_seen..]);
         self.events_seen = events.len();
-        self.reads.verdict(machines, self.clock)
+        self.reads
+            .verdict(api, &self.consents, machines, self.clock)
     }
 }

@@ -3,9 +3,10 @@
 use super::clock::Clock;
 use super::consent::Consents;
 use super::violation::Violation;
+use crate::sim::agent::Release;
 use crate::sim::api::Api;
-use crate::sim::disk::{Content, Mount};
-use crate::sim::machine::Machines;
+use crate::sim::disk::{Content, Mount, StoredVolume};
+use crate::sim::machine::{Machine, Machines};
 use crate::sim::manifests::uid;
 use holdfast_plan::base::object::{Kind, Notice};
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,8 @@ struct StaleRead {
     expected: Content,
     found: Content,
     at: Clock,
+    /// It was written through an earlier claim of that name.
+    is_inherited: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +31,8 @@ pub struct Reads {
     /// The UIDs of the claims with a Warning since the last restore. Nothing if there has been no restore.
     warned: Option<BTreeSet<String>>,
     unexcused: Vec<StaleRead>,
+    /// The UIDs of the claims for which a person has chosen other data.
+    chosen: BTreeSet<String>,
 }
 
 impl Reads {
@@ -37,18 +42,35 @@ impl Reads {
         }
     }
 
+    /// A person has taken this data out of the trash, or purged it.
+    pub fn note_found(&mut self, content: &Content) {
+        self.uids
+            .retain(|_, claim_uid| self.expected[claim_uid].dataset != content.dataset);
+        self.forgotten
+            .retain(|_, forgotten| forgotten.dataset != content.dataset);
+        self.unexcused
+            .retain(|read| !read.is_inherited || read.expected.dataset != content.dataset);
+    }
+
+    pub fn allow_one_change(&mut self, claim_uid: &str) {
+        self.chosen.insert(claim_uid.into());
+    }
+
     pub fn check(&mut self, mount: &Mount, found: &Content, now: Clock) {
         let is_successor = self.uids.get(&mount.claim_name) != Some(&mount.claim_uid);
         let inherited = is_successor
             .then(|| self.forgotten.remove(&mount.claim_name))
             .flatten();
         let expected = inherited.as_ref().or(self.expected.get(&mount.claim_uid));
-        if let Some(expected) = expected.filter(|expected| !found.includes(expected)) {
+        if let Some(expected) = expected.filter(|expected| !found.includes(expected))
+            && !self.chosen.remove(&mount.claim_uid)
+        {
             self.unexcused.push(StaleRead {
                 mount: mount.clone(),
                 expected: expected.clone(),
                 found: found.clone(),
                 at: now,
+                is_inherited: inherited.is_some(),
             });
         }
     }
@@ -84,10 +106,21 @@ impl Reads {
     }
 
     /// A Warning may come a moment after the read.
-    pub fn verdict(&mut self, machines: &Machines, now: Clock) -> Result<(), Violation> {
+    pub fn verdict(
+        &mut self,
+        api: &Api,
+        consents: &Consents,
+        machines: &Machines,
+        now: Clock,
+    ) -> Result<(), Violation> {
         if let Some(warned) = &self.warned {
             self.unexcused.retain(|read| {
-                !warned.contains(&read.mount.claim_uid) && is_knowable(read, machines)
+                let claim_uid = &read.mount.claim_uid;
+                let can_be_warned = api.iter(Kind::Claim).any(|claim| uid(claim) == claim_uid);
+                let was_given_up = consents.was_deleted(claim_uid);
+                !warned.contains(claim_uid)
+                    && can_be_warned
+                    && is_knowable(read, was_given_up, machines)
             });
         }
         let is_overdue = |read: &&StaleRead| self.warned.is_none() || now.has_noticed(read.at);
@@ -102,12 +135,38 @@ impl Reads {
     }
 }
 
-/// When the API has forgotten a claim's data and no agent can see any copy of it, nobody can warn.
-fn is_knowable(read: &StaleRead, machines: &Machines) -> bool {
-    let running = machines.values().filter(|machine| machine.runs_agent());
-    let disks = running
-        .flat_map(|machine| &machine.storage.disks)
-        .filter(|disk| disk.mounted);
-    let mut volumes = disks.flat_map(|disk| disk.volumes.values());
-    volumes.any(|volume| volume.content.dataset == read.expected.dataset)
+/// When the API has forgotten a claim's data and no agent can see any copy of it, nobody can warn. What is left of
+/// data that a person has had erased needs no warning either.
+fn is_knowable(read: &StaleRead, was_given_up: bool, machines: &Machines) -> bool {
+    // The first release cannot tell that its copy is old, so the news must come from a later agent.
+    if read.mount.by_first_release {
+        let mut later = machines
+            .values()
+            .filter(|machine| machine.release == Release::Present);
+        return !was_given_up
+            && later.any(|machine| copies_on(machine, read).any(|copy| is_intact(copy, read)));
+    }
+    let mut copies = machines
+        .values()
+        .flat_map(|machine| copies_on(machine, read));
+    copies.any(|copy| !was_given_up || is_intact(copy, read))
+}
+
+/// The copies of the expected data that the machine's agent can see.
+fn copies_on<'a>(
+    machine: &'a Machine,
+    read: &'a StaleRead,
+) -> impl Iterator<Item = &'a StoredVolume> {
+    let disks = machine
+        .storage
+        .disks
+        .iter()
+        .filter(|disk| disk.mounted && machine.runs_agent());
+    disks
+        .flat_map(|disk| disk.volumes.values())
+        .filter(|volume| volume.content.dataset == read.expected.dataset)
+}
+
+fn is_intact(copy: &StoredVolume, read: &StaleRead) -> bool {
+    !copy.record.is_partial() && copy.content.includes(&read.expected)
 }

@@ -1,20 +1,21 @@
 //! `trash`: lists, restores and purges data that no PV names.
 
+mod listing;
+mod rebuild;
+mod restore;
+
+use super::Exit;
 use super::confirm::Confirmation;
-use super::connection::{Connection, claim_name};
+use super::connection::Connection;
 use super::decide::{carry_out, observe};
 use super::output::Output;
-use super::table::Table;
-use super::{Exit, terminal};
 use crate::cluster::Cluster;
-use holdfast_plan::api::Health;
-use holdfast_plan::base::object::{Key, Kind};
-use holdfast_plan::base::quantity::human;
+use holdfast_plan::base::object::Kind;
 use holdfast_plan::base::refusal::Refusal;
 use holdfast_plan::engine::Step;
 use holdfast_plan::model::{View, Volume, World};
-use holdfast_plan::planners::lifecycle::restore::{self, entries};
-use serde_json::{Value, json};
+use holdfast_plan::planners::lifecycle::restore::{self as plan, entries};
+use listing::show;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -33,17 +34,7 @@ enum Action {
         common: Common,
     },
     /// Bring a volume back as a bound claim, in its former namespace unless -n is given
-    Restore {
-        /// The volume's id, or the name of its former claim
-        volume: String,
-        /// The new claim's name, instead of the former one
-        #[arg(long, value_parser = claim_name)]
-        claim: Option<String>,
-        #[command(flatten)]
-        confirmation: Confirmation,
-        #[command(flatten)]
-        common: Common,
-    },
+    Restore(restore::Options),
     /// Erase volumes for good
     Purge {
         /// The volumes' ids, or the names of their former claims
@@ -80,12 +71,7 @@ pub async fn run(Options { action }: Options) -> anyhow::Result<Exit> {
             all_namespaces,
             common,
         } => list(all_namespaces, &common).await?,
-        Action::Restore {
-            volume,
-            claim,
-            confirmation,
-            common,
-        } => restore(&volume, claim.as_deref(), confirmation, &common).await?,
+        Action::Restore(options) => return restore::run(&options).await,
         Action::Purge {
             volumes,
             node,
@@ -122,35 +108,6 @@ async fn list(all_namespaces: bool, common: &Common) -> anyhow::Result<()> {
     show(&world, &entries(&world, namespace), common.output)
 }
 
-async fn restore(
-    name: &str,
-    claim: Option<&str>,
-    confirmation: Confirmation,
-    common: &Common,
-) -> anyhow::Result<()> {
-    let (cluster, world) = common.observe(&[Kind::Class, Kind::Claim]).await?;
-    let volume = find(&world, name, common.namespace())?;
-    let former = volume.spec.claim.as_ref();
-    let Some(claim) = claim.or(former.map(|former| former.name.as_str())) else {
-        return Err(Exit::BadInput.because("the volume had no claim; name one with --claim"));
-    };
-    let former_namespace = former.map_or("default", |former| &former.namespace);
-    let key = Key::new(common.namespace().unwrap_or(former_namespace), claim);
-    let step = restore::restore(&world, volume, &key).map_err(|cause| refused(volume, cause))?;
-    show(&world, &[volume], common.output)?;
-
-    // Restoring destroys nothing, so there is no question to ask.
-    let unasked = Confirmation {
-        yes: true,
-        ..confirmation
-    };
-    if unasked.ask("")? {
-        carry_out(&cluster, &step).await?;
-        terminal::note(&format!("Restored as claim {key}."));
-    }
-    Ok(())
-}
-
 async fn purge(
     names: &[String],
     node: Option<&str>,
@@ -173,9 +130,9 @@ async fn purge(
     let mut step = Step::idle();
     for volume in &chosen {
         let planned = if forget {
-            restore::forget(&world, volume)
+            plan::forget(&world, volume)
         } else {
-            restore::purge(&world, volume)
+            plan::purge(&world, volume)
         };
         step = step.and(planned.map_err(|cause| refused(volume, cause))?);
     }
@@ -218,75 +175,4 @@ fn find<'a>(world: &'a World, name: &str, namespace: Option<&str>) -> anyhow::Re
             )))
         }
     }
-}
-
-fn describe(world: &World, volume: &Volume) -> Value {
-    let spec = &volume.spec;
-    let entry = spec.fate().trash();
-    let state = match world.nodes.named(&spec.node) {
-        None => "NodeGone",
-        Some(_) if spec.fate().has_erase_order() => "Erasing",
-        Some(node) if !node.ready || volume.health() == Health::Offline => "Unreachable",
-        Some(_) => "Kept",
-    };
-    json!({
-        "id": volume.name(),
-        "node": spec.node,
-        "kind": spec.kind,
-        "state": state,
-        "namespace": spec.claim.as_ref().map(|claim| &claim.namespace),
-        "claim": spec.claim.as_ref().map(|claim| &claim.name),
-        "sizeBytes": spec.size_bytes,
-        "usedBytes": volume.status.as_ref().and_then(|status| status.used_bytes),
-        "path": volume.status.as_ref().and_then(|status| status.path.as_ref()),
-        "reason": entry.map(|entry| entry.reason),
-        "since": entry.map(|entry| &entry.since),
-        "until": entry.and_then(|entry| entry.until.as_ref()),
-    })
-}
-
-/// Each column's heading, and the field that it shows of what [`describe`] gives.
-const COLUMNS: [(&str, &str); 11] = [
-    ("ID", "id"),
-    ("NAMESPACE", "namespace"),
-    ("CLAIM", "claim"),
-    ("NODE", "node"),
-    ("SIZE", "sizeBytes"),
-    ("USED", "usedBytes"),
-    ("REASON", "reason"),
-    ("STATE", "state"),
-    ("UNTIL", "until"),
-    ("SINCE", "since"),
-    ("PATH", "path"),
-];
-const NARROW_COLUMNS: usize = 9;
-
-fn cell(value: &Value) -> String {
-    match value.as_u64() {
-        Some(bytes) => human(bytes),
-        None => value.as_str().unwrap_or_default().into(),
-    }
-}
-
-fn show(world: &World, volumes: &[&Volume], output: Output) -> anyhow::Result<()> {
-    let items: Vec<Value> = volumes
-        .iter()
-        .map(|volume| describe(world, volume))
-        .collect();
-    if items.is_empty() && !output.is_data() {
-        terminal::note("Nothing is in the trash there.");
-        return Ok(());
-    }
-    let headings = COLUMNS.map(|(heading, _)| heading);
-    let shown = if output.is_wide() {
-        COLUMNS.len()
-    } else {
-        NARROW_COLUMNS
-    };
-    let mut table = Table::new(&headings[..shown]);
-    for item in &items {
-        let cells = COLUMNS.map(|(_, field)| cell(&item[field]).into());
-        table.row(cells.into());
-    }
-    output.print(&json!({"items": items}), |palette| table.render(palette))
 }

@@ -1,0 +1,104 @@
+//! Takes the word of a disk that knows more than its NodeVolume does.
+
+use crate::api::{CopyRecord, Feature};
+use crate::base::object::{Key, Kind};
+use crate::engine::{Planner, Step, Write};
+use crate::model::{By, Pv, View, Volume, World};
+use crate::rules::{agents, pv_swap, transitions};
+use jiff::Timestamp;
+use serde_json::json;
+use std::time::Duration;
+
+pub const PLANNER: Planner = Planner {
+    name: "catch-up",
+    subjects: &[Kind::NodeVolume],
+    applies: |world, key| {
+        world
+            .volumes
+            .get(key)
+            .is_some_and(|volume| volume.is_ahead() || volume.spec.lineage().unread)
+    },
+    plan,
+    delay: Duration::ZERO,
+};
+
+fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
+    let Some(volume) = world.volumes.get(key) else {
+        return Step::idle();
+    };
+    let Some(answer) = volume.answer() else {
+        return Step::idle();
+    };
+    match &answer.ahead {
+        Some(record) => take_in(world, volume, record, now),
+        None if agents::has_feature(world, &volume.spec.node, Feature::Lineage) == Some(false) => {
+            transitions::mark_read(volume)
+        }
+        None => Step::idle(),
+    }
+}
+
+fn take_in(world: &World, volume: &Volume, record: &CopyRecord, now: Timestamp) -> Step {
+    let pv = world.pv_naming(volume);
+    // The stale reasons go first. Once the spec is up to date, an order that they gave would be obeyed.
+    if let Some(step) = pv
+        .and_then(|pv| disarm_pv(volume, record, pv))
+        .or_else(|| disarm_snapshot(world, volume))
+    {
+        return step;
+    }
+    let has_content = world
+        .contents
+        .find(By::Volume, volume.name())
+        .next()
+        .is_some();
+    let step = transitions::catch_up(volume, record, pv.is_some() || has_content, now);
+    if volume.spec.lineage().unread {
+        return step;
+    }
+    let message = format!(
+        "the disk of volume {} on {} knew of changes that the API server did not, as after a restore of etcd; \
+         its record now counts",
+        volume.name(),
+        volume.spec.node
+    );
+    match pv.and_then(|pv| world.claim_of(pv)) {
+        Some(claim) => step.warn(claim, "DiskWasAhead", message),
+        None => step.warn(volume, "DiskWasAhead", message),
+    }
+}
+
+fn disarm_pv(volume: &Volume, record: &CopyRecord, pv: &Pv) -> Option<Step> {
+    let has_other_claim = record.claim.is_some() && record.claim != pv.claim_ref();
+    // A person may have offered a retained volume again, and then only the object was lost.
+    let was_offered_since =
+        volume.spec.lineage().unread && !volume.spec.rules().outlives_its_claims();
+    if pv.claim.is_none() && has_other_claim && !was_offered_since && !pv.meta.deleting {
+        let message =
+            "withdrawn, as its disk holds the data of a claim that the API server does not know";
+        return Some(Step::from(Write::delete(pv)).warn(pv, "VolumeRetired", message));
+    }
+    let was_retained = record
+        .claim_details
+        .as_ref()
+        .is_some_and(|details| details.retain);
+    if pv.deletes && (was_retained || has_other_claim) {
+        let message = "set to Retain, as its disk shows that it was retained or bound again after this policy was set";
+        return Some(Step::from(pv_swap::set_policy(pv, "Retain")).warn(
+            pv,
+            "PolicyRetained",
+            message,
+        ));
+    }
+    None
+}
+
+fn disarm_snapshot(world: &World, volume: &Volume) -> Option<Step> {
+    let mut contents = world.contents.find(By::Volume, volume.name());
+    let doomed = contents
+        .find(|content| content.meta.deleting && content.spec.deletion_policy == "Delete")?;
+    // A snapshot's only change of role, besides being finished, is an erase that is called off.
+    let was_called_off = volume.spec.filling().is_none() && !volume.spec.lineage().unread;
+    was_called_off
+        .then(|| Write::patch(doomed, json!({"spec": {"deletionPolicy": "Retain"}})).into())
+}

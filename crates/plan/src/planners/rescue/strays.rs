@@ -1,0 +1,196 @@
+//! Looks through the trash for a claim's newest data, and gives it back or says where it is.
+
+use crate::api::{Fate, Feature, TrashReason};
+use crate::base::names;
+use crate::base::object::{Key, Kind};
+use crate::engine::{Guard, Planner, Step};
+use crate::model::{Claim, Pv, View, Volume, World};
+use crate::rules::lineage::{self, DataCopy};
+use crate::rules::ownership::is_changing_pv;
+use crate::rules::{agents, loss, pv_swap, transitions};
+use jiff::Timestamp;
+use std::time::Duration;
+
+pub const PLANNER: Planner = Planner {
+    name: "strays",
+    subjects: &[Kind::NodeVolume],
+    applies: |world, key| {
+        let is_set_aside =
+            |volume: &Volume| matches!(volume.spec.fate(), Fate::Trashed(_)) && !volume.is_ahead();
+        world.volumes.get(key).is_some_and(is_set_aside)
+    },
+    plan,
+    delay: Duration::ZERO,
+};
+
+fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
+    let Some(volume) = world.volumes.get(key) else {
+        return Step::idle();
+    };
+    if was_wrongly_set_aside(world, volume) {
+        let message = "the move that set it aside came to nothing, so it is the newest copy";
+        return transitions::reinstate(volume, now).inform(volume, "CopyReinstated", message);
+    }
+    match world.pv_naming(volume) {
+        Some(pv) if volume.spec.is_superseded() => hold_claim(world, volume, pv),
+        None if DataCopy::from(volume).is_stray() || is_last_trace(world, volume) => {
+            offer(world, volume)
+        }
+        _ => Step::idle(),
+    }
+}
+
+/// Both ends of a move that was under way go to the trash. Together, their disks show which of them is current.
+fn was_wrongly_set_aside(world: &World, volume: &Volume) -> bool {
+    let spec = &volume.spec;
+    if spec
+        .fate()
+        .trash()
+        .is_none_or(|trash| trash.reason != TrashReason::Moved)
+    {
+        return false;
+    }
+    if spec.unfinished().is_some() {
+        let was_switched_to = |old: &Volume| {
+            let next = old.spec.lineage().successor.as_ref();
+            next.is_some_and(|next| next.switched && next.volume == volume.name())
+        };
+        return DataCopy::from(volume).is_whole()
+            && lineage::siblings(world, volume)
+                .into_iter()
+                .any(was_switched_to);
+    }
+    let Some(next) = spec
+        .lineage()
+        .successor
+        .as_ref()
+        .filter(|next| !next.switched)
+    else {
+        return false;
+    };
+    let Some(new) = world.volumes.named(&next.volume) else {
+        return false;
+    };
+    // The record of an agent of the first release cannot tell a finished copy from one that pods have had.
+    let can_tell = agents::has_feature(world, &new.spec.node, Feature::Lineage) == Some(true)
+        || !new.was_handed_out();
+    new.spec.unfinished().is_some()
+        && new.answer().is_some()
+        && !new.is_ahead()
+        && !new.spec.lineage().unread
+        && can_tell
+}
+
+/// It was set aside in favour of a copy that nobody has found, and nobody has given its data up.
+fn is_last_trace(world: &World, volume: &Volume) -> bool {
+    let spec = &volume.spec;
+    let was_given_up = spec
+        .fate()
+        .trash()
+        .is_some_and(|trash| trash.reason == TrashReason::GivenUp);
+    let copy = DataCopy::from(volume);
+    let is_accounted_for = |other: &Volume| {
+        // An agent of the first release serves an old copy as if nothing had happened.
+        let is_older = copy.last_mount().is_some() && copy.descends_from(other.name());
+        let is_in_use = DataCopy::from(other).is_current() || other.spec.predecessor().is_some();
+        (is_in_use && other.was_handed_out() && !is_older) || other.spec.fate().has_erase_order()
+    };
+    let is_of_forgotten_claim = spec.unfinished().is_some() && world.claim_behind(volume).is_none();
+    let holds_data = volume.was_handed_out() || is_of_forgotten_claim;
+    spec.is_superseded()
+        && holds_data
+        && !was_given_up
+        && !spec.was_deleted_on_purpose()
+        && !lineage::siblings(world, volume)
+            .into_iter()
+            .any(is_accounted_for)
+}
+
+/// A PV names a copy that knows itself superseded, so its claim's pods wait.
+fn hold_claim(world: &World, old: &Volume, pv: &Pv) -> Step {
+    let Some(claim) = world
+        .claim_of(pv)
+        .filter(|_| pv.annotation(names::GIVEN_UP).is_none())
+    else {
+        return Step::idle();
+    };
+    let newer = lineage::newer_copies(world, old);
+    let message = format!(
+        "its volume on {} is an old copy, and is not mounted: {}. To choose a copy yourself, run \
+         `kubectl holdfast trash restore ID --replace`",
+        old.spec.node,
+        lineage::whereabouts(old.into(), &newer)
+    );
+    Step::idle().warn(claim, "VolumeSuperseded", message)
+}
+
+/// A claim of the stray copy's name may have another volume, which can be older or empty.
+fn offer(world: &World, stray: &Volume) -> Step {
+    let claim = DataCopy::from(stray)
+        .claim_key()
+        .and_then(|key| world.claims.get(&key));
+    let Some((claim, pv)) = claim.and_then(|claim| Some((claim, world.pv_of(claim)?))) else {
+        return Step::idle();
+    };
+    let node = &stray.spec.node;
+    let mut remedy = format!(
+        "`kubectl holdfast trash restore {} --replace` gives it to the claim",
+        stray.name()
+    );
+    if is_due_to(world, stray, claim, pv) {
+        let host = world.nodes.named(node).and_then(|node| node.hostname());
+        match (agents::has_feature(world, node, Feature::Lineage), host) {
+            (Some(true), Some(host)) => return hand_over(world, stray, claim, pv, host),
+            (Some(false), _) => {
+                remedy = format!(
+                    "upgrade the agent on {node}, which cannot tell whether it is the newest"
+                )
+            }
+            _ => {}
+        }
+    }
+    let last_used = DataCopy::from(stray)
+        .last_mount()
+        .and_then(|mount| mount.at.as_ref());
+    let age = last_used
+        .map(|at| format!(", last mounted at {:.0},", at.0))
+        .unwrap_or_default();
+    let message = format!(
+        "volume {} on {node}{age} holds other data of a claim of this name; {remedy}",
+        stray.name()
+    );
+    Step::idle().warn(claim, "OtherDataFound", message)
+}
+
+/// A live node that still vouches for the claim's volume keeps the claim, whatever another node says.
+fn is_due_to(world: &World, stray: &Volume, claim: &Claim, pv: &Pv) -> bool {
+    let Some(present) = world.volume_of(pv) else {
+        return false;
+    };
+    let is_out =
+        present.spec.is_superseded() && !present.is_ahead() || loss::judge(world, pv).is_some();
+    let is_settled =
+        !claim.meta.deleting && !pv.meta.deleting && pv.annotation(names::GIVEN_UP).is_none();
+    is_out
+        && is_settled
+        && lineage::heir(world, present).is_some_and(|heir| heir.name() == stray.name())
+}
+
+fn hand_over(world: &World, stray: &Volume, claim: &Claim, pv: &Pv, host: &str) -> Step {
+    let Some(present) = world.volume_of(pv) else {
+        return Step::idle();
+    };
+    let is_busy = is_changing_pv(world, present) || is_changing_pv(world, stray);
+    if is_busy || stray.answer().is_none() || !agents::is_live(world, &stray.spec.node) {
+        return Step::idle();
+    }
+    let message = format!(
+        "its newest data is in volume {} on {}, so it goes there from the copy on {}",
+        stray.name(),
+        stray.spec.node,
+        present.spec.node
+    );
+    pv_swap::hand_claim_to(stray, pv, host, false)
+        .guard(Guard::unchanged(present))
+        .warn(claim, "NewerDataFound", message)
+}
