@@ -92,6 +92,12 @@ impl Lab {
 
     /// Puts a blank disk where this one was, mounted or not.
     pub fn replace_disk(&self, node: &str, name: &str, size: &str, kind: &str) -> Result<String> {
+        self.remove_disk(node, name)?;
+        self.disk(node, name, size, kind)
+    }
+
+    /// Takes a disk out for good, mounted or not.
+    pub fn remove_disk(&self, node: &str, name: &str) -> Result<()> {
         self.unmount_disk(node, name).ok();
         let file = self.disk_file(node, name)?;
         // Kept under another name, so that its loop device is still found when the node stops.
@@ -100,7 +106,27 @@ impl Lab {
             file.with_extension(format!("old-{:08x}", fastrand::u32(..))),
         )?;
         fs::remove_file(file.with_extension("raw")).ok();
-        self.disk(node, name, size, kind)
+        Ok(())
+    }
+
+    /// Gives one node a copy of another's disk, as it is now, and mounts it.
+    pub fn clone_disk(&self, from: &str, to: &str, name: &str) -> Result<String> {
+        self.on(from, "sync")?
+            .args(["--file-system", &format!("/mnt/{name}")])
+            .read()?;
+        let copy = self.disk_file(to, name)?;
+        fs::create_dir_all(copy.parent().context("the disk has no folder")?)?;
+        cmd!("cp", "--sparse=always", self.disk_file(from, name)?, copy).read()?;
+        self.mount_disk(to, name)
+    }
+
+    /// Takes a disk out of a node that is off, and mounts it in another.
+    pub fn carry_disk(&self, from: &str, to: &str, name: &str) -> Result<String> {
+        ensure!(!self.is_running(from), "{from} is still running");
+        let carried = self.disk_file(to, name)?;
+        fs::create_dir_all(carried.parent().context("the disk has no folder")?)?;
+        fs::rename(self.disk_file(from, name)?, carried)?;
+        self.mount_disk(to, name)
     }
 
     pub(super) fn plug_all(&self, node: &str) -> Result<()> {

@@ -6,6 +6,7 @@
 mod cgroups;
 mod control;
 mod disks;
+mod etcd;
 mod host;
 pub mod init;
 mod loops;
@@ -14,6 +15,7 @@ mod node;
 mod slot;
 
 pub use control::Service;
+pub use etcd::Revision;
 
 use crate::api::Api;
 use crate::image::{self, Image, Layer};
