@@ -83,14 +83,17 @@ const CASES: &[(&str, Reason, &str)] = &[
     ("held", Reason::StuckTerminating, "pod held"),
 ];
 
-/// Produced by the later scenarios.
-const LATER: [Reason; 6] = [
+/// Produced by the later scenarios, and the last three by those in `disasters`.
+const LATER: [Reason; 9] = [
     Reason::ClaimNotFound,
     Reason::SeveralDefaultClasses,
     Reason::AwaitingStatefulSet,
     Reason::Binding,
     Reason::Deleting,
     Reason::Undetermined,
+    Reason::VolumeSuperseded,
+    Reason::OtherDataFound,
+    Reason::PodOnWrongNode,
 ];
 
 fn other_class(name: &str, provisioner: &str) -> Object {

@@ -60,6 +60,8 @@ pub fn a_new_cluster_gets_every_claim_back_from_the_disks() {
         make(c, claim(name), "node-2", "afresh");
         c.wait_event(name, &["OtherDataFound", "node-1"]);
     }
+    let strict = c.holdfast("wait raced --strict --timeout 0 -o json");
+    assert_eq!(strict.json()["items"][0]["reason"], "OtherDataFound");
     let expected = [
         ("asked", "Choose"),
         ("data-db-0", "Create"),

@@ -13,6 +13,8 @@ pub struct Cache {
     changed: Notify,
     /// Watches that have not finished their first list.
     unlisted: AtomicUsize,
+    /// Watches that are listing, for the first time or again.
+    listing: AtomicUsize,
 }
 
 impl Cache {
@@ -21,6 +23,7 @@ impl Cache {
             engine: Mutex::new(engine),
             changed: Notify::new(),
             unlisted: watches.into(),
+            listing: watches.into(),
         }
     }
 
@@ -35,6 +38,19 @@ impl Cache {
     /// One more watch has finished its first list.
     pub fn count_listed(&self) {
         self.unlisted.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// False while any kind is being listed. After a restore of etcd, the others may be of another history until then.
+    pub fn is_current(&self) -> bool {
+        self.listing.load(Ordering::Relaxed) == 0
+    }
+
+    pub fn begin_list(&self) {
+        self.listing.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn end_list(&self) {
+        self.listing.fetch_sub(1, Ordering::Relaxed);
     }
 
     pub fn observe(&self, kind: Kind, scope: Option<&Key>, seen: Seen) {

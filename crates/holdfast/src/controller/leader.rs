@@ -44,7 +44,7 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
     let mut running = FuturesUnordered::new();
     loop {
         for _ in 0..PLANS_PER_TURN {
-            if running.len() >= CONCURRENT_STEPS {
+            if running.len() >= CONCURRENT_STEPS || !cache.is_current() {
                 break;
             }
             let mut engine = cache.engine();
@@ -60,7 +60,7 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
                 running.push(execute(cluster, events, metrics, &cache, job));
             }
         }
-        let due = if running.len() < CONCURRENT_STEPS {
+        let due = if running.len() < CONCURRENT_STEPS && cache.is_current() {
             cache.engine().next_due()
         } else {
             None
@@ -120,7 +120,13 @@ fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
 
 async fn feed(cluster: Cluster, cache: Arc<Cache>, collection: Collection, scope: Option<Key>) {
     let mut listed = false;
+    let mut is_listing = true;
     let mut report = |seen: Seen| {
+        match seen {
+            Seen::ListStarted if !std::mem::replace(&mut is_listing, true) => cache.begin_list(),
+            Seen::ListEnded if std::mem::take(&mut is_listing) => cache.end_list(),
+            _ => {}
+        }
         if seen == Seen::ListEnded && !listed {
             listed = true;
             cache.count_listed();

@@ -7,8 +7,9 @@ use crate::api::{EraseOrder, NodeVolume, NodeVolumeSpec};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// How long a challenge holds, by the agent's own clock. It lives in memory only.
-pub const CHALLENGE_LIFETIME: Duration = Duration::from_secs(30);
+/// How long a challenge holds once it was last seen unanswered, by the agent's own clock. It lives in memory only,
+/// and outlasts the time between two checks of a volume.
+pub const CHALLENGE_LIFETIME: Duration = Duration::from_secs(45);
 
 /// An order of the first release has no reason, and its controller confirms nothing.
 pub fn needs_confirmation(spec: &NodeVolumeSpec) -> bool {
@@ -23,7 +24,7 @@ pub struct Challenges(BTreeMap<String, Challenge>);
 
 struct Challenge {
     word: String,
-    made_at: Duration,
+    asked_at: Duration,
 }
 
 impl Challenges {
@@ -36,13 +37,21 @@ impl Challenges {
         new_word: impl FnOnce() -> String,
     ) -> NodeVolume {
         self.0
-            .retain(|_, made| now < made.made_at + CHALLENGE_LIFETIME);
+            .retain(|_, made| now < made.asked_at + CHALLENGE_LIFETIME);
         let id = volume.metadata.name.clone().unwrap_or_default();
         if needs_confirmation(&volume.spec) {
             let challenge = self.0.entry(id).or_insert_with(|| Challenge {
                 word: new_word(),
-                made_at: now,
+                asked_at: now,
             });
+            let answer = volume
+                .spec
+                .erase
+                .as_ref()
+                .and_then(|order| order.confirmation.as_ref());
+            if answer != Some(&challenge.word) {
+                challenge.asked_at = now;
+            }
             volume.status.get_or_insert_default().erase_challenge = Some(challenge.word.clone());
         } else {
             self.0.remove(&id);

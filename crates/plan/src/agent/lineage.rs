@@ -74,7 +74,8 @@ pub fn aligned(before: Option<&CopyRecord>, volume: &NodeVolume) -> CopyRecord {
         record.claim_details = before.and_then(|before| before.claim_details.clone());
     }
     let is_open = record.trash.is_none() && !record.fenced && record.claim.is_some();
-    if is_open && spec.is_unguarded() {
+    // A pod that has it mounted writes on into the new epoch, and the kubelet mounts some without a word.
+    if is_open && (record.last_mount.is_some() || spec.is_unguarded()) {
         let epoch = record.lineage.epoch(name(volume));
         record.last_mount.get_or_insert_default().epoch = epoch;
     }

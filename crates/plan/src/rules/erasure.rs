@@ -1,6 +1,6 @@
 //! The grounds for erasing a volume. They are read when the order is given, and again just before it is carried out.
 
-use super::lineage::{DataCopy, siblings};
+use super::lineage::{self, DataCopy, siblings};
 use super::{agents, retention, transitions};
 use crate::api::{EraseReason, Feature, TrashReason};
 use crate::base::names;
@@ -104,6 +104,9 @@ fn replacement<'a>(world: &'a World, leftover: &'a Volume) -> Result<Option<&'a 
     let spec = &leftover.spec;
     if spec.was_deleted_on_purpose() {
         return Ok(None);
+    }
+    if lineage::may_have_been_switched_to(world, leftover) {
+        return Err("a pod may have written to it".into());
     }
     let source = spec.unfinished().and(spec.lineage().source.as_ref());
     let stands_in = |other: &&Volume| {

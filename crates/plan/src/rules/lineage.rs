@@ -1,5 +1,7 @@
 //! Which of several copies has a claim's newest data. The controller and the command line both ask here.
 
+use super::agents;
+use crate::api::Feature;
 use crate::api::lineage::{LastMount, first_epoch};
 use crate::api::{
     Fate, Health, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, TrashReason, VolumePhase,
@@ -201,6 +203,15 @@ pub fn standing(world: &World, volume: &Volume) -> Standing {
     } else {
         Standing::Live
     }
+}
+
+/// Whether pods may have written to a copy that the API server takes for a move's unfinished one. The first release
+/// records a finished last pass just as it does a mount.
+pub fn may_have_been_switched_to(world: &World, volume: &Volume) -> bool {
+    let can_tell = agents::has_feature(world, &volume.spec.node, Feature::Lineage) == Some(true);
+    let may_be_used =
+        DataCopy::from(volume).last_mount().is_some() || volume.was_handed_out() && !can_tell;
+    volume.spec.unfinished().is_some() && may_be_used
 }
 
 /// The copies in the cluster that may have newer data than this one.

@@ -4,8 +4,10 @@
 //! on it. A PV of the same name and `claimRef` binds the claim again, with the same UID.
 
 use super::pv::repoint_pv;
+use super::retention::longer_keep;
 use super::transitions;
 use crate::api::NodeVolumeSpec;
+use crate::api::lineage::ClaimDetails;
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Step, Write};
@@ -77,6 +79,26 @@ impl SavedPv {
     fn keep(&mut self, pointer: &str, is_kept: impl Fn(&str) -> bool) {
         if let Some(Value::Object(fields)) = self.0.pointer_mut(pointer) {
             fields.retain(|key, _| is_kept(key));
+        }
+    }
+
+    /// Keeps the data at least as well as its record says, since the PV may be older than those settings.
+    fn protect_as(&mut self, details: &ClaimDetails) {
+        if details.retain {
+            self.0["spec"][POLICY] = "Retain".into();
+        }
+        let annotations = &mut self.0["metadata"]["annotations"];
+        let recorded = details
+            .annotations
+            .get(names::KEEP_DELETED)
+            .map(String::as_str);
+        if let Some(keep) = longer_keep(
+            annotations.get(names::KEEP_DELETED).and_then(Value::as_str),
+            recorded,
+        )
+        .map(String::from)
+        {
+            annotations[names::KEEP_DELETED] = keep.into();
         }
     }
 
@@ -164,10 +186,11 @@ impl NextPv {
 
 /// Gives the PV's claim to a copy from the trash. The volume that the claim has now goes to the trash.
 pub fn hand_claim_to(volume: &Volume, pv: &Pv, host: &str, stops_every_pod: bool) -> Step {
-    let next = NextPv {
-        stops_every_pod,
-        ..NextPv::instead_of(pv, volume.name(), &volume.spec, host)
-    };
+    let mut next = NextPv::instead_of(pv, volume.name(), &volume.spec, host);
+    next.stops_every_pod = stops_every_pod;
+    if let Some(details) = &volume.spec.claim_details {
+        next.manifest.protect_as(details);
+    }
     let revival = transitions::revive(volume, pv.claim_ref().map(|claim| (pv.name(), claim)));
     next.order(volume, revival).guard(Guard::unchanged(pv))
 }

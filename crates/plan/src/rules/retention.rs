@@ -38,7 +38,7 @@ pub fn keep_after_deletion(
 }
 
 /// A value that cannot be read counts as for ever: whoever wrote it wanted the data kept.
-fn longer_keep<'a>(one: Option<&'a str>, other: Option<&'a str>) -> Option<&'a str> {
+pub(super) fn longer_keep<'a>(one: Option<&'a str>, other: Option<&'a str>) -> Option<&'a str> {
     one.into_iter()
         .chain(other)
         .max_by_key(|text| duration::parse(text).unwrap_or(Duration::MAX))

@@ -386,8 +386,15 @@ pub fn mark_read(volume: &Volume) -> Step {
     edit(volume, |spec, _| lineage_of(spec).unread = false)
 }
 
-/// Makes the spec say what the disk does, and drops every order. `is_named` says that a PV or a snapshot names it.
-pub fn catch_up(volume: &Volume, record: &CopyRecord, is_named: bool, now: Timestamp) -> Step {
+/// Makes the spec say what the disk does, and drops every order. `pv` is the name of the PV that names the volume,
+/// and `is_named` says that a PV or a snapshot does.
+pub fn catch_up(
+    volume: &Volume,
+    record: &CopyRecord,
+    pv: Option<&str>,
+    is_named: bool,
+    now: Timestamp,
+) -> Step {
     advance(volume, |spec, transfer| {
         spec.lineage = Some(record.lineage.clone().into());
         spec.persistent_volume.clone_from(&record.persistent_volume);
@@ -400,6 +407,12 @@ pub fn catch_up(volume: &Volume, record: &CopyRecord, is_named: bool, now: Times
         transfer.receive = None;
         transfer.fenced = false;
         spec.trash = recorded_trash(record, is_named, now);
+        // Under any other name than this, the PV would pass for a person's choice of the old copy.
+        if let Some(pv) = pv
+            && spec.is_superseded()
+        {
+            spec.persistent_volume = Some(pv.into());
+        }
     })
 }
 

@@ -331,3 +331,69 @@ fn an_agent_of_the_first_release_gets_no_order_that_could_go_stale() {
         assert_eq!(sim.contents("node-1"), ["kept"]);
     });
 }
+
+#[test]
+fn an_old_copy_stays_old_though_it_has_had_another_pv_since_the_backup() {
+    under_all_faults(json!({"capacityTracking": false}), |sim| {
+        sim.set_class(
+            json!({"metadata": {"annotations": {"holdfast.storage/keep-deleted": "1h"}}}),
+        );
+        running_database(sim);
+        let id = text(&sim.pv_of("data-db-0")["spec"]["csi"]["volumeHandle"]).to_string();
+        let backup = sim.back_up_api();
+        sim.api.delete(Kind::StatefulSet, &local("db"), None);
+        sim.delete_app("db-0");
+        sim.delete_app("data-db-0");
+        sim.run(10);
+        sim.restore_from_trash(&id, "data-db-0").unwrap();
+        sim.create(Kind::StatefulSet, stateful_set("db", 1, &["data"]));
+        sim.run_until("the start", |sim| sim.ready_on("db-0") == "node-1");
+        order_move(sim);
+        finish_move(sim);
+        sim.switch_off("node-2");
+        rebuild(sim, &backup);
+        assert_eq!(sim.ready_on("db-0"), "");
+    });
+}
+
+#[test]
+fn a_claim_that_goes_back_to_its_newer_copy_keeps_that_copys_retain() {
+    under_all_faults(json!({"capacityTracking": false}), |sim| {
+        running_database(sim);
+        let backup = sim.back_up_api();
+        order_move(sim);
+        finish_move(sim);
+        sim.set_reclaim_policy(name(&sim.pv_of("data-db-0")), "Retain");
+        sim.run(10);
+        rebuild(sim, &backup);
+        sim.run_until("the start", |sim| sim.ready_on("db-0") == "node-2");
+        assert_eq!(
+            sim.pv_of("data-db-0")["spec"]["persistentVolumeReclaimPolicy"],
+            "Retain"
+        );
+    });
+}
+
+#[test]
+fn what_pods_wrote_under_the_first_release_is_not_erased_as_an_unfinished_copy() {
+    under_all_faults(json!({"capacityTracking": false}), |sim| {
+        running_database(sim);
+        sim.install_agent("node-1", Release::First);
+        sim.install_agent("node-2", Release::First);
+        sim.network.stalled = Some(Goal::Draft);
+        order_move(sim);
+        sim.run(10);
+        let backup = sim.back_up_api();
+        sim.network.stalled = None;
+        finish_move(sim);
+        let newest = copies_on(sim, "node-2").remove(0);
+        sim.install_agent("node-2", Release::Present);
+        rebuild(sim, &backup);
+        sim.run(60);
+        assert!(
+            copies_on(sim, "node-2")
+                .iter()
+                .any(|copy| copy.includes(&newest))
+        );
+    });
+}

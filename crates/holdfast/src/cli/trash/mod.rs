@@ -12,7 +12,7 @@ use super::output::Output;
 use crate::cluster::Cluster;
 use holdfast_plan::base::object::Kind;
 use holdfast_plan::base::refusal::Refusal;
-use holdfast_plan::engine::Step;
+use holdfast_plan::engine::{Engine, Step};
 use holdfast_plan::model::{View, Volume, World};
 use holdfast_plan::planners::lifecycle::restore::{self as plan, entries};
 use listing::show;
@@ -85,12 +85,12 @@ pub async fn run(Options { action }: Options) -> anyhow::Result<Exit> {
 
 impl Common {
     /// Connects, and reads what makes up the trash together with the `other` kinds.
-    async fn observe(&self, other: &[Kind]) -> anyhow::Result<(Cluster, World)> {
+    async fn observe(&self, other: &[Kind]) -> anyhow::Result<(Cluster, Engine)> {
         let cluster = Cluster::from(self.connection.connect().await?);
         let mut kinds = vec![Kind::NodeVolume, Kind::Node, Kind::Pv];
         kinds.extend(other);
         let engine = observe(&cluster, &kinds, "").await?;
-        Ok((cluster, engine.world))
+        Ok((cluster, engine))
     }
 
     fn namespace(&self) -> Option<&str> {
@@ -99,7 +99,7 @@ impl Common {
 }
 
 async fn list(all_namespaces: bool, common: &Common) -> anyhow::Result<()> {
-    let (_, world) = common.observe(&[]).await?;
+    let (_, Engine { world, .. }) = common.observe(&[]).await?;
     let namespace = if all_namespaces {
         None
     } else {
@@ -115,7 +115,7 @@ async fn purge(
     confirmation: Confirmation,
     common: &Common,
 ) -> anyhow::Result<()> {
-    let (cluster, world) = common.observe(&[]).await?;
+    let (cluster, Engine { world, .. }) = common.observe(&[]).await?;
     let mut chosen = Vec::new();
     for name in names {
         chosen.push(find(&world, name, common.namespace())?);

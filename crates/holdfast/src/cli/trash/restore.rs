@@ -5,7 +5,7 @@ use super::rebuild::{self, Existing};
 use super::{Common, find, refused};
 use crate::cli::confirm::Confirmation;
 use crate::cli::connection::claim_name;
-use crate::cli::decide::carry_out;
+use crate::cli::decide::{carry_out, observe_if_allowed};
 use crate::cli::{Exit, terminal};
 use holdfast_plan::api::Unfinished;
 use holdfast_plan::base::object::{Key, Kind};
@@ -14,14 +14,6 @@ use holdfast_plan::model::{Volume, World};
 use holdfast_plan::planners::lifecycle::restore as plan;
 use holdfast_plan::rules::lineage::{self, Standing};
 use jiff::Timestamp;
-
-/// What a restore reads, besides the trash.
-const KINDS: [Kind; 4] = [
-    Kind::Class,
-    Kind::Claim,
-    Kind::NodeInventory,
-    Kind::VolumeMove,
-];
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -55,7 +47,14 @@ pub async fn run(options: &Options) -> anyhow::Result<Exit> {
         confirmation,
         ..
     } = options;
-    let (cluster, world) = common.observe(&KINDS).await?;
+    let (cluster, mut engine) = common.observe(&[Kind::Class, Kind::Claim]).await?;
+    observe_if_allowed(
+        &mut engine,
+        &cluster,
+        &[Kind::NodeInventory, Kind::VolumeMove],
+    )
+    .await?;
+    let world = engine.world;
     let Some(name) = &options.volume else {
         let namespace = (!options.all_namespaces).then(|| cluster.default_namespace());
         let request = rebuild::Request {

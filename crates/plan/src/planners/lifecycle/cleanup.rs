@@ -69,6 +69,9 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     if spec.fate().has_erase_order() && !volume.erase_was_declined() {
         return Step::idle();
     }
+    if spec.fate().has_erase_order() && spec.unfinished().is_some() {
+        return transitions::call_off_erase(volume, false);
+    }
     if let Fate::Trashed(entry) = spec.fate() {
         return tend_trash(world, volume, entry, unnamed, now);
     }

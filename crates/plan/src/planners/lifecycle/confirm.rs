@@ -2,7 +2,7 @@
 
 use crate::api::EraseReason;
 use crate::base::object::{Key, Kind};
-use crate::engine::{Planner, Step};
+use crate::engine::{Guard, Planner, Step};
 use crate::model::{Volume, World};
 use crate::rules::erasure::{Clearance, grounds};
 use crate::rules::ownership::{is_disowned, is_getting_another_pv};
@@ -39,7 +39,9 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         Ok(grounds) => grounds,
         Err(why) => {
             let message = format!("the order to erase it is called off, as {why}");
-            let step = transitions::call_off_erase(volume, pv.is_some_and(|pv| !pv.deletes));
+            // After a restore of etcd, a stale view of the PV would make the disk's very epoch a second time.
+            let step = transitions::call_off_erase(volume, pv.is_some_and(|pv| !pv.deletes))
+                .guards(pv.map(Guard::unchanged));
             return match pv {
                 Some(pv) => step.inform(pv, "EraseCalledOff", message),
                 None => step.inform(volume, "EraseCalledOff", message),

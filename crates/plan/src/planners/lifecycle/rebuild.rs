@@ -83,6 +83,13 @@ fn judge<'a>(world: &'a World, key: Key, copies: &[&'a Volume]) -> Option<Item<'
         return item(volume, action, note).filter(|_| present.is_none());
     };
     let volume = world.volumes.named(newest.id)?;
+    if !newest.is_whole() {
+        return item(
+            volume,
+            Action::Blocked,
+            format!("its newest copy cannot be used: {}", volume.message()),
+        );
+    }
     match present {
         Some(pv) => {
             let note = format!(
@@ -127,34 +134,41 @@ fn is_unwanted(copy: DataCopy) -> bool {
 fn why_none<'a>(world: &'a World, copies: &[&'a Volume]) -> Option<(&'a Volume, Action, String)> {
     let find =
         |test: fn(DataCopy) -> bool| copies.iter().copied().find(|copy| test((*copy).into()));
-    if let Some(volume) = find(is_ephemeral) {
-        return Some((
-            volume,
-            Action::LeaveOut,
-            "it was made for one pod, and ended with it".into(),
-        ));
-    }
-    if let Some(volume) = find(is_unwanted) {
-        return Some((
-            volume,
-            Action::LeaveOut,
-            "it had been deleted on purpose".into(),
-        ));
-    }
-    let is_explained = |copy: DataCopy| {
-        copy.spec
-            .fate()
-            .trash()
-            .is_some_and(|trash| !trash.unexplained)
+    let is_missed = |copy: DataCopy| {
+        !is_unwanted(copy)
+            && copy
+                .spec
+                .fate()
+                .trash()
+                .is_some_and(|trash| !trash.unexplained)
     };
-    let Some(volume) = find(is_explained) else {
-        let note =
-            "an earlier release had put it in the trash; restore it by its id if you want it";
-        return Some((copies.first()?, Action::LeaveOut, note.into()));
+    if let Some(volume) = find(is_missed)
+        && !was_deleted_since(world, volume)
+    {
+        let whereabouts =
+            lineage::whereabouts(volume.into(), &lineage::newer_copies(world, volume));
+        let note = format!(
+            "only an old or unfinished copy is here: {whereabouts}; restore it by its id if you want it"
+        );
+        return Some((volume, Action::Blocked, note));
+    }
+    let (volume, note) = if let Some(volume) = find(is_ephemeral) {
+        (volume, "it was made for one pod, and ended with it")
+    } else if let Some(volume) = find(is_unwanted) {
+        (volume, "it had been deleted on purpose")
+    } else {
+        (
+            *copies.first()?,
+            "an earlier release had put it in the trash; restore it by its id if you want it",
+        )
     };
-    let whereabouts = lineage::whereabouts(volume.into(), &lineage::newer_copies(world, volume));
-    let note = format!(
-        "only an old or unfinished copy is here: {whereabouts}; restore it by its id if you want it"
-    );
-    Some((volume, Action::Blocked, note))
+    Some((volume, Action::LeaveOut, note.into()))
+}
+
+/// The copy that took this one's place is here too, and nobody wants that.
+fn was_deleted_since(world: &World, old: &Volume) -> bool {
+    let mut others = lineage::siblings(world, old)
+        .into_iter()
+        .map(DataCopy::from);
+    others.any(|other| is_unwanted(other) && !other.spec.is_superseded())
 }

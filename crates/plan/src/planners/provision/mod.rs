@@ -4,6 +4,7 @@
 
 mod admission;
 
+use crate::api::Feature;
 use crate::api::VolumePhase;
 use crate::base::names;
 use crate::base::object::{Key, Kind};
@@ -92,7 +93,16 @@ fn take_back(world: &World, claim: &Claim) -> Option<Step> {
     }
     let strays: Vec<DataCopy> = own.into_iter().filter(|copy| copy.is_stray()).collect();
     let volume = world.volumes.named(lineage::newest(&strays)?.id)?;
-    let host = world.nodes.named(&volume.spec.node)?.hostname()?;
+    let node = &volume.spec.node;
+    let host = world.nodes.named(node)?.hostname()?;
+    if agents::has_feature(world, node, Feature::Lineage) != Some(true) {
+        let id = volume.name();
+        let message = format!(
+            "volume {id} holds its data, but the agent on {node} cannot tell whether that is the newest; \
+     `kubectl holdfast trash restore {id}` gives it to the claim"
+        );
+        return Some(Step::idle().warn(claim, "OtherDataFound", message));
+    }
     let name = format!("pvc-{}", claim.meta.uid);
     let pv = pv_for_restore(world, volume, &name, &claim.claim_ref(), host);
     let message = format!(

@@ -1,8 +1,8 @@
 //! Takes the word of a disk that knows more than its NodeVolume does.
 
-use crate::api::{CopyRecord, Feature};
+use crate::api::{CopyRecord, Feature, Health};
 use crate::base::object::{Key, Kind};
-use crate::engine::{Planner, Step, Write};
+use crate::engine::{Guard, Planner, Step, Write};
 use crate::model::{By, Pv, View, Volume, World};
 use crate::rules::{agents, pv_swap, transitions};
 use jiff::Timestamp;
@@ -34,6 +34,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         None if agents::has_feature(world, &volume.spec.node, Feature::Lineage) == Some(false) => {
             transitions::mark_read(volume)
         }
+        // There is no record to read, or only that of a creation which never ended.
+        None if matches!(answer.health, Health::Damaged | Health::Missing) => {
+            transitions::mark_read(volume)
+        }
         None => Step::idle(),
     }
 }
@@ -52,7 +56,9 @@ fn take_in(world: &World, volume: &Volume, record: &CopyRecord, now: Timestamp) 
         .find(By::Volume, volume.name())
         .next()
         .is_some();
-    let step = transitions::catch_up(volume, record, pv.is_some() || has_content, now);
+    let is_named = pv.is_some() || has_content;
+    let step = transitions::catch_up(volume, record, pv.map(Pv::name), is_named, now)
+        .guards(pv.map(Guard::unchanged));
     if volume.spec.lineage().unread {
         return step;
     }

@@ -89,9 +89,11 @@ fn is_last_trace(world: &World, volume: &Volume) -> bool {
         .trash()
         .is_some_and(|trash| trash.reason == TrashReason::GivenUp);
     let copy = DataCopy::from(volume);
+    let may_be_newest = lineage::may_have_been_switched_to(world, volume);
     let is_accounted_for = |other: &Volume| {
         // An agent of the first release serves an old copy as if nothing had happened.
-        let is_older = copy.last_mount().is_some() && copy.descends_from(other.name());
+        let is_older =
+            may_be_newest || copy.last_mount().is_some() && copy.descends_from(other.name());
         let is_in_use = DataCopy::from(other).is_current() || other.spec.predecessor().is_some();
         (is_in_use && other.was_handed_out() && !is_older) || other.spec.fate().has_erase_order()
     };

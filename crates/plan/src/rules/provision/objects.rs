@@ -4,14 +4,15 @@ use super::{Request, adopted, attempt};
 use crate::api::NodeVolumeSpec;
 use crate::base::names;
 use crate::base::refusal::Refusal;
-use crate::model::{Node, View, World};
+use crate::model::{By, Node, View, Volume, World};
 use crate::rules::claim_details;
 use crate::rules::placement::Slot;
 use crate::rules::pv::repoint_pv;
 use crate::rules::retention::keep_deleted;
 use serde_json::{Value, json};
 
-/// The id is fixed by the claim and the node, so a repeated step cannot make a second volume there.
+/// The id is fixed by the claim, the node and the pool, so a repeated step cannot make a second volume there. Nor
+/// can one after a restore of etcd hide the first under its own id in another pool.
 pub fn new_volume(
     world: &World,
     request: &Request,
@@ -22,7 +23,7 @@ pub fn new_volume(
     let id = |round: u32| {
         format!(
             "{pv_name}-{}",
-            &names::digest(&[node.name(), &round.to_string()])[..8]
+            &names::digest(&[node.name(), &slot.pool, &round.to_string()])[..8]
         )
     };
     let id = (0..)
@@ -34,7 +35,19 @@ pub fn new_volume(
                 .is_none_or(|taken| !taken.spec.fate().is_in_trash())
         })
         .unwrap_or_default();
-    if let Some(earlier) = world.volumes.named(&id) {
+    let is_try_here = |volume: &&Volume| {
+        volume.spec.node == node.name()
+            && volume.name().starts_with(&pv_name)
+            && !volume.spec.fate().is_in_trash()
+    };
+    let mut made_for_claim = world
+        .volumes
+        .find(By::Claim, &request.claim.key().to_string());
+    if let Some(earlier) = world
+        .volumes
+        .named(&id)
+        .or_else(|| made_for_claim.find(is_try_here))
+    {
         return Err(attempt::why_failed(earlier).into());
     }
     let parameters = &request.need.parameters;

@@ -108,6 +108,19 @@ impl<'a> Ledger<'a> {
         Ok(strays.find_map(|id| self.read(&id).err()))
     }
 
+    /// Fails if the disk holds another tenancy's data. After a restore of etcd, a volume with no record may be one
+    /// that was wiped several tenants ago.
+    pub fn check_vacant(&self, identity: &str) -> Result<()> {
+        let holds_it =
+            |entry: &Entry| entry.stage != Stage::Wiped && entry.description.pool == identity;
+        match self.all()?.into_iter().find(|(_, entry)| holds_it(entry)) {
+            Some((other, _)) => Err(Error::Offline(format!(
+                "its disk holds the data of volume {other}; delete this claim, or recover it"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The fingerprint that the disk's last wipe left.
     pub fn fingerprint(&self, identity: &str) -> Result<Option<String>> {
         let wipe = self.all()?.into_values().find(|it| it.is_wipe_of(identity));
@@ -144,10 +157,9 @@ impl<'a> Ledger<'a> {
         };
         let before = recorded.as_ref().map(|entry| entry.history(id));
         // An object that was made up from the record orders nothing.
-        let is_obeyed = object.metadata.uid.is_some()
-            && !before
-                .as_ref()
-                .is_some_and(|before| lineage::is_ahead(before, object));
+        let is_obeyed = before.as_ref().is_none_or(|before| {
+            object.metadata.uid.is_some() && !lineage::is_ahead(before, object)
+        });
         if is_obeyed {
             entry.description = description(spec);
             entry.fenced = spec.is_fenced();

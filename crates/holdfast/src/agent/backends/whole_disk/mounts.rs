@@ -22,6 +22,9 @@ impl WholeDisks {
         let ledger = self.ledger()?;
         let recorded = ledger.read(id)?;
         let object = self.object_of(id, recorded.as_ref())?;
+        if recorded.is_none() {
+            ledger.check_vacant(&object.spec.pool)?;
+        }
         let offline = |why: &str| Error::Offline(format!("volume {id} cannot be mounted: {why}"));
         let located = inspector
             .locate(&object.spec, Search::AnyEntry)

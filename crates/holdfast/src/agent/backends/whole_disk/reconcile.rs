@@ -23,6 +23,14 @@ impl WholeDisks {
             return Ok((Found::Unrecorded { has_data: false }, Outcome::Erased));
         }
 
+        if recorded.is_none()
+            && let Err(taken) = ledger.check_vacant(&spec.pool)
+        {
+            return Ok((
+                Found::Unreachable(Health::Offline, taken.to_string()),
+                Outcome::Done,
+            ));
+        }
         let search = if tenancy::may_be_at_any_entry(spec) {
             Search::AnyEntry
         } else {

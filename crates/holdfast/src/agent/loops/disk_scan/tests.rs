@@ -124,7 +124,8 @@ impl Rig {
             "block": self.device.is_some(), "claim": {"namespace": "db", "name": "data"},
             "disk": {"path": entry.path, "mountPoint": entry.mount_point},
         });
-        let object = NodeVolume::new(&id, serde_json::from_value(spec).unwrap());
+        let mut object = NodeVolume::new(&id, serde_json::from_value(spec).unwrap());
+        object.metadata.uid = Some(id.clone());
         self.disks.objects.absorb_volume(object);
         assert!(self.reconcile(&id).handed_out);
         self.sh(&match self.device {
@@ -267,6 +268,29 @@ fn an_order_that_was_carried_out_wipes_nothing_more() {
     rig.edit(&id, |object| object.status = None);
     assert_eq!(rig.reconcile(&id).phase, VolumePhase::Erased);
     rig.disks.finish_erase(&id).unwrap();
+    assert!(rig.has_secret());
+}
+
+#[test]
+fn a_tenancy_that_comes_back_with_a_restore_does_not_get_a_later_tenants_data() {
+    let rig = Rig::with_mount();
+    let first = rig.let_out();
+    let backup = NodeVolume::clone(&rig.disks.objects.volume(&first).unwrap());
+    let mut tenant = first.clone();
+    for _ in 0..2 {
+        rig.release(&tenant);
+        rig.reconcile(&tenant);
+        rig.forget(&tenant);
+        tenant = rig.let_out();
+    }
+    rig.forget(&tenant);
+    rig.disks.objects.absorb_volume(backup);
+
+    let status = rig.reconcile(&first);
+    assert_eq!(status.health, Health::Offline);
+    assert!(status.message.unwrap().contains(&tenant));
+    rig.release(&first);
+    rig.reconcile(&first);
     assert!(rig.has_secret());
 }
 

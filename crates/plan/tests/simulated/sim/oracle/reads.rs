@@ -11,6 +11,9 @@ use crate::sim::manifests::uid;
 use holdfast_plan::base::object::{Kind, Notice};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The reasons of the Warnings that say where other data of a claim is.
+const NAME_OTHER_DATA: [&str; 3] = ["OtherDataFound", "NewerDataFound", "VolumeSuperseded"];
+
 struct StaleRead {
     mount: Mount,
     expected: Content,
@@ -99,9 +102,11 @@ impl Reads {
         let Some(warned) = &mut self.warned else {
             return;
         };
-        let on_claims = events
-            .iter()
-            .filter(|event| event.warning && event.about.kind == Kind::Claim);
+        let on_claims = events.iter().filter(|event| {
+            event.warning
+                && event.about.kind == Kind::Claim
+                && NAME_OTHER_DATA.contains(&event.reason)
+        });
         warned.extend(on_claims.map(|event| event.about.uid.clone()));
     }
 
