@@ -201,9 +201,12 @@ pub struct VolumeMoveSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub stall_timeout: Option<String>,
-    /// Evict even a pod that no controller will create again.
+    /// Evict even a pod that no controller will create again, or whose Job would count that as a failure.
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
+    /// Delete the pods instead of evicting them, so that no disruption budget holds the move.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignore_budgets: bool,
     /// Undo the move, unless it has reached the phase Switching. Deleting the object does the same.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cancel: bool,

@@ -21,6 +21,7 @@ pub struct Pod {
     pub unschedulable_since: Option<Timestamp>,
     pub requests: Resources,
     pub grace_seconds: u32,
+    pub has_fs_group: bool,
     constraints: Box<str>,
 }
 
@@ -48,12 +49,20 @@ struct Spec {
     overhead: Resources,
     #[serde(skip_serializing)]
     termination_grace_period_seconds: i64,
+    #[serde(skip_serializing)]
+    security_context: SecurityContext,
     #[serde(skip_serializing_if = "Option::is_none")]
     node_selector: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     affinity: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tolerations: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SecurityContext {
+    fs_group: Option<i64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -160,6 +169,7 @@ impl View for Pod {
             unschedulable_since: refusal
                 .map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
             requests: spec.requests(),
+            has_fs_group: spec.security_context.fs_group.is_some(),
             grace_seconds: spec
                 .termination_grace_period_seconds
                 .clamp(0, u32::MAX.into()) as u32,

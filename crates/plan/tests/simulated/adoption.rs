@@ -5,6 +5,7 @@ use holdfast_plan::base::{names, selector};
 use holdfast_plan::config::adopt::{IN_TREE, LOCAL_PATH, MINIKUBE};
 use holdfast_plan::config::settings::Settings;
 use holdfast_plan::planners::lifecycle::restore;
+use holdfast_plan::planners::moves::preflight;
 
 const BASE: &str = "/opt/local";
 const BY_NAME: &str = "{{ .PVC.Namespace }}/{{ .PVC.Name }}/";
@@ -511,4 +512,29 @@ fn a_move_makes_an_ordinary_volume_of_an_adopted_one() {
         );
         assert!(sim.pv_of("app")["spec"]["csi"].is_object() && folders(sim, "node-1").is_empty());
     });
+}
+
+#[test]
+fn the_plan_of_a_move_warns_that_fs_group_will_start_to_apply() {
+    let sim = &mut Sim::new(&json!({}), Faults::None);
+    adopted_app(sim);
+    sim.api.patch(
+        Kind::Pod,
+        &local("app"),
+        &json!({"spec": {"nodeSelector": null}}),
+    );
+    let spec = json!({"claim": "app", "force": true, "to": "node-2"});
+    let spec = serde_json::from_value(spec).unwrap();
+    let warnings = |sim: &Sim| {
+        preflight(&sim.plugin().world, "default", &spec, "", sim.api.now)
+            .unwrap()
+            .warnings
+    };
+    assert!(warnings(sim).is_empty());
+    sim.api.patch(
+        Kind::Pod,
+        &local("app"),
+        &json!({"spec": {"securityContext": {"fsGroup": 70}}}),
+    );
+    assert!(warnings(sim)[0].contains("fsGroup of pod app"));
 }

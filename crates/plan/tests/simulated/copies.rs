@@ -166,3 +166,17 @@ fn a_source_that_cannot_be_honoured_stops_the_claim() {
     }
     assert_eq!(sim.count(Kind::Pv), 1);
 }
+
+#[test]
+fn a_snapshot_is_restored_with_the_request_that_its_source_was_rounded_up_from() {
+    let sim = &mut Sim::new(&json!({}), Faults::None);
+    sim.set_class(json!({"parameters": {"kind": "image", "csi.storage.k8s.io/fstype": "xfs"}}));
+    sim.add_nodes(&[&[3], &[3]]);
+    sim.start_app("app", "64Mi");
+    sim.run_until("the start", |sim| !sim.ready_on("app").is_empty());
+    snapshot_app(sim, "monday", "Delete");
+    wait_ready(sim, "monday");
+    start_copy(sim, "copy", "64Mi", of_snapshot("monday"));
+    sim.run_until("the restore", |sim| sim.ready_on("copy") == "node-2");
+    assert_eq!(sim.pv_of("copy")["spec"]["capacity"]["storage"], "300Mi");
+}

@@ -2,7 +2,7 @@
 
 use crate::sim::*;
 use holdfast_plan::api::transfer::{Goal, VolumeMoveSpec};
-use holdfast_plan::planners::moves::preflight;
+use holdfast_plan::planners::moves::{MovePlan, Obstacle, preflight};
 
 /// `db-0` with two claims on node-1, and an empty node-2.
 fn running_database(sim: &mut Sim) {
@@ -243,6 +243,56 @@ fn a_budget_holds_the_move_before_its_pv_is_touched() {
         1,
         "the old draft is brought up to date"
     );
+}
+
+fn plan_for(sim: &Sim, spec: Value) -> Result<MovePlan, Obstacle> {
+    let spec: VolumeMoveSpec = serde_json::from_value(spec).unwrap();
+    preflight(&sim.plugin().world, "default", &spec, "", sim.api.now)
+}
+
+#[test]
+fn a_budget_that_allows_nothing_is_warned_of_and_can_be_ignored() {
+    under_all_faults(json!({}), |sim| {
+        running_database(sim);
+        let metadata = json!({"namespace": "default", "name": "db"});
+        let status = json!({"observedGeneration": 1, "disruptionsAllowed": 0});
+        sim.create(
+            Kind::Budget,
+            json!({"metadata": metadata, "spec": {"selector": {}}, "status": status}),
+        );
+        let warnings = plan_for(sim, json!({"claim": "data-db-0"}))
+            .unwrap()
+            .warnings;
+        assert!(warnings[0].contains("--ignore-budgets"), "{warnings:?}");
+        sim.order_move("m", json!({"claim": "data-db-0", "ignoreBudgets": true}));
+        assert_moved(sim);
+    });
+}
+
+#[test]
+fn a_move_waits_for_a_running_job_unless_it_is_forced() {
+    let mut sim = Sim::new(&json!({}), Faults::None);
+    sim.add_nodes(&[&[10]]);
+    sim.create(Kind::Claim, claim("work", "1Gi"));
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "nightly", "uid": "job", "controller": true});
+    sim.create(
+        Kind::Pod,
+        with(
+            pod("work", &["work"]),
+            json!({"metadata": {"ownerReferences": [job]}}),
+        ),
+    );
+    sim.run_until("the start", |sim| sim.ready_on("work") == "node-1");
+    sim.add_nodes(&[&[10]]);
+    assert!(plan_for(&sim, json!({"claim": "work", "force": true})).is_ok());
+
+    sim.order_move("m", json!({"claim": "work"}));
+    sim.run(600);
+    let status = &sim.get(Kind::VolumeMove, "m")["status"];
+    assert!(text(&status["message"]).contains("Job nightly"), "{status}");
+    assert_eq!(sim.ready_on("work"), "node-1");
+    sim.api.delete(Kind::Pod, &local("work"), None);
+    sim.run_until("the move", |sim| sim.phase_of("m") == "Succeeded");
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(value_parser = claim_name)]
     claim: String,
     /// Undo the claim's unfinished move
-    #[arg(long, conflicts_with_all = ["to", "pool", "bandwidth", "keep_old", "stall_timeout", "force"])]
+    #[arg(long, conflicts_with_all = ["to", "pool", "bandwidth", "keep_old", "stall_timeout", "force", "ignore_budgets"])]
     cancel: bool,
     #[command(flatten)]
     flags: Flags,

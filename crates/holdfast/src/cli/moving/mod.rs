@@ -37,9 +37,12 @@ struct Flags {
     /// Undo a move that makes no progress for this long [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     stall_timeout: Option<Duration>,
-    /// Evict even a pod that no controller will create again
+    /// Evict even a pod that no controller will create again, or whose Job would count that as a failure
     #[arg(long)]
     force: bool,
+    /// Delete the pods instead of evicting them, so that no disruption budget holds the move
+    #[arg(long)]
+    ignore_budgets: bool,
     /// Return once the move has been ordered
     #[arg(long)]
     no_wait: bool,
@@ -72,6 +75,7 @@ impl Flags {
             keep_old: self.keep_old.map(duration::format),
             stall_timeout: self.stall_timeout.map(duration::format),
             force: self.force,
+            ignore_budgets: self.ignore_budgets,
             cancel: false,
         };
         holdfast_plan::planners::moves::check(&spec).map_err(|why| Exit::BadInput.because(why))?;
@@ -95,6 +99,14 @@ impl Flags {
             let moves: Vec<Value> = plans.iter().map(as_data).collect();
             self.output
                 .print(&json!({"moves": moves, "left": left}), text)?;
+        }
+        for plan in plans {
+            for warning in &plan.warnings {
+                terminal::note(&format!(
+                    "Warning for {}/{}: {warning}",
+                    plan.namespace, plan.claim
+                ));
+            }
         }
         for why in left {
             terminal::note(&format!("Not moved: {why}"));
@@ -144,6 +156,7 @@ fn as_data(plan: &MovePlan) -> Value {
         "to": plan.to,
         "workload": plan.workload,
         "pods": plan.pods,
+        "warnings": plan.warnings,
     })
 }
 
@@ -159,22 +172,20 @@ fn failed(step: &str, error: ApiError) -> anyhow::Error {
 /// The cluster as the controller sees it, read once.
 async fn observe(cluster: &Cluster) -> anyhow::Result<Engine> {
     use Kind::*;
-    decide::observe(
-        cluster,
-        &[
-            VolumeMove,
-            NodeVolume,
-            NodeInventory,
-            Node,
-            Pod,
-            Claim,
-            Pv,
-            Class,
-            StatefulSet,
-        ],
-        "",
-    )
-    .await
+    let kinds = [
+        VolumeMove,
+        NodeVolume,
+        NodeInventory,
+        Node,
+        Pod,
+        Claim,
+        Pv,
+        Class,
+        StatefulSet,
+    ];
+    let mut engine = decide::observe(cluster, &kinds, "").await?;
+    decide::observe_if_allowed(&mut engine, cluster, &[Budget]).await?;
+    Ok(engine)
 }
 
 /// Orders the move that was shown, to the node that was shown.

@@ -115,7 +115,7 @@ pub fn turn_to_stop(world: &World, order: &Move, pods: &[&Pod], now: Timestamp) 
             }
         }
     }
-    budget_refusal(world, pods)
+    budget_refusal(world, pods).filter(|_| !order.spec.ignore_budgets)
 }
 
 /// The other unfinished moves that are, or may turn out to be, of the same workload.

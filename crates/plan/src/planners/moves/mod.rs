@@ -7,6 +7,7 @@
 pub mod drain;
 mod gates;
 mod leftovers;
+mod pods;
 mod preflight;
 mod start;
 mod stranded;
@@ -18,7 +19,9 @@ pub use preflight::{MovePlan, Obstacle, check, preflight};
 pub use stranded::STRANDED;
 
 use crate::api::VolumePhase;
-use crate::api::transfer::{MovePhase, MovedVolume, Progress, ReceiveState, VolumeMoveStatus};
+use crate::api::transfer::{
+    Goal, MovePhase, MovedVolume, Progress, ReceiveState, VolumeMoveStatus,
+};
 use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
 use crate::base::{duration, names};
@@ -147,7 +150,13 @@ impl<'a> Moving<'a> {
         let source = usable(&moved.source).ok_or(format!("the volume of claim {name} is gone"))?;
         let target =
             usable(&moved.target).ok_or(format!("the new copy of claim {name} on {to} is gone"))?;
-        if source.is_ahead() || target.is_ahead() {
+        // This is all that a record of the first release has to show for a last pass.
+        let is_past_its_order = target.was_handed_out()
+            && target
+                .spec
+                .receive()
+                .is_some_and(|order| order.goal == Goal::Draft);
+        if source.is_ahead() || target.is_ahead() || is_past_its_order {
             return Err(refusal!(
                 "the disks of claim {name} are ahead of the API server, as after a restore of etcd"
             ));

@@ -1,5 +1,6 @@
 //! What a move would take along and where to, or why it cannot. The command line shows the same answer.
 
+use super::pods;
 use crate::api::transfer::{MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
 use crate::api::{Health, NodeVolumeSpec, VolumePhase};
 use crate::base::object::Key;
@@ -32,6 +33,8 @@ pub struct MovePlan {
     pub volumes: Vec<(MovedVolume, NodeVolumeSpec)>,
     /// The pods that will be evicted.
     pub pods: Vec<String>,
+    /// What the user may not expect, each with its remedy.
+    pub warnings: Vec<String>,
 }
 
 /// The cause and the remedy.
@@ -121,16 +124,22 @@ pub fn preflight(
         .into_values()
         .filter(|pod| !pod.meta.deleting)
         .collect();
-    if let Some(bare) = running
+    let scheduled: Vec<&Pod> = running
         .iter()
-        .find(|pod| pod.node.is_some() && pod.meta.owner().is_none() && !spec.force)
-    {
-        let pod = bare.name();
-        return Err(refusal!(
-            "pod {pod} has no controller to create it again; delete it first, or allow its eviction with --force"
-        )
-        .into());
+        .copied()
+        .filter(|pod| pod.node.is_some())
+        .collect();
+    if !spec.force {
+        scheduled
+            .iter()
+            .try_for_each(|pod| pods::check_replaceable(pod))?;
     }
+    let mut warnings =
+        Vec::from_iter(world.unwatched(|| pods::budget_warning(world, &scheduled, spec)));
+    warnings.extend(
+        all.iter()
+            .filter_map(|moving| pods::fs_group_warning(world, moving.claim, moving.pv)),
+    );
 
     let needs: Vec<Need> = all.iter().map(|moving| need(world, moving, spec)).collect();
     let stays_put = |node: &Node| {
@@ -205,11 +214,8 @@ pub fn preflight(
         to: node.name().into(),
         workload,
         volumes: volumes.collect(),
-        pods: running
-            .iter()
-            .filter(|pod| pod.node.is_some())
-            .map(|pod| pod.name().into())
-            .collect(),
+        pods: scheduled.iter().map(|pod| pod.name().into()).collect(),
+        warnings,
     })
 }
 

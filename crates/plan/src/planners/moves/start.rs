@@ -65,11 +65,14 @@ impl Moving<'_> {
                 .map(|(moved, _)| moved.clone())
                 .collect();
         });
-        Ok(step.and(self.reserve(&plan)).inform(
+        let step = step.and(self.reserve(&plan)).inform(
             order,
             "MoveStarted",
             format!("copying from {from} to {to}"),
-        ))
+        );
+        Ok(plan.warnings.iter().fold(step, |step, warning| {
+            step.warn(order, "MoveCaution", warning)
+        }))
     }
 
     /// Creates the new copies that do not exist yet.

@@ -70,6 +70,14 @@ impl Moving<'_> {
     }
 
     fn evict(self, pod: &Pod) -> Outcome {
+        if self.order.spec.ignore_budgets {
+            let message = format!(
+                "deleted, whatever its disruption budget, so that its volumes can move to {}",
+                self.to()
+            );
+            let step = Step::from(Write::delete(pod)).guard(Guard::unchanged(self.order));
+            return Ok(step.inform(pod, "EvictedForMove", message));
+        }
         if let Some(why) = gates::budget_refusal(self.world, &[pod]) {
             return self.wait(why, Duration::ZERO);
         }

@@ -95,7 +95,9 @@ pub fn resolve_data_source(
             shaped.fs_type.as_str()
         ));
     }
-    if need.bytes < least {
+    // A small request is rounded up to the least that its filesystem takes, as the source's was.
+    let size = shaped.size_for(shaped.kind.unwrap_or_default(), need.block, need.bytes);
+    if size < least {
         return Err(refusal!(
             "the request is smaller than {what}; ask for at least {}",
             human(least)
