@@ -125,7 +125,13 @@ fn an_offline_pool_is_waited_for(filled: &Filled) {
     c.wait_for(
         &format!("nodevolume/{}", name(doomed)),
         "waiting to be erased",
-        |volume| volume["status"]["phase"] == "Erasing",
+        |volume| {
+            let is_answered =
+                volume["status"]["observedGeneration"] == volume["metadata"]["generation"];
+            volume["spec"]["erase"].is_object()
+                && is_answered
+                && volume["status"]["health"] == "Offline"
+        },
     );
     assert_eq!(c.on(NODE, "ls -A /mnt/ssd"), "");
 

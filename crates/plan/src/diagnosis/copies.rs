@@ -21,18 +21,19 @@ impl<'a> Judge<'a> {
     pub(super) fn superseded(&self, claim: &'a Claim, pv: &'a Pv) -> Option<Judgement> {
         let volume = self.facts.node_volume(pv)?;
         let old = DataCopy::from(volume);
-        let whereabouts = if volume.spec.is_superseded() {
-            lineage::whereabouts(old, &lineage::newer_than(old, self.copies(claim)))
+        let why = if volume.spec.is_superseded() {
+            lineage::why_withheld(
+                old,
+                &claim.meta.key,
+                &lineage::newer_than(old, self.copies(claim)),
+            )
         } else {
             successor_on_disk(volume)?
         };
         if self.is_getting_another_volume(claim) {
             return Some(Reason::Moving.because("It is being given another copy of its data."));
         }
-        let message = format!(
-            "Its volume on {} is an old copy, and is not mounted: {whereabouts}.",
-            volume.spec.node
-        );
+        let message = format!("Its volume on {} {why}.", volume.spec.node);
         let remedy = "Bring the newer copy's node back, and the claim goes to it. To choose a copy yourself, run \
                       `kubectl holdfast trash restore ID --replace`.";
         Some(Reason::VolumeSuperseded.because(message).remedy(remedy))
@@ -79,7 +80,7 @@ fn successor_on_disk(volume: &NodeVolume) -> Option<String> {
     let record = volume.status.as_ref()?.ahead.as_ref()?;
     let newer = record.lineage.successor.as_ref()?;
     Some(format!(
-        "its data went to volume {} on {}",
+        "is an old copy, and is not mounted: its data went to volume {} on {}",
         newer.volume, newer.node
     ))
 }

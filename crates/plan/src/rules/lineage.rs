@@ -87,6 +87,11 @@ impl<'a> DataCopy<'a> {
         is_unowned && self.is_current() && self.holds_data() && !self.spec.was_deleted_on_purpose()
     }
 
+    /// It holds data and waits in the trash with nothing in its place, whether or not its claim was deleted.
+    pub fn is_last_in_trash(self) -> bool {
+        self.spec.fate().is_in_trash() && self.is_current() && self.holds_data()
+    }
+
     /// Whether it is the other copy, or was filled from it or from a descendant of it.
     pub fn descends_from(self, other: &str) -> bool {
         self.spec.lineage().includes(self.id, &first_epoch(other))
@@ -145,6 +150,17 @@ pub fn whereabouts(old: DataCopy, newer: &[DataCopy]) -> String {
             next.volume, next.node
         ),
         None => "no newer copy has been found yet".into(),
+    }
+}
+
+/// Why the claim's pods do not get the superseded copy that its PV names.
+pub fn why_withheld(old: DataCopy, claim: &Key, newer: &[DataCopy]) -> String {
+    match old.claim_key().filter(|served| served != claim) {
+        Some(served) => format!("has since served claim {served}, and is not mounted"),
+        None => format!(
+            "is an old copy, and is not mounted: {}",
+            whereabouts(old, newer)
+        ),
     }
 }
 

@@ -386,15 +386,18 @@ pub fn mark_read(volume: &Volume) -> Step {
     edit(volume, |spec, _| lineage_of(spec).unread = false)
 }
 
-/// Makes the spec say what the disk does, and drops every order. `pv` is the name of the PV that names the volume,
-/// and `is_named` says that a PV or a snapshot does.
-pub fn catch_up(
-    volume: &Volume,
-    record: &CopyRecord,
-    pv: Option<&str>,
-    is_named: bool,
-    now: Timestamp,
-) -> Step {
+/// What the API server has that names a volume.
+#[derive(Clone, Copy)]
+pub enum NamedBy<'a> {
+    Nothing,
+    Snapshot,
+    Pv(&'a str),
+    /// The PV's claim is not the one whose data the disk now holds.
+    PvOfEarlierClaim(&'a str),
+}
+
+/// Makes the spec say what the disk does, and drops every order.
+pub fn catch_up(volume: &Volume, record: &CopyRecord, named_by: NamedBy, now: Timestamp) -> Step {
     advance(volume, |spec, transfer| {
         spec.lineage = Some(record.lineage.clone().into());
         spec.persistent_volume.clone_from(&record.persistent_volume);
@@ -406,9 +409,12 @@ pub fn catch_up(
         spec.salvage = false;
         transfer.receive = None;
         transfer.fenced = false;
-        spec.trash = recorded_trash(record, is_named, now);
+        spec.trash = match named_by {
+            NamedBy::PvOfEarlierClaim(_) => Some(trash_entry(TrashReason::GivenUp, now, None)),
+            _ => recorded_trash(record, !matches!(named_by, NamedBy::Nothing), now),
+        };
         // Under any other name than this, the PV would pass for a person's choice of the old copy.
-        if let Some(pv) = pv
+        if let NamedBy::Pv(pv) | NamedBy::PvOfEarlierClaim(pv) = named_by
             && spec.is_superseded()
         {
             spec.persistent_volume = Some(pv.into());

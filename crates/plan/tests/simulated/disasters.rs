@@ -397,3 +397,23 @@ fn what_pods_wrote_under_the_first_release_is_not_erased_as_an_unfinished_copy()
         );
     });
 }
+
+#[test]
+fn a_claim_that_comes_back_does_not_get_what_a_later_claim_wrote() {
+    under_all_faults(json!({"capacityTracking": false}), |sim| {
+        sim.set_class(json!({"reclaimPolicy": "Retain"}));
+        sim.add_nodes(&[&[10]]);
+        sim.start_app("first", "1Gi");
+        sim.run(10);
+        let pv = sim.pv_of("first");
+        let backup = sim.back_up_api();
+        sim.delete_app("first");
+        sim.run(5);
+        sim.rebind(name(&pv), "second");
+        sim.create(Kind::Pod, pod("second", &["second"]));
+        sim.run(10);
+        rebuild(sim, &backup);
+        assert_eq!(sim.ready_on("first"), "");
+        assert!(sim.said("VolumeSuperseded", "default/second"));
+    });
+}

@@ -91,7 +91,10 @@ fn take_back(world: &World, claim: &Claim) -> Option<Step> {
     if own.iter().any(is_unread) {
         return Some(Step::idle());
     }
-    let strays: Vec<DataCopy> = own.into_iter().filter(|copy| copy.is_stray()).collect();
+    let strays: Vec<DataCopy> = own
+        .into_iter()
+        .filter(|copy| copy.is_last_in_trash())
+        .collect();
     let volume = world.volumes.named(lineage::newest(&strays)?.id)?;
     let node = &volume.spec.node;
     let host = world.nodes.named(node)?.hostname()?;

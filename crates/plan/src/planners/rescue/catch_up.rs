@@ -4,6 +4,7 @@ use crate::api::{CopyRecord, Feature, Health};
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write};
 use crate::model::{By, Pv, View, Volume, World};
+use crate::rules::transitions::NamedBy;
 use crate::rules::{agents, pv_swap, transitions};
 use jiff::Timestamp;
 use serde_json::json;
@@ -51,13 +52,7 @@ fn take_in(world: &World, volume: &Volume, record: &CopyRecord, now: Timestamp) 
     {
         return step;
     }
-    let has_content = world
-        .contents
-        .find(By::Volume, volume.name())
-        .next()
-        .is_some();
-    let is_named = pv.is_some() || has_content;
-    let step = transitions::catch_up(volume, record, pv.map(Pv::name), is_named, now)
+    let step = transitions::catch_up(volume, record, named_by(world, volume, record), now)
         .guards(pv.map(Guard::unchanged));
     if volume.spec.lineage().unread {
         return step;
@@ -71,6 +66,35 @@ fn take_in(world: &World, volume: &Volume, record: &CopyRecord, now: Timestamp) 
     match pv.and_then(|pv| world.claim_of(pv)) {
         Some(claim) => step.warn(claim, "DiskWasAhead", message),
         None => step.warn(volume, "DiskWasAhead", message),
+    }
+}
+
+fn named_by<'a>(world: &'a World, volume: &Volume, record: &CopyRecord) -> NamedBy<'a> {
+    let Some(pv) = world.pv_naming(volume) else {
+        let has_content = world
+            .contents
+            .find(By::Volume, volume.name())
+            .next()
+            .is_some();
+        return if has_content {
+            NamedBy::Snapshot
+        } else {
+            NamedBy::Nothing
+        };
+    };
+    let served = record
+        .claim
+        .as_ref()
+        .map(|claim| Key::new(&claim.namespace, &claim.name));
+    let is_earlier = world
+        .claim_of(pv)
+        .zip(served)
+        .is_some_and(|(claim, served)| *claim.key() != served);
+    // If only the object was lost, the PV is the later of the two.
+    if is_earlier && !volume.spec.lineage().unread {
+        NamedBy::PvOfEarlierClaim(pv.name())
+    } else {
+        NamedBy::Pv(pv.name())
     }
 }
 

@@ -5,6 +5,7 @@ use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write};
 use crate::model::{Inventory, View, Volume, World};
+use crate::rules::lineage::DataCopy;
 use crate::rules::ownership::is_changing_pv;
 use crate::rules::pv_swap::NextPv;
 use crate::rules::{agents, transitions};
@@ -52,6 +53,8 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
             step = step.and(warn_of_clone(world, inventory, volume));
         } else if has_left_its_node(world, volume) {
             step = step.and(follow(world, inventory, volume).unwrap_or_default());
+        } else if !agents::is_live(world, &volume.spec.node) {
+            step = step.and(announce(world, inventory, volume).unwrap_or_default());
         } else if asked.insert(pool) {
             match is_still_at_home(inventory, volume) {
                 Ok(()) => drop(clones.insert(pool)),
@@ -109,6 +112,31 @@ fn is_still_at_home(arrived_at: &Inventory, volume: &Volume) -> Result<(), Step>
         .answer()
         .is_some_and(|status| !matches!(status.health, Health::Offline | Health::Replaced));
     if is_there { Ok(()) } else { Err(Step::idle()) }
+}
+
+/// The old node is silent, and may still be writing to a pool of which this is a clone.
+fn announce(world: &World, inventory: &Inventory, volume: &Volume) -> Option<Step> {
+    let copy = DataCopy::from(volume);
+    let claim = world.claims.get(&copy.claim_key()?)?;
+    if volume.spec.is_superseded() || volume.spec.was_deleted_on_purpose() {
+        return None;
+    }
+    let is_its_volume = world
+        .pv_of(claim)
+        .is_some_and(|pv| pv.volume_id() == Some(volume.name()));
+    let reason = if is_its_volume {
+        "PoolFound"
+    } else {
+        "OtherDataFound"
+    };
+    let old = &volume.spec.node;
+    let message = format!(
+        "the pool of volume {} has turned up on {}. If {old} is off, delete its Node or taint it out of service, \
+      and the volume follows",
+        volume.name(),
+        inventory.name()
+    );
+    Some(Step::idle().warn(claim, reason, message))
 }
 
 fn warn_of_clone(world: &World, inventory: &Inventory, volume: &Volume) -> Step {

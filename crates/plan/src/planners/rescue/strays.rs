@@ -33,7 +33,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     }
     match world.pv_naming(volume) {
         Some(pv) if volume.spec.is_superseded() => hold_claim(world, volume, pv),
-        None if DataCopy::from(volume).is_stray() || is_last_trace(world, volume) => {
+        None if DataCopy::from(volume).is_stray()
+            || is_last_trace(world, volume)
+            || has_its_claim_again(world, volume) =>
+        {
             offer(world, volume)
         }
         _ => Step::idle(),
@@ -81,6 +84,11 @@ fn was_wrongly_set_aside(world: &World, volume: &Volume) -> bool {
         && can_tell
 }
 
+/// A restore of etcd has brought back the claim whose deletion put it in the trash.
+fn has_its_claim_again(world: &World, volume: &Volume) -> bool {
+    DataCopy::from(volume).is_last_in_trash() && world.claim_behind(volume).is_some()
+}
+
 /// It was set aside in favour of a copy that nobody has found, and nobody has given its data up.
 fn is_last_trace(world: &World, volume: &Volume) -> bool {
     let spec = &volume.spec;
@@ -118,10 +126,10 @@ fn hold_claim(world: &World, old: &Volume, pv: &Pv) -> Step {
     };
     let newer = lineage::newer_copies(world, old);
     let message = format!(
-        "its volume on {} is an old copy, and is not mounted: {}. To choose a copy yourself, run \
+        "its volume on {} {}. To choose a copy yourself, run \
          `kubectl holdfast trash restore ID --replace`",
         old.spec.node,
-        lineage::whereabouts(old.into(), &newer)
+        lineage::why_withheld(old.into(), claim.key(), &newer)
     );
     Step::idle().warn(claim, "VolumeSuperseded", message)
 }

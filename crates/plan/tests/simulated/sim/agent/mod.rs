@@ -21,6 +21,7 @@ use holdfast_plan::api::discovery::DiscoveryStatus;
 use holdfast_plan::api::{AgentStatus, NodeInventoryStatus, NodeVolumeStatus};
 use holdfast_plan::base::object::Notice;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use objects::Objects;
 use pools::Pools;
 use std::time::Duration;
@@ -35,6 +36,7 @@ pub struct Agent {
     challenges: Challenges,
     /// Unique to this run of this agent.
     run_name: String,
+    started_at: Time,
 }
 
 impl Agent {
@@ -47,6 +49,8 @@ impl Agent {
             pools: Pools::default(),
             challenges: Challenges::default(),
             run_name: format!("{node}-{run}"),
+            // Two runs that begin within a second must differ too.
+            started_at: Time(Timestamp::from_second(api.now.as_second() + i64::from(run)).unwrap()),
         }
     }
 
@@ -129,6 +133,7 @@ impl Agent {
             observed_generation,
             agent: AgentStatus {
                 registered: true,
+                started_at: Some(self.started_at.clone()),
                 features: self.objects.release.features(),
                 ..AgentStatus::default()
             },

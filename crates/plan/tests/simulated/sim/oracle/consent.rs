@@ -42,6 +42,7 @@ struct Release {
     is_on_disk: bool,
     /// An agent of the first release has had the volume since, and cannot tell that the decision is stale.
     met_first_release: bool,
+    is_carried_out: bool,
 }
 
 /// A volume was bound to a claim, or became a snapshot that is ready.
@@ -93,6 +94,13 @@ impl Consents {
                     .any(|disk| disk.volumes.contains_key(volume));
                 has_it && machine.release == AgentRelease::First
             });
+        }
+    }
+
+    /// The decision about this volume has been carried out, so a change of mind comes too late for its drafts too.
+    pub fn note_erased(&mut self, volume: &str) {
+        if let Some(release) = self.releases.get_mut(volume) {
+            release.is_carried_out = true;
         }
     }
 
@@ -170,6 +178,7 @@ impl Consents {
                         withdrawn: None,
                         is_on_disk: false,
                         met_first_release: false,
+                        is_carried_out: false,
                     },
                 );
             }
@@ -183,9 +192,10 @@ impl Consents {
 
     fn note_snapshot(&mut self, content: &Value, api: &Api, last_write: u64) {
         let made = content["status"]["snapshotHandle"].as_str();
-        let Some(volume) = made.or(content["spec"]["source"]["snapshotHandle"].as_str()) else {
-            return;
-        };
+        let unreported = format!("snapshot-{}", uid(content));
+        let volume = made
+            .or(content["spec"]["source"]["snapshotHandle"].as_str())
+            .unwrap_or(&unreported);
         if content["status"]["readyToUse"] == true {
             self.deliveries.push(Delivery {
                 volume: volume.into(),
@@ -220,9 +230,10 @@ impl Consents {
     pub fn allow(&self, loss: &Copy, copies: &Copies, now: Timestamp, clock: Clock) -> bool {
         // A deleted claim gives up its data, in whichever copy that is.
         let is_released = self.releases.iter().any(|(volume, release)| {
-            let stands = release
-                .withdrawn
-                .is_none_or(|then| !clock.has_noticed(then));
+            let stands = release.is_carried_out
+                || release
+                    .withdrawn
+                    .is_none_or(|then| !clock.has_noticed(then));
             let is_revived_unseen =
                 release.met_first_release && self.restores_known > 0 && *volume == loss.volume;
             is_revived_unseen

@@ -104,6 +104,7 @@ impl Oracle {
                     loss.is_whole,
                 ));
             }
+            self.consents.note_erased(&loss.volume);
         }
         for delivery in self.consents.take_deliveries() {
             if let Some(content) = self.copies.only_content_of(&delivery.volume).cloned() {
