@@ -1,13 +1,16 @@
 //! Reads a file as aligned blocks, passing over its holes.
 
 use crate::error::{IoContext, Result};
-use rustix::fs::{self, SeekFrom, Stat};
+use rustix::fs::{self, Advice, SeekFrom, Stat};
 use rustix::io::Errno;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 /// The unit of comparison: a change of one byte sends this much.
 pub const BLOCK: u64 = 64 << 10;
+const _: () = assert!(holdfast_track::BLOCK.is_multiple_of(BLOCK));
+const READ_AHEAD: u64 = 2 << 20;
 /// The unit of holes within a block.
 const PAGE: usize = 4 << 10;
 pub static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
@@ -16,6 +19,9 @@ pub struct Blocks<'a> {
     file: BorrowedFd<'a>,
     size: u64,
     next: u64,
+    end: u64,
+    /// How far the disk has been asked to read, if that is not left to the kernel.
+    requested: Option<u64>,
     /// The run of data that holds or follows `next`.
     extent: Range<u64>,
 }
@@ -35,7 +41,37 @@ impl<'a> Blocks<'a> {
             file,
             size,
             next: 0,
+            end: size,
+            requested: None,
             extent: 0..if dense { size } else { 0 },
+        }
+    }
+
+    /// Reads only these blocks from now on. They must lie after those that were read.
+    pub fn narrow(&mut self, range: Range<u64>) {
+        if self.requested.is_none() {
+            // Only a hint. The kernel would read far past the end of each range.
+            let _ = fs::fadvise(self.file, 0, None, Advice::Random);
+        }
+        self.next = self.next.max(range.start);
+        self.end = range.end.min(self.size);
+        self.requested = Some(self.next);
+    }
+
+    fn read_ahead(&mut self, offset: u64) {
+        let Some(requested) = self.requested else {
+            return;
+        };
+        let start = requested.max(offset);
+        let end = self.end.min(self.extent.end).min(offset + READ_AHEAD);
+        if start < offset + READ_AHEAD / 2 && start < end {
+            let _ = fs::fadvise(
+                self.file,
+                start,
+                NonZeroU64::new(end - start),
+                Advice::WillNeed,
+            );
+            self.requested = Some(end);
         }
     }
 
@@ -64,13 +100,14 @@ impl<'a> Blocks<'a> {
 
     /// The next block that is not all hole. A file that shrinks meanwhile ends early.
     pub fn read<'b>(&mut self, buffer: &'b mut [u8]) -> Result<Option<Block<'b>>> {
-        if self.next < self.size && self.next >= self.extent.end {
+        if self.next < self.end && self.next >= self.extent.end {
             self.extent = self.next_extent(self.next)?;
         }
-        if self.next.max(self.extent.start) >= self.size {
+        if self.next.max(self.extent.start) >= self.end {
             return Ok(None);
         }
         let offset = self.next.max(self.extent.start / BLOCK * BLOCK);
+        self.read_ahead(offset);
         self.next = offset + BLOCK;
         let end = self.next.min(self.size);
         let wanted = (end - offset) as usize;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub struct Progress {
     /// Bytes sent or found unchanged.
     pub done: u64,
-    /// Zero until the sender has measured the source.
+    /// Never less than `done`.
     pub total: u64,
     pub files: u64,
     pub sent: u64,

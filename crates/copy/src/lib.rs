@@ -2,8 +2,11 @@
 //!
 //! A pass makes the target equal to the source. The receiver lists what it holds, in name order and with a hash for
 //! each block; the sender walks its own tree in the same order and answers with the changes. Both streams flow at
-//! once and nothing is acknowledged, so no file costs a round trip. Every pass compares content, which is why
-//! resuming needs no state, and why neither a write through `mmap` nor a block torn by a power cut is missed.
+//! once and nothing is acknowledged, so no file costs a round trip. A pass that compares all content needs no state
+//! to resume, and misses neither a write through `mmap` nor a block torn by a power cut.
+//!
+//! A receiver that keeps a [`Replica`] can show that it holds the result of the sender's last pass. The sender then has
+//! a tracker list what changed since, and sends that scope ahead. Both ends compare only what lies in it.
 //!
 //! All calls block. The source's contents and the peer's messages are both untrusted.
 #![cfg(target_os = "linux")]
@@ -20,9 +23,12 @@ mod local;
 mod manifest;
 mod message;
 mod meta;
+mod preamble;
 mod receive;
 mod reflink;
+mod replica;
 mod root;
+mod scope;
 mod send;
 pub mod tls;
 mod tree;
@@ -35,5 +41,6 @@ pub use local::copy_locally;
 pub use message::{Demand, Request};
 pub use receive::receive;
 pub use reflink::reflink;
+pub use replica::{Replica, Tracking};
 pub use root::Root;
 pub use send::Sender;

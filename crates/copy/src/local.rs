@@ -6,6 +6,7 @@ use crate::link::Link;
 use crate::message::Request;
 use crate::receive::receive_with;
 use crate::reflink::{QUEUE, Reflinks};
+use crate::replica::Replica;
 use crate::root::Root;
 use crate::send::Sender;
 use crate::tree;
@@ -16,6 +17,7 @@ use std::sync::mpsc::sync_channel;
 pub fn copy_locally(
     target: Root,
     request: Request,
+    replica: Option<&mut Replica>,
     control: &Control,
     serve: impl FnOnce(Sender, Request) + Send,
 ) -> Result<bool> {
@@ -37,6 +39,6 @@ pub fn copy_locally(
         std::thread::Builder::new()
             .spawn_scoped(scope, send)
             .io_context("start a thread to read")?;
-        receive_with(near, target, request, control, Some(waiting))
+        receive_with(near, target, request, replica, control, Some(waiting))
     })
 }

@@ -2,11 +2,16 @@
 //!
 //! No message holds a path. An entry is named within the folder that was last entered, by a name that is checked
 //! as it is decoded, and a hard link's first name is a list of such names.
+//!
+//! The first release ignores what follows a request, and gets none of the messages that it lacks: those go only to a
+//! receiver whose request was followed by `Following`.
 
 use crate::blocks::BLOCK;
 use crate::error::{Error, Result};
 use crate::frame::Encode;
 use crate::meta::{Digest, Meta};
+use holdfast_track::Checkpoint;
+use std::ops::Range;
 
 /// How still the source must be. The engine only carries it: the sender's caller sees to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +28,26 @@ pub struct Request {
     pub demand: Demand,
     /// The target has just had a whole pass, so this one should be short.
     pub drafted: bool,
+}
+
+/// The receiver can take a tracked pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Following {
+    /// The scan whose changes it holds, whole and on stable storage.
+    pub since: Option<Checkpoint>,
+}
+
+/// What the receiver is to list. A folder's entries, and a part's ranges, follow it until `End`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    Folder(Vec<u8>),
+    /// The entry and all beneath it.
+    Whole(Vec<u8>),
+    Part(Vec<u8>),
+    Range(Range<u64>),
+    /// Only whether there is such an entry.
+    Name(Vec<u8>),
+    End,
 }
 
 /// What the receiver holds. A folder's entries, and a file's blocks, follow it until `End`.
@@ -97,6 +122,14 @@ pub enum Change<'a> {
     Seal {
         exact: bool,
     },
+    /// Before `Accept`: the pass follows this scan. If it is scoped, what is wanted of the root comes next.
+    Scanned {
+        checkpoint: Checkpoint,
+        is_scoped: bool,
+    },
+    Scope(Wanted),
+    /// Before `Accept`: why more is compared than changed.
+    Caveat(&'a [u8]),
 }
 
 impl<'a> Change<'a> {
@@ -139,6 +172,17 @@ impl Out<'_> {
         self.word(bytes.len() as u32).raw(bytes)
     }
 
+    fn wanted(self, wanted: &Wanted) -> Self {
+        match wanted {
+            Wanted::Folder(name) => self.byte(1).bytes(name),
+            Wanted::Whole(name) => self.byte(2).bytes(name),
+            Wanted::Part(name) => self.byte(3).bytes(name),
+            Wanted::Range(range) => self.byte(4).long(range.start).long(range.end),
+            Wanted::Name(name) => self.byte(5).bytes(name),
+            Wanted::End => self.byte(6),
+        }
+    }
+
     fn meta(self, meta: &Meta) -> Self {
         let mut out = self.word(meta.uid).word(meta.gid).word(meta.mode);
         for (seconds, nanoseconds) in [meta.accessed, meta.modified] {
@@ -161,6 +205,21 @@ impl Encode for Meta {
 impl Encode for Request {
     fn encode(&self, out: &mut Vec<u8>) {
         Out(out).byte(self.demand as u8).byte(self.drafted.into());
+    }
+}
+
+impl Encode for Following {
+    fn encode(&self, out: &mut Vec<u8>) {
+        match self.since {
+            None => Out(out).byte(1),
+            Some(Checkpoint(bytes)) => Out(out).byte(2).raw(&bytes),
+        };
+    }
+}
+
+impl Encode for Wanted {
+    fn encode(&self, out: &mut Vec<u8>) {
+        Out(out).wanted(self);
     }
 }
 
@@ -203,6 +262,12 @@ impl Encode for Change<'_> {
                 out.byte(14).long(*done).long(*total).long(*files)
             }
             Self::Seal { exact } => out.byte(15).byte((*exact).into()),
+            Self::Scanned {
+                checkpoint,
+                is_scoped,
+            } => out.byte(16).raw(&checkpoint.0).byte((*is_scoped).into()),
+            Self::Scope(wanted) => out.byte(17).wanted(wanted),
+            Self::Caveat(text) => out.byte(18).bytes(text),
         };
     }
 }
@@ -318,6 +383,28 @@ impl<'a> Input<'a> {
         })
     }
 
+    /// Nothing from a receiver that says nothing, or something newer than this code.
+    pub fn following(&mut self) -> Option<Following> {
+        let since = match self.byte().ok()? {
+            1 => None,
+            2 => Some(Checkpoint(self.array().ok()?)),
+            _ => return None,
+        };
+        Some(Following { since })
+    }
+
+    pub fn wanted(&mut self) -> Result<Wanted> {
+        Ok(match self.byte()? {
+            1 => Wanted::Folder(self.name()?.into()),
+            2 => Wanted::Whole(self.name()?.into()),
+            3 => Wanted::Part(self.name()?.into()),
+            4 => Wanted::Range(self.block()?..self.block()?),
+            5 => Wanted::Name(self.name()?.into()),
+            6 => Wanted::End,
+            _ => return Err(UNKNOWN),
+        })
+    }
+
     pub fn held(&mut self) -> Result<Held> {
         Ok(match self.byte()? {
             1 => Held::Folder(self.name()?.into()),
@@ -387,6 +474,12 @@ impl<'a> Input<'a> {
             15 => Change::Seal {
                 exact: self.flag()?,
             },
+            16 => Change::Scanned {
+                checkpoint: Checkpoint(self.array()?),
+                is_scoped: self.flag()?,
+            },
+            17 => Change::Scope(self.wanted()?),
+            18 => Change::Caveat(self.bytes()?),
             _ => return Err(UNKNOWN),
         })
     }

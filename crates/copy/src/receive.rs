@@ -5,7 +5,9 @@ use crate::control::{Control, Progress};
 use crate::error::{Error, IoContext, Result};
 use crate::frame::{FrameReader, FrameWriter};
 use crate::link::Link;
-use crate::message::{Change, Input, Request};
+use crate::message::{Change, Following, Input, Request};
+use crate::preamble::{self, Preamble, refusal};
+use crate::replica::Replica;
 use crate::root::Root;
 use crate::{manifest, tree};
 use std::os::fd::OwnedFd;
@@ -14,14 +16,21 @@ use std::time::Instant;
 
 /// Runs one pass into `target`, which nothing else may be using, and puts it on stable storage.
 /// Returns whether the sender vouched that the source held still.
-pub fn receive(link: Link, target: Root, request: Request, control: &Control) -> Result<bool> {
-    receive_with(link, target, request, control, None)
+pub fn receive(
+    link: Link,
+    target: Root,
+    request: Request,
+    replica: Option<&mut Replica>,
+    control: &Control,
+) -> Result<bool> {
+    receive_with(link, target, request, replica, control, None)
 }
 
 pub(crate) fn receive_with(
     link: Link,
     target: Root,
     request: Request,
+    mut replica: Option<&mut Replica>,
     control: &Control,
     reflinks: Option<Receiver<OwnedFd>>,
 ) -> Result<bool> {
@@ -35,14 +44,27 @@ pub(crate) fn receive_with(
     };
     let outcome = control.run(close.clone(), || {
         out.put(&request);
+        if let Some(replica) = replica.as_ref().filter(|it| it.scratch.is_some()) {
+            out.put(&Following {
+                since: replica.checkpoint,
+            });
+        }
         out.flush()?;
-        await_acceptance(&mut input, target)?;
+        let Preamble {
+            checkpoint,
+            scope: wanted,
+            tracking,
+        } = preamble::read(&mut input, target, replica.as_deref_mut(), control)?;
+        if let Some(replica) = &mut replica {
+            // From here until the sync, the target is what no scan describes.
+            replica.checkpoint = None;
+        }
         control.report(Progress::default());
-        std::thread::scope(|scope| {
+        let exact = std::thread::scope(|scope| {
             let list = || {
-                let listed = manifest::write(target, request.drafted, out);
+                let listed = manifest::write(target, request.drafted, wanted, out);
                 // The sender would wait for the rest of the list.
-                if listed.as_ref().is_err_and(Error::is_lasting) {
+                if listed.as_ref().is_err_and(is_own) {
                     close();
                 }
                 listed
@@ -59,50 +81,30 @@ pub(crate) fn receive_with(
             });
             close();
             match (outcome, tree::join(listing)) {
-                (Err(Error::Link(_)), Err(cause)) if cause.is_lasting() => Err(cause),
+                (Err(Error::Link(_)), Err(cause)) if is_own(&cause) => Err(cause),
                 (outcome, _) => outcome,
             }
-        })
+        })?;
+        Ok((exact, checkpoint, tracking))
     });
     close();
-    let exact = outcome?;
+    let (exact, checkpoint, tracking) = outcome?;
     let synced = if target.is_image() {
         rustix::fs::fsync(to_sync)
     } else {
         rustix::fs::syncfs(to_sync)
     };
     synced.io_context("sync")?;
+    if let Some(replica) = replica {
+        replica.checkpoint = checkpoint;
+        replica.tracking = tracking;
+    }
     Ok(exact)
 }
 
-fn refusal(message: &[u8], lasting: bool) -> Error {
-    let text = String::from_utf8_lossy(message);
-    Error::Refused {
-        message: text
-            .chars()
-            .filter(|c| !c.is_control())
-            .take(1000)
-            .collect(),
-        lasting,
-    }
-}
-
-fn await_acceptance(input: &mut FrameReader, target: Root) -> Result<()> {
-    input.next_frame()?;
-    let mut frame = Input(input.unread());
-    match frame.change()? {
-        Change::Accept { image } if image == target.is_image() => {}
-        Change::Accept { .. } => {
-            return Err(refusal(
-                b"an image and a folder cannot be copied into each other",
-                true,
-            ));
-        }
-        Change::Refuse { message, lasting } => return Err(refusal(message, lasting)),
-        _ => return Err(Error::Protocol("changes before it accepted the request")),
-    }
-    input.leave(frame.0.len());
-    Ok(())
+/// The list failed for a reason of its own, and not because the connection did.
+fn is_own(error: &Error) -> bool {
+    !matches!(error, Error::Link(_))
 }
 
 fn apply_all(input: &mut FrameReader, mut target: Target, control: &Control) -> Result<bool> {
@@ -117,7 +119,8 @@ fn apply_all(input: &mut FrameReader, mut target: Target, control: &Control) -> 
                 Change::Progress { done, total, files } => {
                     progress = Progress {
                         done,
-                        total,
+                        // The source may have grown since it was measured.
+                        total: total.max(done),
                         files,
                         ..progress
                     }

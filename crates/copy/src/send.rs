@@ -6,30 +6,41 @@ use crate::error::{IoContext, Result};
 use crate::exchange::Exchange;
 use crate::frame::{FrameReader, FrameWriter};
 use crate::link::{Closer, Link};
-use crate::message::{Change, Input, Request};
+use crate::message::{Change, Following, Input, Request};
 use crate::root::Root;
+use crate::scope;
 use crate::tree::{self, Pinned};
 use crate::walk::Walk;
+use holdfast_track::{Changes, ScanControl, Subject, Tracker};
 use rustix::fs::{self, Advice, FileType};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+/// How often a sender that is busy scanning shows that it is alive.
+const WHILE_SCANNING: Duration = Duration::from_millis(200);
 
 /// Read the request, make the source as still as it demands, `send`, check that it held still, and `finish`.
 pub struct Sender {
     pub(crate) exchange: Exchange,
     closer: Closer,
+    following: Option<Following>,
 }
 
 impl Sender {
     pub fn accept(link: Link) -> Result<(Self, Request)> {
         let mut input = FrameReader::new(link.reader);
         input.next_frame()?;
-        let request = Input(input.unread()).request()?;
+        let mut first = Input(input.unread());
+        let request = first.request()?;
+        let following = first.following();
         input.leave(0);
         let exchange = Exchange::new(input, FrameWriter::new(link.writer));
         let sender = Self {
             exchange,
             closer: link.closer,
+            following,
         };
         Ok((sender, request))
     }
@@ -37,21 +48,13 @@ impl Sender {
     /// Sends what the receiver lacks. The source may change meanwhile, and the copy is then only a draft.
     pub fn send(&mut self, source: Root, control: &Control) -> Result<()> {
         control.run(self.closer.clone(), || {
-            self.exchange.out.put(&Change::Accept {
-                image: source.is_image(),
-            });
-            self.exchange.out.flush()?;
-            if let Root::Image(file) = source {
-                // A loop device writes past the page cache, so what an earlier pass left there may be stale.
-                fs::fadvise(file, 0, None, Advice::DontNeed)
-                    .io_context("drop the cached pages of")?;
-            }
+            self.accept_request(source)?;
             let total = AtomicU64::new(0);
             let ended = AtomicBool::new(false);
             std::thread::scope(|scope| {
                 let walk = || {
-                    let outcome =
-                        Walk::new(&mut self.exchange, &total).and_then(|walk| walk.run(source));
+                    let outcome = Walk::new(&mut self.exchange, &total)
+                        .and_then(|walk| walk.run(source, None));
                     ended.store(true, Relaxed);
                     outcome
                 };
@@ -64,6 +67,101 @@ impl Sender {
                 tree::join(walking)
             })
         })
+    }
+
+    /// Whether the receiver can take a tracked pass.
+    pub fn is_followed(&self) -> bool {
+        self.following.is_some()
+    }
+
+    /// Like `send`, but compares only what changed, if the receiver holds the result of the tracker's last scan.
+    /// The subject is the source or a snapshot of it. If it cannot be scanned, all of the source is compared.
+    pub fn send_changes(
+        &mut self,
+        source: Root,
+        tracker: &mut Tracker,
+        subject: Subject,
+        control: &Control,
+    ) -> Result<()> {
+        if !self.is_followed() {
+            return self.send(source, control);
+        }
+        let scanned = control.run(self.closer.clone(), || self.scan(tracker, subject, control))?;
+        match scanned {
+            Ok(changes) => control.run(self.closer.clone(), || self.send_listed(source, changes)),
+            Err(error) => {
+                let caveat = format!("the volume's changes cannot be tracked: {error}");
+                self.exchange.out.put(&Change::Caveat(caveat.as_bytes()));
+                self.send(source, control)
+            }
+        }
+    }
+
+    fn scan<'a>(
+        &mut self,
+        tracker: &'a mut Tracker,
+        subject: Subject<'a>,
+        control: &Control,
+    ) -> Result<std::io::Result<Changes<'a>>> {
+        let since = self.following.and_then(|it| it.since);
+        let scan_control = &ScanControl::default();
+        let (running, ended) = channel::<()>();
+        std::thread::scope(|scope| {
+            let scan = move || {
+                let _running = running;
+                tracker.scan(subject, since, scan_control)
+            };
+            let scanning = tree::deep_thread()
+                .spawn_scoped(scope, scan)
+                .io_context("start a thread to read")?;
+            while ended.recv_timeout(WHILE_SCANNING) == Err(RecvTimeoutError::Timeout) {
+                self.exchange.progress.files = scan_control.entries_seen();
+                let reported = control.check().and_then(|()| self.exchange.flush());
+                reported.inspect_err(|_| scan_control.cancel())?;
+            }
+            self.exchange.progress.files = 0;
+            Ok(tree::join(scanning))
+        })
+    }
+
+    fn send_listed(&mut self, source: Root, mut changes: Changes) -> Result<()> {
+        let scanned = match source {
+            Root::Tree(_) => Root::Tree(changes.root()),
+            Root::Image(_) => Root::Image(changes.root()),
+        };
+        if let Some(fallback) = &changes.fallback {
+            let caveat = fallback.to_string();
+            self.exchange.out.put(&Change::Caveat(caveat.as_bytes()));
+        }
+        scope::announce(&mut self.exchange, &mut changes)?;
+        self.accept_request(scanned)?;
+        let total = AtomicU64::new(changes.bytes);
+        let walk = || Walk::new(&mut self.exchange, &total)?.run(scanned, Some(&mut changes));
+        std::thread::scope(|scope| {
+            tree::deep_thread()
+                .spawn_scoped(scope, walk)
+                .io_context("start a thread to read")
+                .and_then(tree::join)
+        })
+    }
+
+    fn accept_request(&mut self, source: Root) -> Result<()> {
+        self.exchange.out.put(&Change::Accept {
+            image: source.is_image(),
+        });
+        self.exchange.out.flush()?;
+        match source {
+            // A loop device writes past the page cache, so what an earlier pass left there may be stale.
+            Root::Image(file) => {
+                fs::fadvise(file, 0, None, Advice::DontNeed).io_context("drop the cached pages of")
+            }
+            Root::Tree(_) => Ok(()),
+        }
+    }
+
+    /// How many entries were no longer where a scan had seen them. A source that held still has none.
+    pub fn missed_entries(&self) -> u64 {
+        self.exchange.missed_entries
     }
 
     /// Tells the receiver whether the pass was exact, or why it has none, and waits for it to hang up.

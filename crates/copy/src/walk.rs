@@ -1,4 +1,6 @@
 //! Merges the source with the receiver's list, both in name order, and sends the difference.
+//!
+//! In a tracked pass the names come from the list of changes, and otherwise from the source's folders.
 
 use crate::blocks::{BLOCK, Block, Blocks};
 use crate::error::{Error, IoContext, Result};
@@ -6,7 +8,9 @@ use crate::exchange::Exchange;
 use crate::message::{Change, Held};
 use crate::meta::{Digest, Inode, Meta};
 use crate::root::Root;
+use crate::scope::{next_listed, skip_listed};
 use crate::tree::{self, Pinned, READING, Reopener};
+use holdfast_track::{Change as Listed, Changes};
 use rustix::fs::{self, FileType, Stat};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,6 +19,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const BTRFS_MAGIC: u32 = 0x9123_683e;
 const OUT_OF_PLACE: Error = Error::Protocol("a list that is out of order");
+
+const LOST: Error = Error::Protocol("a list that lacks what it was sent before");
 
 pub struct Walk<'a> {
     exchange: &'a mut Exchange,
@@ -36,6 +42,33 @@ struct Patch<'a> {
     unopened: Option<&'a [u8]>,
 }
 
+/// What is compared of a folder or a file.
+enum Inside<'a, 'b> {
+    Everything,
+    /// The entries that come next in the list, which are all that the folder has.
+    AllListed(&'a mut Changes<'b>),
+    /// The entries or ranges that come next in the list. The receiver has the rest.
+    OnlyListed(&'a mut Changes<'b>),
+}
+
+impl<'a, 'b> Inside<'a, 'b> {
+    fn of(listed: &Listed, changes: &'a mut Changes<'b>) -> Self {
+        match listed {
+            Listed::Folder { is_whole: true, .. } => Self::AllListed(changes),
+            Listed::Folder { .. } | Listed::Part { .. } => Self::OnlyListed(changes),
+            _ => Self::Everything,
+        }
+    }
+
+    /// For a file that is sent whole, or as a link, whatever was listed.
+    fn skip_ranges(self) -> Result<()> {
+        if let Self::OnlyListed(changes) = self {
+            while next_listed(changes)? != Listed::End {}
+        }
+        Ok(())
+    }
+}
+
 impl<'a> Walk<'a> {
     pub fn new(exchange: &'a mut Exchange, total: &'a AtomicU64) -> Result<Self> {
         let reopener = Reopener::new()?;
@@ -50,9 +83,13 @@ impl<'a> Walk<'a> {
         })
     }
 
-    pub fn run(mut self, source: Root) -> Result<()> {
+    pub fn run(mut self, source: Root, changes: Option<&mut Changes>) -> Result<()> {
+        let inside = match changes {
+            Some(changes) => Inside::of(&next_listed(changes)?, changes),
+            None => Inside::Everything,
+        };
         match source {
-            Root::Tree(root) => self.folder(tree::open_folder(root, b".")?.as_fd(), true),
+            Root::Tree(root) => self.folder(tree::open_folder(root, b".")?.as_fd(), true, inside),
             Root::Image(file) => {
                 let stat = fs::fstat(file).io_context("look at")?;
                 self.blocks(
@@ -63,6 +100,7 @@ impl<'a> Walk<'a> {
                         image: true,
                         unopened: None,
                     },
+                    inside,
                 )?;
                 self.exchange.put(Change::Close {
                     size: stat.st_size as u64,
@@ -80,27 +118,78 @@ impl<'a> Walk<'a> {
         self.exchange.flush_if_due()
     }
 
-    fn folder(&mut self, folder: BorrowedFd, held: bool) -> Result<()> {
+    fn folder(&mut self, folder: BorrowedFd, held: bool, inside: Inside) -> Result<()> {
         tree::check_depth(self.folders.len())?;
         let meta = Meta::read(
             Inode::Open(folder),
             &fs::fstat(folder).io_context("look at")?,
         )?;
-        for name in tree::list(folder)? {
-            let counterpart = if held {
-                self.held_entry(Some(&name))?
-            } else {
-                None
-            };
-            self.entry(folder, &name, counterpart)
-                .map_err(|error| error.within(&name))?;
-            self.advance(0, 1)?;
+        match inside {
+            Inside::Everything => self.every_entry(folder, held)?,
+            Inside::OnlyListed(_) if !held => return Err(LOST),
+            Inside::AllListed(changes) | Inside::OnlyListed(changes) => {
+                self.listed_entries(folder, held, changes)?
+            }
         }
         if held {
             self.held_entry(None)?;
             self.exchange.take()?;
         }
         self.exchange.put(Change::Leave(meta))
+    }
+
+    fn every_entry(&mut self, folder: BorrowedFd, held: bool) -> Result<()> {
+        for name in tree::list(folder)? {
+            let held = self.counterpart(&name, held)?;
+            let outcome = Pinned::at(folder, &name).and_then(|entry| match entry {
+                Some(entry) => self.entry(entry, &name, held, Inside::Everything),
+                None => self.discard(&name, held),
+            });
+            outcome.map_err(|error| error.within(&name))?;
+            self.advance(0, 1)?;
+        }
+        Ok(())
+    }
+
+    fn listed_entries(
+        &mut self,
+        folder: BorrowedFd,
+        held: bool,
+        changes: &mut Changes,
+    ) -> Result<()> {
+        loop {
+            let listed = next_listed(changes)?;
+            let (name, inode) = match &listed {
+                Listed::Folder { name, inode, .. }
+                | Listed::Whole { name, inode }
+                | Listed::Part { name, inode } => (name, *inode),
+                // The receiver lists it, and so it is removed on the way to the next name.
+                Listed::Gone(_) => continue,
+                Listed::Range(_) => return Err(OUT_OF_PLACE),
+                Listed::End => return Ok(()),
+            };
+            let held = self.counterpart(name, held)?;
+            let found = Pinned::at(folder, name).map_err(|error| error.within(name))?;
+            if let Some(entry) = found.filter(|entry| is_as_listed(entry, inode, &listed)) {
+                self.entry(entry, name, held, Inside::of(&listed, changes))
+                    .map_err(|error| error.within(name))?;
+            } else {
+                changes.note_missed(inode);
+                self.exchange.missed_entries += 1;
+                skip_listed(changes, &listed)?;
+                // If it stayed, it could share an inode with a name that the next pass leaves out.
+                self.discard(name, held)?;
+            }
+            self.advance(0, 1)?;
+        }
+    }
+
+    fn counterpart(&mut self, name: &[u8], is_folder_held: bool) -> Result<Option<Held>> {
+        if is_folder_held {
+            self.held_entry(Some(name))
+        } else {
+            Ok(None)
+        }
     }
 
     /// Removes the receiver's entries that sort before `wanted`, or all that are left, and takes its entry of that name.
@@ -136,14 +225,18 @@ impl<'a> Walk<'a> {
         self.exchange.put(Change::Remove(name))
     }
 
-    fn entry(&mut self, folder: BorrowedFd, name: &[u8], held: Option<Held>) -> Result<()> {
-        let Some(entry) = Pinned::at(folder, name)? else {
-            return self.discard(name, held);
-        };
+    fn entry(
+        &mut self,
+        entry: Pinned,
+        name: &[u8],
+        held: Option<Held>,
+        inside: Inside,
+    ) -> Result<()> {
         if entry.file_type() == FileType::Directory {
-            return self.subfolder(entry, name, held);
+            return self.subfolder(entry, name, held, inside);
         }
         if let Some(first) = self.first_name(&entry, name) {
+            inside.skip_ranges()?;
             self.discard(name, held)?;
             return self.exchange.put(Change::HardLink {
                 name,
@@ -151,7 +244,7 @@ impl<'a> Walk<'a> {
             });
         }
         if entry.file_type() == FileType::RegularFile {
-            return self.file(&entry, name, held);
+            return self.file(&entry, name, held, inside);
         }
         self.discard(name, held)?;
         let meta = Meta::read(Inode::Pinned(entry.fd.as_fd()), &entry.stat)?;
@@ -170,7 +263,13 @@ impl<'a> Walk<'a> {
         })
     }
 
-    fn subfolder(&mut self, entry: Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
+    fn subfolder(
+        &mut self,
+        entry: Pinned,
+        name: &[u8],
+        held: Option<Held>,
+        inside: Inside,
+    ) -> Result<()> {
         let folder = self.reopener.open(&entry, READING)?;
         // In a btrfs snapshot, an empty folder with this number stands where a nested subvolume was.
         if entry.stat.st_ino == 2
@@ -188,7 +287,7 @@ impl<'a> Walk<'a> {
         }
         self.exchange.put(Change::Enter { name, create })?;
         self.folders.push(name.into());
-        self.folder(folder.as_fd(), !create)?;
+        self.folder(folder.as_fd(), !create, inside)?;
         self.folders.pop();
         Ok(())
     }
@@ -218,7 +317,13 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn file(&mut self, entry: &Pinned, name: &[u8], held: Option<Held>) -> Result<()> {
+    fn file(
+        &mut self,
+        entry: &Pinned,
+        name: &[u8],
+        held: Option<Held>,
+        inside: Inside,
+    ) -> Result<()> {
         let file = self.reopener.open(entry, READING)?;
         let size = entry.stat.st_size as u64;
         let meta = Meta::read(Inode::Open(file.as_fd()), &entry.stat)?;
@@ -233,12 +338,13 @@ impl<'a> Walk<'a> {
                 image: false,
                 unopened: Some(name),
             };
-            self.blocks(file.as_fd(), &entry.stat, &mut patch)?;
+            self.blocks(file.as_fd(), &entry.stat, &mut patch, inside)?;
             if patch.unopened.is_some() && held_size == size && held_meta == meta.digest() {
                 return Ok(());
             }
             self.open(&mut patch)?;
         } else {
+            inside.skip_ranges()?;
             self.discard(name, held)?;
             if size > 0 && self.set_aside(file.as_fd())? {
                 self.exchange.put(Change::Adopt(name))?;
@@ -253,6 +359,7 @@ impl<'a> Walk<'a> {
                         image: false,
                         unopened: None,
                     },
+                    Inside::Everything,
                 )?;
             }
         }
@@ -287,8 +394,30 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn blocks(&mut self, file: BorrowedFd, stat: &Stat, patch: &mut Patch) -> Result<()> {
+    fn blocks(
+        &mut self,
+        file: BorrowedFd,
+        stat: &Stat,
+        patch: &mut Patch,
+        inside: Inside,
+    ) -> Result<()> {
         let mut blocks = Blocks::new(file, stat);
+        if let Inside::OnlyListed(changes) = inside {
+            while let Listed::Range(range) = next_listed(changes)? {
+                blocks.narrow(range);
+                self.compare(&mut blocks, patch)?;
+            }
+        } else {
+            self.compare(&mut blocks, patch)?;
+        }
+        if patch.held {
+            self.held_block(u64::MAX, patch)?;
+            self.exchange.take()?;
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, blocks: &mut Blocks, patch: &mut Patch) -> Result<()> {
         let mut buffer = std::mem::take(&mut self.buffer);
         while let Some(block) = blocks.read(&mut buffer)? {
             if !(patch.image && block.is_zero()) {
@@ -301,10 +430,6 @@ impl<'a> Walk<'a> {
             self.advance(block.bytes.len() as u64, 0)?;
         }
         self.buffer = buffer;
-        if patch.held {
-            self.held_block(u64::MAX, patch)?;
-            self.exchange.take()?;
-        }
         Ok(())
     }
 
@@ -341,4 +466,13 @@ impl<'a> Walk<'a> {
         }
         Ok(None)
     }
+}
+
+fn is_as_listed(entry: &Pinned, inode: u64, listed: &Listed) -> bool {
+    let is_of_its_kind = match listed {
+        Listed::Folder { .. } => entry.file_type() == FileType::Directory,
+        Listed::Part { .. } => entry.file_type() == FileType::RegularFile,
+        _ => entry.file_type() != FileType::Directory,
+    };
+    is_of_its_kind && entry.stat.st_ino == inode
 }

@@ -70,9 +70,13 @@ pub fn serve(mut sender: Sender, source: Root) {
 }
 
 pub fn pass(source: Root, target: Root, control: &Control) -> Result<Progress> {
-    assert!(copy_locally(target, REQUEST, control, |sender, _| serve(
-        sender, source
-    ))?);
+    assert!(copy_locally(
+        target,
+        REQUEST,
+        None,
+        control,
+        |sender, _| serve(sender, source)
+    )?);
     Ok(control.progress())
 }
 
@@ -81,7 +85,11 @@ pub struct Mounted(tempfile::TempDir);
 
 impl Mounted {
     pub fn new(kind: &str, mebibytes: u64) -> Self {
-        let home = tempfile::tempdir().unwrap();
+        Self::within(&std::env::temp_dir(), kind, mebibytes)
+    }
+
+    pub fn within(parent: &Path, kind: &str, mebibytes: u64) -> Self {
+        let home = tempfile::tempdir_in(parent).unwrap();
         let image = home.path().join("image");
         let point = home.path().join("mounted");
         File::create(&image)

@@ -6,3 +6,4 @@ mod kinds;
 mod passes;
 mod stream;
 mod tls;
+mod tracked;

@@ -67,6 +67,7 @@ fn play(pair: &Pair, stream: Vec<u8>) -> Result<bool> {
         Link::new(Cursor::new(stream), sink(), || ()),
         Root::Tree(target.as_fd()),
         REQUEST,
+        None,
         &Control::default(),
     )
 }
@@ -188,7 +189,7 @@ fn no_run_of_messages_or_of_bytes_panics_or_resizes_an_image() {
         image.set_len(SIZE).unwrap();
         let stream = [frames(&[vec![1, 1], messages.concat()]), unframed].concat();
         let link = Link::new(Cursor::new(stream), sink(), || ());
-        let outcome = receive(link, Root::Image(image.as_fd()), REQUEST, &Control::default());
+        let outcome = receive(link, Root::Image(image.as_fd()), REQUEST, None, &Control::default());
         prop_assert!(outcome.is_err() || messages.concat().contains(&15), "it ended well without a seal");
         prop_assert_eq!(image.metadata().unwrap().len(), SIZE);
     });

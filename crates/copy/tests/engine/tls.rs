@@ -53,6 +53,7 @@ impl Transfer {
                 link,
                 Root::Tree(File::open(&self.pair.target).unwrap().as_fd()),
                 REQUEST,
+                None,
                 &Control::default(),
             )
         })

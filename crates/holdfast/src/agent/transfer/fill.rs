@@ -88,7 +88,7 @@ impl Filler {
             drafted: job.drafted,
         };
         match &job.route {
-            Route::Local => copy_locally(target, request, &job.control, |sender, request| {
+            Route::Local => copy_locally(target, request, None, &job.control, |sender, request| {
                 let control = Control::default();
                 send::serve(&self.sources, &job.order.source, sender, request, &control);
             }),
@@ -98,7 +98,7 @@ impl Filler {
                     .parse()
                     .map_err(|_| Error::Protocol("an address that is none"))?;
                 let link = tls::connect(address, &job.target, key, &peer.fingerprint)?;
-                receive(link, target, request, &job.control)
+                receive(link, target, request, None, &job.control)
             }
         }
     }
