@@ -13,8 +13,9 @@ pub struct Bitmap {
 impl Bitmap {
     /// `words` must be a power of two.
     pub fn new(words: u32) -> io::Result<Self> {
+        let explain = |error| io::Error::other(format!("cannot make a BPF map: {error}"));
         Ok(Self {
-            live: SharedWords::new(words)?,
+            live: SharedWords::new(words).map_err(explain)?,
             taken: vec![0; words as usize],
         })
     }

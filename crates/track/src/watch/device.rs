@@ -14,7 +14,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 /// A mark stands for 32 KiB, or for more on a device of over 1 TiB.
-pub const FINEST_SHIFT: u32 = 15;
+const FINEST_SHIFT: u32 = 15;
 const MOST_MARKS: u64 = 32 << 20;
 const INODE_WORDS: u32 = 1 << 14;
 

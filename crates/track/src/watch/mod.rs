@@ -11,21 +11,19 @@ pub use device::{DeviceWatch, Driver};
 use crate::fallback::Fallback;
 use crate::kernel::bitmap::Bitmap;
 use crate::kernel::btf::Btf;
-use crate::spool::Scratch;
 use std::io;
 
 pub fn refused(error: io::Error) -> Fallback {
     Fallback::Refused(error.to_string())
 }
 
-/// Tries the programs that every watch needs, and keeps none of them.
-pub fn check_kernel(scratch: &Scratch) -> Result<(), Fallback> {
+/// Whether the kernel allows the watch. It tries one small program, and reads no types, which would take megabytes.
+pub fn check_kernel() -> Result<(), Fallback> {
     let attempt = || {
         release::check()?;
-        let btf = Btf::of_kernel()?;
-        ActivityProbe::new(&btf, scratch)?;
+        Btf::check_present()?;
         let marks = Bitmap::new(1)?;
-        programs::mark_writes(&btf, 0, device::FINEST_SHIFT, &marks, &marks).map(drop)
+        programs::mark_inodes((c"block_bio_queue", 0), 0, &marks, &marks).map(drop)
     };
     attempt().map_err(refused)
 }

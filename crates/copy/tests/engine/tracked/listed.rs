@@ -172,6 +172,5 @@ fn one_huge_write_is_marked_from_its_first_block_to_its_last() {
 
 #[test]
 fn this_kernel_passes_the_check() {
-    let scratch = scratch_in(&std::env::temp_dir());
-    assert_eq!(holdfast_track::check_kernel(&scratch), Ok(()));
+    assert_eq!(holdfast_track::check_kernel(), Ok(()));
 }
