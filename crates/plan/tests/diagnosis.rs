@@ -541,3 +541,22 @@ fn doctor_names_faulty_pools_old_data_a_silent_node_and_mixed_versions() {
         "Versions differ: agent 1.0.0, agent 2.0.0."
     );
 }
+
+#[test]
+fn doctor_names_a_kernel_that_refuses_the_tracker_unless_all_pools_are_btrfs() {
+    let findings = |refusal: &str, filesystem: &str| {
+        let status =
+            format!("agent: {{trackerRefusal: {refusal}}}, pools: [{{fsType: {filesystem}}}]");
+        let inventory =
+            format!("NodeInventory: {{metadata: {{name: a}}, spec: {{}}, status: {{{status}}}}}");
+        let facts = facts(&[NODES, &inventory]);
+        let mut findings = doctor::examine(&Judge::new(&facts, at(30).parse().unwrap()));
+        findings.retain(|finding| finding.code == "TrackerRefused");
+        findings
+    };
+    let refused = findings("it lacks BTF", "xfs");
+    assert_eq!(refused.len(), 1);
+    assert!(refused[0].message.contains("it lacks BTF"));
+    assert_eq!(findings("it lacks BTF", "btrfs"), []);
+    assert_eq!(findings("null", "xfs"), []);
+}

@@ -1,6 +1,7 @@
 //! What the first release made and promised still holds after an upgrade to the present code.
 
 mod interface;
+mod mixed_move;
 mod upgraded;
 
 use e2e::*;
@@ -26,6 +27,7 @@ fn main() -> ExitCode {
         &Group::alone(no_chart_value_is_gone),
         &Group::alone(no_crd_field_is_gone),
         &after_an_upgrade,
+        &Group::alone(mixed_move::a_volume_moves_to_and_from_an_old_agent),
     ])
 }
 

@@ -5,6 +5,7 @@ use crate::os::{Folder, IoContext, Result, tree};
 use crate::pool::Pool;
 use crate::volume::Volume;
 use crate::volume::kinds::directory;
+use std::os::fd::{AsFd, BorrowedFd};
 
 /// Temporary snapshots lie among the volumes, under names that no id can have.
 const SCRATCH: &str = ".reading-";
@@ -37,6 +38,12 @@ impl TreeSnapshot {
             parent,
             name,
         }))
+    }
+}
+
+impl AsFd for TreeSnapshot {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.root.as_fd()
     }
 }
 

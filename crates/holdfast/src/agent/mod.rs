@@ -20,13 +20,14 @@ use self::loops::{
 use self::state::{
     DiskMetrics, Holds, Locks, Machine, NodeReport, Objects, Operations, Pools, Signals,
 };
-use self::transfer::{Freezer, Sources, Transfers};
+use self::transfer::{Freezer, Sources, Trackers, Transfers};
 use crate::cluster::{Cluster, Events};
 use crate::service::{self, Readiness};
 use anyhow::Context;
 use holdfast_disk::Host;
 use holdfast_plan::api::{NodeInventorySpec, PoolSpec};
 use holdfast_plan::base::names::DRIVER;
+use holdfast_track::Scratch;
 use prometheus_client::registry::Registry;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
@@ -63,6 +64,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         host: Host::open(&options.host_root)?,
         kubelet_dir,
         own_dir,
+        tracker_refusal: holdfast_track::check_kernel().err(),
     });
     let readiness = service::start(&options.service, agent.registry()).await?;
     agent.freezer.thaw_all();
@@ -208,7 +210,7 @@ impl Agent {
         };
         watcher.start(cluster).await;
         self.start_pool_loops().await?;
-        let transfers = self.start_transfers(transfer).await;
+        let transfers = self.start_transfers(transfer).await?;
         DiskScanner::new(self.whole_disks.clone(), self.report.clone()).start();
         let volumes = VolumeReconciler {
             objects: self.objects.clone(),
@@ -248,15 +250,19 @@ impl Agent {
         Ok(())
     }
 
-    async fn start_transfers(&self, options: &transfer::Options) -> Transfers {
+    async fn start_transfers(&self, options: &transfer::Options) -> anyhow::Result<Transfers> {
+        let own_dir = &self.machine.own_dir;
+        let scratch =
+            File::open(own_dir).with_context(|| format!("cannot open {}", own_dir.display()))?;
         let sources = Sources {
             backends: self.backends.clone(),
             locks: self.locks.clone(),
             holds: self.holds.clone(),
             freezer: self.freezer.clone(),
+            trackers: Trackers::new(self.objects.clone(), Scratch::new(scratch)),
             operations: self.operations.clone(),
         };
-        Transfers::start(options, self.objects.clone(), self.pools.clone(), sources).await
+        Ok(Transfers::start(options, self.objects.clone(), self.pools.clone(), sources).await)
     }
 
     fn inventory_writer(&self) -> InventoryWriter {

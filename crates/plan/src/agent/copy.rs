@@ -2,14 +2,18 @@
 
 use super::volume::{Found, Stage};
 use crate::api::NodeVolume;
-use crate::api::transfer::{Goal, Receive, ReceiveState, ReceiveStatus};
+use crate::api::transfer::{Goal, PassReport, Receive, ReceiveState, ReceiveStatus};
 use std::time::Duration;
 
 /// After a freeze that was not enough, the pod is left in peace for this long.
 const RESPITE: Duration = Duration::from_secs(30 * 60);
-/// A draft that took longer has left enough behind to be worth another, so that the last pass need not send it.
+/// An untracked draft that took longer has left enough behind to be worth another, so that the last pass need not send it.
 const LONG_DRAFT: Duration = Duration::from_secs(60);
 const MOST_DRAFTS: u32 = 3;
+const MOST_TRACKED_DRAFTS: u32 = 12;
+/// A pod changes little during a tracked pass that is shorter than this, or that finds fewer bytes changed.
+const SHORT_PASS: Duration = Duration::from_millis(500);
+pub const LITTLE: u64 = 16 << 20;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
 const RETRY_FAILED: Duration = Duration::from_secs(60);
@@ -76,12 +80,41 @@ pub fn is_met(order: &Receive, status: &ReceiveStatus) -> bool {
     }
 }
 
-/// The state after the `passes`th pass in a row has ended well. `whole` says that it completed the volume.
-pub fn after_pass(goal: Goal, whole: bool, took: Duration, passes: u32) -> ReceiveState {
-    match goal {
-        Goal::Draft if took < LONG_DRAFT || passes >= MOST_DRAFTS => ReceiveState::Drafted,
-        _ if whole => ReceiveState::Complete,
-        _ => ReceiveState::Copying,
+/// The passes that have ended well in a row, since the order was last met.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Series {
+    passes: u32,
+    compared_bytes: u64,
+}
+
+impl Series {
+    /// The state after one more pass has ended well. `whole` says that it completed the volume.
+    pub fn after_pass(&mut self, goal: Goal, whole: bool, pass: &PassReport) -> ReceiveState {
+        let earlier = *self;
+        self.passes = earlier.passes.saturating_add(1);
+        self.compared_bytes = pass.compared_bytes;
+        match goal {
+            Goal::Draft if self.has_converged(earlier, pass) => {
+                *self = Self::default();
+                ReceiveState::Drafted
+            }
+            _ if whole => ReceiveState::Complete,
+            _ => ReceiveState::Copying,
+        }
+    }
+
+    /// Whether another draft would leave the last pass no shorter.
+    fn has_converged(self, earlier: Self, pass: &PassReport) -> bool {
+        let took = Duration::from_millis(pass.milliseconds);
+        if !pass.tracked {
+            return took < LONG_DRAFT || self.passes >= MOST_DRAFTS;
+        }
+        let is_little_left =
+            took < SHORT_PASS || (pass.incremental && pass.compared_bytes < LITTLE);
+        // The second pass also reads what the first found dirty in the cache, so it is not judged by that.
+        let has_stopped_shrinking =
+            self.passes > 2 && pass.compared_bytes >= earlier.compared_bytes / 5 * 4;
+        is_little_left || has_stopped_shrinking || self.passes >= MOST_TRACKED_DRAFTS
     }
 }
 
@@ -256,16 +289,42 @@ mod tests {
         }
     }
 
+    /// After how many of these passes, each in milliseconds and mebibytes, the draft is ready.
+    fn drafts(tracked: bool, passes: &[(u64, u64)]) -> Option<u32> {
+        let mut series = Series::default();
+        let last = (1..)
+            .zip(passes)
+            .find(|(number, (milliseconds, mebibytes))| {
+                let pass = PassReport {
+                    milliseconds: *milliseconds,
+                    compared_bytes: mebibytes << 20,
+                    tracked,
+                    incremental: tracked && *number > 1,
+                    caveat: None,
+                };
+                series.after_pass(Goal::Draft, false, &pass) == ReceiveState::Drafted
+            });
+        last.map(|(number, _)| number)
+    }
+
+    #[test]
+    fn tracked_drafts_repeat_until_little_is_left_or_it_stops_shrinking() {
+        let shrinking = [(90_000, 8000), (9000, 800), (900, 80), (90, 40), (9, 1)];
+        assert_eq!(drafts(true, &shrinking), Some(4));
+        let many_files_at_rest = [(90_000, 1), (3000, 0), (3000, 0)];
+        assert_eq!(drafts(true, &many_files_at_rest), Some(2));
+        let busy = [(9000, 800), (9000, 800), (5000, 400), (5000, 390), (9, 1)];
+        assert_eq!(drafts(true, &busy), Some(4));
+        let endless: Vec<_> = (0..20).map(|pass| (9000, 1 << (30 - pass))).collect();
+        assert_eq!(drafts(true, &endless), Some(MOST_TRACKED_DRAFTS));
+    }
+
     #[test]
     fn a_long_draft_is_repeated_a_few_times_and_never_meets_a_later_order() {
-        let draft = |took, passes| after_pass(Goal::Draft, false, took, passes);
-        assert_eq!(draft(LONG_DRAFT / 2, 1), ReceiveState::Drafted);
+        assert_eq!(drafts(false, &[(30_000, 900)]), Some(1));
+        assert_eq!(drafts(false, &[(60_000, 900); 5]), Some(MOST_DRAFTS));
         assert_eq!(
-            [1, MOST_DRAFTS].map(|passes| draft(LONG_DRAFT, passes)),
-            [ReceiveState::Copying, ReceiveState::Drafted]
-        );
-        assert_eq!(
-            after_pass(Goal::Consistent, false, Duration::ZERO, MOST_DRAFTS),
+            Series::default().after_pass(Goal::Consistent, false, &PassReport::default()),
             ReceiveState::Copying
         );
 

@@ -123,6 +123,9 @@ pub struct AgentStatus {
     /// What the agent can do beyond the first release. It gets no order that depends on another feature.
     #[serde(skip_serializing_if = "is_default")]
     pub features: Vec<String>,
+    /// Why its tracker can tell only which files changed on ext4 and XFS, and not which blocks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracker_refusal: Option<String>,
 }
 
 /// Something that an agent can do, and one of the first release cannot.
@@ -130,14 +133,17 @@ pub struct AgentStatus {
 pub enum Feature {
     /// It records epochs, refuses stale orders, and has each erase confirmed.
     Lineage,
+    /// It sends and receives only what changed since the last pass.
+    Tracker,
 }
 
 impl Feature {
-    pub const ALL: [Self; 1] = [Self::Lineage];
+    pub const ALL: [Self; 2] = [Self::Lineage, Self::Tracker];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Lineage => "lineage",
+            Self::Tracker => "tracker",
         }
     }
 

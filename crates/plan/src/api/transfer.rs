@@ -114,6 +114,24 @@ pub struct ReceiveStatus {
     /// When the last pass ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
+    /// The last pass that ended well. An older agent reports none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_pass: Option<PassReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PassReport {
+    pub milliseconds: u64,
+    /// Bytes that both nodes had to read.
+    pub compared_bytes: u64,
+    /// The source tracks its changes, so the next pass can build on this one.
+    pub tracked: bool,
+    /// It compared only what had changed.
+    pub incremental: bool,
+    /// Why the source compares more than changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
 }
 
 // Waiting: for the peer, or for the source to hold still. Failed: for a reason that lasts, such as a full pool; the
@@ -166,6 +184,9 @@ pub struct Progress {
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[kube(
     printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message","priority":1}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Downtime","type":"integer","jsonPath":".status.estimatedDowntime.seconds","priority":1}"#
 )]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.claim == oldSelf.claim && has(self.to) == has(oldSelf.to) && (!has(self.to) || self.to == oldSelf.to)",
@@ -239,6 +260,9 @@ pub struct VolumeMoveStatus {
     pub round: u32,
     /// The sum over the volumes.
     pub progress: Progress,
+    /// How long the pods are expected to be down: a guess at first, and measured once there is a draft.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_downtime: Option<Downtime>,
     /// The last time that anything advanced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progressed_at: Option<Time>,
@@ -251,6 +275,15 @@ pub struct VolumeMoveStatus {
     /// When the move ended, however it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Downtime {
+    /// Not counting the time that the programs in the pods take to stop and to start.
+    pub seconds: u64,
+    /// What makes it long.
+    pub causes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -376,3 +376,27 @@ fn what_cannot_move_says_why() {
         assert!(obstacle.contains(why), "{obstacle}");
     }
 }
+
+#[test]
+fn the_plan_and_the_move_name_an_agent_that_makes_the_downtime_long() {
+    let mut sim = Sim::new(&json!({}), Faults::None);
+    running_database(&mut sim);
+    let planned = |sim: &Sim| {
+        let spec = serde_json::from_value(json!({"claim": "data-db-0"})).unwrap();
+        let plan = preflight(&sim.plugin().world, "default", &spec, "", sim.api.now);
+        plan.unwrap().downtime
+    };
+    assert_eq!(json!(planned(&sim)), json!({"seconds": 2, "causes": []}));
+
+    sim.install_agent("node-2", Release::First);
+    let as_it_reports = json!({"status": {"agent": {"features": null}}});
+    sim.patch_global(Kind::NodeInventory, "node-2", as_it_reports);
+    sim.run(10);
+    let downtime = planned(&sim);
+    assert_eq!(downtime.causes.len(), 2);
+    let cause = "claim data-db-0: the agent on node-2 is too old to track changes";
+    assert!(downtime.causes[0].starts_with(cause), "{downtime:?}");
+    move_until(&mut sim, "Succeeded");
+    let status = &sim.get(Kind::VolumeMove, "m")["status"];
+    assert_eq!(status["estimatedDowntime"], json!(downtime));
+}

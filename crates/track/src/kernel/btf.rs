@@ -82,7 +82,9 @@ impl Part {
 impl Btf {
     pub fn check_present() -> io::Result<()> {
         let missing = |_| io::Error::other("it was built without CONFIG_DEBUG_INFO_BTF");
-        std::fs::metadata("/sys/kernel/btf/vmlinux").map(drop).map_err(missing)
+        std::fs::metadata("/sys/kernel/btf/vmlinux")
+            .map(drop)
+            .map_err(missing)
     }
 
     pub fn of_kernel() -> io::Result<Self> {

@@ -75,6 +75,7 @@ impl InventoryWriter {
         let listing = self.pools.listing();
         let mut unowned = self.report.unowned();
         unowned.retain(|volume| !self.objects.has_volume(&volume.id));
+        let refusal = self.machine.tracker_refusal.as_ref();
         NodeInventoryStatus {
             observed_generation: listing.generation,
             agent: AgentStatus {
@@ -83,6 +84,7 @@ impl InventoryWriter {
                 registered: self.report.is_registered(),
                 features: Feature::of_this_release(),
                 kubelet_dir: self.machine.kubelet_dir.to_string_lossy().into(),
+                tracker_refusal: refusal.map(ToString::to_string),
             },
             summary: pools::summary(&listing.pools),
             pools: listing.pools,

@@ -1,6 +1,7 @@
 //! The node that the agent runs on. None of this changes while it runs.
 
 use holdfast_disk::{Folder, Host, IoContext, Records, Result};
+use holdfast_track::Fallback;
 use std::fs::File;
 use std::path::PathBuf;
 
@@ -11,6 +12,8 @@ pub struct Machine {
     pub kubelet_dir: PathBuf,
     /// Our folder under the kubelet's.
     pub own_dir: PathBuf,
+    /// Why changed blocks cannot be tracked here.
+    pub tracker_refusal: Option<Fallback>,
 }
 
 impl Machine {

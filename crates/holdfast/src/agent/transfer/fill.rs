@@ -6,10 +6,13 @@ use super::send;
 use super::source::Sources;
 use crate::agent::state::{Allocation, Locks, Operations, Pools};
 use holdfast_copy::tls::{self, Key};
-use holdfast_copy::{Control, Demand, Error, Request, Result, Root, copy_locally, receive};
+use holdfast_copy::{
+    Control, Demand, Error, Replica, Request, Result, Root, copy_locally, receive,
+};
 use holdfast_disk::Filling;
 use holdfast_plan::agent::copy as plan;
 use holdfast_plan::api::transfer::{Goal, Offer, Receive};
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub struct Filler {
@@ -30,6 +33,7 @@ pub struct Job {
     pub route: Route,
     /// The target has just had a whole pass.
     pub drafted: bool,
+    pub replica: Arc<Mutex<Replica>>,
     pub control: Arc<Control>,
 }
 
@@ -41,6 +45,10 @@ impl Filler {
             operations: sources.operations.clone(),
             sources,
         }
+    }
+
+    pub fn new_replica(&self) -> Replica {
+        Replica::new(self.sources.trackers.scratch.clone())
     }
 
     /// True if the pass completed the volume, and that is on record.
@@ -87,18 +95,23 @@ impl Filler {
             demand: demand_of(job.order.goal),
             drafted: job.drafted,
         };
+        let mut replica = job.replica.lock();
+        // Only a move is tracked.
+        let replica = (!plan::is_of_one_instant(job.order.goal)).then_some(&mut *replica);
         match &job.route {
-            Route::Local => copy_locally(target, request, None, &job.control, |sender, request| {
-                let control = Control::default();
-                send::serve(&self.sources, &job.order.source, sender, request, &control);
-            }),
+            Route::Local => {
+                copy_locally(target, request, replica, &job.control, |sender, request| {
+                    let control = Control::default();
+                    send::serve(&self.sources, &job.order.source, sender, request, &control);
+                })
+            }
             Route::Remote(peer, key) => {
                 let address = peer
                     .address
                     .parse()
                     .map_err(|_| Error::Protocol("an address that is none"))?;
                 let link = tls::connect(address, &job.target, key, &peer.fingerprint)?;
-                receive(link, target, request, None, &job.control)
+                receive(link, target, request, replica, &job.control)
             }
         }
     }

@@ -9,9 +9,11 @@ mod receive;
 mod send;
 mod server;
 mod source;
+mod trackers;
 
 pub use freezer::Freezer;
 pub use source::Sources;
+pub use trackers::Trackers;
 
 use self::fill::Filler;
 use self::receive::IncomingCopies;

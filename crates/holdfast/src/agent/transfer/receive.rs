@@ -5,9 +5,9 @@ use super::fill::{Filler, Job, Route};
 use super::progress::Meter;
 use crate::agent::state::{Objects, Signal};
 use holdfast_copy::tls::Key;
-use holdfast_copy::{Control, Error, Result};
+use holdfast_copy::{Control, Error, Replica, Result};
 use holdfast_plan::agent::copy as plan;
-use holdfast_plan::api::transfer::{Progress, Receive, ReceiveState, ReceiveStatus};
+use holdfast_plan::api::transfer::{PassReport, Progress, Receive, ReceiveState, ReceiveStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -63,6 +63,7 @@ impl IncomingCopies {
                 copies: self.clone(),
                 id: id.into(),
                 copy: copy.clone(),
+                replica: Arc::new(Mutex::new(self.filler.new_replica())),
             };
             tokio::spawn(task.run());
             copy
@@ -92,14 +93,15 @@ struct Task {
     copies: Arc<IncomingCopies>,
     id: String,
     copy: Arc<IncomingCopy>,
+    replica: Arc<Mutex<Replica>>,
 }
 
 impl Task {
     async fn run(self) {
         let running = self.copy.running.lock().await;
         let mut key = None;
-        // Both count passes in a row.
-        let mut drafts = 0;
+        let mut series = plan::Series::default();
+        let mut is_drafted = false;
         let mut failures: u32 = 0;
         while let Some(order) = self.order() {
             let status = self.copy.status();
@@ -111,19 +113,25 @@ impl Task {
                 }
             };
             let started = Instant::now();
-            match self.pass(&order, route, drafts > 0).await {
+            match self.pass(&order, route, is_drafted).await {
                 Ok(is_whole) => {
-                    drafts += 1;
+                    is_drafted = true;
                     failures = 0;
-                    let state = plan::after_pass(order.goal, is_whole, started.elapsed(), drafts);
+                    let pass = self.describe_pass(started.elapsed());
+                    tracing::debug!(volume = self.id, goal = ?order.goal, ?pass, "a pass ended");
+                    let state = series.after_pass(order.goal, is_whole, &pass);
                     self.report(|status| {
                         status.state = state;
                         status.round = order.round;
+                        status.last_pass = Some(pass);
                         status.message = None;
                     });
                 }
                 // The source is not frozen again before a whole draft has made that short.
-                Err(Error::Cancelled) => drafts = 0,
+                Err(Error::Cancelled) => {
+                    is_drafted = false;
+                    series = plan::Series::default();
+                }
                 Err(error) => {
                     let setback = plan::after_failure(error.is_lasting(), failures);
                     let message = setback.is_worth_telling.then(|| error.to_string());
@@ -134,7 +142,8 @@ impl Task {
                         status.state = setback.state;
                         status.message = message;
                     });
-                    drafts = 0;
+                    is_drafted = false;
+                    series = plan::Series::default();
                     failures = failures.saturating_add(1);
                     self.rest(&order, setback.pause).await;
                 }
@@ -142,6 +151,17 @@ impl Task {
         }
         self.copies.by_target.lock().remove(&self.id);
         drop(running);
+    }
+
+    fn describe_pass(&self, took: Duration) -> PassReport {
+        let tracking = self.replica.lock().tracking().clone();
+        PassReport {
+            milliseconds: took.as_millis() as u64,
+            compared_bytes: self.copy.status().progress.done_bytes,
+            tracked: tracking.is_tracked,
+            incremental: tracking.is_incremental,
+            caveat: tracking.caveat,
+        }
     }
 
     fn order(&self) -> Option<Receive> {
@@ -207,6 +227,7 @@ impl Task {
             order: order.clone(),
             route,
             drafted,
+            replica: self.replica.clone(),
             control: control.clone(),
         };
         let copies = self.copies.clone();

@@ -2,9 +2,10 @@
 
 use super::engine::{not_now, refusal, root_of};
 use super::freezer::Freezer;
+use super::trackers::Trackers;
 use crate::agent::backends::{Backends, Source};
 use crate::agent::state::{Holds, Locks, Operations, VolumeLock};
-use holdfast_copy::{Control, Result, Sender};
+use holdfast_copy::{Control, Result, Root, Sender};
 use std::sync::Arc;
 
 pub struct Sources {
@@ -12,6 +13,7 @@ pub struct Sources {
     pub locks: Arc<Locks>,
     pub holds: Arc<Holds>,
     pub freezer: Arc<Freezer>,
+    pub trackers: Arc<Trackers>,
     pub operations: Operations,
 }
 
@@ -42,7 +44,16 @@ impl Pass<'_> {
 
     pub fn send(&mut self, source: &dyn Source) -> Result<()> {
         let data = source.data().map_err(refusal)?;
-        self.sender.send(root_of(&data), self.control)
+        let root = root_of(&data);
+        if !self.sender.is_followed() {
+            return self.sender.send(root, self.control);
+        }
+        let tracked = self.sources.trackers.of(self.id);
+        let mut tracked = tracked.lock();
+        let (Root::Tree(data) | Root::Image(data)) = root;
+        let subject = tracked.subject(source.in_pool(), data);
+        self.sender
+            .send_changes(root, &mut tracked.tracker, subject, self.control)
     }
 
     pub fn send_live(&mut self) -> Result<()> {
@@ -57,6 +68,9 @@ impl Pass<'_> {
     pub fn send_quiesced(&mut self) -> Result<()> {
         let _hold = self.sources.holds.hold(self.id, self.lock_quiesced()?);
         self.send(&*self.sources.open(self.id)?)?;
+        if self.sender.missed_entries() > 0 {
+            return Err(not_now("the old copy changed during the last pass"));
+        }
         self.lock_quiesced().map(drop)
     }
 

@@ -107,6 +107,9 @@ impl Flags {
                     plan.namespace, plan.claim
                 ));
             }
+            for cause in &plan.downtime.causes {
+                terminal::note(&format!("Longer downtime in {}: {cause}", plan.namespace));
+            }
         }
         for why in left {
             terminal::note(&format!("Not moved: {why}"));
@@ -124,11 +127,13 @@ fn table(plans: &[MovePlan], palette: Palette) -> String {
         "TO",
         "WORKLOAD",
         "RESTARTS",
+        "DOWNTIME",
     ]);
     for plan in plans {
         for (moved, spec) in &plan.volumes {
             let size = quantity::human(spec.size_bytes);
             let pods = plan.pods.join(",");
+            let downtime = duration::format(Duration::from_secs(plan.downtime.seconds));
             let cells = [
                 &plan.namespace,
                 &moved.claim,
@@ -137,6 +142,7 @@ fn table(plans: &[MovePlan], palette: Palette) -> String {
                 &plan.to,
                 &plan.workload,
                 &pods,
+                &format!("~{downtime}"),
             ];
             table.row(cells.into_iter().map(Into::into).collect());
         }
@@ -157,6 +163,7 @@ fn as_data(plan: &MovePlan) -> Value {
         "workload": plan.workload,
         "pods": plan.pods,
         "warnings": plan.warnings,
+        "estimatedDowntime": plan.downtime,
     })
 }
 

@@ -10,6 +10,7 @@ mod copies;
 mod disks;
 mod installation;
 mod storage;
+mod tracker;
 
 use super::Judge;
 use serde::Serialize;
@@ -22,6 +23,7 @@ const CHECKS: &[Check] = &[
     installation::versions,
     storage::pools,
     storage::volumes,
+    tracker::refusals,
     copies::old_agents,
     copies::cloned_pools,
     copies::loose_pins,

@@ -4,6 +4,7 @@
 //! rules out two writers: the PV is withdrawn before the pod is evicted, so its replacement cannot mount the old copy,
 //! and the new PV is made only after the old copy is fenced, unmounted and sent to its last byte.
 
+mod downtime;
 pub mod drain;
 mod gates;
 mod leftovers;
@@ -245,7 +246,8 @@ impl<'a> Moving<'a> {
         };
         Progress {
             done_bytes: sum(|part| part.done_bytes),
-            total_bytes: sum(|part| part.total_bytes),
+            // An older agent can report more done than it measured.
+            total_bytes: sum(|part| part.total_bytes.max(part.done_bytes)),
             done_files: sum(|part| part.done_files),
             sent_bytes: sum(|part| part.sent_bytes),
             bytes_per_second: sum(|part| part.bytes_per_second),

@@ -1,7 +1,8 @@
 //! What a move would take along and where to, or why it cannot. The command line shows the same answer.
 
+use super::downtime::{self, Subject};
 use super::pods;
-use crate::api::transfer::{MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
+use crate::api::transfer::{Downtime, MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
 use crate::api::{Health, NodeVolumeSpec, VolumePhase};
 use crate::base::object::Key;
 use crate::base::refusal::Refusal;
@@ -35,6 +36,7 @@ pub struct MovePlan {
     pub pods: Vec<String>,
     /// What the user may not expect, each with its remedy.
     pub warnings: Vec<String>,
+    pub downtime: Downtime,
 }
 
 /// The cause and the remedy.
@@ -207,7 +209,13 @@ pub fn preflight(
                     .or_else(|| Some(slots.next()?.pool))?;
                 Some(moving.order(node, pool, need, limit))
             });
+    let subjects = all.iter().map(|moving| Subject {
+        claim: moving.claim.name(),
+        source: moving.source,
+        draft: None,
+    });
     Ok(MovePlan {
+        downtime: downtime::estimate(world, node.name(), subjects),
         namespace: namespace.into(),
         claim: spec.claim.clone(),
         from: from.clone(),

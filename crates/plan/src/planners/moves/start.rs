@@ -1,7 +1,10 @@
 //! Pending and Copying: nothing here disturbs the pod.
 
+use super::downtime::{self, Subject};
 use super::{CANCELLED, Leg, MovePlan, Moving, Obstacle, Outcome, first_write, gates, preflight};
-use crate::api::transfer::{MovePhase, MovedVolume, ReceiveState, VolumeMoveSpec};
+use crate::api::transfer::{
+    Downtime, MovePhase, MovedVolume, PassReport, ReceiveState, VolumeMoveSpec,
+};
 use crate::base::names;
 use crate::base::object::Kind;
 use crate::engine::{Guard, Step, Write, after};
@@ -15,6 +18,8 @@ use std::time::Duration;
 
 /// A draft that has waited this long for its turn is brought up to date, to keep the downtime short.
 const DRAFT_KEEPS: Duration = Duration::from_secs(120);
+/// The same for one whose changes are tracked, so that another pass costs little.
+const TRACKED_DRAFT_KEEPS: Duration = Duration::from_secs(5);
 /// Room and other nodes' pods are read unwatched.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
@@ -59,6 +64,7 @@ impl Moving<'_> {
             status.from = Some(from.clone());
             status.to = Some(to.clone());
             status.workload = Some(plan.workload.clone());
+            status.estimated_downtime = Some(plan.downtime.clone());
             status.volumes = plan
                 .volumes
                 .iter()
@@ -153,36 +159,54 @@ impl Moving<'_> {
                 .is_some_and(|it| it.state == ReceiveState::Drafted && it.round == round)
         };
         if !legs.iter().all(is_drafted) {
-            return match self.resume() {
+            return match self.resume(&legs) {
                 Some(step) => Ok(step),
                 None => self.follow(&legs, "copying while the pods run"),
             };
         }
+        if round == 0 && has_lagging_draft(&legs) {
+            return Ok(self.enter(MovePhase::Copying, |status| status.round = 1));
+        }
         if let Some(why) = gates::turn_to_stop(self.world, self.order, &self.pods(), self.now) {
             let hold = self.report(|status| {
                 status.held = true;
+                status.estimated_downtime = Some(self.downtime(&legs));
                 status.message = Some(why);
             });
             return Ok(hold.again_at(after(self.now, LOOK_AGAIN)));
         }
-        match self.resume() {
+        match self.resume(&legs) {
             Some(step) => Ok(step),
             None => self.or_wait(|_| self.begin_stopping(&legs)),
         }
     }
 
     /// Starts the clock again after a hold.
-    fn resume(self) -> Option<Step> {
+    fn resume(self, legs: &[Leg]) -> Option<Step> {
+        let keeps = if are_tracked(legs) {
+            TRACKED_DRAFT_KEEPS
+        } else {
+            DRAFT_KEEPS
+        };
         let status = &self.order.status;
         let is_stale = status
             .progressed_at
             .as_ref()
-            .is_some_and(|time| self.now > after(time.0, DRAFT_KEEPS));
+            .is_some_and(|time| self.now > after(time.0, keeps));
         status.held.then(|| {
             self.enter(MovePhase::Copying, |status| {
                 status.round += u32::from(is_stale)
             })
         })
+    }
+
+    fn downtime(self, legs: &[Leg]) -> Downtime {
+        let subjects = legs.iter().map(|leg| Subject {
+            claim: &leg.moved.claim,
+            source: leg.source,
+            draft: last_pass(leg),
+        });
+        downtime::estimate(self.world, self.to(), subjects)
     }
 
     fn begin_stopping(self, legs: &[Leg]) -> Outcome {
@@ -209,9 +233,27 @@ impl Moving<'_> {
         guards.extend(gates::budgets(self.world, &pods).map(Guard::unchanged));
         let step = self.enter(MovePhase::Stopping, |status| {
             status.volumes = volumes;
+            status.estimated_downtime = Some(self.downtime(legs));
             status.stopped_at = Some(Time(self.now));
             status.stopped_pods = pods.iter().filter(|pod| pod.node.is_some()).count() as u32;
         });
         Ok(step.guards(guards))
     }
+}
+
+fn last_pass<'a>(leg: &Leg<'a>) -> Option<&'a PassReport> {
+    leg.target.reception()?.last_pass.as_ref()
+}
+
+fn are_tracked(legs: &[Leg]) -> bool {
+    legs.iter()
+        .all(|leg| last_pass(leg).is_some_and(|pass| pass.tracked))
+}
+
+/// A small volume's draft grows old while a large one is copied. One agent's clock gave all the times.
+fn has_lagging_draft(legs: &[Leg]) -> bool {
+    let finished = |leg: &Leg| Some(leg.target.reception()?.finished_at.as_ref()?.0);
+    let times = || legs.iter().filter_map(finished);
+    let span = times().min().zip(times().max());
+    are_tracked(legs) && span.is_some_and(|(first, last)| last > after(first, TRACKED_DRAFT_KEEPS))
 }

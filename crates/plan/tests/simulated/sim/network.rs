@@ -5,9 +5,8 @@ use super::machine::{Machine, Machines};
 use holdfast_plan::agent::copy::{self as rules, Reading};
 use holdfast_plan::agent::lineage;
 use holdfast_plan::api::VolumeKind;
-use holdfast_plan::api::transfer::{Goal, Receive, ReceiveState};
+use holdfast_plan::api::transfer::{Goal, PassReport, Receive, ReceiveState};
 use std::rc::Rc;
-use std::time::Duration;
 
 #[derive(Default)]
 pub struct Network {
@@ -204,6 +203,11 @@ fn conclude(pass: &Pass, outcome: Result<bool, Trouble>, target: &mut Machine) {
     let reception = agent.transfers.receptions.get_mut(&pass.target).unwrap();
     let before = reception.status.clone();
     let status = &mut reception.status;
+    let report = PassReport {
+        tracked: true,
+        incremental: reception.passes > 0,
+        ..PassReport::default()
+    };
     reception.passes = if outcome.is_ok() {
         reception.passes + 1
     } else {
@@ -211,8 +215,8 @@ fn conclude(pass: &Pass, outcome: Result<bool, Trouble>, target: &mut Machine) {
     };
     match outcome {
         Ok(whole) => {
-            status.state =
-                rules::after_pass(pass.order.goal, whole, Duration::ZERO, reception.passes);
+            status.state = rules::Series::default().after_pass(pass.order.goal, whole, &report);
+            status.last_pass = Some(report);
             status.round = pass.order.round;
             status.message = None;
             status.progress.done_bytes = 1;
