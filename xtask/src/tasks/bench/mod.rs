@@ -25,10 +25,12 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Other {
-    /// Only the copies: a move beside rsync, and its pod's downtime
+    /// Only the copies: a move beside rsync, its pod's downtime, and the cost of tracking
     Copy {
         #[command(flatten)]
         sizes: copy::Arguments,
+        #[command(flatten)]
+        last_pass: copy::LastPass,
         /// How many times each figure is measured
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
         pairs: u16,
@@ -50,9 +52,10 @@ impl Arguments {
             None => prepare(&self.build).and_then(|()| self.provisioning.run()),
             Some(Other::Copy {
                 sizes,
+                last_pass,
                 pairs,
                 build,
-            }) => prepare(&build).and_then(|()| sizes.run(pairs)),
+            }) => prepare(&build).and_then(|()| sizes.run(&last_pass, pairs)),
             Some(Other::Scale { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
         }
     }
