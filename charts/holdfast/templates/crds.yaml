@@ -66,6 +66,35 @@ spec:
                 - name
                 - namespace
                 type: object
+              claimDetails:
+                description: >-
+                  What it takes, besides its name, class and size, to make the volume's claim
+                  again.
+                nullable: true
+                properties:
+                  accessModes:
+                    description: Absent for ReadWriteOnce alone.
+                    items:
+                      type: string
+                    type: array
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  deleted:
+                    description: Someone has deleted it.
+                    type: boolean
+                  ephemeral:
+                    description: It was made for one pod, and ends with it.
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  retain:
+                    description: Its PV's reclaim policy is Retain.
+                    type: boolean
+                type: object
               disk:
                 description: Where a whole-disk volume was found. Its identity is the NodeVolume's `pool`.
                 nullable: true
@@ -101,9 +130,29 @@ spec:
                 description: The only thing that makes an agent erase data.
                 nullable: true
                 properties:
+                  confirmation:
+                    description: >-
+                      The agent's `eraseChallenge`, which the controller repeats once it has read the
+                      reason again.
+                    nullable: true
+                    type: string
                   onlyIfUnused:
                     description: The agent declines if its record says that the volume was ever handed out.
                     type: boolean
+                  reason:
+                    description: >-
+                      An order that has a reason waits until the controller has found that the reason
+                      still holds.
+                    enum:
+                    - ClaimDeleted
+                    - SnapshotDeleted
+                    - Purged
+                    - Expired
+                    - Redundant
+                    - Other
+                    - null
+                    nullable: true
+                    type: string
                   volume:
                     description: >-
                       Must repeat the NodeVolume's name, so that an order copied to another object
@@ -172,8 +221,54 @@ spec:
                 - image
                 - disk
                 type: string
+              lineage:
+                description: Which data a copy stands for, and what it descends from.
+                nullable: true
+                properties:
+                  epochs:
+                    description: >-
+                      The ancestors, then the present epoch. The copy's first epoch follows from its
+                      name, and is not listed.
+                    items:
+                      type: string
+                    type: array
+                  id:
+                    description: Shared by all copies of one claim's data. Without it, the claim's UID stands in.
+                    type: string
+                  source:
+                    description: The copy that a move filled this one from.
+                    nullable: true
+                    properties:
+                      epoch:
+                        description: The epoch in which it was fenced for the last pass. Absent before that.
+                        nullable: true
+                        type: string
+                      volume:
+                        default: ""
+                        type: string
+                    type: object
+                  successor:
+                    description: The copy that is taking, or has taken, this one's place.
+                    nullable: true
+                    properties:
+                      node:
+                        default: ""
+                        type: string
+                      switched:
+                        description: The claim is known to have gone over to it.
+                        type: boolean
+                      volume:
+                        default: ""
+                        type: string
+                    type: object
+                  unread:
+                    description: >-
+                      The object was rebuilt, and orders nothing until the agent has reported the
+                      disk's record.
+                    type: boolean
+                type: object
               node:
-                description: The Node's name.
+                description: The Node's name. It changes when the pool turns up on another node.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -186,6 +281,13 @@ spec:
                 maxLength: 4096
                 minLength: 1
                 type: string
+              probes:
+                description: >-
+                  Questions whether the copy exists. A status for a spec that lists one is an
+                  answer given since it was asked.
+                items:
+                  type: string
+                type: array
               replaces:
                 description: >-
                   The volume whose PV this one is to take over. Until then, neither counts as
@@ -213,6 +315,9 @@ spec:
                 - mode
                 - uid
                 type: object
+              salvage:
+                description: Someone has chosen to use this copy although it was never finished.
+                type: boolean
               sizeBytes:
                 format: int64
                 minimum: 0.0
@@ -323,6 +428,32 @@ spec:
                     description: When the volume went into the trash.
                     format: date-time
                     type: string
+                  unexplained:
+                    description: It was found in the trash, and its record does not say why it is there.
+                    type: boolean
+                  unfinished:
+                    description: It is the new copy of a move that never switched to it.
+                    nullable: true
+                    properties:
+                      doneBytes:
+                        default: 0
+                        description: The bytes that the latest pass had dealt with.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      passedAt:
+                        description: >-
+                          When the last whole pass ended. Absent if none did, and then files may be
+                          missing.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      totalBytes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    type: object
                   until:
                     description: >-
                       When the controller orders the erase. Without it, the data stays until someone
@@ -344,20 +475,193 @@ spec:
             - sizeBytes
             type: object
             x-kubernetes-validations:
-            - message: a volume's node, kind and pool cannot change
-              rule: >-
-                self.node == oldSelf.node && self.kind == oldSelf.kind && self.pool ==
-                oldSelf.pool
-            - message: an order to erase cannot be withdrawn
-              rule: "!has(oldSelf.erase) || oldSelf.erase.onlyIfUnused || has(self.erase)"
+            - message: a volume's kind and pool cannot change
+              rule: self.kind == oldSelf.kind && self.pool == oldSelf.pool
           status:
             description: What does exist on the node. Written by its agent.
             nullable: true
             properties:
+              ahead:
+                description: >-
+                  The disk knows of changes that the spec does not, so the spec is not obeyed.
+                  This is the disk's record.
+                nullable: true
+                properties:
+                  claim:
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        default: ""
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                  claimDetails:
+                    description: >-
+                      What it takes, besides its name, class and size, to make the volume's claim
+                      again.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        description: Absent for ReadWriteOnce alone.
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      deleted:
+                        description: Someone has deleted it.
+                        type: boolean
+                      ephemeral:
+                        description: It was made for one pod, and ends with it.
+                        type: boolean
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      retain:
+                        description: Its PV's reclaim policy is Retain.
+                        type: boolean
+                    type: object
+                  fenced:
+                    type: boolean
+                  lastMount:
+                    nullable: true
+                    properties:
+                      at:
+                        description: >-
+                          When Holdfast last mounted it. Absent if only the kubelet or an earlier release
+                          has.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      epoch:
+                        default: ""
+                        description: The last epoch in which a pod may have written to the copy.
+                        type: string
+                    type: object
+                  lineage:
+                    description: Which data a copy stands for, and what it descends from.
+                    properties:
+                      epochs:
+                        description: >-
+                          The ancestors, then the present epoch. The copy's first epoch follows from its
+                          name, and is not listed.
+                        items:
+                          type: string
+                        type: array
+                      id:
+                        description: Shared by all copies of one claim's data. Without it, the claim's UID stands in.
+                        type: string
+                      source:
+                        description: The copy that a move filled this one from.
+                        nullable: true
+                        properties:
+                          epoch:
+                            description: The epoch in which it was fenced for the last pass. Absent before that.
+                            nullable: true
+                            type: string
+                          volume:
+                            default: ""
+                            type: string
+                        type: object
+                      successor:
+                        description: The copy that is taking, or has taken, this one's place.
+                        nullable: true
+                        properties:
+                          node:
+                            default: ""
+                            type: string
+                          switched:
+                            description: The claim is known to have gone over to it.
+                            type: boolean
+                          volume:
+                            default: ""
+                            type: string
+                        type: object
+                      unread:
+                        description: >-
+                          The object was rebuilt, and orders nothing until the agent has reported the
+                          disk's record.
+                        type: boolean
+                    type: object
+                  persistentVolume:
+                    nullable: true
+                    type: string
+                  replaces:
+                    description: It was yet to take the place of this other volume.
+                    nullable: true
+                    type: string
+                  trash:
+                    description: The data is kept and counts against its pool, but is not mounted.
+                    nullable: true
+                    properties:
+                      reason:
+                        enum:
+                        - Deleted
+                        - GivenUp
+                        - Unowned
+                        - Moved
+                        type: string
+                      since:
+                        description: When the volume went into the trash.
+                        format: date-time
+                        type: string
+                      unexplained:
+                        description: It was found in the trash, and its record does not say why it is there.
+                        type: boolean
+                      unfinished:
+                        description: It is the new copy of a move that never switched to it.
+                        nullable: true
+                        properties:
+                          doneBytes:
+                            default: 0
+                            description: The bytes that the latest pass had dealt with.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          passedAt:
+                            description: >-
+                              When the last whole pass ended. Absent if none did, and then files may be
+                              missing.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          totalBytes:
+                            default: 0
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      until:
+                        description: >-
+                          When the controller orders the erase. Without it, the data stays until someone
+                          purges it.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - reason
+                    - since
+                    type: object
+                type: object
               enforced:
                 default: false
                 description: Whether a write past the size fails.
                 type: boolean
+              eraseChallenge:
+                description: >-
+                  The agent is ready to erase, once the order's `confirmation` repeats this. It
+                  holds for a short time.
+                nullable: true
+                type: string
               growthError:
                 description: Why it has not grown to the size in the spec.
                 nullable: true
@@ -377,6 +681,21 @@ spec:
                 - Replaced
                 - Missing
                 type: string
+              lastMount:
+                nullable: true
+                properties:
+                  at:
+                    description: >-
+                      When Holdfast last mounted it. Absent if only the kubelet or an earlier release
+                      has.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  epoch:
+                    default: ""
+                    description: The last epoch in which a pod may have written to the copy.
+                    type: string
+                type: object
               message:
                 description: The cause and the remedy, when the phase or the health is not the wanted one.
                 nullable: true
@@ -812,6 +1131,13 @@ spec:
                   registered: false
                   version: ""
                 properties:
+                  features:
+                    description: >-
+                      What the agent can do beyond the first release. It gets no order that depends
+                      on another feature.
+                    items:
+                      type: string
+                    type: array
                   kubeletDir:
                     default: ""
                     type: string
@@ -824,15 +1150,12 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
-                  tracker:
-                    description: Absent if the agent is too old to track changes.
+                  trackerRefusal:
+                    description: >-
+                      Why its tracker can tell only which files changed on ext4 and XFS, and not
+                      which blocks.
                     nullable: true
-                    properties:
-                      refusal:
-                        description: Why it can tell only which files changed on ext4 and XFS.
-                        nullable: true
-                        type: string
-                    type: object
+                    type: string
                   version:
                     default: ""
                     type: string
