@@ -8,6 +8,9 @@ use holdfast_track::{Change as Listed, Changes, Scratch};
 use std::fs::File;
 use std::io::{self, Seek};
 
+/// Tens of millions of entries. The sender must not be able to fill the disk that the scope is kept on.
+const LONGEST: u64 = 1 << 30;
+
 pub fn next_listed(changes: &mut Changes) -> Result<Listed> {
     changes.take().io_context("read the list of changes to")
 }
@@ -84,8 +87,12 @@ impl ScopeWriter {
 
     pub fn put(&mut self, wanted: &Wanted) -> Result<()> {
         self.frames.put(wanted);
-        if self.frames.is_due() {
-            self.frames.flush()?;
+        if !self.frames.is_due() {
+            return Ok(());
+        }
+        self.frames.flush()?;
+        if self.file.stream_position().map_err(Error::Link)? > LONGEST {
+            return Err(Error::Protocol("a scope that is too long"));
         }
         Ok(())
     }

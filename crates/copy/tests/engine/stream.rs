@@ -1,7 +1,8 @@
 //! Streams that are damaged, cut short or malformed.
 
 use crate::fixture::*;
-use holdfast_copy::{Control, Error, Link, Result, Root, Sender, receive};
+use holdfast_copy::{Control, Error, Link, Replica, Result, Root, Sender, receive};
+use holdfast_track::Scratch;
 use proptest::prelude::*;
 use std::fs::{self, File};
 use std::io::{Cursor, Read, Seek, sink};
@@ -221,4 +222,71 @@ fn no_list_makes_the_sender_panic_or_write() {
         prop_assert!(!answer(&pair, frames(&[vec![1, 0], list.concat()])).is_empty());
     });
     assert_eq!(describe(&pair.source), before);
+}
+
+/// Leaves the root as 0:0 with mode 700, and seals the pass.
+fn ending() -> Vec<u8> {
+    let mode = 0o040_700_u32.to_le_bytes();
+    [&[4][..], &[0; 8], &mode, &[0; 28], &[15, 1]].concat()
+}
+
+fn follow(pair: &Pair, replica: &mut Replica, control: &Control, said: &[u8]) -> Result<bool> {
+    let target = File::open(&pair.target).unwrap();
+    let link = Link::new(Cursor::new(frames(&[said.into()])), sink(), || ());
+    receive(
+        link,
+        Root::Tree(target.as_fd()),
+        REQUEST,
+        Some(replica),
+        control,
+    )
+}
+
+fn replica_of(pair: &Pair) -> Replica {
+    Replica::new(Scratch::new(File::open(pair.home.path()).unwrap()))
+}
+
+#[test]
+fn no_more_is_done_than_the_total_even_if_the_source_grew() {
+    let pair = Pair::new();
+    let control = Control::default();
+    let counts = [900_u64, 100, 1].map(u64::to_le_bytes).concat();
+    let said = [&[1, 0, 14][..], &counts, &ending()].concat();
+    follow(&pair, &mut replica_of(&pair), &control, &said).unwrap();
+    assert_eq!(control.progress().done, 900);
+    assert_eq!(control.progress().total, 900);
+}
+
+#[test]
+fn no_scope_panics_and_none_is_taken_without_a_checkpoint() {
+    let disk = Mounted::new("ext4", 16);
+    let pair = Pair::within(&disk.path());
+    fs::create_dir(pair.target.join("folder")).unwrap();
+    fs::write(pair.target.join("file"), noise(1, 200_000)).unwrap();
+    symlink(&pair.source, pair.target.join("link")).unwrap();
+    let control = Control::default();
+    let pass = |is_scoped: u8, scope: &[u8]| {
+        [&[16][..], &[7; 16], &[is_scoped], scope, &[1, 0], &ending()].concat()
+    };
+    let empty = pass(1, &[17, 6]);
+    let unproved = follow(&pair, &mut replica_of(&pair), &control, &empty);
+    assert!(matches!(unproved, Err(Error::Protocol(_))));
+
+    let name = prop::sample::select(vec![&b"folder"[..], b"file", b"link", b"none", b".."]);
+    let offset = || prop::sample::select(vec![0, 1, 1 << 16, (1 << 63) - (1 << 16), u64::MAX]);
+    let wanted = prop_oneof![
+        (1..6_u8, name).prop_map(|(tag, name)| named(tag, name)),
+        [offset(), offset()]
+            .prop_map(|range| [&[4][..], &range.map(u64::to_le_bytes).concat()].concat()),
+        Just(vec![6]),
+    ];
+    let message = wanted.prop_map(|wanted| [vec![17], wanted].concat());
+    proptest!(ProptestConfig::with_cases(128), |(scope in prop::collection::vec(message, 0..8))| {
+        let mut replica = replica_of(&pair);
+        follow(&pair, &mut replica, &control, &pass(0, &[])).unwrap();
+        follow(&pair, &mut replica, &control, &empty).unwrap();
+        let _ = follow(&pair, &mut replica, &control, &pass(1, &scope.concat()));
+        prop_assert_eq!(fs::read_dir(&pair.target).unwrap().count(), 3);
+        prop_assert_eq!(fs::read_dir(pair.home.path()).unwrap().count(), 2);
+    });
 }

@@ -14,6 +14,8 @@ const DEEPEST: usize = 2048;
 /// So many folders are listed at once, ahead of the walk. Each holds a descriptor and a batch.
 const AHEAD: usize = 8;
 const DEEPEST_AHEAD: usize = 8;
+/// In bytes of the folder itself, which bounds its batch.
+const LARGEST_AHEAD: u64 = 256 << 10;
 /// In a btrfs snapshot, an empty folder with this number stands where a nested subvolume was.
 const PLACEHOLDER: u64 = 2;
 
@@ -132,7 +134,10 @@ impl Scan<'_> {
         rest: &[Entry],
     ) -> Vec<io::Result<Option<Opened>>> {
         let count = if self.depth < DEEPEST_AHEAD { AHEAD } else { 1 };
-        let later = rest.iter().filter(|entry| entry.stamp.is_folder());
+        let later = rest
+            .iter()
+            .filter(|entry| entry.stamp.is_folder())
+            .take_while(|entry| entry.stamp.size <= LARGEST_AHEAD);
         let folders: Vec<&Entry> = [next].into_iter().chain(later).take(count).collect();
         listing::in_parallel(&folders, |entry| open(parent, &entry.name))
     }
