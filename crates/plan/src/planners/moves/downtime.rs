@@ -82,7 +82,8 @@ fn obstacle(world: &World, source: &Volume, to: &str) -> Option<String> {
     let pool = status.pools.iter().find(|pool| pool.id == source.spec.pool);
     match pool.map(|pool| pool.fs_type.as_str()) {
         Some("btrfs") => None,
-        None | Some("ext4" | "xfs") => {
+        // An offline pool has no type.
+        None | Some("" | "ext4" | "xfs") => {
             let refusal = status.agent.tracker_refusal.as_ref()?;
             Some(format!("on {from}, {refusal}"))
         }
