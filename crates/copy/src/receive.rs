@@ -42,6 +42,9 @@ pub(crate) fn receive_with(
         Root::Tree(root) => tree::open_folder(root, b".")?,
         Root::Image(file) => file.try_clone_to_owned().io_context("open")?,
     };
+    if let Some(replica) = &mut replica {
+        replica.check_place(&to_sync).io_context("examine")?;
+    }
     let outcome = control.run(close.clone(), || {
         out.put(&request);
         if let Some(replica) = replica.as_ref().filter(|it| it.scratch.is_some()) {

@@ -1,6 +1,8 @@
 //! What a receiver remembers of one target from pass to pass.
 
 use holdfast_track::{Checkpoint, Scratch};
+use rustix::fs::{AtFlags, StatxFlags, statx};
+use std::os::fd::AsFd;
 
 /// Keep it only while nothing else writes to the target. A new one costs a pass that compares everything.
 pub struct Replica {
@@ -8,6 +10,8 @@ pub struct Replica {
     pub(crate) scratch: Option<Scratch>,
     pub(crate) checkpoint: Option<Checkpoint>,
     pub(crate) tracking: Tracking,
+    /// The mount and the inode of the target that the checkpoint is about.
+    place: (u64, u64),
 }
 
 /// How the sender chose what to compare.
@@ -27,7 +31,23 @@ impl Replica {
             scratch: Some(scratch),
             checkpoint: None,
             tracking: Tracking::default(),
+            place: (0, 0),
         }
+    }
+
+    /// Forgets the checkpoint if the target was replaced or mounted anew since the last pass.
+    pub(crate) fn check_place(&mut self, target: impl AsFd) -> rustix::io::Result<()> {
+        let found = statx(
+            target,
+            "",
+            AtFlags::EMPTY_PATH,
+            StatxFlags::INO | StatxFlags::MNT_ID,
+        )?;
+        let place = (found.stx_mnt_id, found.stx_ino);
+        if std::mem::replace(&mut self.place, place) != place {
+            self.checkpoint = None;
+        }
+        Ok(())
     }
 
     /// Of the last pass that ended well.

@@ -20,6 +20,8 @@ pub struct Record {
     /// Any later change is sure to alter the stamp.
     pub is_settled: bool,
     pub is_mapped: bool,
+    /// Of a mapped file.
+    pub generation: u64,
 }
 
 pub struct LedgerWriter(SpoolWriter);
@@ -43,6 +45,7 @@ impl LedgerWriter {
             stamp.accessed as u64,
             stamp.size,
             u64::from(stamp.mode) << 32 | u64::from(stamp.links),
+            record.generation,
         ])
     }
 
@@ -127,6 +130,7 @@ impl Ledger {
             stamp,
             is_settled: tag & SETTLED != 0,
             is_mapped: tag & MAPPED != 0,
+            generation: spool.number()?,
         }))
     }
 

@@ -187,6 +187,14 @@ pub fn fiemap(
     Ok(map.extents.into_iter().take(map.found as usize).collect())
 }
 
+/// What tells apart the files that have had one inode number.
+pub fn generation(file: BorrowedFd) -> io::Result<u64> {
+    let mut generation = 0_u64;
+    // SAFETY: FS_IOC_GETVERSION writes at most a `long`.
+    unsafe { ioctl(file, 0x8008_7601, &mut generation) }?;
+    Ok(generation)
+}
+
 /// The `FS_XFLAG_*` of a file.
 pub fn extended_flags(file: BorrowedFd) -> io::Result<u32> {
     let mut attributes = [0_u32; 7];

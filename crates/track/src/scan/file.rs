@@ -6,7 +6,7 @@ use crate::clock;
 use crate::evidence::Evidence;
 use crate::extents::{self, Comparison, Extent, Extents};
 use crate::fallback::Fallback;
-use crate::kernel::{btrfs, fiemap};
+use crate::kernel::{btrfs, fiemap, sys};
 use crate::ledger::{Record, Recorded};
 use crate::listing::{self, Entry, READING, Stamp};
 use crate::watch::{ActivityProbe, DeviceWatch};
@@ -144,18 +144,27 @@ impl<'a> Scan<'a> {
     ) -> io::Result<()> {
         let stamp = self.lasting(entry.stamp);
         let is_settled = self.is_settled(pinned, &stamp)?;
-        let was_mapped = earlier.as_ref().is_some_and(|it| it.record.is_mapped);
+
         let file = match pinned {
             // A reader takes such a file by one name, whose changes need not be those that another was listed with.
             Some(_) if stamp.links > 1 && !is_settled => None,
             Some(pinned) if stamp.size >= SMALLEST_MAPPED => self.open(pinned)?,
             _ => None,
         };
+        let generation = match (&file, &self.evidence) {
+            (Some(file), Evidence::Device(..)) => sys::generation(file.as_fd())?,
+            _ => 0,
+        };
+        // A new file with a deleted one's number may have holes where a reader saw that one's data.
+        let was_mapped = earlier
+            .as_ref()
+            .is_some_and(|it| it.record.is_mapped && it.record.generation == generation);
         let mapping = match &file {
             Some(file) => self.map(file.as_fd(), &stamp, was_mapped)?,
             None => None,
         };
         self.ledger.record(&Record {
+            generation,
             name: entry.name.clone(),
             stamp,
             is_settled,

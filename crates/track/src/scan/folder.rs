@@ -65,6 +65,7 @@ impl Scan<'_> {
             self.changes.confirm()?;
         }
         self.ledger.record(&Record {
+            generation: 0,
             name: entry.name,
             stamp,
             is_settled: clock::precedes(stamp.changed, self.trusted_before),

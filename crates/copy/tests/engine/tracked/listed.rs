@@ -87,6 +87,21 @@ fn data_that_became_a_hole_again_is_listed() {
 }
 
 #[test]
+fn a_new_sparse_file_with_a_deleted_ones_inode_number_is_listed() {
+    let make_sparse = |file: &Path| {
+        fs::remove_file(file).unwrap();
+        File::create_new(file).unwrap().set_len(SIZE).unwrap();
+    };
+    let disk = Mounted::new("ext4", 64);
+    let mut scanner = Scanner::new(&disk.path(), make_sparse);
+    let inode = fs::metadata(&scanner.file).unwrap().ino();
+    write_at(&scanner.file, SPOT, b"seen by a reader");
+    make_sparse(&scanner.file);
+    assert_eq!(fs::metadata(&scanner.file).unwrap().ino(), inode);
+    assert!(scanner.lists_the_spot());
+}
+
+#[test]
 fn extents_that_were_shifted_and_shifted_back_are_listed() {
     for filesystem in ["ext4", "xfs"] {
         let disk = Mounted::new(filesystem, 320);

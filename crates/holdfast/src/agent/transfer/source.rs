@@ -52,8 +52,10 @@ impl Pass<'_> {
         let mut tracked = tracked.lock();
         let (Root::Tree(data) | Root::Image(data)) = root;
         let subject = tracked.subject(source.in_pool(), data);
-        self.sender
-            .send_changes(root, &mut tracked.tracker, subject, self.control)
+        tracked.while_there_is_room(self.control, |tracker| {
+            self.sender
+                .send_changes(root, tracker, subject, self.control)
+        })
     }
 
     pub fn send_live(&mut self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Keeps a tracker for each volume that is being moved, and for no longer.
 
 use crate::agent::state::{Objects, blocking};
+use holdfast_copy::Control;
 use holdfast_disk::point_in_time::{self, TreeSnapshot};
 use holdfast_disk::{Usage, Volume};
 use holdfast_track::{Scratch, Subject, Tracker};
@@ -8,6 +9,7 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 use tokio::runtime::Handle;
 
@@ -23,7 +25,7 @@ pub struct Trackers {
 }
 
 pub struct Tracked {
-    pub tracker: Tracker,
+    tracker: Tracker,
     /// The pool in which the tracker keeps a snapshot.
     burdened_pool: Option<OwnedFd>,
 }
@@ -81,6 +83,30 @@ impl Trackers {
 }
 
 impl Tracked {
+    /// Runs a pass, and cancels it if its snapshot is about to fill the pool. The next pass then takes none.
+    pub fn while_there_is_room<T>(
+        &mut self,
+        control: &Control,
+        pass: impl FnOnce(&mut Tracker) -> T,
+    ) -> T {
+        let Some(pool) = &self.burdened_pool else {
+            return pass(&mut self.tracker);
+        };
+        let (running, ended) = channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
+                    if !has_room(pool) {
+                        control.cancel();
+                    }
+                }
+            });
+            let outcome = pass(&mut self.tracker);
+            drop(running);
+            outcome
+        })
+    }
+
     /// What to scan: on btrfs a new snapshot if one can be had, and else the volume's data itself.
     pub fn subject<'a>(&mut self, volume: Option<&Volume>, data: BorrowedFd<'a>) -> Subject<'a> {
         let volume =
