@@ -1419,7 +1419,14 @@ spec:
                 minLength: 1
                 type: string
               force:
-                description: Evict even a pod that no controller will create again.
+                description: >-
+                  Evict even a pod that no controller will create again, or whose Job would count
+                  that as a failure.
+                type: boolean
+              ignoreBudgets:
+                description: >-
+                  Delete the pods instead of evicting them, so that no disruption budget holds
+                  the move.
                 type: boolean
               keepOld:
                 description: How long the old copy stays in the trash. The default is `24h`.
