@@ -1,6 +1,5 @@
 //! What a move waits for, however long it takes: its turn, and the disruption budget.
 
-use super::MovePlan;
 use crate::api::transfer::{MovePhase, ReceiveState};
 use crate::base::object::Key;
 use crate::base::selector::labels_match;
@@ -27,8 +26,7 @@ fn siblings<'a>(
     others.filter(move |other| other.status.workload.as_deref() == Some(workload))
 }
 
-pub fn turn_to_copy(world: &World, order: &Move, plan: &MovePlan) -> Option<String> {
-    let workload = &plan.workload;
+pub fn turn_to_copy(world: &World, order: &Move, workload: &str, from: &str) -> Option<String> {
     if let Some(other) =
         siblings(world, order, workload).find(|other| !other.status.phase.is_finished())
     {
@@ -50,15 +48,14 @@ pub fn turn_to_copy(world: &World, order: &Move, plan: &MovePlan) -> Option<Stri
         let claim = world
             .claim_behind(target)
             .filter(|claim| claim.key().namespace == order.key().namespace);
-        if claim.is_some_and(|claim| membership(world, claim).workload == *workload) {
+        if claim.is_some_and(|claim| membership(world, claim).workload == workload) {
             return Some(format!(
                 "waiting for another move: members of {workload} move one at a time"
             ));
         }
-        copying += usize::from(source.spec.node == plan.from && !is_drafted(target));
+        copying += usize::from(source.spec.node == from && !is_drafted(target));
     }
-    (copying >= COPIES_PER_NODE)
-        .then(|| format!("waiting for other copies from {} to finish", plan.from))
+    (copying >= COPIES_PER_NODE).then(|| format!("waiting for other copies from {from} to finish"))
 }
 
 fn is_drafted(target: &Volume) -> bool {

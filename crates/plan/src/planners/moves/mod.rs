@@ -8,6 +8,7 @@ mod downtime;
 pub mod drain;
 mod gates;
 mod leftovers;
+mod obstacle;
 mod pods;
 mod preflight;
 mod start;
@@ -16,7 +17,8 @@ mod switch;
 mod undo;
 
 pub use leftovers::LEFTOVERS;
-pub use preflight::{MovePlan, Obstacle, check, preflight};
+pub use obstacle::Obstacle;
+pub use preflight::{MovePlan, check, preflight};
 pub use stranded::STRANDED;
 
 use crate::api::VolumePhase;

@@ -1,7 +1,7 @@
 //! What a move would do to the pods that it stops.
 
 use super::gates;
-use super::preflight::Obstacle;
+use super::obstacle::Obstacle;
 use crate::api::transfer::VolumeMoveSpec;
 use crate::model::{Claim, Pod, Pv, PvSource, View, World};
 

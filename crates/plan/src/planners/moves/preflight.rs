@@ -1,6 +1,7 @@
 //! What a move would take along and where to, or why it cannot. The command line shows the same answer.
 
 use super::downtime::{self, Subject};
+use super::obstacle::Obstacle;
 use super::pods;
 use crate::api::transfer::{Downtime, MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
 use crate::api::{Health, NodeVolumeSpec, VolumePhase};
@@ -37,26 +38,6 @@ pub struct MovePlan {
     /// What the user may not expect, each with its remedy.
     pub warnings: Vec<String>,
     pub downtime: Downtime,
-}
-
-/// The cause and the remedy.
-#[derive(Debug, PartialEq)]
-pub enum Obstacle {
-    Passing(String),
-    Lasting(String),
-}
-
-impl Obstacle {
-    pub fn into_text(self) -> String {
-        let (Self::Passing(text) | Self::Lasting(text)) = self;
-        text
-    }
-}
-
-impl From<Refusal> for Obstacle {
-    fn from(refusal: Refusal) -> Self {
-        Self::Lasting(refusal.into())
-    }
 }
 
 /// Checks what the API server's patterns cannot.

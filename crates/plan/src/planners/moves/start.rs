@@ -52,7 +52,7 @@ impl Moving<'_> {
                 return Ok(end(MovePhase::Failed, why.clone()).warn(order, "MoveFailed", why));
             }
         };
-        if let Some(why) = gates::turn_to_copy(self.world, order, &plan) {
+        if let Some(why) = gates::turn_to_copy(self.world, order, &plan.workload, &plan.from) {
             return Ok(self.say(why));
         }
         if !order.meta.has_finalizer(names::MOVE_FINALIZER) {
