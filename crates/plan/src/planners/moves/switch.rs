@@ -131,11 +131,13 @@ impl Moving<'_> {
         }
         let limit = preflight::bandwidth(&self.order.spec)?;
         let order_final = |leg: &Leg| {
-            let last_pass = transitions::order_last_pass(leg.target, leg.source);
-            if !last_pass.writes.is_empty() {
-                return last_pass;
+            // The limit comes first, or the last pass could run through under an earlier one.
+            let limiting =
+                transitions::amend_filling(leg.target, |order| order.bytes_per_second = limit);
+            if !limiting.writes.is_empty() {
+                return limiting;
             }
-            transitions::amend_filling(leg.target, |order| order.bytes_per_second = limit)
+            transitions::order_last_pass(leg.target, leg.source)
         };
         if let Some(step) = first_write(legs.iter().map(order_final)) {
             return Ok(step);
