@@ -135,15 +135,18 @@ pub enum Feature {
     Lineage,
     /// It sends and receives only what changed since the last pass.
     Tracker,
+    /// It pauses pods to copy their volumes at one instant, several together if need be.
+    Pause,
 }
 
 impl Feature {
-    pub const ALL: [Self; 2] = [Self::Lineage, Self::Tracker];
+    pub const ALL: [Self; 3] = [Self::Lineage, Self::Tracker, Self::Pause];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Lineage => "lineage",
             Self::Tracker => "tracker",
+            Self::Pause => "pause",
         }
     }
 

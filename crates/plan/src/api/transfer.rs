@@ -53,6 +53,9 @@ pub struct Receive {
     /// Where the source's agent listens. Absent until it says so, and when both volumes are on one node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer: Option<Offer>,
+    /// The volumes, this one among them, that are filled from one instant and count only together.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Vec<String>,
 }
 
 // Draft: whatever can be read while the source is in use; the volume stays incomplete. Final: the source, fenced and
@@ -74,6 +77,22 @@ pub struct Grant {
     /// Of the key that the target's agent made for this transfer. Absent when both volumes are on one node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
+    /// For how long the volume's pods may be held up for this target. Without it, only an image is ever frozen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<PauseLimit>,
+    /// The volumes, this one among them, that are read at one instant.
+    #[serde(skip_serializing_if = "is_default")]
+    pub together: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PauseLimit {
+    /// The claim's `max-pause`.
+    pub milliseconds: u64,
+    /// A longer pause could fail the liveness probe of a pod that has the volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe_milliseconds: Option<u64>,
 }
 
 /// Where one target can fetch a volume.
@@ -117,6 +136,12 @@ pub struct ReceiveStatus {
     /// The last pass that ended well. An older agent reports none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_pass: Option<PassReport>,
+    /// The copy holds all that was written before this time, by the clock of the target's node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_at: Option<Time>,
+    /// When the present run of failed tries began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stuck_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

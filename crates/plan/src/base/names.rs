@@ -10,6 +10,7 @@ pub const LOSS_GRACE: &str = "holdfast.storage/loss-grace";
 pub const WORKLOAD: &str = "holdfast.storage/workload";
 pub const KEEP_DELETED: &str = "holdfast.storage/keep-deleted";
 pub const RECOVERY_BRAKES: &str = "holdfast.storage/recovery-brakes";
+pub const MAX_PAUSE: &str = "holdfast.storage/max-pause";
 
 // Holdfast writes these on PVs.
 /// The NodeVolume behind a `local` or `hostPath` PV. A CSI PV has it as its volume handle.
@@ -50,7 +51,14 @@ pub const CLONED_POOLS: &str = "holdfast.storage/cloned-pools";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
-pub const SETTINGS: [&str; 5] = [ON_LOSS, LOSS_GRACE, WORKLOAD, KEEP_DELETED, RECOVERY_BRAKES];
+pub const SETTINGS: [&str; 6] = [
+    ON_LOSS,
+    LOSS_GRACE,
+    WORKLOAD,
+    KEEP_DELETED,
+    RECOVERY_BRAKES,
+    MAX_PAUSE,
+];
 /// Those that Holdfast writes on claims and PVs.
 pub const MARKS: [&str; 12] = [
     VOLUME,

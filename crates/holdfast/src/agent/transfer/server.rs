@@ -80,6 +80,7 @@ impl Server {
         for Grant {
             target,
             fingerprint,
+            ..
         } in grants
         {
             // A target on this node has no key.

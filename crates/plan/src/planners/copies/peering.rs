@@ -63,6 +63,7 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
     let grant = Grant {
         target: target.name().into(),
         fingerprint,
+        ..Grant::default()
     };
     let granting = transitions::amend_grants(source, |grants| {
         match grants.iter_mut().find(|old| old.target == grant.target) {
