@@ -5,7 +5,6 @@ use e2e::*;
 fn main() -> ExitCode {
     let group = Group::sharing(busy_sources)
         .scenario(clones_run_on_another_node)
-        .scenario(an_image_is_thawed_though_its_agent_dies)
         .scenario(snapshots_outlive_their_source);
     run(&[&group])
 }
@@ -39,7 +38,12 @@ fn busy_sources() -> Cluster {
     ];
     for (kind, parameters) in &classes {
         c.apply(class(kind, parameters.clone()));
-        c.apply(claim(kind).class(kind));
+        let max_pause = if *kind == "live" { "0s" } else { "1m" };
+        c.apply(
+            claim(kind)
+                .class(kind)
+                .annotate("holdfast.storage/max-pause", max_pause),
+        );
         c.apply(pod(kind).claim(kind).on("node-1").run(BUSY));
     }
     for (kind, _) in &classes {
@@ -76,7 +80,7 @@ fn clones_run_on_another_node(c: &Cluster) {
             "node-2",
         );
     }
-    for kind in &kinds[1..] {
+    for kind in &kinds {
         let clone = format!("{kind}-clone");
         assert_eq!(c.node_of(&clone), "node-2");
         c.exec(&clone, if *kind == "live" { WHOLE } else { ONE_INSTANT });
@@ -95,82 +99,13 @@ fn clones_run_on_another_node(c: &Cluster) {
         "the filesystem was not grown to the larger claim: {size} MiB"
     );
 
-    c.wait_event("plain-clone", &["in use", "allowLiveCopy"]);
-    c.remove("pod/plain");
-    c.wait_ready("plain-clone");
-    c.exec("plain-clone", ONE_INSTANT);
     for kind in kinds {
         remove(c, &format!("{kind}-clone"));
     }
     remove(c, "live");
 }
 
-/// The source changes faster than the clone may fetch it, so the pass during the freeze is a long one.
-fn an_image_is_thawed_though_its_agent_dies(c: &Cluster) {
-    let churn = "while dd if=/dev/urandom of=/data/file bs=1M count=32 conv=notrunc,fsync; do echo >>/tmp/rounds; sleep 1; done";
-    c.apply(json!([
-        claim("churn").class("frozen").0,
-        pod("churn").claim("churn").on("node-1").run(churn).0
-    ]));
-    c.wait_exec("churn", "test -s /tmp/rounds");
-    let agent = c.agent("node-1").unwrap();
-    c.signal(&agent, "STOP").unwrap();
-    copy_of(
-        c,
-        "thawed",
-        "frozen",
-        json!({"kind": "PersistentVolumeClaim", "name": "churn"}),
-        "node-2",
-    );
-    let copy = || {
-        c.list("nodevolumes")
-            .into_iter()
-            .find(|it| it["spec"]["claim"]["name"] == "thawed")
-    };
-    wait_until("the clone to be ordered", || copy().is_some());
-    let copy = format!("nodevolume/{}", name(&copy().unwrap()));
-    let limit = |rate: Value| {
-        c.patch(
-            &copy,
-            json!({"spec": {"transfer": {"receive": {"bytesPerSecond": rate}}}}),
-        )
-    };
-    limit(json!(5_000_000));
-    c.signal(&agent, "CONT").unwrap();
-
-    let notes = c
-        .lab
-        .path_on("node-1", "/var/lib/kubelet/plugins/holdfast.storage/frozen")
-        .unwrap();
-    wait_until("the freeze", || {
-        notes
-            .read_dir()
-            .is_ok_and(|mut notes| notes.next().is_some())
-    });
-    limit(json!(100_000));
-    c.kill_agent("node-1");
-    limit(Value::Null);
-    let log = || {
-        c.0.logs(&format!("{NAMESPACE}:{}", name(&agent)))
-            .unwrap_or_default()
-    };
-    wait_until("the agent to thaw the image", || {
-        log().contains("thawed an image")
-    });
-    let rounds = c.exec("churn", "wc -l </tmp/rounds");
-    c.wait_exec(
-        "churn",
-        &format!("test $(wc -l </tmp/rounds) -gt $(({rounds} + 1))"),
-    );
-    c.wait_exec("thawed", "test $(wc -c </data/file) = 33554432");
-    for both in ["churn", "thawed"] {
-        remove(c, both);
-    }
-}
-
 fn snapshots_outlive_their_source(c: &Cluster) {
-    // A plain directory is copied only while no pod uses it.
-    c.remove("pod/plain");
     remove(c, "live");
     snapshots::install_kinds(c);
     let kinds = ["plain", "frozen", "reflinked", "subvolume"];

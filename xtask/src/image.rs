@@ -222,7 +222,7 @@ impl Image {
         Ok(image)
     }
 
-    /// Debian's PostgreSQL, with `initdb`, `postgres`, `pg_isready` and `psql` on PATH, and a user `postgres`.
+    /// Debian's PostgreSQL, with `initdb`, `postgres`, `pg_isready`, `psql`, `pgbench` and `pg_amcheck` on PATH, and a user `postgres`.
     pub fn postgres() -> Result<Self> {
         let installed = || {
             let versions = fs::read_dir("/usr/lib/postgresql")
@@ -244,6 +244,9 @@ impl Image {
             "bin/postgres",
             "bin/pg_isready",
             "bin/psql",
+            "bin/pgbench",
+            "bin/pg_amcheck",
+            "lib/amcheck.so",
             "lib/plpgsql.so",
             "lib/dict_snowball.so",
         ] {

@@ -28,6 +28,8 @@ spec:
       {{- with .Values.agent.affinity }}
       affinity: {{ toJson . }}
       {{- end }}
+      # The watchdog that ends a pause must outlive the agent's container.
+      hostPID: true
       containers:
         - name: agent
           {{- include "holdfast.container" (list . "agent") | nindent 10 }}

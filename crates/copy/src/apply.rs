@@ -10,6 +10,7 @@ use rustix::fs::{self, Advice, AtFlags, FallocateFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use std::fs::File;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc::Receiver;
@@ -24,6 +25,8 @@ pub struct Target {
     file: Option<OpenFile>,
     reopener: Reopener,
     reflinks: Option<Receiver<OwnedFd>>,
+    /// The sender does not know what is here, so what it creates takes the place of anything.
+    replaces: bool,
 }
 
 struct OpenFile {
@@ -43,6 +46,7 @@ impl Target {
             file: None,
             reopener: Reopener::new()?,
             reflinks,
+            replaces: false,
         };
         match root {
             Root::Tree(root) => target
@@ -58,6 +62,14 @@ impl Target {
             }
         }
         Ok(target)
+    }
+
+    /// For a patch, and for changes that may have been applied before.
+    pub fn replacing(root: Root) -> Result<Self> {
+        Ok(Self {
+            replaces: true,
+            ..Self::new(root, None)?
+        })
     }
 
     pub fn is_whole(&self) -> bool {
@@ -98,7 +110,19 @@ impl Target {
 
     fn apply_to_entry(&mut self, change: Change) -> Result<()> {
         let folder = innermost(&self.folders)?;
+        let keeps_entry = matches!(
+            change,
+            Change::Enter { create: false, .. } | Change::Open { create: false, .. }
+        );
+        if let Some(name) = change
+            .entry_name()
+            .filter(|_| self.replaces && !keeps_entry)
+            && Pinned::at(folder, name)?.is_some()
+        {
+            tree::remove(folder, name, self.folders.len() - 1)?;
+        }
         match change {
+            Change::Remove(_) if self.replaces => {}
             Change::Enter { name, create } => {
                 tree::check_depth(self.folders.len())?;
                 let inner = enter(folder, name, create)?;
@@ -208,7 +232,8 @@ impl OpenFile {
     fn apply(&mut self, change: Change) -> Result<bool> {
         match change {
             Change::Data { offset, bytes } => self.write(offset, bytes).map(|()| true),
-            Change::Clear(offset) => self.clear(offset).map(|()| true),
+            Change::Clear(offset) => self.clear(offset..offset + BLOCK).map(|()| true),
+            Change::ClearRange(bytes) => self.clear(bytes).map(|()| true),
             Change::Close { size, .. } if self.image => self.check_room(size).map(|()| false),
             Change::Close { size, meta } => {
                 if size != self.size {
@@ -246,23 +271,31 @@ impl OpenFile {
         Ok(())
     }
 
-    fn clear(&mut self, offset: u64) -> Result<()> {
+    fn clear(&mut self, bytes: Range<u64>) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
         if !self.image {
-            match fs::fallocate(
-                &self.file,
-                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                offset,
-                BLOCK,
-            ) {
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            match fs::fallocate(&self.file, punch, bytes.start, bytes.end - bytes.start) {
                 Err(Errno::NOTSUP) => {}
                 other => return other.io_context("make a hole in"),
             }
         }
-        let length = self.size.saturating_sub(offset).min(BLOCK) as usize;
-        if length == 0 {
-            Ok(())
-        } else {
-            self.write(offset, &ZEROS[..length])
+        // Only where there is data, so that a sparse image stays so.
+        let end = bytes.end.min(self.size);
+        let mut offset = bytes.start;
+        while offset < end {
+            offset = match fs::seek(&self.file, fs::SeekFrom::Data(offset)) {
+                Err(Errno::NXIO) => break,
+                found => found.io_context("find the holes in")?,
+            };
+            let length = end.saturating_sub(offset).min(BLOCK);
+            if length > 0 {
+                self.write(offset, &ZEROS[..length as usize])?;
+            }
+            offset += BLOCK;
         }
+        Ok(())
     }
 }

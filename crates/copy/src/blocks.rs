@@ -12,7 +12,10 @@ pub const BLOCK: u64 = 64 << 10;
 const _: () = assert!(holdfast_track::BLOCK.is_multiple_of(BLOCK));
 const READ_AHEAD: u64 = 2 << 20;
 /// The unit of holes within a block.
-const PAGE: usize = 4 << 10;
+pub const PAGE: usize = 4 << 10;
+
+pub type PageHash = [u8; 16];
+
 pub static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
 
 pub struct Blocks<'a> {
@@ -135,6 +138,15 @@ impl<'a> Blocks<'a> {
 impl Block<'_> {
     pub fn is_zero(&self) -> bool {
         *self.bytes == ZEROS[..self.bytes.len()]
+    }
+
+    pub fn page_hashes(&self) -> Vec<PageHash> {
+        let hash = |page| {
+            let mut short = PageHash::default();
+            short.copy_from_slice(&blake3::hash(page).as_bytes()[..size_of::<PageHash>()]);
+            short
+        };
+        self.bytes.chunks(PAGE).map(hash).collect()
     }
 
     /// The pages that are not all zero, with their offsets in the file.

@@ -32,6 +32,18 @@ impl Error {
         )
     }
 
+    /// For frames that go to a file or come from one, where no connection can have failed.
+    pub(crate) fn on_disk(self, step: &'static str) -> Self {
+        match self {
+            Self::Link(cause) => Self::Disk {
+                step,
+                path: ".".into(),
+                cause,
+            },
+            other => other,
+        }
+    }
+
     /// Adds the entry in which a disk error happened, as the error rises through the tree.
     pub(crate) fn within(mut self, name: &[u8]) -> Self {
         const LONGEST: usize = 300;

@@ -1,6 +1,7 @@
 //! The sender's two streams: the receiver's list comes in, and the changes go out.
 
 use crate::control::Progress;
+use crate::entries::Sink;
 use crate::error::Result;
 use crate::frame::{FrameReader, FrameWriter};
 use crate::message::{Change, Held, Input};
@@ -10,6 +11,9 @@ pub struct Exchange {
     pub input: FrameReader,
     pub out: FrameWriter,
     pub changed_files: u64,
+    pub changed_blocks: u64,
+    /// Files that differed although their size, times and attributes did not.
+    pub silent_differences: u64,
     pub missed_entries: u64,
     pub progress: Progress,
     pub reflinks: Option<Reflinks>,
@@ -22,17 +26,13 @@ impl Exchange {
             input,
             out,
             changed_files: 0,
+            changed_blocks: 0,
+            silent_differences: 0,
             missed_entries: 0,
             progress: Progress::default(),
             reflinks: None,
             next_held: None,
         }
-    }
-
-    pub fn put(&mut self, change: Change) -> Result<()> {
-        self.changed_files += u64::from(matches!(change, Change::Open { .. } | Change::Adopt(_)));
-        self.out.put(&change);
-        self.flush_if_due()
     }
 
     pub fn flush_if_due(&mut self) -> Result<()> {
@@ -68,5 +68,17 @@ impl Exchange {
         let held = input.held()?;
         self.input.leave(input.0.len());
         Ok(held)
+    }
+}
+
+impl Sink for Exchange {
+    fn put(&mut self, change: Change) -> Result<()> {
+        match change {
+            Change::Open { .. } | Change::Adopt(_) => self.changed_files += 1,
+            Change::Data { .. } | Change::Clear(_) => self.changed_blocks += 1,
+            _ => {}
+        }
+        self.out.put(&change);
+        self.flush_if_due()
     }
 }

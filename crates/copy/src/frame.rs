@@ -44,6 +44,12 @@ impl FrameWriter {
         message.encode(&mut self.frame);
     }
 
+    /// Sends whole messages that are already encoded.
+    pub fn forward(&mut self, messages: &[u8]) -> Result<()> {
+        self.frame.extend_from_slice(messages);
+        self.flush()
+    }
+
     pub fn is_due(&self) -> bool {
         self.frame.len() >= FULL || self.flushed_at.elapsed() >= TICK
     }

@@ -8,21 +8,28 @@
 //! A receiver that keeps a [`Replica`] can show that it holds the result of the sender's last pass. The sender then has
 //! a tracker list what changed since, and sends that scope ahead. Both ends compare only what lies in it.
 //!
+//! Such a receiver can also ask for a patch: all that the scan lists, with nothing compared. A patch needs no word from
+//! the receiver, so it can be written to an [`Aside`] while a pod is paused, and can follow a pass that is only staged.
+//!
 //! All calls block. The source's contents and the peer's messages are both untrusted.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
 mod apply;
+mod aside;
 mod blocks;
 mod control;
+mod entries;
 mod error;
 mod exchange;
 mod frame;
 mod link;
+mod links;
 mod local;
 mod manifest;
 mod message;
 mod meta;
+mod patch;
 mod preamble;
 mod receive;
 mod reflink;
@@ -30,17 +37,20 @@ mod replica;
 mod root;
 mod scope;
 mod send;
+mod staged;
 pub mod tls;
 mod tree;
 mod walk;
 
+pub use aside::Aside;
 pub use control::{Control, Progress};
 pub use error::{Error, Result};
 pub use link::Link;
 pub use local::copy_locally;
-pub use message::{Demand, Request};
-pub use receive::receive;
+pub use message::{Demand, Form, Party, Request};
+pub use receive::{receive, stage};
 pub use reflink::reflink;
 pub use replica::{Replica, Tracking};
 pub use root::Root;
 pub use send::Sender;
+pub use staged::replay;

@@ -4,6 +4,7 @@ use crate::control::Control;
 use crate::error::{Error, IoContext, Result};
 use crate::link::Link;
 use crate::message::Request;
+use crate::receive::Delivery;
 use crate::receive::receive_with;
 use crate::reflink::{QUEUE, Reflinks};
 use crate::replica::Replica;
@@ -39,6 +40,13 @@ pub fn copy_locally(
         std::thread::Builder::new()
             .spawn_scoped(scope, send)
             .io_context("start a thread to read")?;
-        receive_with(near, target, request, replica, control, Some(waiting))
+        receive_with(
+            near,
+            target,
+            request,
+            replica,
+            control,
+            Delivery::Direct(Some(waiting)),
+        )
     })
 }

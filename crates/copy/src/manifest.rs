@@ -22,13 +22,16 @@ struct Manifest {
     reopener: Reopener,
     buffer: Vec<u8>,
     drafted: bool,
+    by_pages: bool,
     /// Files with several names. Only the first name may be patched, or a patch would reach the others unseen.
     listed: HashSet<(u64, u64)>,
 }
 
+/// `by_pages` makes the list longer and the changes shorter, where small writes are scattered.
 pub fn write(
     target: Root,
     drafted: bool,
+    by_pages: bool,
     mut scope: Option<Scope>,
     out: FrameWriter,
 ) -> Result<()> {
@@ -38,6 +41,7 @@ pub fn write(
         reopener: Reopener::new()?,
         buffer,
         drafted,
+        by_pages,
         listed: HashSet::new(),
     };
     match target {
@@ -189,10 +193,18 @@ impl Manifest {
 
     fn hash(&mut self, blocks: &mut Blocks, image: bool) -> Result<()> {
         while let Some(block) = blocks.read(&mut self.buffer)? {
+            let offset = block.offset;
             if !(image && block.is_zero()) {
-                self.out.put(&Held::Block {
-                    offset: block.offset,
-                    hash: blake3::hash(block.bytes).into(),
+                self.out.put(&if self.by_pages {
+                    Held::Pages {
+                        offset,
+                        hashes: block.page_hashes(),
+                    }
+                } else {
+                    Held::Block {
+                        offset,
+                        hash: blake3::hash(block.bytes).into(),
+                    }
                 });
             }
             self.flush_if_due()?;

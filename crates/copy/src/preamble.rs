@@ -42,7 +42,7 @@ pub fn read(
         replica,
         checkpoint: None,
         scope: None,
-        caveat: None,
+        tracking: Tracking::default(),
     };
     loop {
         while input.unread().is_empty() {
@@ -75,14 +75,19 @@ struct Reader<'a> {
     replica: Option<&'a mut Replica>,
     checkpoint: Option<Checkpoint>,
     scope: Option<ScopeWriter>,
-    caveat: Option<String>,
+    tracking: Tracking,
 }
 
 impl Reader<'_> {
     fn note(&mut self, change: Change) -> Result<()> {
         let replica = self.replica.as_deref().ok_or(OUT_OF_PLACE)?;
         match change {
-            Change::Caveat(text) => self.caveat = Some(printable(text)),
+            Change::Caveat(text) => self.tracking.caveat = Some(printable(text)),
+            Change::Missed(text) => self.tracking.miss = Some(printable(text)),
+            Change::Patched(checkpoint) if replica.checkpoint.is_some() => {
+                self.tracking.is_patch = true;
+                self.checkpoint = Some(checkpoint);
+            }
             Change::Scanned {
                 checkpoint,
                 is_scoped: false,
@@ -115,8 +120,8 @@ impl Reader<'_> {
         let scope = self.or_stop_following(scope)?;
         let tracking = Tracking {
             is_tracked: self.checkpoint.is_some(),
-            is_incremental: scope.is_some(),
-            caveat: self.caveat,
+            is_incremental: scope.is_some() || self.tracking.is_patch,
+            ..self.tracking
         };
         Ok(Preamble {
             checkpoint: self.checkpoint,

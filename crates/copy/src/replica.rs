@@ -23,6 +23,14 @@ pub struct Tracking {
     pub is_incremental: bool,
     /// Why it compares more than changed.
     pub caveat: Option<String>,
+    /// It sent all that had changed, and so built on the pass before even if that was only staged.
+    pub is_patch: bool,
+    /// Nothing had changed since the pass before.
+    pub is_unchanged: bool,
+    /// Why it is only a draft, although an instant was asked for.
+    pub miss: Option<String>,
+    /// In a pass that compared everything, the files that differed although their size, times and attributes did not.
+    pub silent_differences: u64,
 }
 
 impl Replica {
@@ -48,6 +56,11 @@ impl Replica {
             self.checkpoint = None;
         }
         Ok(())
+    }
+
+    /// Has the next pass compare everything.
+    pub fn forget(&mut self) {
+        self.checkpoint = None;
     }
 
     /// Of the last pass that ended well.

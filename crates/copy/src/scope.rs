@@ -1,5 +1,6 @@
 //! The part of a volume that a tracked pass compares. The sender sends it ahead, and the receiver keeps it in a file.
 
+use crate::entries::Sink;
 use crate::error::{Error, IoContext, Result};
 use crate::exchange::Exchange;
 use crate::frame::{FrameReader, FrameWriter};

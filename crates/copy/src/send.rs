@@ -1,18 +1,23 @@
 //! The sending end of a pass.
 
+use crate::aside::Aside;
 use crate::blocks::Blocks;
 use crate::control::{Control, Progress};
+use crate::entries::Sink;
 use crate::error::{IoContext, Result};
 use crate::exchange::Exchange;
 use crate::frame::{FrameReader, FrameWriter};
 use crate::link::{Closer, Link};
+use crate::message::Form;
 use crate::message::{Change, Following, Input, Request};
+use crate::patch::{self, Tally};
 use crate::root::Root;
 use crate::scope;
 use crate::tree::{self, Pinned};
 use crate::walk::Walk;
+use holdfast_track::Checkpoint;
 use holdfast_track::{Changes, ScanControl, Subject, Tracker};
-use rustix::fs::{self, Advice, FileType};
+use rustix::fs::{self, FileType};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -33,8 +38,11 @@ impl Sender {
         let mut input = FrameReader::new(link.reader);
         input.next_frame()?;
         let mut first = Input(input.unread());
-        let request = first.request()?;
+        let mut request = first.request()?;
         let following = first.following();
+        if let Some(following) = following {
+            request.form = following.form;
+        }
         input.leave(0);
         let exchange = Exchange::new(input, FrameWriter::new(link.writer));
         let sender = Self {
@@ -86,63 +94,140 @@ impl Sender {
         if !self.is_followed() {
             return self.send(source, control);
         }
-        let scanned = control.run(self.closer.clone(), || self.scan(tracker, subject, control))?;
-        match scanned {
-            Ok(changes) => control.run(self.closer.clone(), || self.send_listed(source, changes)),
+        let since = self.since();
+        let scanned = self.keep_alive(control, move |scanning| {
+            tracker.scan(subject, since, scanning)
+        })?;
+        self.send_scanned(source, scanned, control)
+    }
+
+    /// The scan whose changes the receiver holds.
+    pub fn since(&self) -> Option<Checkpoint> {
+        self.following?.since
+    }
+
+    /// Runs `work` on a thread with a deep stack, which waits for no network. This one shows the receiver that we live.
+    pub fn keep_alive<T: Send>(
+        &mut self,
+        control: &Control,
+        work: impl FnOnce(&ScanControl) -> T + Send,
+    ) -> Result<T> {
+        let scan_control = &ScanControl::default();
+        let (running, ended) = channel::<()>();
+        control.run(self.closer.clone(), || {
+            std::thread::scope(|scope| {
+                let work = move || {
+                    let _running = running;
+                    work(scan_control)
+                };
+                let working = tree::deep_thread()
+                    .spawn_scoped(scope, work)
+                    .io_context("start a thread to read")?;
+                while ended.recv_timeout(WHILE_SCANNING) == Err(RecvTimeoutError::Timeout) {
+                    self.exchange.progress.files = scan_control.entries_seen();
+                    let reported = control.check().and_then(|()| self.exchange.flush());
+                    reported.inspect_err(|_| scan_control.cancel())?;
+                }
+                self.exchange.progress.files = 0;
+                Ok(tree::join(working))
+            })
+        })
+    }
+
+    /// Sends what a scan listed, in the form that was asked for if it can. If the scan failed, all is compared.
+    pub fn send_scanned(
+        &mut self,
+        source: Root,
+        scanned: std::io::Result<Changes>,
+        control: &Control,
+    ) -> Result<()> {
+        let mut changes = match scanned {
+            Ok(changes) => changes,
             Err(error) => {
                 let caveat = format!("the volume's changes cannot be tracked: {error}");
                 self.exchange.out.put(&Change::Caveat(caveat.as_bytes()));
-                self.send(source, control)
+                return self.send(source, control);
             }
-        }
-    }
-
-    fn scan<'a>(
-        &mut self,
-        tracker: &'a mut Tracker,
-        subject: Subject<'a>,
-        control: &Control,
-    ) -> Result<std::io::Result<Changes<'a>>> {
-        let since = self.following.and_then(|it| it.since);
-        let scan_control = &ScanControl::default();
-        let (running, ended) = channel::<()>();
-        std::thread::scope(|scope| {
-            let scan = move || {
-                let _running = running;
-                tracker.scan(subject, since, scan_control)
-            };
-            let scanning = tree::deep_thread()
-                .spawn_scoped(scope, scan)
-                .io_context("start a thread to read")?;
-            while ended.recv_timeout(WHILE_SCANNING) == Err(RecvTimeoutError::Timeout) {
-                self.exchange.progress.files = scan_control.entries_seen();
-                let reported = control.check().and_then(|()| self.exchange.flush());
-                reported.inspect_err(|_| scan_control.cancel())?;
+        };
+        let scanned = source.at(changes.root());
+        let wants_patch = self.following.is_some_and(|it| it.form != Form::Compared);
+        self.put_fallback(&changes);
+        control.run(self.closer.clone(), || {
+            if wants_patch && changes.is_incremental {
+                self.send_patch(scanned, &mut changes)
+            } else {
+                self.send_compared(scanned, &mut changes)
             }
-            self.exchange.progress.files = 0;
-            Ok(tree::join(scanning))
         })
     }
 
-    fn send_listed(&mut self, source: Root, mut changes: Changes) -> Result<()> {
-        let scanned = match source {
-            Root::Tree(_) => Root::Tree(changes.root()),
-            Root::Image(_) => Root::Image(changes.root()),
-        };
+    /// Sends the patch that was set aside of `changes`.
+    pub fn send_aside(
+        &mut self,
+        source: Root,
+        changes: &Changes,
+        aside: Aside,
+        control: &Control,
+    ) -> Result<()> {
+        self.put_fallback(changes);
+        self.exchange.out.put(&Change::Patched(changes.checkpoint));
+        self.count(aside.tally);
+        control.run(self.closer.clone(), || {
+            self.accept_request(source)?;
+            aside.send(&mut self.exchange.out)
+        })
+    }
+
+    /// Says why the pass that follows is only a draft, although an instant was asked for.
+    pub fn report_miss(&mut self, why: &str) {
+        self.exchange.out.put(&Change::Missed(why.as_bytes()));
+    }
+
+    fn put_fallback(&mut self, changes: &Changes) {
         if let Some(fallback) = &changes.fallback {
-            let caveat = fallback.to_string();
-            self.exchange.out.put(&Change::Caveat(caveat.as_bytes()));
+            self.exchange
+                .out
+                .put(&Change::Caveat(fallback.to_string().as_bytes()));
         }
-        scope::announce(&mut self.exchange, &mut changes)?;
+    }
+
+    fn send_compared(&mut self, scanned: Root, changes: &mut Changes) -> Result<()> {
+        scope::announce(&mut self.exchange, changes)?;
         self.accept_request(scanned)?;
         let total = AtomicU64::new(changes.bytes);
-        let walk = || Walk::new(&mut self.exchange, &total)?.run(scanned, Some(&mut changes));
-        std::thread::scope(|scope| {
-            tree::deep_thread()
-                .spawn_scoped(scope, walk)
-                .io_context("start a thread to read")
-                .and_then(tree::join)
-        })
+        tree::on_deep_thread(|| {
+            Walk::new(&mut self.exchange, &total)?.run(scanned, Some(changes))
+        })?;
+        let Exchange {
+            changed_files,
+            changed_blocks,
+            missed_entries,
+            silent_differences,
+            ..
+        } = self.exchange;
+        if !changes.is_incremental {
+            return self.exchange.put(Change::Differed(silent_differences));
+        }
+        if !changes.has_new_stamps && changed_files + changed_blocks + missed_entries == 0 {
+            self.exchange.put(Change::Unchanged)?;
+        }
+        Ok(())
+    }
+
+    fn send_patch(&mut self, scanned: Root, changes: &mut Changes) -> Result<()> {
+        self.exchange.out.put(&Change::Patched(changes.checkpoint));
+        self.accept_request(scanned)?;
+        let tally =
+            tree::on_deep_thread(|| patch::write(scanned, changes, &mut self.exchange.out))?;
+        self.count(tally);
+        Ok(())
+    }
+
+    /// A patch does not know what the receiver lacks, so all that it holds counts as changed.
+    fn count(&mut self, tally: Tally) {
+        self.exchange.progress = tally.progress;
+        self.exchange.changed_files = tally.progress.files;
+        self.exchange.missed_entries = tally.missed_entries;
     }
 
     fn accept_request(&mut self, source: Root) -> Result<()> {
@@ -150,13 +235,7 @@ impl Sender {
             image: source.is_image(),
         });
         self.exchange.out.flush()?;
-        match source {
-            // A loop device writes past the page cache, so what an earlier pass left there may be stale.
-            Root::Image(file) => {
-                fs::fadvise(file, 0, None, Advice::DontNeed).io_context("drop the cached pages of")
-            }
-            Root::Tree(_) => Ok(()),
-        }
+        source.drop_stale_pages()
     }
 
     /// How many entries were no longer where a scan had seen them. A source that held still has none.

@@ -26,6 +26,15 @@ pub fn join<T>(thread: std::thread::ScopedJoinHandle<T>) -> T {
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+pub fn on_deep_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        deep_thread()
+            .spawn_scoped(scope, work)
+            .io_context("start a thread to copy")
+            .and_then(join)
+    })
+}
+
 pub fn check_depth(depth: usize) -> Result<()> {
     if depth > DEEPEST {
         Err(io::Error::other("folders are nested too deeply")).io_context("enter")

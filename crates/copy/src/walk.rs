@@ -2,22 +2,22 @@
 //!
 //! In a tracked pass the names come from the list of changes, and otherwise from the source's folders.
 
-use crate::blocks::{BLOCK, Block, Blocks};
+use crate::blocks::{BLOCK, Block, Blocks, PAGE};
+use crate::entries::{self, Sink, is_as_listed};
 use crate::error::{Error, IoContext, Result};
 use crate::exchange::Exchange;
+use crate::links::Links;
 use crate::message::{Change, Held};
-use crate::meta::{Digest, Inode, Meta};
+use crate::meta::{Inode, Meta};
 use crate::root::Root;
 use crate::scope::{next_listed, skip_listed};
 use crate::tree::{self, Pinned, READING, Reopener};
 use holdfast_track::{Change as Listed, Changes};
 use rustix::fs::{self, FileType, Stat};
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const BTRFS_MAGIC: u32 = 0x9123_683e;
 const OUT_OF_PLACE: Error = Error::Protocol("a list that is out of order");
 
 const LOST: Error = Error::Protocol("a list that lacks what it was sent before");
@@ -27,13 +27,11 @@ pub struct Walk<'a> {
     total: &'a AtomicU64,
     reopener: Reopener,
     buffer: Vec<u8>,
-    folders: Vec<Box<[u8]>>,
-    /// For each inode with names still to come: its first path, and how many those are.
-    linked: HashMap<(u64, u64), (Vec<u8>, u64)>,
+    links: Links,
 }
 
 /// How one file's blocks are sent.
-struct Patch<'a> {
+struct Mending<'a> {
     /// The receiver lists blocks of its own.
     held: bool,
     /// An image is preallocated, so zeros need not be sent to keep their room.
@@ -78,8 +76,7 @@ impl<'a> Walk<'a> {
             total,
             reopener,
             buffer,
-            folders: Vec::new(),
-            linked: HashMap::new(),
+            links: Links::default(),
         })
     }
 
@@ -95,7 +92,7 @@ impl<'a> Walk<'a> {
                 self.blocks(
                     file,
                     &stat,
-                    &mut Patch {
+                    &mut Mending {
                         held: true,
                         image: true,
                         unopened: None,
@@ -119,7 +116,7 @@ impl<'a> Walk<'a> {
     }
 
     fn folder(&mut self, folder: BorrowedFd, held: bool, inside: Inside) -> Result<()> {
-        tree::check_depth(self.folders.len())?;
+        tree::check_depth(self.links.depth())?;
         let meta = Meta::read(
             Inode::Open(folder),
             &fs::fstat(folder).io_context("look at")?,
@@ -198,7 +195,7 @@ impl<'a> Walk<'a> {
             let name = match self.exchange.peek()? {
                 Held::Folder(name) | Held::File { name, .. } | Held::Other(name) => name.clone(),
                 Held::End => return Ok(None),
-                Held::Block { .. } => return Err(OUT_OF_PLACE),
+                Held::Block { .. } | Held::Pages { .. } => return Err(OUT_OF_PLACE),
             };
             if wanted.is_some_and(|wanted| *name > *wanted) {
                 return Ok(None);
@@ -235,32 +232,16 @@ impl<'a> Walk<'a> {
         if entry.file_type() == FileType::Directory {
             return self.subfolder(entry, name, held, inside);
         }
-        if let Some(first) = self.first_name(&entry, name) {
+        if let Some(first) = self.links.first_name(&entry, name) {
             inside.skip_ranges()?;
             self.discard(name, held)?;
-            return self.exchange.put(Change::HardLink {
-                name,
-                first: first.split(|byte| *byte == b'/').collect(),
-            });
+            return self.exchange.put_link(name, &first);
         }
         if entry.file_type() == FileType::RegularFile {
             return self.file(&entry, name, held, inside);
         }
         self.discard(name, held)?;
-        let meta = Meta::read(Inode::Pinned(entry.fd.as_fd()), &entry.stat)?;
-        if entry.file_type() == FileType::Symlink {
-            let to = fs::readlinkat(&entry.fd, "", Vec::new()).io_context("read the symlink")?;
-            return self.exchange.put(Change::Symlink {
-                name,
-                to: to.as_bytes(),
-                meta,
-            });
-        }
-        self.exchange.put(Change::Special {
-            name,
-            device: entry.stat.st_rdev,
-            meta,
-        })
+        self.exchange.put_special(&entry, name)
     }
 
     fn subfolder(
@@ -270,51 +251,16 @@ impl<'a> Walk<'a> {
         held: Option<Held>,
         inside: Inside,
     ) -> Result<()> {
-        let folder = self.reopener.open(&entry, READING)?;
-        // In a btrfs snapshot, an empty folder with this number stands where a nested subvolume was.
-        if entry.stat.st_ino == 2
-            && fs::fstatfs(&folder).is_ok_and(|it| it.f_type as u32 == BTRFS_MAGIC)
-        {
-            return Err(std::io::Error::other(
-                "a snapshot does not hold nested subvolumes",
-            ))
-            .io_context("copy");
-        }
-        drop(entry);
+        let folder = entries::open_subfolder(&self.reopener, entry)?;
         let create = !matches!(held, Some(Held::Folder(_)));
         if create {
             self.discard(name, held)?;
         }
         self.exchange.put(Change::Enter { name, create })?;
-        self.folders.push(name.into());
+        self.links.enter(name);
         self.folder(folder.as_fd(), !create, inside)?;
-        self.folders.pop();
+        self.links.leave();
         Ok(())
-    }
-
-    /// The path under which this inode was already sent, if it was.
-    fn first_name(&mut self, entry: &Pinned, name: &[u8]) -> Option<Vec<u8>> {
-        let others = tree::link_count(&entry.stat).saturating_sub(1);
-        if others == 0 {
-            return None;
-        }
-        match self.linked.entry(entry.inode()) {
-            Entry::Vacant(unseen) => {
-                let parts: Vec<&[u8]> = self
-                    .folders
-                    .iter()
-                    .map(AsRef::as_ref)
-                    .chain([name])
-                    .collect();
-                unseen.insert((parts.join(&b'/'), others));
-                None
-            }
-            Entry::Occupied(seen) if seen.get().1 == 1 => Some(seen.remove().0),
-            Entry::Occupied(mut seen) => {
-                seen.get_mut().1 -= 1;
-                Some(seen.get().0.clone())
-            }
-        }
     }
 
     fn file(
@@ -333,16 +279,20 @@ impl<'a> Walk<'a> {
             ..
         }) = held
         {
-            let mut patch = Patch {
+            let mut mending = Mending {
                 held: true,
                 image: false,
                 unopened: Some(name),
             };
-            self.blocks(file.as_fd(), &entry.stat, &mut patch, inside)?;
-            if patch.unopened.is_some() && held_size == size && held_meta == meta.digest() {
-                return Ok(());
+            self.blocks(file.as_fd(), &entry.stat, &mut mending, inside)?;
+            if held_size == size && held_meta == meta.digest() {
+                if mending.unopened.is_some() {
+                    return Ok(());
+                }
+                self.exchange.silent_differences +=
+                    u64::from(is_at_rest(file.as_fd(), &entry.stat));
             }
-            self.open(&mut patch)?;
+            self.open(&mut mending)?;
         } else {
             inside.skip_ranges()?;
             self.discard(name, held)?;
@@ -354,7 +304,7 @@ impl<'a> Walk<'a> {
                 self.blocks(
                     file.as_fd(),
                     &entry.stat,
-                    &mut Patch {
+                    &mut Mending {
                         held: false,
                         image: false,
                         unopened: None,
@@ -384,8 +334,8 @@ impl<'a> Walk<'a> {
         Ok(true)
     }
 
-    fn open(&mut self, patch: &mut Patch) -> Result<()> {
-        match patch.unopened.take() {
+    fn open(&mut self, mending: &mut Mending) -> Result<()> {
+        match mending.unopened.take() {
             Some(name) => self.exchange.put(Change::Open {
                 name,
                 create: false,
@@ -398,34 +348,31 @@ impl<'a> Walk<'a> {
         &mut self,
         file: BorrowedFd,
         stat: &Stat,
-        patch: &mut Patch,
+        mending: &mut Mending,
         inside: Inside,
     ) -> Result<()> {
         let mut blocks = Blocks::new(file, stat);
         if let Inside::OnlyListed(changes) = inside {
             while let Listed::Range(range) = next_listed(changes)? {
                 blocks.narrow(range);
-                self.compare(&mut blocks, patch)?;
+                self.compare(&mut blocks, mending)?;
             }
         } else {
-            self.compare(&mut blocks, patch)?;
+            self.compare(&mut blocks, mending)?;
         }
-        if patch.held {
-            self.held_block(u64::MAX, patch)?;
+        if mending.held {
+            self.held_block(u64::MAX, mending)?;
             self.exchange.take()?;
         }
         Ok(())
     }
 
-    fn compare(&mut self, blocks: &mut Blocks, patch: &mut Patch) -> Result<()> {
+    fn compare(&mut self, blocks: &mut Blocks, mending: &mut Mending) -> Result<()> {
         let mut buffer = std::mem::take(&mut self.buffer);
         while let Some(block) = blocks.read(&mut buffer)? {
-            if !(patch.image && block.is_zero()) {
-                let held = self.held_block(block.offset, patch)?;
-                if held.is_none_or(|held| blake3::hash(block.bytes) != held) {
-                    self.open(patch)?;
-                    self.block(&block, held.is_some())?;
-                }
+            if !(mending.image && block.is_zero()) {
+                let held = self.held_block(block.offset, mending)?;
+                self.block(&block, held, mending)?;
             }
             self.advance(block.bytes.len() as u64, 0)?;
         }
@@ -433,34 +380,47 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn block(&mut self, block: &Block, held: bool) -> Result<()> {
-        if !block.has_holes {
-            return self.exchange.put(Change::Data {
-                offset: block.offset,
-                bytes: block.bytes,
-            });
+    fn block(&mut self, block: &Block, held: Option<Held>, mending: &mut Mending) -> Result<()> {
+        let is_same = match &held {
+            Some(Held::Block { hash, .. }) => blake3::hash(block.bytes) == *hash,
+            Some(Held::Pages { hashes, .. }) if block.has_holes => block.page_hashes() == *hashes,
+            Some(Held::Pages { hashes, .. }) => {
+                let pages = block
+                    .bytes
+                    .chunks(PAGE)
+                    .zip(block.page_hashes())
+                    .enumerate();
+                for (index, (bytes, _)) in
+                    pages.filter(|(index, (_, hash))| hashes.get(*index) != Some(hash))
+                {
+                    self.open(mending)?;
+                    let offset = block.offset + (index * PAGE) as u64;
+                    self.exchange.put(Change::Data { offset, bytes })?;
+                }
+                return Ok(());
+            }
+            _ => false,
+        };
+        if is_same {
+            return Ok(());
         }
-        if held {
-            self.exchange.put(Change::Clear(block.offset))?;
-        }
-        block
-            .pages()
-            .try_for_each(|(offset, bytes)| self.exchange.put(Change::Data { offset, bytes }))
+        self.open(mending)?;
+        self.exchange.put_block(block, held.is_some())
     }
 
     /// Clears the receiver's blocks before `wanted`, where the source has holes, and takes the hash of that one.
-    fn held_block(&mut self, wanted: u64, patch: &mut Patch) -> Result<Option<Digest>> {
-        while patch.held {
+    fn held_block(&mut self, wanted: u64, mending: &mut Mending) -> Result<Option<Held>> {
+        while mending.held {
             match *self.exchange.peek()? {
-                Held::Block { offset, hash } if offset <= wanted => {
-                    self.exchange.take()?;
+                Held::Block { offset, .. } | Held::Pages { offset, .. } if offset <= wanted => {
+                    let held = self.exchange.take()?;
                     if offset == wanted {
-                        return Ok(Some(hash));
+                        return Ok(Some(held));
                     }
-                    self.open(patch)?;
+                    self.open(mending)?;
                     self.exchange.put(Change::Clear(offset))?;
                 }
-                Held::Block { .. } | Held::End => break,
+                Held::Block { .. } | Held::Pages { .. } | Held::End => break,
                 _ => return Err(OUT_OF_PLACE),
             }
         }
@@ -468,11 +428,8 @@ impl<'a> Walk<'a> {
     }
 }
 
-fn is_as_listed(entry: &Pinned, inode: u64, listed: &Listed) -> bool {
-    let is_of_its_kind = match listed {
-        Listed::Folder { .. } => entry.file_type() == FileType::Directory,
-        Listed::Part { .. } => entry.file_type() == FileType::RegularFile,
-        _ => entry.file_type() != FileType::Directory,
-    };
-    is_of_its_kind && entry.stat.st_ino == inode
+/// Nothing has stamped the file since `before` was read.
+fn is_at_rest(file: BorrowedFd, before: &Stat) -> bool {
+    let changed = |stat: &Stat| (stat.st_ctime, stat.st_ctime_nsec);
+    fs::fstat(file).is_ok_and(|now| changed(&now) == changed(before))
 }

@@ -9,9 +9,10 @@ mod pool;
 mod volume;
 pub mod whole_disk;
 
+pub use os::pods::Pods;
 pub use os::{Error, Folder, Host, IoContext, Location, Result, Usage};
-pub use os::{effect, filesystem, mount, mount_table};
+pub use os::{cgroup, effect, filesystem, mount, mount_table};
 pub use pool::Pool;
 pub use pool::record::{Filling, Kind, Record, Records, Root, Stage, check_id};
 pub use volume::Volume;
-pub use volume::kinds::{Data, Traits};
+pub use volume::kinds::{Data, Traits, Writers};

@@ -64,6 +64,8 @@ pub struct Changes<'a> {
     pub checkpoint: Checkpoint,
     /// The scan had an earlier one to build on.
     pub is_incremental: bool,
+    /// An entry of the tree has come or gone, or has a new stamp.
+    pub has_new_stamps: bool,
     /// About how much there is to read.
     pub bytes: u64,
     pub fallback: Option<Fallback>,

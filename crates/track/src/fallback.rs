@@ -13,3 +13,10 @@ pub enum Fallback {
     #[error("a file always has direct I/O in flight, so its changes pile up")]
     NeverIdle,
 }
+
+impl Fallback {
+    /// The next scan will meet it too.
+    pub fn is_lasting(&self) -> bool {
+        !matches!(self, Self::MissedWrites | Self::NeverIdle)
+    }
+}

@@ -8,6 +8,7 @@
 //! does not grow with the volume. All calls block, and the volume's contents are untrusted.
 #![cfg(target_os = "linux")]
 
+mod busy;
 mod changes;
 mod clock;
 mod evidence;

@@ -39,6 +39,15 @@ impl Stamp {
         self.file_type() == FileType::Directory
     }
 
+    /// Equal but, perhaps, for the time of the last access.
+    pub fn is_alike(&self, other: &Self) -> bool {
+        *self
+            == Self {
+                accessed: self.accessed,
+                ..*other
+            }
+    }
+
     pub fn is_same_inode(&self, other: &Self) -> bool {
         self.device == other.device
             && self.inode == other.inode

@@ -1,5 +1,6 @@
 //! Follows one volume from scan to scan, and starts afresh after any gap.
 
+use crate::busy::BusyFiles;
 use crate::changes::{Changes, ChangesWriter, Checkpoint, Missed};
 use crate::clock::Setting;
 use crate::evidence::{Evidence, Transactions};
@@ -54,6 +55,7 @@ pub struct Tracker {
     baseline: Option<Baseline>,
     snapshot: Option<Box<dyn AsFd + Send>>,
     missed: Missed,
+    busy: BusyFiles,
 }
 
 fn filesystem(root: BorrowedFd) -> io::Result<Filesystem> {
@@ -76,12 +78,25 @@ impl Tracker {
             baseline: None,
             snapshot: None,
             missed: Missed::default(),
+            busy: BusyFiles::default(),
         }
     }
 
     /// Whether this volume's blocks can be tracked only through a [`Subject::Snapshot`].
     pub fn wants_snapshots(root: BorrowedFd) -> bool {
         filesystem(root).is_ok_and(|it| it == Filesystem::Btrfs)
+    }
+
+    /// Whether `since` is the last scan's checkpoint.
+    pub fn builds_on(&self, since: Option<Checkpoint>) -> bool {
+        self.baseline
+            .as_ref()
+            .is_some_and(|it| Some(it.checkpoint) == since)
+    }
+
+    /// Writes the dirty pages of the files that the last scan found busy, so that the next has less to wait for.
+    pub fn write_back(&self, root: BorrowedFd) {
+        self.busy.write_back(root);
     }
 
     /// Lists what may have changed, if `since` is the last scan's checkpoint, and otherwise everything.
@@ -115,6 +130,7 @@ impl Tracker {
                 &mut other.insert((identity, evidence)).1
             }
         };
+        self.busy.write_back(root);
         let trusted_before = evidence.turn(root, &stamp)?;
         let is_incremental = baseline.is_some();
         let mut scan = Scan::new(
@@ -127,6 +143,7 @@ impl Tracker {
         )?;
         scan.root(root, baseline.as_mut().map(|it| &mut it.ledger))?;
         let found = scan.finish()?;
+        self.busy = found.busy;
         let mut checkpoint = Checkpoint([0; _]);
         getrandom(&mut checkpoint.0, GetRandomFlags::empty())?;
         self.baseline = Some(Baseline {
@@ -140,6 +157,7 @@ impl Tracker {
             missed: &mut self.missed,
             checkpoint,
             is_incremental,
+            has_new_stamps: found.has_new_stamps,
             bytes: found.bytes,
             fallback: found.fallback,
         })

@@ -104,15 +104,30 @@ pub fn mount_own(unified: bool) -> Result<()> {
 
 /// A kubelet that finds dead containers' cgroups waits 6 s for each before it starts any pod.
 pub fn remove(record: &Path) {
-    fn remove_tree(folder: &Path) {
+    visit(record, &|folder| drop(fs::remove_dir(folder)));
+}
+
+/// Under v1, not even SIGKILL ends a frozen process.
+pub fn thaw(record: &Path) {
+    visit(record, &|folder| {
+        let state = folder.join("freezer.state");
+        if state.exists() {
+            fs::write(state, "THAWED").ok();
+        }
+    });
+}
+
+/// Each of the node's cgroups, after those beneath it.
+fn visit(record: &Path, act: &dyn Fn(&Path)) {
+    fn visit_tree(folder: &Path, act: &dyn Fn(&Path)) {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                remove_tree(&entry.path());
+                visit_tree(&entry.path(), act);
             }
         }
-        fs::remove_dir(folder).ok();
+        act(folder);
     }
     let saved = fs::read(record).unwrap_or_default();
     let folders: Vec<PathBuf> = serde_json::from_slice(&saved).unwrap_or_default();
-    folders.iter().for_each(|folder| remove_tree(folder));
+    folders.iter().for_each(|folder| visit_tree(folder, act));
 }

@@ -116,6 +116,7 @@ impl Lab {
         let process = Pid::from_raw(pid.parse()?).context("process id 0")?;
         kill_process(process, Signal::KILL).ok();
         wait::until(&format!("{host} to end"), || {
+            super::cgroups::thaw(&self.file(host, "cgroups"));
             ensure!(!self.is_running(host), "process {pid} is still there");
             Ok(())
         })

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 pub const REQUEST: Request = Request {
     demand: Demand::Final,
     drafted: false,
+    form: holdfast_copy::Form::Compared,
 };
 
 pub struct Pair {

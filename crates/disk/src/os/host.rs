@@ -3,6 +3,7 @@
 use super::error::{Error, IoContext, Result, found};
 use super::folder::Folder;
 use super::mount_table::{Mount, MountTable};
+use super::pods::{self, Pods};
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use std::collections::BTreeSet;
@@ -70,6 +71,14 @@ impl Host {
         self.prefix.join("sys")
     }
 
+    pub(crate) fn prefix(&self) -> &Path {
+        &self.prefix
+    }
+
+    pub(crate) fn procfs(&self) -> PathBuf {
+        self.prefix.join("proc")
+    }
+
     pub fn is_mount_point(&self, path: &Path) -> Result<bool> {
         let Some(fd) = self.open_path(path, OFlags::PATH)? else {
             return Ok(false);
@@ -84,8 +93,40 @@ impl Host {
 
     /// Whether any process of the node has the folder mounted. A `hostPath` shows only in its container's table.
     pub fn is_mounted_by_a_process(&self, folder: &Folder) -> Result<bool> {
+        Ok(!self.mounts_in_processes(folder)?.is_empty())
+    }
+
+    /// The pods that have the folder mounted, with the kubelet's help or as a `hostPath`.
+    pub fn pods_with(&self, folder: &Folder) -> Result<Pods> {
+        let mut found = Pods::default();
+        for (process, mount) in self.mounts_in_processes(folder)? {
+            // The kubelet's mounts also show in the pods that watch its folder, such as ours.
+            if let Some(pod) = pods::of_mount_point(&mount.point) {
+                found.0.insert(pod.into());
+                continue;
+            }
+            let cgroups = match std::fs::read_to_string(process.join("cgroup")) {
+                Err(error) if has_ended(&error) => continue,
+                read => read.io_context(|| format!("read the cgroups of {}", process.display()))?,
+            };
+            match cgroups.split(['/', '\n']).find_map(pods::of_cgroup) {
+                Some(pod) => found.0.insert(pod),
+                None => {
+                    return Err(Error::NotNow(format!(
+                        "it is mounted at {} outside any pod; unmount that",
+                        mount.point.display()
+                    )));
+                }
+            };
+        }
+        Ok(found)
+    }
+
+    /// Each mount of the folder, with one of the processes that see it.
+    fn mounts_in_processes(&self, folder: &Folder) -> Result<Vec<(PathBuf, Mount)>> {
         let ours = MountTable::read()?;
-        let processes = self.prefix.join("proc");
+        let processes = self.procfs();
+        let mut found = Vec::new();
         let mut seen = BTreeSet::new();
         let listing = || format!("list the node's processes in {}", processes.display());
         for entry in std::fs::read_dir(&processes).io_context(listing)? {
@@ -107,8 +148,8 @@ impl Host {
                 read => read.io_context(|| format!("read the mounts of {}", process.display()))?,
             };
             let table = MountTable::parse(&text);
-            if !ours.binds_in(&table, folder)?.is_empty() {
-                return Ok(true);
+            for mount in ours.binds_in(&table, folder)? {
+                found.push((process.clone(), mount.clone()));
             }
             seen.insert(view);
         }
@@ -118,7 +159,7 @@ impl Host {
                 processes.display()
             )));
         }
-        Ok(false)
+        Ok(found)
     }
 
     /// The mount table, once it agrees with the node's on what is writable. A mount that was read-only when it reached

@@ -5,6 +5,7 @@
 
 use super::effect;
 use super::error::{IoContext, Result};
+use super::mount_table::Mount;
 use super::mount_table::MountTable;
 use super::sys::{self, Plain};
 use linux_raw_sys::loop_device::{self as kernel, loop_config, loop_info64};
@@ -130,12 +131,23 @@ impl Loop {
 
     /// Whether its node is bound to a pod's path.
     pub fn is_bound(&self, table: &MountTable) -> bool {
-        table.0.iter().any(|mount| {
+        self.binds(table).next().is_some()
+    }
+
+    pub fn binds<'a>(&self, table: &'a MountTable) -> impl Iterator<Item = &'a Mount> {
+        table.0.iter().filter(|mount| {
             mount
                 .root
                 .strip_prefix("/")
                 .is_ok_and(|root| *root == *self.name)
         })
+    }
+
+    /// Whether writes that it has taken have yet to reach the image.
+    pub fn has_writes_in_flight(&self) -> Result<bool> {
+        let counts = std::fs::read_to_string(format!("/sys/block/{}/inflight", self.name));
+        let counts = counts.io_context(|| format!("examine {}", self.path()))?;
+        Ok(counts.split_whitespace().nth(1) != Some("0"))
     }
 
     /// Keeps it attached while nobody has it open, as a bound node needs.

@@ -1,5 +1,6 @@
 //! The operating system's parts that volumes are made of: folders, mounts, loop devices, filesystems and quotas.
 
+pub mod cgroup;
 pub mod effect;
 pub mod error;
 pub mod filesystem;
@@ -8,6 +9,7 @@ pub mod host;
 pub mod loop_device;
 pub mod mount;
 pub mod mount_table;
+pub mod pods;
 pub mod quota;
 pub mod sys;
 pub mod tree;

@@ -1,9 +1,10 @@
 //! Ways to read a volume as it was at one instant, while a pod goes on using it.
 
 mod btrfs;
-mod fs_freeze;
+mod notes;
+pub mod pause;
 mod reflink;
 
 pub use btrfs::{TreeSnapshot, remove_stale_snapshots};
-pub use fs_freeze::{Frozen, thaw_noted};
+pub use notes::thaw_noted;
 pub use reflink::nameless_file;

@@ -1,7 +1,7 @@
 //! Reflinks of an image, which share its blocks as they are at one instant.
 
 use crate::volume::Volume;
-use rustix::fs::{self, IFlags, Mode, OFlags};
+use rustix::fs::{self, IFlags};
 use std::fs::File;
 
 /// An empty file beside the image, with no name to leak, that a reflink of the image can be made in.
@@ -10,10 +10,9 @@ pub fn nameless_file(volume: &Volume) -> Option<File> {
     if volume.traits().is_tree {
         return None;
     }
-    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    let file = fs::openat(&volume.pool.volumes, ".", flags, Mode::RUSR | Mode::WUSR).ok()?;
+    let file = volume.pool.nameless_file().ok()?;
     // btrfs shares blocks only between files that agree on this flag, and images have it.
     let _ = fs::ioctl_getflags(&file)
         .and_then(|flags| fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
-    Some(file.into())
+    Some(file)
 }

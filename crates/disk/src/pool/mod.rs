@@ -15,8 +15,10 @@ use self::record::Records;
 use crate::os::mount_table::Mount;
 use crate::os::quota::Quotas;
 use crate::os::{Error, Folder, Host, IoContext, Result, Usage};
+use rustix::fs::OFlags;
 use rustix::fs::{self, Mode};
 use serde::{Deserialize, Serialize};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 const OWN_FOLDER: &str = ".holdfast";
@@ -127,6 +129,14 @@ impl Pool {
     /// The figures of the pool's whole filesystem.
     pub fn space(&self) -> Result<Usage> {
         Usage::of_filesystem(&self.volumes).io_context(|| self.base.doing("measure", ""))
+    }
+
+    /// An empty file among the volumes, with no name to leak.
+    pub fn nameless_file(&self) -> Result<File> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let file = fs::openat(&self.volumes, ".", flags, Mode::RUSR | Mode::WUSR);
+        file.map(File::from)
+            .io_context(|| self.volumes.doing("make a file in", ""))
     }
 
     /// Whether new directories are held to their size.

@@ -4,11 +4,13 @@ mod adopted;
 pub mod kinds;
 
 use self::kinds::{Backing, Data, Traits};
+use crate::os::Host;
 use crate::os::Usage;
 use crate::os::mount::{self, MountOptions};
 use crate::os::{Error, Folder, Result};
 use crate::pool::Pool;
 use crate::pool::record::{Filling, Record, Stage, check_id};
+use kinds::Writers;
 use rustix::fs::{FileType, OFlags};
 use std::path::{Path, PathBuf};
 
@@ -205,6 +207,20 @@ impl Volume {
 
     pub fn is_in_use(&self) -> Result<bool> {
         self.backing().is_in_use(self)
+    }
+
+    pub fn writers(&self, host: &Host) -> Result<Writers> {
+        if self.is_unguarded() {
+            return host
+                .pods_with(&kinds::directory::open(self)?)
+                .map(Writers::Pods);
+        }
+        self.backing().writers(self)
+    }
+
+    /// Once its writers are stopped, waits until all that they began shows in `open_for_reading`.
+    pub fn await_rest(&self) -> Result<()> {
+        self.backing().await_rest(self)
     }
 
     /// Grows the backing store. A filesystem inside it follows in `expand`, or at its next mount.

@@ -30,7 +30,7 @@ const NAMES: [(&str, &str); 6] = [
 pub struct Device {
     /// While it is open, its number stays its own.
     file: File,
-    number: (u32, u32),
+    pub(super) number: (u32, u32),
     sysfs: PathBuf,
     pub(super) path: PathBuf,
     pub size_bytes: u64,

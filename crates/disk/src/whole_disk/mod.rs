@@ -13,6 +13,7 @@ pub use watch::FolderWatch;
 pub use wipe::Method;
 
 use crate::os::mount_table::MountTable;
+use crate::os::pods::{self, Pods};
 use crate::os::{Error, Host, IoContext, Result};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -73,6 +74,23 @@ impl WholeDisk {
             }
         };
         root.io_context(|| "open a disk's root folder")
+    }
+
+    /// The pods for which the kubelet has mounted its filesystem or a part of it.
+    pub fn pods(&self) -> Result<Pods> {
+        let table = MountTable::read()?;
+        let mounts = match self {
+            Self::Mounted(mounted) => table.binds_of(&mounted.folder)?,
+            Self::Device(device) => table
+                .0
+                .iter()
+                .filter(|mount| mount.device == device.number)
+                .collect(),
+        };
+        let pods = mounts
+            .iter()
+            .filter_map(|mount| pods::of_mount_point(&mount.point));
+        Ok(Pods(pods.map(String::from).collect()))
     }
 
     /// What shows that it holds data. `wiped` is the fingerprint that its last wipe gave.

@@ -2,6 +2,7 @@
 
 use super::device::{self, read_direct};
 use crate::os::mount_table::{Mount, MountTable};
+
 use crate::os::sys::{self, Plain};
 use crate::os::{Error, Folder, Host, IoContext, Result, Usage, tree};
 use linux_raw_sys::btrfs::btrfs_ioctl_fs_info_args;

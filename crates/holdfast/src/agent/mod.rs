@@ -151,7 +151,7 @@ impl Agent {
         let backends = Backends::new(objects.clone(), pooled.clone(), whole_disks.clone());
         Self {
             report: Arc::new(NodeReport::new(signals.clone())),
-            freezer: Arc::new(Freezer::new(&machine.own_dir)),
+            freezer: Arc::new(Freezer::new(machine.clone())),
             backends: Arc::new(backends),
             locks: Arc::default(),
             holds: Arc::default(),
@@ -168,6 +168,7 @@ impl Agent {
     fn registry(&self) -> Registry {
         let mut registry = Registry::default();
         self.operations.register(&mut registry);
+        self.freezer.register(&mut registry);
         self.whole_disks.metrics.register(&mut registry);
         let gauges = metrics::Gauges {
             node: self.machine.name.clone(),
@@ -210,7 +211,7 @@ impl Agent {
         };
         watcher.start(cluster).await;
         self.start_pool_loops().await?;
-        let transfers = self.start_transfers(transfer).await?;
+        let transfers = self.start_transfers(transfer, events).await?;
         DiskScanner::new(self.whole_disks.clone(), self.report.clone()).start();
         let volumes = VolumeReconciler {
             objects: self.objects.clone(),
@@ -250,7 +251,11 @@ impl Agent {
         Ok(())
     }
 
-    async fn start_transfers(&self, options: &transfer::Options) -> anyhow::Result<Transfers> {
+    async fn start_transfers(
+        &self,
+        options: &transfer::Options,
+        events: &Events,
+    ) -> anyhow::Result<Transfers> {
         let own_dir = &self.machine.own_dir;
         let scratch =
             File::open(own_dir).with_context(|| format!("cannot open {}", own_dir.display()))?;
@@ -259,6 +264,10 @@ impl Agent {
             locks: self.locks.clone(),
             holds: self.holds.clone(),
             freezer: self.freezer.clone(),
+            meetings: Default::default(),
+            respites: Default::default(),
+            objects: self.objects.clone(),
+            events: events.clone(),
             trackers: Trackers::new(self.objects.clone(), Scratch::new(scratch)),
             operations: self.operations.clone(),
         };

@@ -59,6 +59,10 @@ enum Command {
     /// Run the node agent
     #[cfg(target_os = "linux")]
     Agent(crate::agent::Options),
+    /// Hold one pause for the agent
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    PauseWatchdog,
     /// Run the controller
     Controller(crate::controller::Options),
 }
@@ -79,6 +83,11 @@ impl Command {
             Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]
             Self::Agent(options) => crate::agent::run(options).await.map(|()| Exit::Fine),
+            #[cfg(target_os = "linux")]
+            Self::PauseWatchdog => {
+                holdfast_disk::point_in_time::pause::watchdog::run();
+                Ok(Exit::Fine)
+            }
             Self::Controller(options) => crate::controller::run(options).await.map(|()| Exit::Fine),
         }
     }

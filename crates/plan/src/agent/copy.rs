@@ -1,12 +1,13 @@
 //! What the two agents of a copy decide: how the source is held still, and when the target has had enough passes.
 
+use super::pause;
 use super::volume::{Found, Stage};
 use crate::api::NodeVolume;
 use crate::api::transfer::{Goal, PassReport, Receive, ReceiveState, ReceiveStatus};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
-/// After a freeze that was not enough, the pod is left in peace for this long.
-const RESPITE: Duration = Duration::from_secs(30 * 60);
 /// An untracked draft that took longer has left enough behind to be worth another, so that the last pass need not send it.
 const LONG_DRAFT: Duration = Duration::from_secs(60);
 const MOST_DRAFTS: u32 = 3;
@@ -16,6 +17,7 @@ const SHORT_PASS: Duration = Duration::from_millis(500);
 pub const LITTLE: u64 = 16 << 20;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
+const AFTER_A_MISS: Duration = Duration::from_secs(1);
 const RETRY_FAILED: Duration = Duration::from_secs(60);
 /// The first tries often meet an agent that has not yet been told of this one.
 const QUIET_FAILURES: u32 = 3;
@@ -24,11 +26,8 @@ const QUIET_FAILURES: u32 = 3;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Source {
     pub in_use: bool,
-    /// It is an image with a filesystem of its own.
-    pub freezable: bool,
-    /// How long ago it last stayed frozen for too long.
-    pub since_overlong_freeze: Option<Duration>,
-    /// The target has just had a whole pass, so this one should be short.
+    pub may_pause: bool,
+    /// The target has had its drafts, and asks for the instant.
     pub drafted: bool,
     pub allows_live_copy: bool,
 }
@@ -37,8 +36,8 @@ pub struct Source {
 pub enum Reading {
     /// Keep pods off it meanwhile.
     Idle,
-    Frozen,
-    /// As it changes, to make the freeze that follows short.
+    Paused,
+    /// As it changes, to make the pause that follows short.
     Draft,
     /// As it changes, and that is the copy.
     Live,
@@ -47,27 +46,21 @@ pub enum Reading {
 }
 
 pub fn reading(source: Source) -> Reading {
-    let may_freeze = source.freezable
-        && source
-            .since_overlong_freeze
-            .is_none_or(|since| since > RESPITE);
     match source {
         Source { in_use: false, .. } => Reading::Idle,
-        Source { drafted: true, .. } if may_freeze => Reading::Frozen,
-        _ if may_freeze => Reading::Draft,
+        Source {
+            may_pause: true,
+            drafted: true,
+            ..
+        } => Reading::Paused,
+        Source {
+            may_pause: true, ..
+        } => Reading::Draft,
         Source {
             allows_live_copy: true,
             ..
         } => Reading::Live,
-        _ => Reading::NotNow(format!(
-            "the source is in use, and {}; stop its pod, or accept a copy that is not crash-consistent with the \
-             class parameter allowLiveCopy: \"true\"",
-            if source.freezable {
-                "too large to copy while frozen"
-            } else {
-                "its pool cannot snapshot it"
-            }
-        )),
+        _ => Reading::NotNow(pause::forbidden()),
     }
 }
 
@@ -85,16 +78,23 @@ pub fn is_met(order: &Receive, status: &ReceiveStatus) -> bool {
 pub struct Series {
     passes: u32,
     compared_bytes: u64,
+    is_drafted: bool,
 }
 
 impl Series {
+    /// Whether another draft would leave a pause no shorter.
+    pub fn is_drafted(&self) -> bool {
+        self.is_drafted
+    }
+
     /// The state after one more pass has ended well. `whole` says that it completed the volume.
     pub fn after_pass(&mut self, goal: Goal, whole: bool, pass: &PassReport) -> ReceiveState {
         let earlier = *self;
         self.passes = earlier.passes.saturating_add(1);
         self.compared_bytes = pass.compared_bytes;
+        self.is_drafted |= self.has_converged(earlier, pass);
         match goal {
-            Goal::Draft if self.has_converged(earlier, pass) => {
+            Goal::Draft if self.is_drafted => {
                 *self = Self::default();
                 ReceiveState::Drafted
             }
@@ -142,6 +142,19 @@ pub fn after_failure(is_lasting: bool, earlier_failures: u32) -> Setback {
         pause: doubled.min(LAST_RETRY),
         is_worth_telling: earlier_failures >= QUIET_FAILURES,
     }
+}
+
+/// How long to wait after an instant was asked for in vain, when so many pauses in a row have missed.
+pub fn after_misses(misses: u32) -> Duration {
+    let doubled = AFTER_A_MISS * 2_u32.saturating_pow(misses.saturating_sub(1));
+    doubled.min(RETRY_FAILED)
+}
+
+/// Says why the copy does not go on, or that it does.
+pub fn tell(status: &mut ReceiveStatus, why: Option<String>, now: Timestamp) {
+    let since = status.stuck_since.take().unwrap_or(Time(now));
+    status.stuck_since = why.is_some().then_some(since);
+    status.message = why;
 }
 
 /// A clone, a snapshot or a restore, as opposed to a move.
@@ -198,6 +211,7 @@ pub fn completed(volume: &NodeVolume, latest: Option<ReceiveStatus>) -> ReceiveS
         state: ReceiveState::Complete,
         fingerprint: None,
         message: None,
+        stuck_since: None,
         ..latest.or_else(reported).unwrap_or_default()
     }
 }
@@ -223,70 +237,30 @@ mod tests {
     }
 
     #[test]
-    fn a_source_in_use_is_frozen_after_a_draft_and_read_live_only_with_leave() {
-        let folder = Source {
-            in_use: true,
-            ..Source::default()
+    fn a_source_in_use_is_paused_after_a_draft_and_read_live_only_with_leave() {
+        let read = |may_pause, drafted, allows_live_copy| {
+            reading(Source {
+                in_use: true,
+                may_pause,
+                drafted,
+                allows_live_copy,
+            })
         };
-        let image = Source {
-            freezable: true,
-            allows_live_copy: true,
-            ..folder
-        };
-        let rested = |since| Source {
-            since_overlong_freeze: Some(since),
-            drafted: true,
-            ..image
-        };
-        for (source, expected) in [
-            (
-                Source {
-                    in_use: false,
-                    ..image
-                },
-                Reading::Idle,
-            ),
-            (image, Reading::Draft),
-            (
-                Source {
-                    drafted: true,
-                    ..image
-                },
-                Reading::Frozen,
-            ),
-            (rested(RESPITE / 2), Reading::Live),
-            (rested(RESPITE * 2), Reading::Frozen),
-            (
-                Source {
-                    allows_live_copy: true,
-                    ..folder
-                },
-                Reading::Live,
-            ),
-        ] {
-            assert_eq!(reading(source), expected, "{source:?}");
-        }
-        for (source, cause) in [
-            (
-                Source {
-                    drafted: true,
-                    ..folder
-                },
-                "cannot snapshot",
-            ),
-            (
-                Source {
-                    allows_live_copy: false,
-                    ..rested(Duration::ZERO)
-                },
-                "too large",
-            ),
-        ] {
-            assert!(
-                matches!(reading(source), Reading::NotNow(why) if why.contains(cause)),
-                "{source:?}"
-            );
-        }
+        assert_eq!(reading(Source::default()), Reading::Idle);
+        assert_eq!(read(true, false, true), Reading::Draft);
+        assert_eq!(read(true, true, true), Reading::Paused);
+        assert_eq!(read(false, true, true), Reading::Live);
+        assert!(
+            matches!(read(false, true, false), Reading::NotNow(why) if why.contains("max-pause"))
+        );
+    }
+
+    #[test]
+    fn a_pause_that_missed_is_tried_again_within_seconds_and_then_less_often() {
+        assert_eq!(
+            [0, 1, 2, 3, u32::MAX].map(|misses| after_misses(misses).as_secs()),
+            [1, 1, 2, 4, 60]
+        );
     }
 
     /// After how many of these passes, each in milliseconds and mebibytes, the draft is ready.

@@ -6,6 +6,7 @@ pub mod disks;
 pub mod erasure;
 pub mod folder;
 pub mod lineage;
+pub mod pause;
 pub mod pools;
 pub mod usage;
 pub mod volume;

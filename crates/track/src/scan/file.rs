@@ -144,6 +144,16 @@ impl<'a> Scan<'a> {
     ) -> io::Result<()> {
         let stamp = self.lasting(entry.stamp);
         let is_settled = self.is_settled(pinned, &stamp)?;
+        if let (Evidence::Device(probe, _), Some(pinned)) = (self.evidence, pinned)
+            && !is_settled
+        {
+            if self.control.expects_rest() {
+                self.await_direct_io(probe, pinned)?;
+            }
+            if stamp.size >= SMALLEST_MAPPED {
+                self.busy.note(&self.path, &entry.name);
+            }
+        }
 
         let file = match pinned {
             // A reader takes such a file by one name, whose changes need not be those that another was listed with.

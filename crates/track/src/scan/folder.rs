@@ -64,6 +64,10 @@ impl Scan<'_> {
         if !is_as_it_was || self.depth == 0 {
             self.changes.confirm()?;
         }
+        let outer_path = self.path.len();
+        if self.depth > 0 {
+            self.path.extend([&entry.name[..], b"/"].concat());
+        }
         self.ledger.record(&Record {
             generation: 0,
             name: entry.name,
@@ -74,6 +78,7 @@ impl Scan<'_> {
         self.depth += 1;
         self.batches(folder, first, earlier.map(|earlier| earlier.ledger))?;
         self.depth -= 1;
+        self.path.truncate(outer_path);
         self.ledger.end()?;
         self.changes.end()
     }
@@ -159,6 +164,7 @@ impl Scan<'_> {
     }
 
     fn gone(&mut self, earlier: Earlier) -> io::Result<()> {
+        self.has_new_stamps = true;
         self.changes
             .put(&Change::Gone(earlier.record.name.clone()))?;
         earlier.skip()

@@ -3,6 +3,7 @@
 mod file;
 mod folder;
 
+use crate::busy::BusyFiles;
 use crate::changes::{ChangesWriter, Missed};
 use crate::evidence::Evidence;
 use crate::fallback::Fallback;
@@ -23,9 +24,19 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct ScanControl {
     cancelled: AtomicBool,
     entries: AtomicU64,
+    is_paused: AtomicBool,
 }
 
 impl ScanControl {
+    /// The volume's writers are paused, so the scan waits for all direct I/O that they left in flight.
+    pub fn expect_rest(&self) {
+        self.is_paused.store(true, Relaxed);
+    }
+
+    fn expects_rest(&self) -> bool {
+        self.is_paused.load(Relaxed)
+    }
+
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
     }
@@ -54,6 +65,10 @@ pub struct Scan<'a> {
     descriptors: OwnedFd,
     patience: Duration,
     depth: usize,
+    /// Of the current folder, with a slash after each name.
+    path: Vec<u8>,
+    busy: BusyFiles,
+    has_new_stamps: bool,
     bytes: u64,
     fallback: Option<Fallback>,
 }
@@ -61,6 +76,8 @@ pub struct Scan<'a> {
 pub struct Found {
     pub ledger: Ledger,
     pub list: SpoolReader,
+    pub busy: BusyFiles,
+    pub has_new_stamps: bool,
     pub bytes: u64,
     pub fallback: Option<Fallback>,
 }
@@ -97,6 +114,9 @@ impl<'a> Scan<'a> {
             descriptors: fs::open("/proc/self/fd", flags, Mode::empty())?,
             patience: PATIENCE,
             depth: 0,
+            path: Vec::new(),
+            busy: BusyFiles::default(),
+            has_new_stamps: false,
             bytes: 0,
             fallback: None,
         })
@@ -124,6 +144,8 @@ impl<'a> Scan<'a> {
         Ok(Found {
             ledger: self.ledger.finish()?,
             list: self.changes.finish()?,
+            busy: self.busy,
+            has_new_stamps: self.has_new_stamps,
             bytes: self.bytes,
             fallback,
         })
@@ -141,10 +163,13 @@ impl<'a> Scan<'a> {
 
     /// Drops the earlier record unless the reader got that same inode under this name.
     fn of_same_inode<'b>(
-        &self,
+        &mut self,
         stamp: &Stamp,
         earlier: Option<Earlier<'b>>,
     ) -> io::Result<Option<Earlier<'b>>> {
+        self.has_new_stamps |= earlier
+            .as_ref()
+            .is_none_or(|it| !stamp.is_alike(&it.record.stamp));
         let Some(earlier) = earlier else {
             return Ok(None);
         };
@@ -156,10 +181,6 @@ impl<'a> Scan<'a> {
 
     /// Whether nothing has changed but, perhaps, the time of the last access.
     fn is_unchanged(&self, stamp: &Stamp, earlier: &Record) -> bool {
-        let but_for_access = Stamp {
-            accessed: stamp.accessed,
-            ..earlier.stamp
-        };
-        earlier.is_settled && but_for_access == *stamp && !self.evidence.accuses(stamp.inode)
+        earlier.is_settled && stamp.is_alike(&earlier.stamp) && !self.evidence.accuses(stamp.inode)
     }
 }

@@ -1,10 +1,14 @@
 //! A volume on a filesystem of its own, with a tracker and a copy that follows it.
 
 use crate::fixture::*;
-use holdfast_copy::{Control, Link, Progress, Replica, Result, Root, Sender, receive};
+use holdfast_copy::{
+    Aside, Control, Form, Link, Progress, Replica, Request, Result, Root, Sender, receive, replay,
+    stage,
+};
 use holdfast_track::{Scratch, Subject, Tracker};
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::Seek;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -39,11 +43,23 @@ impl Drop for Snapshot {
     }
 }
 
+/// How a pass travels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    Compared,
+    Patched,
+    SetAside,
+    Staged,
+}
+
 /// The fields are in the order in which they must go.
 pub struct Follower {
     pub tracker: Tracker,
     pub replica: Replica,
     pub pair: Pair,
+    pub way: Way,
+    /// The passes that the target has yet to get.
+    staged: Vec<File>,
     snapshots: u32,
 }
 
@@ -61,6 +77,8 @@ impl Follower {
             tracker: Tracker::new(scratch_in(target_disk)),
             replica: Replica::new(scratch_in(target_disk)),
             pair,
+            way: Way::Compared,
+            staged: Vec::new(),
             snapshots: 0,
         }
     }
@@ -91,6 +109,19 @@ impl Follower {
         let options = options.read(true).write(is_image);
         let target = options.open(self.pair.target.join(name)).unwrap();
         let root = if is_image { Root::Image } else { Root::Tree };
+        let way = self.way;
+        if way != Way::Staged {
+            self.replay(root(target.as_fd()));
+        }
+        let can_list = self.staged.is_empty() && matches!(way, Way::Compared | Way::Staged);
+        let request = Request {
+            form: if can_list {
+                Form::Compared
+            } else {
+                Form::Patch
+            },
+            ..REQUEST
+        };
         let subject = self.subject(&source);
         let (near, far) = UnixStream::pair().unwrap();
         let tracker = &mut self.tracker;
@@ -98,14 +129,38 @@ impl Follower {
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 let (mut sender, _) = Sender::accept(Link::over(far).unwrap()).unwrap();
-                let sent = sender.send_changes(source, tracker, subject, &Control::default());
+                let sent = match way {
+                    Way::SetAside => send_aside(&mut sender, source, tracker, subject),
+                    _ => sender.send_changes(source, tracker, subject, &Control::default()),
+                };
                 sender.finish(sent.map(|()| true));
             });
             let link = Link::over(near).unwrap();
-            let replica = Some(&mut self.replica);
-            receive(link, root(target.as_fd()), REQUEST, replica, control)
+            let target = root(target.as_fd());
+            if way != Way::Staged {
+                return receive(link, target, request, Some(&mut self.replica), control);
+            }
+            self.staged.push(tempfile::tempfile().unwrap());
+            stage(
+                link,
+                target,
+                request,
+                &mut self.replica,
+                control,
+                self.staged.last().unwrap(),
+            )
         })?;
         Ok(control.progress())
+    }
+
+    /// Each pass twice, as after a crash just before it was struck off.
+    pub fn replay(&mut self, target: Root) {
+        for mut file in self.staged.drain(..) {
+            for _ in 0..2 {
+                file.rewind().unwrap();
+                replay(file.try_clone().unwrap(), target).unwrap();
+            }
+        }
     }
 
     pub fn draft(&mut self) -> Progress {
@@ -122,6 +177,8 @@ impl Follower {
     pub fn catch_up(&mut self) -> Progress {
         let progress = self.draft();
         assert!(self.replica.tracking().is_incremental);
+        let target = File::open(&self.pair.target).unwrap();
+        self.replay(Root::Tree(target.as_fd()));
         self.pair.assert_same();
         progress
     }
@@ -131,4 +188,28 @@ impl Follower {
         let has_settled = (0..50).any(|_| self.draft().done == 0);
         assert!(has_settled, "{:?}", self.replica.tracking());
     }
+}
+
+fn send_aside(
+    sender: &mut Sender,
+    source: Root,
+    tracker: &mut Tracker,
+    subject: Subject,
+) -> Result<()> {
+    let control = Control::default();
+    let since = sender.since();
+    let mut changes = sender
+        .keep_alive(&control, move |scanning| {
+            tracker.scan(subject, since, scanning)
+        })?
+        .unwrap();
+    if !changes.is_incremental {
+        return sender.send_scanned(source, Ok(changes), &control);
+    }
+    let aside = Aside::write(
+        source.at(changes.root()),
+        &mut changes,
+        tempfile::tempfile().unwrap(),
+    )?;
+    sender.send_aside(source, &changes, aside, &control)
 }

@@ -1,6 +1,6 @@
 //! Seeded writers of every kind run beside tracked passes. One more pass must then leave the copy exact.
 
-use super::follower::Follower;
+use super::follower::{Follower, Way};
 use super::writes::{self, DirectWrites, Mapped, PAGE};
 use crate::fixture::*;
 use proptest::prelude::*;
@@ -211,12 +211,21 @@ fn no_change_is_missed(filesystem: &str) {
         max_shrink_iters: 0,
         ..ProptestConfig::with_cases(cases)
     };
-    proptest!(config, |(rounds in prop::collection::vec([edits(), edits()], 4))| {
+    let way = || {
+        prop::sample::select(vec![
+            Way::Compared,
+            Way::Patched,
+            Way::SetAside,
+            Way::Staged,
+        ])
+    };
+    proptest!(config, |(rounds in prop::collection::vec(([edits(), edits()], way(), way()), 4))| {
         let mut follower = Follower::new(&disk.path(), &target_disk.path());
         let root = follower.pair.source.clone();
         fill(&root);
         let mut writers = [0, 1 << 32].map(|count| Writer { root: &root, mapped: HashMap::new(), count });
-        for round in &rounds {
+        for (round, while_written, at_rest) in &rounds {
+            follower.way = *while_written;
             std::thread::scope(|scope| {
                 let work = writers.iter_mut().zip(round);
                 let threads: Vec<_> = work.map(|(writer, edits)| scope.spawn(|| writer.run(edits))).collect();
@@ -225,6 +234,7 @@ fn no_change_is_missed(filesystem: &str) {
                     follower.draft();
                 }
             });
+            follower.way = *at_rest;
             follower.catch_up();
         }
     });

@@ -1,8 +1,10 @@
 //! A folder, or on btrfs a subvolume, that is bound to the pod's path.
 
+use super::Writers;
 use super::{Backing, Data, Traits};
 use crate::os::mount::{self, MountOptions};
 use crate::os::mount_table::MountTable;
+use crate::os::pods::Pods;
 use crate::os::quota::{Quotas, btrfs, project};
 use crate::os::{Error, Folder, Result, Usage, tree};
 use crate::pool::record::Stage;
@@ -128,6 +130,11 @@ impl Backing for Directory {
         };
         let table = MountTable::read()?;
         Ok(!table.binds_of(&folder)?.is_empty())
+    }
+
+    fn writers(&self, volume: &Volume) -> Result<Writers> {
+        let table = MountTable::read()?;
+        Pods::behind(table.binds_of(&open(volume)?)?).map(Writers::Pods)
     }
 
     fn grow(&self, volume: &Volume, size_bytes: u64, _: u64) -> Result<()> {

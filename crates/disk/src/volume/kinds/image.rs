@@ -3,11 +3,13 @@
 //! A filesystem's device detaches itself at its last unmount. A raw one is pinned, and `release` detaches it once no
 //! path is bound to it.
 
+use super::Writers;
 use super::{Backing, Data, Traits};
 use crate::os::filesystem::{self, BLOCK_SIZE, Filesystem};
 use crate::os::loop_device::Loop;
 use crate::os::mount::{self, MountOptions};
 use crate::os::mount_table::{Mount, MountTable};
+use crate::os::pods::Pods;
 use crate::os::{Error, Folder, IoContext, Result, Usage, effect, tree};
 use crate::pool::record::Stage;
 use crate::volume::Volume;
@@ -352,6 +354,39 @@ impl Backing for Image {
         Ok(!soon(is_detached)?)
     }
 
+    fn writers(&self, volume: &Volume) -> Result<Writers> {
+        if let Some(root) = mounted_root(volume)? {
+            return Ok(Writers::Filesystem(root));
+        }
+        let table = MountTable::read()?;
+        let pods = Pods::behind(
+            devices(volume)?
+                .iter()
+                .flat_map(|device| device.binds(&table)),
+        )?;
+        if pods.0.is_empty() && self.is_in_use(volume)? {
+            return Err(Error::NotNow(
+                "it is being mounted or unmounted, or its filesystem has stopped".into(),
+            ));
+        }
+        Ok(Writers::Pods(pods))
+    }
+
+    fn await_rest(&self, volume: &Volume) -> Result<()> {
+        if volume.record.filesystem.is_some() {
+            return Ok(());
+        }
+        self.flush(volume)?;
+        for device in devices(volume)? {
+            if !soon(|| Ok(!device.has_writes_in_flight()?))? {
+                return Err(Error::NotNow(
+                    "writes to its device did not come to an end".into(),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn grow(&self, volume: &Volume, _: u64, footprint_bytes: u64) -> Result<()> {
         self.check(volume)?;
         allocate(volume, &open(volume, OFlags::RDWR)?, footprint_bytes)
@@ -423,6 +458,14 @@ impl Backing for Image {
     }
 
     fn flush(&self, volume: &Volume) -> Result<()> {
+        if volume.record.filesystem.is_none() {
+            let sync =
+                |device: &Loop| fs::fsync(device).io_context(|| format!("sync {}", device.path()));
+            return devices(volume)?
+                .iter()
+                .filter(|device| !device.is_read_only())
+                .try_for_each(sync);
+        }
         // It will write no more, and that must not keep its data from leaving a bad disk.
         if stopped_mount(volume)?.is_some() {
             return Ok(());

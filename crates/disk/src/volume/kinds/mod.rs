@@ -4,7 +4,9 @@ pub mod directory;
 pub mod image;
 
 use super::Volume;
+use crate::os::Folder;
 use crate::os::mount::{self, MountOptions};
+use crate::os::pods::Pods;
 use crate::os::{Result, Usage};
 use crate::pool::record::Kind;
 use rustix::fs::OFlags;
@@ -36,6 +38,15 @@ pub enum Data {
     Image(OwnedFd),
 }
 
+/// What has to stop for a volume to hold still.
+#[derive(Debug)]
+pub enum Writers {
+    /// The root of its own filesystem, which can be frozen.
+    Filesystem(Folder),
+    /// None, if it is not in use.
+    Pods(Pods),
+}
+
 /// What differs between kinds. `Volume`'s methods of the same names say what each is for, and check the record first.
 pub(crate) trait Backing {
     fn traits(&self) -> Traits;
@@ -49,6 +60,10 @@ pub(crate) trait Backing {
         mount::unmount(target)
     }
     fn is_in_use(&self, volume: &Volume) -> Result<bool>;
+    fn writers(&self, volume: &Volume) -> Result<Writers>;
+    fn await_rest(&self, _volume: &Volume) -> Result<()> {
+        Ok(())
+    }
     fn grow(&self, volume: &Volume, size_bytes: u64, footprint_bytes: u64) -> Result<()>;
     fn expand(&self, _volume: &mut Volume) -> Result<()> {
         Ok(())

@@ -1,7 +1,7 @@
 //! What the rest of the agent may ask about a volume, wherever it is.
 
 use holdfast_disk::mount::{self, MountOptions};
-use holdfast_disk::{Data, Error, Result, Usage, Volume};
+use holdfast_disk::{Data, Error, Result, Usage, Volume, Writers};
 use holdfast_plan::agent::volume::{Found, Outcome};
 use holdfast_plan::api::{NodeVolume, NodeVolumeSpec};
 use std::path::{Path, PathBuf};
@@ -35,7 +35,7 @@ pub trait Backend: Send + Sync {
 }
 
 /// A volume that is open to be copied.
-pub trait Source {
+pub trait Source: Sync {
     fn data(&self) -> Result<Data>;
 
     /// Makes what a pod has written visible to `data`.
@@ -48,6 +48,8 @@ pub trait Source {
     fn is_fenced(&self) -> bool;
 
     fn is_in_use(&self) -> Result<bool>;
+
+    fn writers(&self) -> Result<Writers>;
 
     /// The volume in its pool, which may be able to reflink, snapshot or freeze it.
     fn in_pool(&self) -> Option<&Volume>;

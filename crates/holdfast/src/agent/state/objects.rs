@@ -2,6 +2,7 @@
 
 use super::signals::Signal;
 use holdfast_plan::api::discovery::DiscoverySpec;
+use holdfast_plan::api::transfer::Grant;
 use holdfast_plan::api::{NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
@@ -95,6 +96,17 @@ impl Objects {
 impl Objects {
     pub fn volume(&self, id: &str) -> Option<Arc<NodeVolume>> {
         self.known.lock().volumes.get(id).cloned()
+    }
+
+    /// The source's leave for the target to read it.
+    pub fn grant(&self, source: &str, target: &str) -> Option<Grant> {
+        let source = self.volume(source)?;
+        source
+            .spec
+            .grants()
+            .iter()
+            .find(|grant| grant.target == target)
+            .cloned()
     }
 
     pub fn has_volume(&self, id: &str) -> bool {

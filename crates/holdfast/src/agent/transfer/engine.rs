@@ -1,8 +1,10 @@
 //! What both ends need of the copy engine: its form of data and errors, and its keys.
 
+use holdfast_copy::Party;
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Error, Result, Root};
 use holdfast_disk::{self as disk, Data};
+use rustix::rand::{GetRandomFlags, getrandom};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -31,6 +33,15 @@ pub fn not_now(message: impl Into<String>) -> Error {
 /// A pass that was told to come back later is not counted as an operation.
 pub fn was_put_off<T>(outcome: &Result<T>) -> bool {
     matches!(outcome, Err(Error::Refused { lasting: false, .. }))
+}
+
+pub fn new_party(members: usize) -> Result<Party> {
+    let mut number = [0; 8];
+    getrandom(&mut number, GetRandomFlags::empty()).map_err(|cause| Error::Link(cause.into()))?;
+    Ok(Party {
+        number: u64::from_le_bytes(number),
+        members: members as u64,
+    })
 }
 
 pub fn new_key() -> Option<Arc<Key>> {

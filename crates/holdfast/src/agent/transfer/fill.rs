@@ -1,13 +1,13 @@
-//! The receiving end of one pass. All of it blocks.
+//! The receiving end of one pass into each volume of a group. All of it blocks.
 
-use super::engine::{refusal, root_of, was_put_off};
+use super::engine::{not_now, refusal, root_of, was_put_off};
 use super::point_in_time::reflink_image;
 use super::send;
 use super::source::Sources;
 use crate::agent::state::{Allocation, Locks, Operations, Pools};
 use holdfast_copy::tls::{self, Key};
 use holdfast_copy::{
-    Control, Demand, Error, Replica, Request, Result, Root, copy_locally, receive,
+    Control, Demand, Error, Form, Replica, Request, Result, Root, copy_locally, receive,
 };
 use holdfast_disk::Filling;
 use holdfast_plan::agent::copy as plan;
@@ -33,6 +33,7 @@ pub struct Job {
     pub route: Route,
     /// The target has just had a whole pass.
     pub drafted: bool,
+    pub form: Form,
     pub replica: Arc<Mutex<Replica>>,
     pub control: Arc<Control>,
 }
@@ -51,8 +52,48 @@ impl Filler {
         Replica::new(self.sources.trackers.scratch.clone())
     }
 
-    /// True if the pass completed the volume, and that is on record.
-    pub fn fill(&self, job: &Job) -> Result<bool> {
+    /// True if all the volumes now hold exact copies, on stable storage. It is for `finish` to put that on record.
+    pub fn fill_group(&self, jobs: &[Job]) -> Result<bool> {
+        let fill = |job: &Job| {
+            self.fill(job)
+                .inspect_err(|_| jobs.iter().for_each(|job| job.control.cancel()))
+        };
+        let outcomes: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = jobs
+                .iter()
+                .map(|job| scope.spawn(move || fill(job)))
+                .collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or(Err(Error::Cancelled)))
+                .collect()
+        });
+        let mut exact = Ok(true);
+        for outcome in outcomes {
+            exact = match (exact, outcome) {
+                (Ok(so_far), Ok(is_exact)) => Ok(so_far && is_exact),
+                // The failure of one is what cancelled the others.
+                (Ok(_) | Err(Error::Cancelled), Err(error)) | (Err(error), _) => Err(error),
+            };
+        }
+        exact
+    }
+
+    /// No member is put on record before all are exact, and none is written to after one is.
+    pub fn has_begun_to_finish(&self, group: &[String]) -> Result<bool> {
+        for id in group {
+            let volume = self
+                .pools
+                .open_volume(id)
+                .map_err(|error| not_now(format!("a volume of its group is not ready: {error}")))?;
+            if volume.record.filling == Some(Filling::Whole) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn fill(&self, job: &Job) -> Result<bool> {
         let id = &job.target;
         let volume = self.pools.open_volume(id).map_err(refusal)?;
         // Whatever an order says, a volume that may hold someone's data is never written over.
@@ -73,17 +114,15 @@ impl Filler {
             self.operations.count("receive", &exact);
             self.pools.update(id, Allocation::note_filled);
         }
-        let is_complete = exact? && job.order.goal != Goal::Draft;
-        if is_complete {
-            self.finish(job).map_err(refusal)?;
-        }
-        Ok(is_complete)
+        Ok(exact? && job.order.goal != Goal::Draft)
     }
 
     /// False unless the target is an image that now shares its source's blocks.
     fn reflink(&self, job: &Job, target: Root) -> Result<bool> {
         match (&job.route, target) {
-            (Route::Local, Root::Image(file)) if plan::is_of_one_instant(job.order.goal) => {
+            (Route::Local, Root::Image(file))
+                if plan::is_of_one_instant(job.order.goal) && job.order.group.len() < 2 =>
+            {
                 reflink_image(&self.sources, &job.order.source, file)
             }
             _ => Ok(false),
@@ -92,17 +131,24 @@ impl Filler {
 
     fn copy(&self, job: &Job, target: Root) -> Result<bool> {
         let request = Request {
-            demand: demand_of(job.order.goal),
+            demand: demand_of(job),
             drafted: job.drafted,
+            form: job.form,
         };
         let mut replica = job.replica.lock();
-        // Only a move is tracked.
-        let replica = (!plan::is_of_one_instant(job.order.goal)).then_some(&mut *replica);
+        let replica = Some(&mut *replica);
         match &job.route {
             Route::Local => {
                 copy_locally(target, request, replica, &job.control, |sender, request| {
                     let control = Control::default();
-                    send::serve(&self.sources, &job.order.source, sender, request, &control);
+                    send::serve(
+                        &self.sources,
+                        &job.order.source,
+                        &job.target,
+                        sender,
+                        request,
+                        &control,
+                    );
                 })
             }
             Route::Remote(peer, key) => {
@@ -116,28 +162,33 @@ impl Filler {
         }
     }
 
-    fn finish(&self, job: &Job) -> holdfast_disk::Result<()> {
-        let id = &job.target;
+    pub fn finish(&self, id: &str, order: &Receive) -> Result<()> {
         let _lock = self.locks.blocking_lock(id);
-        // A moved volume holds what a pod wrote, so it must never pass for unused. A clone has its source behind it.
-        let is_used = job.order.goal == Goal::Final;
-        self.pools.open_volume(id)?.finish_filling(is_used)?;
-        tracing::info!(volume = id, source = job.order.source, "filled");
+        let mut volume = self.pools.open_volume(id).map_err(refusal)?;
+        if volume.record.filling == Some(Filling::Partial) {
+            // A moved volume holds what a pod wrote, so it must never pass for unused. A clone has its source behind it.
+            volume
+                .finish_filling(order.goal == Goal::Final)
+                .map_err(refusal)?;
+            tracing::info!(volume = id, source = order.source, "filled");
+        }
         Ok(())
     }
 }
 
 fn sync_reflink(id: &str, target: Root) -> Result<()> {
-    let (Root::Image(file) | Root::Tree(file)) = target;
-    rustix::fs::fsync(file).map_err(|cause| Error::Disk {
+    rustix::fs::fsync(target.fd()).map_err(|cause| Error::Disk {
         step: "sync",
         path: id.into(),
         cause: cause.into(),
     })
 }
 
-fn demand_of(goal: Goal) -> Demand {
-    match goal {
+fn demand_of(job: &Job) -> Demand {
+    let is_member = job.order.group.len() > 1;
+    match job.order.goal {
+        // Asked for more, its source could answer with an instant of its own.
+        _ if is_member && job.form == Form::Compared => Demand::Draft,
         Goal::Draft => Demand::Draft,
         Goal::Final => Demand::Final,
         Goal::Consistent => Demand::Consistent,

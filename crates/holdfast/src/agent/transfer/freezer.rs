@@ -1,35 +1,56 @@
-//! Freezes images for copies, and sees to it that none stays frozen when the agent is gone.
+//! Begins the pauses of copies, counts them, and sees to it that nothing stays frozen when the agent is gone.
 
-use super::engine::{not_now, refusal};
-use holdfast_copy::Result;
-use holdfast_disk::Volume;
-use holdfast_disk::point_in_time::{self, Frozen};
-use parking_lot::{Mutex, RwLock};
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use crate::agent::state::Machine;
+use holdfast_disk::Writers;
+use holdfast_disk::point_in_time::{
+    self,
+    pause::{Ending, Miss, Pause},
+};
+use parking_lot::RwLock;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+const SECONDS: [f64; 11] = [
+    0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 30.0, 120.0,
+];
 
 pub struct Freezer {
-    notes: PathBuf,
-    /// Read-locked while a freeze begins, so that none begins after the agent's last thaw.
+    machine: Arc<Machine>,
+    /// Read-locked while a pause begins, so that none begins after the agent's last thaw.
     leaving: RwLock<bool>,
-    /// When each image last stayed frozen for too long.
-    overlong: Mutex<HashMap<String, Instant>>,
+    seconds: Family<[(&'static str, &'static str); 1], Histogram>,
 }
 
 impl Freezer {
-    pub fn new(own_dir: &Path) -> Self {
+    pub fn new(machine: Arc<Machine>) -> Self {
         Self {
-            notes: own_dir.join("frozen"),
+            machine,
             leaving: RwLock::default(),
-            overlong: Mutex::default(),
+            seconds: Family::new_with_constructor(|| Histogram::new(SECONDS)),
         }
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register(
+            "holdfast_pause_seconds",
+            "For how long pods were held up for copies",
+            self.seconds.clone(),
+        );
+    }
+
+    fn notes(&self) -> PathBuf {
+        self.machine.own_dir.join("frozen")
     }
 
     /// The agent's first act. It needs neither the API server nor a pool.
     pub fn thaw_all(&self) {
-        if let Err(error) = point_in_time::thaw_noted(&self.notes) {
-            tracing::error!(%error, "an image may still be frozen; thaw it with fsfreeze --unfreeze");
+        if let Err(error) = point_in_time::thaw_noted(&self.notes()) {
+            tracing::error!(%error, "an image or a pod may still be frozen; see the manual on pausing");
         }
     }
 
@@ -39,20 +60,29 @@ impl Freezer {
         self.thaw_all();
     }
 
-    pub(super) fn freeze(&self, volume: &Volume) -> Result<Frozen> {
+    pub(super) fn pause(&self, writers: &[&Writers], longest: Duration) -> Result<Pause, Ending> {
         let leaving = self.leaving.read();
         if *leaving {
-            return Err(not_now("the source's agent is stopping"));
+            return Err(Ending {
+                length: Duration::ZERO,
+                miss: Some(Miss::Failed("its agent is stopping".into())),
+            });
         }
-        let frozen = Frozen::freeze(volume, &self.notes).map_err(refusal)?;
-        frozen.ok_or_else(|| not_now("the source is being mounted or unmounted"))
+        let mut watchdog = Command::new("/proc/self/exe");
+        watchdog.arg("pause-watchdog");
+        Pause::begin(
+            watchdog,
+            &self.machine.host,
+            &self.notes(),
+            writers,
+            longest,
+        )
     }
 
-    pub(super) fn note_overlong(&self, id: &str) {
-        self.overlong.lock().insert(id.into(), Instant::now());
-    }
-
-    pub(super) fn since_overlong(&self, id: &str) -> Option<Duration> {
-        self.overlong.lock().get(id).map(Instant::elapsed)
+    pub(super) fn count(&self, length: Duration, gave_an_instant: bool) {
+        let outcome = if gave_an_instant { "ok" } else { "missed" };
+        self.seconds
+            .get_or_create(&[("outcome", outcome)])
+            .observe(length.as_secs_f64());
     }
 }

@@ -3,12 +3,18 @@
 mod engine;
 mod fill;
 mod freezer;
+mod incoming;
+mod instant;
+mod meeting;
+mod orders;
 mod point_in_time;
 mod progress;
 mod receive;
+mod respite;
 mod send;
 mod server;
 mod source;
+mod stillness;
 mod trackers;
 
 pub use freezer::Freezer;
@@ -16,7 +22,7 @@ pub use source::Sources;
 pub use trackers::Trackers;
 
 use self::fill::Filler;
-use self::receive::IncomingCopies;
+use self::incoming::IncomingCopies;
 use self::server::Server;
 use crate::agent::state::{Objects, Pools, blocking};
 use holdfast_plan::agent::copy::{self as plan, Duty};
@@ -100,7 +106,11 @@ impl Transfers {
         };
         match plan::duty(object, found) {
             Duty::None => {}
-            Duty::Receive => status.receive = Some(self.incoming.follow_order(id)),
+            Duty::Receive => {
+                status.receive = spec
+                    .filling()
+                    .map(|order| self.incoming.follow_order(id, order))
+            }
             Duty::ReportComplete => {
                 status.receive = Some(plan::completed(object, self.incoming.status(id)))
             }

@@ -1,22 +1,23 @@
-//! Sends a volume as it was at one instant: from a reflink or a snapshot if its pool can, or else idle or frozen.
+//! Sends a volume as it was at one instant: from a reflink or a snapshot if its pool can, or else idle or paused.
 
-use super::engine::{not_now, refusal, root_of};
+use super::engine::{new_party, not_now, refusal, root_of};
+use super::instant;
 use super::source::{Pass, Sources};
 use crate::agent::backends::Source;
 use crate::agent::state::{Pools, VolumeLock};
-use holdfast_copy::{Demand, Error, Request, Result, Root, reflink};
+use holdfast_copy::{Demand, Form, Request, Result, Root, reflink};
 use holdfast_disk::Volume;
 use holdfast_disk::point_in_time::{self, TreeSnapshot};
 use holdfast_plan::agent::copy::{self as plan, Reading};
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
-
-const LONGEST_FREEZE: Duration = Duration::from_secs(120);
 
 /// True if the copy is exact.
 pub fn send(pass: &mut Pass, request: Request) -> Result<bool> {
+    let allows_live_copy = request.demand == Demand::BestEffort;
+    if let Form::Instant(party) = request.form {
+        return instant::send(pass, party, allows_live_copy);
+    }
     let source = pass.sources.open(pass.id)?;
     if let Some(volume) = source.in_pool()
         && send_twin(pass, volume)?
@@ -24,25 +25,27 @@ pub fn send(pass: &mut Pass, request: Request) -> Result<bool> {
         return Ok(true);
     }
     let lock = pass.lock();
+    let in_use = source.is_in_use().map_err(refusal)?;
     let reading = plan::reading(plan::Source {
-        in_use: source.is_in_use().map_err(refusal)?,
-        freezable: source
-            .in_pool()
-            .is_some_and(|volume| volume.record.filesystem.is_some()),
-        since_overlong_freeze: pass.sources.freezer.since_overlong(pass.id),
-        drafted: request.drafted,
-        allows_live_copy: request.demand == Demand::BestEffort,
+        in_use,
+        may_pause: in_use && pass.pause_limit(&*source)?.allows_a_pause(),
+        // The first release has no other way to ask for the instant.
+        drafted: request.drafted && !pass.sender.is_followed(),
+        allows_live_copy,
     });
     match reading {
         Reading::Idle => send_idle(pass, &*source, lock),
-        Reading::Frozen => {
-            send_frozen(pass, lock)?;
-            Ok(true)
-        }
-        Reading::Draft | Reading::Live => {
+        Reading::Paused => {
             drop(lock);
-            pass.send_live()?;
-            Ok(reading == Reading::Live)
+            instant::send(pass, new_party(1)?, allows_live_copy)
+        }
+        Reading::Draft => {
+            drop(lock);
+            pass.send_live().map(|()| false)
+        }
+        Reading::Live => {
+            drop(lock);
+            pass.send_live().map(|()| true)
         }
         Reading::NotNow(why) => Err(not_now(why)),
     }
@@ -78,41 +81,17 @@ pub fn reflink_image(sources: &Sources, id: &str, target: BorrowedFd) -> Result<
 
 fn send_idle(pass: &mut Pass, source: &dyn Source, lock: VolumeLock) -> Result<bool> {
     let _hold = pass.sources.holds.hold(pass.id, lock);
-    pass.send(source)?;
+    // Most are done in one pass, which needs no tracker.
+    if pass.sender.since().is_some() {
+        pass.send(source)?;
+    } else {
+        pass.send_untracked(source)?;
+    }
     if !source.is_unguarded() {
         return Ok(true);
     }
     // With no way to keep pods off, only a pass that finds nothing to do shows that none came and went.
     Ok(pass.sender.changed_files() == 0 && !source.is_in_use().map_err(refusal)?)
-}
-
-/// The lock keeps a mount or an unmount from running into the frozen filesystem.
-fn send_frozen(pass: &mut Pass, _lock: VolumeLock) -> Result<()> {
-    let Pass {
-        sources,
-        id,
-        control,
-        ..
-    } = *pass;
-    let source = sources.open(id)?;
-    let volume = source.in_pool().ok_or(Error::Cancelled)?;
-    let frozen = sources.freezer.freeze(volume)?;
-    let (running, ended) = channel::<()>();
-    std::thread::scope(|scope| {
-        // The thaw does not wait for the pass, which may be stuck on a disk or the network.
-        let thawing = scope.spawn(move || {
-            if ended.recv_timeout(LONGEST_FREEZE) == Err(RecvTimeoutError::Timeout) {
-                sources.freezer.note_overlong(id);
-                control.cancel();
-                return Err(Error::Cancelled);
-            }
-            frozen.thaw().map_err(refusal)
-        });
-        let sent = pass.send(&*source);
-        drop(running);
-        let thawed = thawing.join().unwrap_or(Err(Error::Cancelled));
-        sent.and(thawed)
-    })
 }
 
 /// Removes the temporary snapshots that an earlier agent left in the `named` pools. Call it before any copy.

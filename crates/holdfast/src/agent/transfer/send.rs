@@ -5,10 +5,18 @@ use super::point_in_time;
 use super::source::{Pass, Sources};
 use holdfast_copy::{Control, Demand, Request, Result, Sender};
 
-pub fn serve(sources: &Sources, id: &str, mut sender: Sender, request: Request, control: &Control) {
+pub fn serve(
+    sources: &Sources,
+    id: &str,
+    target: &str,
+    mut sender: Sender,
+    request: Request,
+    control: &Control,
+) {
     let mut pass = Pass {
         sources,
         id,
+        target,
         sender: &mut sender,
         control,
     };

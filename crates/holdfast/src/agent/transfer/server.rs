@@ -158,7 +158,14 @@ impl Server {
             .begin_session(&ticket, session.clone())
             .ok_or(Error::Cancelled)?;
         let (sender, request) = Sender::accept(link)?;
-        send::serve(&self.sources, &source, sender, request, &session);
+        send::serve(
+            &self.sources,
+            &source,
+            &ticket.target,
+            sender,
+            request,
+            &session,
+        );
         Ok(())
     }
 

@@ -2,10 +2,18 @@
 
 use super::engine::{not_now, refusal, root_of};
 use super::freezer::Freezer;
-use super::trackers::Trackers;
+use super::instant::is_freezable;
+use super::meeting::Meetings;
+use super::respite::Respites;
+use super::stillness::Member;
+use super::trackers::{Tracked, Trackers};
 use crate::agent::backends::{Backends, Source};
-use crate::agent::state::{Holds, Locks, Operations, VolumeLock};
+use crate::agent::state::{Holds, Locks, Objects, Operations, VolumeLock};
+use crate::cluster::Events;
 use holdfast_copy::{Control, Result, Root, Sender};
+use holdfast_plan::agent::pause::Limit;
+use holdfast_track::{Changes, Fallback, Subject};
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub struct Sources {
@@ -14,6 +22,10 @@ pub struct Sources {
     pub holds: Arc<Holds>,
     pub freezer: Arc<Freezer>,
     pub trackers: Arc<Trackers>,
+    pub meetings: Meetings<Member>,
+    pub respites: Respites,
+    pub objects: Arc<Objects>,
+    pub events: Events,
     pub operations: Operations,
 }
 
@@ -33,6 +45,7 @@ impl Sources {
 pub struct Pass<'a> {
     pub sources: &'a Sources,
     pub id: &'a str,
+    pub target: &'a str,
     pub sender: &'a mut Sender,
     pub control: &'a Control,
 }
@@ -42,20 +55,58 @@ impl Pass<'_> {
         self.sources.locks.blocking_lock(self.id)
     }
 
+    pub fn tracked(&self) -> Arc<Mutex<Tracked>> {
+        self.sources.trackers.of(self.id, self.target)
+    }
+
+    pub fn pause_limit(&self, source: &dyn Source) -> Result<Limit> {
+        let grant = self.sources.objects.grant(self.id, self.target);
+        let grant = grant.ok_or_else(|| not_now("the source is in use, and the controller has yet to say for how long it may be paused"))?;
+        Ok(Limit::new(grant.pause, is_freezable(source)))
+    }
+
     pub fn send(&mut self, source: &dyn Source) -> Result<()> {
+        if !self.sender.is_followed() {
+            return self.send_untracked(source);
+        }
         let data = source.data().map_err(refusal)?;
         let root = root_of(&data);
-        if !self.sender.is_followed() {
-            return self.sender.send(root, self.control);
-        }
-        let tracked = self.sources.trackers.of(self.id);
+        let tracked = self.tracked();
         let mut tracked = tracked.lock();
-        let (Root::Tree(data) | Root::Image(data)) = root;
-        let subject = tracked.subject(source.in_pool(), data);
-        tracked.while_there_is_room(self.control, |tracker| {
+        let subject = tracked.subject(source.in_pool(), root.fd());
+        self.send_subject(&mut tracked, root, subject).map(drop)
+    }
+
+    pub fn send_untracked(&mut self, source: &dyn Source) -> Result<()> {
+        let data = source.data().map_err(refusal)?;
+        self.sender.send(root_of(&data), self.control)
+    }
+
+    /// False if the subject could not be scanned, and all of the live volume was compared instead.
+    pub fn send_subject(
+        &mut self,
+        tracked: &mut Tracked,
+        root: Root,
+        subject: Subject,
+    ) -> Result<bool> {
+        let since = self.sender.since();
+        let mut is_coarse = tracked.is_coarse;
+        let sent = tracked.while_there_is_room(self.control, |tracker| {
+            let scanned = self.sender.keep_alive(self.control, move |scanning| {
+                tracker.scan(subject, since, scanning)
+            })?;
+            let lacks_blocks =
+                |changes: &Changes| changes.fallback.as_ref().is_some_and(Fallback::is_lasting);
+            is_coarse = scanned
+                .as_ref()
+                .map_or(true, |changes| root.is_image() && lacks_blocks(changes));
+            let is_scanned = scanned.is_ok();
             self.sender
-                .send_changes(root, tracker, subject, self.control)
-        })
+                .send_scanned(root, scanned, self.control)
+                .map(|()| is_scanned)
+        });
+        tracked.is_coarse = is_coarse;
+        sent
     }
 
     pub fn send_live(&mut self) -> Result<()> {

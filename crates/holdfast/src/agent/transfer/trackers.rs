@@ -1,5 +1,6 @@
-//! Keeps a tracker for each volume that is being moved, and for no longer.
+//! Keeps a tracker for each copy that follows its source, and for no longer.
 
+use super::meeting::NoInstant;
 use crate::agent::state::{Objects, blocking};
 use holdfast_copy::Control;
 use holdfast_disk::point_in_time::{self, TreeSnapshot};
@@ -21,11 +22,15 @@ pub struct Trackers {
     objects: Arc<Objects>,
     pub(super) scratch: Scratch,
     runtime: Handle,
-    by_volume: Mutex<HashMap<String, Arc<Mutex<Tracked>>>>,
+    by_target: Mutex<HashMap<String, Arc<Mutex<Tracked>>>>,
 }
 
 pub struct Tracked {
-    tracker: Tracker,
+    pub tracker: Tracker,
+    /// The last scan could narrow nothing down.
+    pub is_coarse: bool,
+    /// Why a pause missed, if it ended its pass too abruptly to say so.
+    pub untold_miss: Option<NoInstant>,
     /// The pool in which the tracker keeps a snapshot.
     burdened_pool: Option<OwnedFd>,
 }
@@ -36,47 +41,48 @@ impl Trackers {
             objects,
             scratch,
             runtime: Handle::current(),
-            by_volume: Mutex::default(),
+            by_target: Mutex::default(),
         })
     }
 
-    pub(super) fn of(self: &Arc<Self>, id: &str) -> Arc<Mutex<Tracked>> {
-        let mut by_volume = self.by_volume.lock();
-        let tracked = by_volume.entry(id.into()).or_insert_with(|| {
-            self.runtime.spawn(self.clone().tend(id.into()));
+    pub(super) fn of(self: &Arc<Self>, source: &str, target: &str) -> Arc<Mutex<Tracked>> {
+        let mut by_target = self.by_target.lock();
+        let tracked = by_target.entry(target.into()).or_insert_with(|| {
+            self.runtime
+                .spawn(self.clone().tend(source.into(), target.into()));
             Arc::new(Mutex::new(Tracked {
                 tracker: Tracker::new(self.scratch.clone()),
+                is_coarse: false,
+                untold_miss: None,
                 burdened_pool: None,
             }))
         });
         tracked.clone()
     }
 
-    async fn tend(self: Arc<Self>, id: String) {
+    async fn tend(self: Arc<Self>, source: String, target: String) {
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
             let trackers = self.clone();
-            let id = id.clone();
-            if blocking(move || trackers.drop_if_unwanted(&id)).await {
+            let source = source.clone();
+            let target = target.clone();
+            if blocking(move || trackers.drop_if_unwanted(&source, &target)).await {
                 return;
             }
         }
     }
 
     /// That can only make a later pass compare everything. A pass that is running keeps the tracker until it ends.
-    fn drop_if_unwanted(&self, id: &str) -> bool {
-        let Some(tracked) = self.by_volume.lock().get(id).cloned() else {
+    fn drop_if_unwanted(&self, source: &str, target: &str) -> bool {
+        let Some(tracked) = self.by_target.lock().get(target).cloned() else {
             return true;
         };
-        let is_on_offer = self
-            .objects
-            .volume(id)
-            .is_some_and(|volume| !volume.spec.grants().is_empty());
+        let is_on_offer = self.objects.grant(source, target).is_some();
         let is_wanted = tracked
             .try_lock()
             .is_none_or(|idle| is_on_offer && idle.burdened_pool.as_ref().is_none_or(has_room));
         if !is_wanted {
-            self.by_volume.lock().remove(id);
+            self.by_target.lock().remove(target);
         }
         !is_wanted
     }
@@ -107,6 +113,17 @@ impl Tracked {
         })
     }
 
+    /// Whether the last scan was of a snapshot, and there is room for another.
+    pub fn takes_snapshots(&self) -> bool {
+        self.burdened_pool.as_ref().is_some_and(has_room)
+    }
+
+    /// For a scan of the volume itself.
+    pub fn without_snapshot(&mut self) -> &mut Tracker {
+        self.burdened_pool = None;
+        &mut self.tracker
+    }
+
     /// What to scan: on btrfs a new snapshot if one can be had, and else the volume's data itself.
     pub fn subject<'a>(&mut self, volume: Option<&Volume>, data: BorrowedFd<'a>) -> Subject<'a> {
         let volume =
@@ -122,7 +139,12 @@ impl Tracked {
 }
 
 fn has_room(pool: impl AsFd) -> bool {
-    Usage::of_filesystem(pool).is_ok_and(|it| it.available_bytes >= it.total_bytes / LEAST_ROOM)
+    has_room_for(pool, 0)
+}
+
+pub fn has_room_for(file: impl AsFd, bytes: u64) -> bool {
+    Usage::of_filesystem(file)
+        .is_ok_and(|it| it.available_bytes.saturating_sub(bytes) >= it.total_bytes / LEAST_ROOM)
 }
 
 /// Whatever stops a snapshot, the volume itself can still be read.

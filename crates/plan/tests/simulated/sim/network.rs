@@ -4,8 +4,9 @@ use super::disk::{Content, Filling, Record};
 use super::machine::{Machine, Machines};
 use holdfast_plan::agent::copy::{self as rules, Reading};
 use holdfast_plan::agent::lineage;
+use holdfast_plan::agent::pause::Limit;
 use holdfast_plan::api::VolumeKind;
-use holdfast_plan::api::transfer::{Goal, PassReport, Receive, ReceiveState};
+use holdfast_plan::api::transfer::{Goal, PassReport, PauseLimit, Receive, ReceiveState};
 use std::rc::Rc;
 
 #[derive(Default)]
@@ -89,7 +90,11 @@ impl Network {
                 ));
             }
             _ if storage.pool(&pool).unwrap().has_snapshots => true,
-            Goal::Consistent | Goal::BestEffort => hold_still(pass, record, in_use)?,
+            Goal::Consistent | Goal::BestEffort => {
+                let grants = object.map_or(&[][..], |it| it.spec.grants());
+                let grant = grants.iter().find(|grant| grant.target == pass.target);
+                hold_still(pass, record, in_use, grant.and_then(|grant| grant.pause))?
+            }
         };
         Ok(Sent {
             content: content.clone(),
@@ -157,17 +162,22 @@ fn open(id: &str, machine: &Machine) -> Result<String, Trouble> {
 }
 
 /// Whether the pass gives an exact copy, on a pool with no snapshots.
-fn hold_still(pass: &Pass, record: &Record, in_use: bool) -> Result<bool, Trouble> {
+fn hold_still(
+    pass: &Pass,
+    record: &Record,
+    in_use: bool,
+    granted: Option<PauseLimit>,
+) -> Result<bool, Trouble> {
     let spec = &record.description;
+    let limit = Limit::new(granted, spec.kind == VolumeKind::Image && !spec.block);
     let source = rules::Source {
         in_use,
-        freezable: spec.kind == VolumeKind::Image && !spec.block,
-        since_overlong_freeze: None,
+        may_pause: limit.allows_a_pause(),
         drafted: pass.drafted,
         allows_live_copy: pass.order.goal == Goal::BestEffort,
     };
     match rules::reading(source) {
-        Reading::Idle | Reading::Frozen | Reading::Live => Ok(true),
+        Reading::Idle | Reading::Paused | Reading::Live => Ok(true),
         Reading::Draft => Ok(false),
         Reading::NotNow(why) => Err(Trouble::NotNow(why.to_string())),
     }

@@ -3,7 +3,7 @@
 use super::Pooled;
 use super::record::copy_of;
 use crate::agent::backends::backend::Source;
-use holdfast_disk::{Data, Error, Filling, Host, Result, Stage, Volume};
+use holdfast_disk::{Data, Error, Filling, Host, Result, Stage, Volume, Writers};
 use holdfast_plan::agent::lineage;
 
 pub(super) struct PooledSource<'a> {
@@ -53,6 +53,10 @@ impl Source for PooledSource<'_> {
             return Ok(true);
         }
         Ok(self.is_unguarded() && self.volume.is_mounted_by_a_process(self.host)?)
+    }
+
+    fn writers(&self) -> Result<Writers> {
+        self.volume.writers(self.host)
     }
 
     fn in_pool(&self) -> Option<&Volume> {

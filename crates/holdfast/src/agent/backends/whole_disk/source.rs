@@ -5,7 +5,7 @@ use super::inspector::Search;
 use super::ledger::Stage;
 use crate::agent::backends::backend::Source;
 use holdfast_disk::whole_disk::WholeDisk;
-use holdfast_disk::{Data, Error, Result, Volume};
+use holdfast_disk::{Data, Error, Result, Volume, Writers};
 use holdfast_plan::agent::lineage;
 use holdfast_plan::api::discovery::PublishAs;
 
@@ -71,6 +71,10 @@ impl Source for HeldDisk<'_> {
 
     fn is_in_use(&self) -> Result<bool> {
         Ok(self.backend.inspector()?.user(&self.disk)?.is_some())
+    }
+
+    fn writers(&self) -> Result<Writers> {
+        self.disk.pods().map(Writers::Pods)
     }
 
     fn in_pool(&self) -> Option<&Volume> {
