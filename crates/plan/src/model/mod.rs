@@ -29,7 +29,7 @@ pub use marks::{FILLING, POOL_NAME, awaiting, filled_from, folders_on, of_lineag
 pub use meta::{Meta, Owner, Pairs, Version};
 pub use node::{Node, Resources};
 pub use node_volume::Volume;
-pub use pod::{Constraints, Pod};
+pub use pod::{Constraints, Pod, Probe};
 pub use pv::{Pv, PvPhase, PvSource};
 pub use snapshot::{Snapshot, SnapshotClass, SnapshotContent};
 pub use stateful_set::StatefulSet;

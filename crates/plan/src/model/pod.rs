@@ -22,7 +22,28 @@ pub struct Pod {
     pub requests: Resources,
     pub grace_seconds: u32,
     pub has_fs_group: bool,
+    /// Of its containers and sidecars. Empty for a pod with no claim.
+    pub liveness_probes: Box<[Probe]>,
     constraints: Box<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Probe {
+    pub failure_threshold: u32,
+    pub period_seconds: u32,
+    pub timeout_seconds: u32,
+}
+
+/// Kubernetes' defaults.
+impl Default for Probe {
+    fn default() -> Self {
+        Self {
+            failure_threshold: 3,
+            period_seconds: 10,
+            timeout_seconds: 1,
+        }
+    }
 }
 
 /// What limits the nodes that a pod may run on.
@@ -84,6 +105,7 @@ struct ClaimName {
 struct Container {
     resources: Requests,
     restart_policy: Option<String>,
+    liveness_probe: Option<Probe>,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,6 +134,14 @@ impl Mount {
 }
 
 impl Spec {
+    /// Of the init containers, only a sidecar may have one.
+    fn liveness_probes(&self) -> Box<[Probe]> {
+        let containers = self.containers.iter().chain(&self.init_containers);
+        containers
+            .filter_map(|container| container.liveness_probe)
+            .collect()
+    }
+
     /// Sidecars run beside the containers; other init containers run before them, one at a time.
     fn requests(&self) -> Resources {
         let mut total = Resources::default();
@@ -149,7 +179,9 @@ impl View for Pod {
         claims.sort();
         claims.dedup();
         meta.annotations = Pairs::default();
+        let mut liveness_probes = spec.liveness_probes();
         if claims.is_empty() {
+            liveness_probes = Box::default();
             meta.owners = Box::default();
             spec.node_selector = None;
             spec.tolerations = None;
@@ -169,6 +201,7 @@ impl View for Pod {
             unschedulable_since: refusal
                 .map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
             requests: spec.requests(),
+            liveness_probes,
             has_fs_group: spec.security_context.fs_group.is_some(),
             grace_seconds: spec
                 .termination_grace_period_seconds

@@ -10,6 +10,7 @@ pub mod erasure;
 pub mod lineage;
 pub mod loss;
 pub mod ownership;
+pub mod pause;
 pub mod placement;
 pub mod provision;
 pub mod pv;

@@ -1,10 +1,10 @@
 //! Introduces the two agents of a copy to each other, and withdraws the introduction afterwards.
 
-use crate::api::transfer::{Goal, Grant};
+use crate::api::transfer::{Goal, Grant, Receive};
 use crate::base::object::{Key, Kind};
 use crate::engine::{Planner, Step};
 use crate::model::{View, Volume, World};
-use crate::rules::transitions;
+use crate::rules::{pause, transitions};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
@@ -44,26 +44,23 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
         return Step::idle();
     };
     if target.is_filled() {
-        // A move ends its own order. A clone keeps it until it has a PV, so it can never be made again empty.
-        let is_settled = target.spec.snapshot().is_some() || world.pv_naming(target).is_some();
-        if !is_settled || !matches!(order.goal, Goal::Consistent | Goal::BestEffort) {
-            return Step::idle();
-        }
-        let finished_at = target
-            .reception()
-            .and_then(|reception| reception.finished_at.clone());
-        return transitions::finish_copy(target, finished_at.unwrap_or(Time(now)));
+        return finish(world, target, order, now);
     }
     let Some(source) = world.volumes.named(&order.source) else {
         return Step::idle();
     };
+    let Some(together) = sources_of_group(world, order) else {
+        return Step::idle();
+    };
+    let limit = wants_one_instant(order).then(|| pause::limit(world, source));
     let fingerprint = target
         .reception()
         .and_then(|reception| reception.fingerprint.clone());
     let grant = Grant {
         target: target.name().into(),
         fingerprint,
-        ..Grant::default()
+        pause: limit.as_ref().map(|limit| limit.pause),
+        together,
     };
     let granting = transitions::amend_grants(source, |grants| {
         match grants.iter_mut().find(|old| old.target == grant.target) {
@@ -75,7 +72,43 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
         .transfer_status()
         .map_or(&[][..], |status| &status.offers);
     let offer = offers.iter().find(|offer| offer.target == target.name());
-    granting.and(transitions::amend_filling(target, |order| {
+    let step = granting.and(transitions::amend_filling(target, |order| {
         order.peer = offer.cloned()
-    }))
+    }));
+    match limit.and_then(|limit| limit.warning) {
+        Some(warning) => step.notice(warning),
+        None => step,
+    }
+}
+
+fn wants_one_instant(order: &Receive) -> bool {
+    matches!(order.goal, Goal::Consistent | Goal::BestEffort)
+}
+
+/// Nothing until every member of the group has its order.
+fn sources_of_group(world: &World, order: &Receive) -> Option<Vec<String>> {
+    let mut sources = Vec::new();
+    for member in &order.group {
+        let member = world.volumes.named(member)?;
+        sources.push(member.spec.filling()?.source.clone());
+    }
+    sources.sort();
+    Some(sources)
+}
+
+fn finish(world: &World, target: &Volume, order: &Receive, now: Timestamp) -> Step {
+    // A move ends its own order. A clone keeps it until it has a PV, so it can never be made again empty.
+    let is_settled = target.spec.snapshot().is_some() || world.pv_naming(target).is_some();
+    let is_whole = |member: &String| {
+        let member = world.volumes.named(member);
+        member.is_some_and(|member| member.is_filled() || member.spec.is_existing())
+    };
+    if !is_settled || !wants_one_instant(order) || !order.group.iter().all(is_whole) {
+        return Step::idle();
+    }
+    let taken_at = target.reception().and_then(|reception| {
+        let instant = reception.taken_at.as_ref();
+        instant.or(reception.finished_at.as_ref()).cloned()
+    });
+    transitions::finish_copy(target, taken_at.unwrap_or(Time(now)))
 }
