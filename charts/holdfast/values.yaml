@@ -36,6 +36,10 @@ recovery:
   maxLostNodeFraction: 0.3334
   minLostNodes: 2
 
+standby:
+  # The bytes a second that all the standbys on one node share, such as 100Mi. Empty for no limit.
+  bandwidth: ""
+
 discovery:
   storageClassMap: {}
   existingConfigMap: ""

@@ -22,6 +22,20 @@ groups:
         annotations:
           summary: Recovery of {{ $labels.workload }} in {{ $labels.namespace }} is paused ({{ $labels.reason }})
           description: Bring the nodes back, or decide with kubectl holdfast recover
+      - alert: HoldfastStandbyMissing
+        expr: holdfast_standby_missing > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} asks for a standby and has no whole one
+          description: Run kubectl describe pvc {{ $labels.persistentvolumeclaim }} -n {{ $labels.namespace }}
+      - alert: HoldfastStandbyLate
+        expr: holdfast_standby_age_seconds > 2 * holdfast_standby_interval_seconds + 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The standby of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} on {{ $labels.node }} is late
+          description: Run kubectl describe pvc {{ $labels.persistentvolumeclaim }} -n {{ $labels.namespace }}
       - alert: HoldfastNoLeader
         expr: absent(holdfast_controller_leader == 1)
         for: 5m

@@ -11,7 +11,7 @@ app.kubernetes.io/component: {{ . }}
 {{- end }}
 
 {{- define "holdfast.settings" -}}
-{{ pick .Values "pools" "capacityTracking" "discovery" "adopt" "recovery" | toPrettyJson }}
+{{ pick .Values "pools" "capacityTracking" "discovery" "adopt" "recovery" "standby" | toPrettyJson }}
 {{- end }}
 
 {{/* What the two pods' specs share. Takes (list $ component). */}}

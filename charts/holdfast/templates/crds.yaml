@@ -225,6 +225,13 @@ spec:
                 description: Which data a copy stands for, and what it descends from.
                 nullable: true
                 properties:
+                  displaced:
+                    description: >-
+                      The primaries that it or an ancestor took over from without their last writes,
+                      oldest first.
+                    items:
+                      type: string
+                    type: array
                   epochs:
                     description: >-
                       The ancestors, then the present epoch. The copy's first epoch follows from its
@@ -247,6 +254,11 @@ spec:
                         default: ""
                         type: string
                     type: object
+                  standbys:
+                    description: The copies that have been made to stand by for this one.
+                    items:
+                      type: string
+                    type: array
                   successor:
                     description: The copy that is taking, or has taken, this one's place.
                     nullable: true
@@ -349,6 +361,13 @@ spec:
                         - Consistent
                         - BestEffort
                         type: string
+                      group:
+                        description: >-
+                          The volumes, this one among them, that are filled from one instant and count
+                          only together.
+                        items:
+                          type: string
+                        type: array
                       peer:
                         description: >-
                           Where the source's agent listens. Absent until it says so, and when both
@@ -375,6 +394,53 @@ spec:
                         default: ""
                         description: The NodeVolume to copy.
                         type: string
+                      standby:
+                        description: "Makes a copy one that never ends: the volume is brought up to date again and again, and is never mounted."
+                        nullable: true
+                        properties:
+                          graceMilliseconds:
+                            description: The claim's `unreachable-grace`.
+                            format: int64
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          inherited:
+                            description: What the volume holds already, if it was the primary until a move.
+                            nullable: true
+                            properties:
+                              group:
+                                default: []
+                                description: Those volumes, this one among them.
+                                items:
+                                  type: string
+                                type: array
+                              id:
+                                default: ""
+                                description: Equal for the volumes that were copied together.
+                                type: string
+                              lastPassOf:
+                                description: It is all of the primary, as that was when it was fenced in this epoch.
+                                nullable: true
+                                type: string
+                              takenAt:
+                                description: It holds all that was written before this time, by the clock of its own node.
+                                format: date-time
+                                nullable: true
+                                type: string
+                            type: object
+                          intervalMilliseconds:
+                            default: 0
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          lastPassOf:
+                            description: "For that move's last pass: the epoch in which the primary was fenced."
+                            nullable: true
+                            type: string
+                          moving:
+                            description: A move is to make it the primary.
+                            type: boolean
+                        type: object
                     type: object
                   send:
                     description: The volumes that may read this one.
@@ -387,9 +453,46 @@ spec:
                             volumes are on one node.
                           nullable: true
                           type: string
+                        pause:
+                          description: >-
+                            For how long the volume's pods may be held up for this target. Without it, only
+                            an image is ever frozen.
+                          nullable: true
+                          properties:
+                            milliseconds:
+                              default: 0
+                              description: The claim's `max-pause`.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            probeMilliseconds:
+                              description: A longer pause could fail the liveness probe of a pod that has the volume.
+                              format: int64
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                          type: object
+                        standby:
+                          description: The target is a standby.
+                          nullable: true
+                          properties:
+                            graceMilliseconds:
+                              description: >-
+                                The volume's pods are stopped once neither the API server nor the standby has
+                                been heard for this long.
+                              format: int64
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                          type: object
                         target:
                           default: ""
                           type: string
+                        together:
+                          description: The volumes, this one among them, that are read at one instant.
+                          items:
+                            type: string
+                          type: array
                       type: object
                     type: array
                   snapshot:
@@ -432,7 +535,9 @@ spec:
                     description: It was found in the trash, and its record does not say why it is there.
                     type: boolean
                   unfinished:
-                    description: It is the new copy of a move that never switched to it.
+                    description: >-
+                      It is the new copy of a move that never switched to it, or a standby that never
+                      took over.
                     nullable: true
                     properties:
                       doneBytes:
@@ -445,6 +550,11 @@ spec:
                         description: >-
                           When the last whole pass ended. Absent if none did, and then files may be
                           missing.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      takenAt:
+                        description: It was a standby, and holds all that was written before this time.
                         format: date-time
                         nullable: true
                         type: string
@@ -532,6 +642,30 @@ spec:
                     type: object
                   fenced:
                     type: boolean
+                  instant:
+                    description: The last instant that it was given as a standby.
+                    nullable: true
+                    properties:
+                      group:
+                        default: []
+                        description: Those volumes, this one among them.
+                        items:
+                          type: string
+                        type: array
+                      id:
+                        default: ""
+                        description: Equal for the volumes that were copied together.
+                        type: string
+                      lastPassOf:
+                        description: It is all of the primary, as that was when it was fenced in this epoch.
+                        nullable: true
+                        type: string
+                      takenAt:
+                        description: It holds all that was written before this time, by the clock of its own node.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
                   lastMount:
                     nullable: true
                     properties:
@@ -550,6 +684,13 @@ spec:
                   lineage:
                     description: Which data a copy stands for, and what it descends from.
                     properties:
+                      displaced:
+                        description: >-
+                          The primaries that it or an ancestor took over from without their last writes,
+                          oldest first.
+                        items:
+                          type: string
+                        type: array
                       epochs:
                         description: >-
                           The ancestors, then the present epoch. The copy's first epoch follows from its
@@ -572,6 +713,11 @@ spec:
                             default: ""
                             type: string
                         type: object
+                      standbys:
+                        description: The copies that have been made to stand by for this one.
+                        items:
+                          type: string
+                        type: array
                       successor:
                         description: The copy that is taking, or has taken, this one's place.
                         nullable: true
@@ -599,6 +745,13 @@ spec:
                     description: It was yet to take the place of this other volume.
                     nullable: true
                     type: string
+                  roots:
+                    additionalProperties:
+                      type: string
+                    description: "For a folder that the kubelet would make again, empty: a standby's id, and the folder that it was first given."
+                    type: object
+                  standby:
+                    type: boolean
                   trash:
                     description: The data is kept and counts against its pool, but is not mounted.
                     nullable: true
@@ -618,7 +771,9 @@ spec:
                         description: It was found in the trash, and its record does not say why it is there.
                         type: boolean
                       unfinished:
-                        description: It is the new copy of a move that never switched to it.
+                        description: >-
+                          It is the new copy of a move that never switched to it, or a standby that never
+                          took over.
                         nullable: true
                         properties:
                           doneBytes:
@@ -631,6 +786,11 @@ spec:
                             description: >-
                               When the last whole pass ended. Absent if none did, and then files may be
                               missing.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          takenAt:
+                            description: It was a standby, and holds all that was written before this time.
                             format: date-time
                             nullable: true
                             type: string
@@ -650,6 +810,45 @@ spec:
                     required:
                     - reason
                     - since
+                    type: object
+                  update:
+                    description: A later instant whose passes are all on the standby's disk.
+                    nullable: true
+                    properties:
+                      decided:
+                        description: The whole group has its passes, and this volume may have begun to change.
+                        type: boolean
+                      instant:
+                        default:
+                          group: []
+                          id: ""
+                        description: The instant of its primary that a standby holds.
+                        properties:
+                          group:
+                            default: []
+                            description: Those volumes, this one among them.
+                            items:
+                              type: string
+                            type: array
+                          id:
+                            default: ""
+                            description: Equal for the volumes that were copied together.
+                            type: string
+                          lastPassOf:
+                            description: It is all of the primary, as that was when it was fenced in this epoch.
+                            nullable: true
+                            type: string
+                          takenAt:
+                            description: It holds all that was written before this time, by the clock of its own node.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        type: object
+                      passes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
                     type: object
                 type: object
               enforced:
@@ -681,6 +880,30 @@ spec:
                 - Replaced
                 - Missing
                 type: string
+              instant:
+                description: What a standby holds, once it is whole.
+                nullable: true
+                properties:
+                  group:
+                    default: []
+                    description: Those volumes, this one among them.
+                    items:
+                      type: string
+                    type: array
+                  id:
+                    default: ""
+                    description: Equal for the volumes that were copied together.
+                    type: string
+                  lastPassOf:
+                    description: It is all of the primary, as that was when it was fenced in this epoch.
+                    nullable: true
+                    type: string
+                  takenAt:
+                    description: It holds all that was written before this time, by the clock of its own node.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               lastMount:
                 nullable: true
                 properties:
@@ -731,6 +954,14 @@ spec:
                   fenced:
                     description: The fence is on record, and nothing on the node has the volume mounted.
                     type: boolean
+                  leaseMilliseconds:
+                    description: >-
+                      A watchdog stops the volume's pods once its agent has been cut off for this
+                      long.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   offers:
                     items:
                       description: Where one target can fetch a volume.
@@ -759,6 +990,11 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      idle:
+                        description: >-
+                          A standby's primary has not changed, so its instant stays current without being
+                          reported again.
+                        type: boolean
                       lastPass:
                         description: The last pass that ended well. An older agent reports none.
                         nullable: true
@@ -834,6 +1070,11 @@ spec:
                         format: int64
                         minimum: 0.0
                         type: integer
+                      silentSince:
+                        description: Since when a standby has had no word from its primary's agent.
+                        format: date-time
+                        nullable: true
+                        type: string
                       state:
                         default: Waiting
                         enum:
@@ -842,6 +1083,18 @@ spec:
                         - Failed
                         - Drafted
                         - Complete
+                        type: string
+                      stuckSince:
+                        description: When the present run of failed tries began.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      takenAt:
+                        description: >-
+                          The copy holds all that was written before this time, by the clock of the
+                          target's node.
+                        format: date-time
+                        nullable: true
                         type: string
                     type: object
                 type: object
@@ -1138,6 +1391,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  heartbeatAt:
+                    description: Renewed only while one of the node's claims has an `unreachable-grace`.
+                    format: date-time
+                    nullable: true
+                    type: string
                   kubeletDir:
                     default: ""
                     type: string

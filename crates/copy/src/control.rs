@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::link::Closer;
 use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -22,9 +23,22 @@ pub struct Control {
     bytes_per_second: AtomicU64,
     progress: Mutex<Progress>,
     closer: Mutex<Option<Closer>>,
+    budget: Budget,
 }
 
+/// Until when the bytes that have been received use up the limit. Clones share it.
+#[derive(Clone, Default)]
+pub struct Budget(Arc<Mutex<Option<Instant>>>);
+
 impl Control {
+    /// For a pass whose limit counts the bytes of other passes too.
+    pub fn drawing_on(budget: Budget) -> Self {
+        Self {
+            budget,
+            ..Self::default()
+        }
+    }
+
     /// Ends the running pass, and any later one, with [`Error::Cancelled`].
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
@@ -72,19 +86,24 @@ impl Control {
         outcome
     }
 
-    /// Waits until `bytes` more are within the limit. `paid_until` carries the debt from call to call.
-    pub(crate) fn pace(&self, paid_until: &mut Instant, bytes: usize) -> Result<()> {
+    /// Waits until `bytes` more are within the limit.
+    pub(crate) fn pace(&self, bytes: usize) -> Result<()> {
         const SLICE: Duration = Duration::from_millis(50);
         let rate = self.bytes_per_second.load(Relaxed);
-        if rate != 0 {
-            let recently = Instant::now().checked_sub(SLICE).unwrap_or(*paid_until);
-            *paid_until =
-                recently.max(*paid_until) + Duration::from_secs_f64(bytes as f64 / rate as f64);
+        if rate == 0 {
+            return self.check();
         }
+        let now = Instant::now();
+        let recently = now.checked_sub(SLICE).unwrap_or(now);
+        let mut budget = self.budget.0.lock();
+        let start = budget.map_or(now, |paid_until| paid_until.max(recently));
+        let paid_until =
+            *budget.insert(start + Duration::from_secs_f64(bytes as f64 / rate as f64));
+        drop(budget);
         while let Some(debt) = paid_until.checked_duration_since(Instant::now()) {
             self.check()?;
             if self.bytes_per_second.load(Relaxed) != rate {
-                *paid_until = Instant::now();
+                *self.budget.0.lock() = None;
                 break;
             }
             std::thread::sleep(debt.min(SLICE));

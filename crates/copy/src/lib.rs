@@ -43,7 +43,7 @@ mod tree;
 mod walk;
 
 pub use aside::Aside;
-pub use control::{Control, Progress};
+pub use control::{Budget, Control, Progress};
 pub use error::{Error, Result};
 pub use link::Link;
 pub use local::copy_locally;

@@ -14,7 +14,6 @@ use crate::{manifest, tree};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::Receiver;
-use std::time::Instant;
 
 /// Runs one pass into `target`, which nothing else may be using, and puts it on stable storage.
 /// Returns whether the sender vouched that the source held still.
@@ -168,10 +167,10 @@ fn take_all(
     control: &Control,
 ) -> Result<bool> {
     let mut progress = Progress::default();
-    let mut paid_until = Instant::now();
+
     loop {
         let mut frame = Input(input.unread());
-        control.pace(&mut paid_until, frame.0.len())?;
+        control.pace(frame.0.len())?;
         while !frame.0.is_empty() {
             match frame.change()? {
                 Change::Refuse { message, lasting } => return Err(refusal(message, lasting)),

@@ -63,6 +63,11 @@ impl Replica {
         self.checkpoint = None;
     }
 
+    /// Whether the next pass can build on the last.
+    pub fn has_checkpoint(&self) -> bool {
+        self.checkpoint.is_some()
+    }
+
     /// Of the last pass that ended well.
     pub fn tracking(&self) -> &Tracking {
         &self.tracking

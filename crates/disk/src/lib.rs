@@ -3,6 +3,7 @@
 //! Callers run one operation on a volume at a time. Each operation can be repeated after a crash.
 #![cfg(target_os = "linux")]
 
+pub mod lease;
 mod os;
 pub mod point_in_time;
 mod pool;

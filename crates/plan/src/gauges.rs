@@ -2,8 +2,10 @@
 
 use crate::api::PoolState;
 use crate::base::names;
+use crate::model::{By, FILLING, Volume};
 use crate::model::{View, World};
 use crate::planners::recovery::{self, Hold};
+use crate::rules::{agents, standby};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
@@ -57,7 +59,11 @@ pub fn of(world: &World, now: Timestamp) -> Vec<Gauge> {
         let trash_bytes = trashed()
             .map(|volume| volume.promised_bytes())
             .fold(0, u64::saturating_add);
+        let [standby_age, standby_interval] = standbys(world, now);
         vec![
+            standby_age,
+            standby_interval,
+            missing_standbys(world),
             lost(world),
             paused(world, now),
             unavailable_pools(world),
@@ -112,6 +118,8 @@ fn paused(world: &World, now: Timestamp) -> Gauge {
             Some(Hold::Sibling(_)) => "SiblingNotOptedIn",
             Some(Hold::NoHealthyMember(_)) => "NoHealthyMember",
             Some(Hold::TooManyNodes { .. }) => "TooManyNodesLost",
+            Some(Hold::NoCopy(_)) => "NoWholeCopy",
+            Some(Hold::CopyTooOld(_)) => "CopyTooOld",
             Some(Hold::Grace(_) | Hold::Turn(_)) | None => continue,
         };
         let member = decision.member;
@@ -150,6 +158,59 @@ fn unavailable_pools(world: &World) -> Gauge {
                     ("pool", &pool.name),
                     ("path", &pool.path),
                     ("state", &state),
+                ],
+                1,
+            );
+        }
+    }
+    gauge
+}
+
+fn standbys(world: &World, now: Timestamp) -> [Gauge; 2] {
+    let mut ages = Gauge::new(
+        "holdfast_standby_age_seconds",
+        "The writes that a failover to the standby would lose",
+    );
+    let mut intervals = Gauge::new(
+        "holdfast_standby_interval_seconds",
+        "How often the standby is to be updated",
+    );
+    for volume in world.volumes.find(By::Mark, FILLING) {
+        let node = &volume.spec.node;
+        let age = standby::age(volume.into(), agents::is_live(world, node), now);
+        if let (Some(age), Some(order), Some(claim)) =
+            (age, volume.spec.standby(), &volume.spec.claim)
+        {
+            let labels = [
+                ("namespace", &*claim.namespace),
+                ("persistentvolumeclaim", &claim.name),
+                ("node", node),
+            ];
+            ages.add(&labels, age.as_secs());
+            intervals.add(&labels, order.interval().as_secs());
+        }
+    }
+    [ages, intervals]
+}
+
+fn missing_standbys(world: &World) -> Gauge {
+    let mut gauge = Gauge::new(
+        "holdfast_standby_missing",
+        "1 for each claim that asks for a standby and has no whole one",
+    );
+    for claim in world
+        .pvs
+        .find(By::Mark, names::STANDBY_INTERVAL)
+        .filter_map(|pv| world.claim_of(pv))
+    {
+        let is_usable = |copy: &Volume| {
+            standby::is_whole(copy.into()) && !agents::is_gone(world, &copy.spec.node)
+        };
+        if !standby::of_claim(world, claim).any(is_usable) {
+            gauge.add(
+                &[
+                    ("namespace", &claim.key().namespace),
+                    ("persistentvolumeclaim", claim.name()),
                 ],
                 1,
             );

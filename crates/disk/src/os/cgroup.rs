@@ -3,6 +3,7 @@
 use super::error::{Error, IoContext, Result};
 use super::host::Host;
 use super::pods::{self, Pods};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -26,6 +27,17 @@ fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// The cgroups that can freeze these pods, in an order that is the same for every caller.
 pub fn of_pods(host: &Host, pods: &Pods) -> Result<Vec<PathBuf>> {
+    let (found, missing) = search(host, pods);
+    match missing.0.first() {
+        Some(pod) => Err(Error::NotNow(format!(
+            "pod {pod} has the volume but no cgroup, as while it starts or ends; if that lasts, check the kubelet's cgroupsPerQOS"
+        ))),
+        None => Ok(found),
+    }
+}
+
+/// The same, and the pods that have none.
+pub fn search(host: &Host, pods: &Pods) -> (Vec<PathBuf>, Pods) {
     let mut top = host.sysfs().join("fs/cgroup");
     if !is_unified(&top) {
         top.push("freezer");
@@ -48,13 +60,20 @@ pub fn of_pods(host: &Host, pods: &Pods) -> Result<Vec<PathBuf>> {
             }
         }
     }
-    if let Some(pod) = sought.first() {
-        return Err(Error::NotNow(format!(
-            "pod {pod} has the volume but no cgroup, as while it starts or ends; if that lasts, check the kubelet's cgroupsPerQOS"
-        )));
-    }
     found.sort();
-    Ok(found)
+    (found, Pods(sought))
+}
+
+/// Sends SIGKILL to each process in the cgroup and beneath it. Under version 1, a frozen one ends when it is thawed.
+pub fn kill_all(cgroup: &Path) {
+    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    for process in listed
+        .lines()
+        .filter_map(|line| Pid::from_raw(line.parse().ok()?))
+    {
+        let _ = kill_process(process, Signal::KILL);
+    }
+    subfolders(cgroup).for_each(|child| kill_all(&child));
 }
 
 /// Takes this process out of its container's reach, so that it outlives the container. Call it before any thread.

@@ -71,7 +71,8 @@ impl Host {
         self.prefix.join("sys")
     }
 
-    pub(crate) fn prefix(&self) -> &Path {
+    /// Where this process has the node's root.
+    pub fn prefix(&self) -> &Path {
         &self.prefix
     }
 

@@ -6,10 +6,21 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 /// Their UIDs.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Pods(pub BTreeSet<String>);
 
 impl Pods {
+    /// The pods for which the kubelet made any of these mounts.
+    pub fn among<'a>(mounts: impl IntoIterator<Item = &'a Mount>) -> Self {
+        Self(
+            mounts
+                .into_iter()
+                .filter_map(|mount| of_mount_point(&mount.point))
+                .map(String::from)
+                .collect(),
+        )
+    }
+
     /// The pods for which the kubelet made these mounts. It fails for any other mount, as its users cannot be paused.
     pub fn behind<'a>(mounts: impl IntoIterator<Item = &'a Mount>) -> Result<Self> {
         let pod = |mount: &Mount| {

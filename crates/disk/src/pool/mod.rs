@@ -5,6 +5,7 @@
 //!     pool.json              the id
 //!     records/ID.json        one record for each volume
 //!     volumes/ID             its folder, subvolume or image
+//!     volumes/.update-ID/N   the passes that a standby has yet to apply
 //! ```
 //!
 //! An open pool keeps its disk busy, so it is opened for one operation and dropped.

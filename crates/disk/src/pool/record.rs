@@ -42,6 +42,9 @@ pub struct Record {
     /// A plain folder, which gets no quota even where the pool has them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unbounded: bool,
+    /// Updates from another volume are written to it, so it is not mounted, and no quota stops one half-way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standby: bool,
     /// A directory's quota project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<u32>,

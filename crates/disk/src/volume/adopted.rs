@@ -39,6 +39,18 @@ impl Volume {
         host.is_mounted_by_a_process(&directory::open(self)?)
     }
 
+    /// Differs for a folder that was made later in the same place.
+    pub fn root_identity(&self) -> Result<String> {
+        let folder = directory::open(self)?;
+        let wanted = fs::StatxFlags::INO | fs::StatxFlags::BTIME;
+        let found = fs::statx(&folder, "", AtFlags::EMPTY_PATH, wanted)
+            .io_context(|| folder.doing("examine", ""))?;
+        Ok(format!(
+            "{}-{}.{}",
+            found.stx_ino, found.stx_btime.tv_sec, found.stx_btime.tv_nsec
+        ))
+    }
+
     /// Removes the record, and leaves the folder as it is.
     pub fn disown(&self) -> Result<()> {
         self.pool.records.remove(&self.record.id)

@@ -2,6 +2,7 @@
 
 mod adopted;
 pub mod kinds;
+mod passes;
 
 use self::kinds::{Backing, Data, Traits};
 use crate::os::Host;
@@ -193,6 +194,7 @@ impl Volume {
             Stage::Made if record.filling == Some(Filling::Partial) => {
                 Some("its data has not all been copied")
             }
+            Stage::Made if record.standby => Some("it is a standby"),
             Stage::Made => record.fence.as_deref(),
         }
     }
@@ -291,6 +293,7 @@ impl Volume {
             )));
         }
         self.backing().erase(self)?;
+        self.drop_passes()?;
         if let Some((parent, _)) = self.place()? {
             parent.sync()?;
         }

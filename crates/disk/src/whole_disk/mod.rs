@@ -13,7 +13,7 @@ pub use watch::FolderWatch;
 pub use wipe::Method;
 
 use crate::os::mount_table::MountTable;
-use crate::os::pods::{self, Pods};
+use crate::os::pods::Pods;
 use crate::os::{Error, Host, IoContext, Result};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -87,10 +87,7 @@ impl WholeDisk {
                 .filter(|mount| mount.device == device.number)
                 .collect(),
         };
-        let pods = mounts
-            .iter()
-            .filter_map(|mount| pods::of_mount_point(&mount.point));
-        Ok(Pods(pods.map(String::from).collect()))
+        Ok(Pods::among(mounts))
     }
 
     /// What shows that it holds data. `wiped` is the fingerprint that its last wipe gave.

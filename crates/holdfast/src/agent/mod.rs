@@ -13,10 +13,12 @@ use self::backends::Backends;
 use self::backends::pooled::Pooled;
 use self::backends::whole_disk::WholeDisks;
 use self::csi::{ControllerService, NodeService};
+use self::loops::LeaseKeeper;
 use self::loops::{
     Challenger, DiskScanner, InventoryWriter, Limits, ObjectWatcher, PoolScanner, UsageMeter,
     VolumeReconciler,
 };
+use self::state::StandbyLinks;
 use self::state::{
     DiskMetrics, Holds, Locks, Machine, NodeReport, Objects, Operations, Pools, Signals,
 };
@@ -80,7 +82,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let outcome = until(shutdown, serving).await;
     agent.freezer.leave();
     let inventory = agent.inventory_writer();
-    tokio::join!(inventory.sign_off(&cluster), events.flush());
+    let (has_signed_off, ()) = tokio::join!(inventory.sign_off(&cluster), events.flush());
+    // The controller counts no node as unreachable whose agent has signed off, and this one may never come back.
+    if has_signed_off {
+        let leases = agent.machine.leases();
+        leases.ids().iter().for_each(|id| leases.release(id));
+    }
     outcome
 }
 
@@ -115,6 +122,7 @@ struct Agent {
     report: Arc<NodeReport>,
     locks: Arc<Locks>,
     holds: Arc<Holds>,
+    standby_links: Arc<StandbyLinks>,
     operations: Operations,
     pooled: Arc<Pooled>,
     whole_disks: Arc<WholeDisks>,
@@ -155,6 +163,7 @@ impl Agent {
             backends: Arc::new(backends),
             locks: Arc::default(),
             holds: Arc::default(),
+            standby_links: Arc::default(),
             machine,
             signals,
             objects,
@@ -213,6 +222,15 @@ impl Agent {
         self.start_pool_loops().await?;
         let transfers = self.start_transfers(transfer, events).await?;
         DiskScanner::new(self.whole_disks.clone(), self.report.clone()).start();
+        let leases = LeaseKeeper {
+            machine: self.machine.clone(),
+            objects: self.objects.clone(),
+            backends: self.backends.clone(),
+            links: self.standby_links.clone(),
+            watcher: watcher.clone(),
+            cluster: cluster.clone(),
+        };
+        tokio::spawn(leases.run());
         let volumes = VolumeReconciler {
             objects: self.objects.clone(),
             locks: self.locks.clone(),
@@ -263,6 +281,7 @@ impl Agent {
             backends: self.backends.clone(),
             locks: self.locks.clone(),
             holds: self.holds.clone(),
+            standby_links: self.standby_links.clone(),
             freezer: self.freezer.clone(),
             meetings: Default::default(),
             respites: Default::default(),
@@ -271,7 +290,7 @@ impl Agent {
             trackers: Trackers::new(self.objects.clone(), Scratch::new(scratch)),
             operations: self.operations.clone(),
         };
-        Ok(Transfers::start(options, self.objects.clone(), self.pools.clone(), sources).await)
+        Ok(Transfers::start(options, self.objects.clone(), self.pooled.clone(), sources).await)
     }
 
     fn inventory_writer(&self) -> InventoryWriter {
@@ -290,6 +309,7 @@ impl Agent {
             objects: self.objects.clone(),
             locks: self.locks.clone(),
             holds: self.holds.clone(),
+            standby_links: self.standby_links.clone(),
             backends: self.backends.clone(),
             pooled: self.pooled.clone(),
             operations: self.operations.clone(),

@@ -46,6 +46,8 @@ enum Command {
     Nodes(usage::Options),
     /// Give up lost or unreachable volumes, and replace their claims
     Recover(recover::Options),
+    /// Give a claim to its standby: with no loss if its node is alive
+    Failover(moving::failover::Options),
     /// List, restore or purge data that no claim has
     Trash(trash::Options),
     /// Move a claim's volume to another node, with its pod
@@ -63,6 +65,13 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     PauseWatchdog,
+    /// Stop the pods of volumes whose leases run out
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    LeaseWatchdog {
+        host_root: std::path::PathBuf,
+        folder: std::path::PathBuf,
+    },
     /// Run the controller
     Controller(crate::controller::Options),
 }
@@ -76,6 +85,7 @@ impl Command {
             Self::Volumes(options) => usage::volumes(options).await,
             Self::Nodes(options) => usage::nodes(options).await,
             Self::Recover(options) => recover::run(options).await,
+            Self::Failover(options) => moving::failover::run(options).await,
             Self::Trash(options) => trash::run(options).await,
             Self::Move(options) => moving::claim::run(options).await,
             Self::Drain(options) => moving::drain::run(options).await,
@@ -86,6 +96,14 @@ impl Command {
             #[cfg(target_os = "linux")]
             Self::PauseWatchdog => {
                 holdfast_disk::point_in_time::pause::watchdog::run();
+                Ok(Exit::Fine)
+            }
+            #[cfg(target_os = "linux")]
+            Self::LeaseWatchdog { host_root, folder } => {
+                holdfast_disk::lease::watchdog::run(
+                    &host_root,
+                    &holdfast_disk::lease::Leases(folder),
+                )?;
                 Ok(Exit::Fine)
             }
             Self::Controller(options) => crate::controller::run(options).await.map(|()| Exit::Fine),

@@ -10,6 +10,7 @@ use crate::cluster::Cluster;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::model::{Claim, View, World};
 use holdfast_plan::planners::recovery::request::{self, Item};
+use holdfast_plan::rules::failover;
 use serde_json::json;
 
 const KINDS: [Kind; 9] = [
@@ -65,6 +66,15 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
         "Each claim is deleted with its pods and starts again \
          EMPTY. Data that returns is kept, not erased.",
     );
+    for item in &items {
+        if let Ok(standby) = failover::plan(&world, item.claim) {
+            let key = item.claim.key();
+            terminal::note(&format!(
+                "Claim {key} has a standby on {}, with its data as of {:.0}. To keep that, run `kubectl holdfast failover {} -n {}` instead.",
+                standby.node, standby.taken_at, key.name, key.namespace
+            ));
+        }
+    }
     terminal::note("If a node is only unreachable, make sure first that it is off.");
     if options
         .confirmation

@@ -111,7 +111,13 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
     ];
     let first = usize::from(!with_namespace);
     let end = if wide { headings.len() } else { NARROW_COLUMNS };
-    let mut table = Table::new(&headings[first..end]);
+    // They come last, and only where they say something, as scripts may count on the others' places.
+    let standby_columns = if rows.iter().any(|row| row.standby_node.is_some()) {
+        &["STANDBY", "STANDBY-AGE"][..]
+    } else {
+        &[]
+    };
+    let mut table = Table::new(&[&headings[first..end], standby_columns].concat());
     for row in rows {
         let known = |text: &Option<String>| Cell::from(text.as_deref().unwrap_or_default());
         let cells = [
@@ -129,7 +135,18 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
             (&row.volume).into(),
             known(&row.path),
         ];
-        table.row(cells.into_iter().skip(first).collect());
+        let age = row
+            .standby_age_seconds
+            .map(|age| holdfast_plan::base::duration::format(std::time::Duration::from_secs(age)));
+        let standby = [known(&row.standby_node), known(&age)];
+        table.row(
+            cells
+                .into_iter()
+                .take(end)
+                .skip(first)
+                .chain(standby)
+                .collect(),
+        );
     }
     table
 }

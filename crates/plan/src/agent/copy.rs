@@ -164,7 +164,7 @@ pub fn is_of_one_instant(goal: Goal) -> bool {
 
 /// Whether a pass that began under the `old` order may go on under the `new` one.
 pub fn is_same_pass(old: &Receive, new: &Receive) -> bool {
-    old.goal == new.goal && old.peer == new.peer
+    old.goal == new.goal && old.peer == new.peer && old.source == new.source
 }
 
 /// The bytes a second to report, now that `bytes` more took `time`.
@@ -197,7 +197,7 @@ pub fn duty(volume: &NodeVolume, found: &Found) -> Duty {
         _ => return Duty::None,
     };
     match spec.filling() {
-        Some(_) if facts.is_whole_copy => Duty::ReportComplete,
+        Some(order) if facts.is_whole_copy && order.standby.is_none() => Duty::ReportComplete,
         Some(_) => Duty::Receive,
         None if facts.is_partial_copy && !spec.fate().has_erase_order() => Duty::ReportUnfinished,
         None => Duty::None,

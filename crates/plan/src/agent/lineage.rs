@@ -52,7 +52,9 @@ pub fn is_ahead(record: &CopyRecord, volume: &NodeVolume) -> bool {
     // The first release began no epoch for the trash. Only an order that does begin one ends it.
     let is_revived_unasked =
         record.trash.is_some() && volume.spec.fate().is_live() && ordered.epoch(id) == epoch;
-    ordered.unread || !ordered.includes(id, &epoch) || is_revived_unasked
+    // Only a copy that a move has fenced is known to hold nothing that its successor lacks.
+    let is_demoted_unfenced = volume.spec.standby().is_some() && !record.standby && !record.fenced;
+    ordered.unread || !ordered.includes(id, &epoch) || is_revived_unasked || is_demoted_unfenced
 }
 
 /// The record once the spec is obeyed. `before` is nothing for a volume that is being made or taken over.
@@ -66,8 +68,18 @@ pub fn aligned(before: Option<&CopyRecord>, volume: &NodeVolume) -> CopyRecord {
         trash: spec.fate().trash().cloned(),
         replaces: spec.predecessor().map(String::from),
         fenced: spec.is_fenced(),
-        last_mount: before.and_then(|before| before.last_mount.clone()),
+        standby: spec.standby().is_some(),
+        ..before.cloned().unwrap_or_default()
     };
+    if let Some(order) = spec.standby()
+        && !before.is_some_and(|before| before.standby)
+    {
+        record.instant = before.and(order.inherited.clone());
+        record.last_mount = None;
+    }
+    record
+        .roots
+        .retain(|standby, _| spec.lineage().standbys.contains(standby));
     record.lineage.unread = false;
     // A controller of the first release rebuilds objects without them.
     if record.claim_details.is_none() {
@@ -84,12 +96,18 @@ pub fn aligned(before: Option<&CopyRecord>, volume: &NodeVolume) -> CopyRecord {
 
 /// Why the record forbids a mount, apart from the trash and the fence.
 pub fn forbids_mount(record: &CopyRecord, volume: Option<&NodeVolume>) -> Option<&'static str> {
+    if record.standby || record.update.is_some() {
+        return Some("it is a standby, and has yet to take over");
+    }
     if record.replaces.is_some() {
         return Some("it has yet to take the old copy's place");
     }
     let volume = volume.filter(|volume| is_ahead(record, volume))?;
     if record.lineage.successor.is_some() {
         return Some("a newer copy has taken its place; `kubectl holdfast why` says where that is");
+    }
+    if !record.lineage.standbys.is_empty() {
+        return Some("its disk knows of a standby that may have taken over");
     }
     (record.claim != volume.spec.claim)
         .then_some("its disk has it under another claim than the API server does")
@@ -99,6 +117,9 @@ pub fn forbids_mount(record: &CopyRecord, volume: Option<&NodeVolume>) -> Option
 pub fn forbids_reading(record: &CopyRecord, volume: Option<&NodeVolume>) -> Option<&'static str> {
     if record.trash.is_some() {
         return Some("the source is in the trash");
+    }
+    if record.standby || record.update.is_some() {
+        return Some("the source is a standby");
     }
     let is_ahead = volume.is_some_and(|volume| is_ahead(record, volume));
     is_ahead.then_some("the source's disk knows of changes that the API server does not")

@@ -8,5 +8,6 @@ pub mod folder;
 pub mod lineage;
 pub mod pause;
 pub mod pools;
+pub mod standby;
 pub mod usage;
 pub mod volume;

@@ -219,6 +219,11 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
             .record
             .as_ref()
             .and_then(|record| record.last_mount.clone());
+        let instant = facts
+            .record
+            .as_ref()
+            .and_then(|record| record.instant.clone());
+        status.instant = instant.filter(|_| last_mount.is_none()).map(Box::new);
         status.last_mount = last_mount.map(Box::new);
     }
     status.handed_out |= status.phase != VolumePhase::Pending && was_handed_out(volume, found);
@@ -348,8 +353,13 @@ pub fn notice(volume: &NodeVolume, status: &NodeVolumeStatus) -> Option<Notice> 
         return None;
     }
     let about = ObjectRef::new(Kind::Claim, &claim.namespace, &claim.name, &claim.uid);
+    let role = if volume.spec.standby().is_some() {
+        "standby"
+    } else {
+        "volume"
+    };
     let subject = format!(
-        "volume {} on {}",
+        "{role} {} on {}",
         volume.metadata.name.as_deref()?,
         volume.spec.node
     );

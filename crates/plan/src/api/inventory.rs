@@ -126,6 +126,9 @@ pub struct AgentStatus {
     /// Why its tracker can tell only which files changed on ext4 and XFS, and not which blocks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracker_refusal: Option<String>,
+    /// Renewed only while one of the node's claims has an `unreachable-grace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat_at: Option<Time>,
 }
 
 /// Something that an agent can do, and one of the first release cannot.
@@ -137,16 +140,19 @@ pub enum Feature {
     Tracker,
     /// It pauses pods to copy their volumes at one instant, several together if need be.
     Pause,
+    /// It keeps standbys, and serves them.
+    Standby,
 }
 
 impl Feature {
-    pub const ALL: [Self; 3] = [Self::Lineage, Self::Tracker, Self::Pause];
+    pub const ALL: [Self; 4] = [Self::Lineage, Self::Tracker, Self::Pause, Self::Standby];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Lineage => "lineage",
             Self::Tracker => "tracker",
             Self::Pause => "pause",
+            Self::Standby => "standby",
         }
     }
 

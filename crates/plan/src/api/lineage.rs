@@ -32,6 +32,12 @@ pub struct Lineage {
     /// The object was rebuilt, and orders nothing until the agent has reported the disk's record.
     #[serde(skip_serializing_if = "is_default")]
     pub unread: bool,
+    /// The copies that have been made to stand by for this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub standbys: Vec<String>,
+    /// The primaries that it or an ancestor took over from without their last writes, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub displaced: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -110,11 +116,20 @@ impl Lineage {
         self.epochs.drain(..excess);
     }
 
+    /// Notes a copy at the end of one of its lists, of which the oldest entries are forgotten.
+    pub fn note_in(list: &mut Vec<String>, volume: &str) {
+        if list.iter().all(|known| known != volume) {
+            list.push(volume.into());
+        }
+        list.drain(..list.len().saturating_sub(MOST_EPOCHS));
+    }
+
     /// Puts the whole history of the copy named `volume` before this one's.
     pub fn descend_from(&mut self, volume: &str, ancestor: &Self) {
         let mut epochs = ancestor.epochs.clone();
         epochs.push(first_epoch(volume));
         epochs.retain(|epoch| !self.epochs.contains(epoch));
         self.epochs.splice(..0, epochs);
+        self.displaced.clone_from(&ancestor.displaced);
     }
 }

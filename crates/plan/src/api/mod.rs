@@ -6,6 +6,7 @@ mod inventory;
 pub mod kinds;
 pub mod lineage;
 mod record;
+pub mod standby;
 mod state;
 pub mod transfer;
 mod trash;

@@ -2,9 +2,11 @@
 
 use super::is_default;
 use super::lineage::{ClaimDetails, LastMount, Lineage};
+use super::standby::{HeldInstant, Update};
 use super::trash::Trash;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClaimRef {
@@ -35,4 +37,14 @@ pub struct CopyRecord {
     pub fenced: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_mount: Option<LastMount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub standby: bool,
+    /// The last instant that it was given as a standby.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instant: Option<HeldInstant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<Update>,
+    /// For a folder that the kubelet would make again, empty: a standby's id, and the folder that it was first given.
+    #[serde(skip_serializing_if = "is_default")]
+    pub roots: BTreeMap<String, String>,
 }

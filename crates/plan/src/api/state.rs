@@ -2,6 +2,7 @@
 
 use super::adoption::{Disposal, FolderSpec};
 use super::lineage::Lineage;
+use super::standby::Standby;
 use super::transfer::{Grant, Receive, SnapshotRef};
 use super::{NodeVolumeSpec, Trash, TrashReason, Unfinished};
 use std::sync::LazyLock;
@@ -33,6 +34,8 @@ pub enum Role<'a> {
         of: &'a str,
     },
     Snapshot(&'a SnapshotRef),
+    /// It is kept up to date, to take over if its primary is lost.
+    Standby,
 }
 
 /// Where the data comes from.
@@ -92,6 +95,8 @@ impl NodeVolumeSpec {
             Role::Successor { of }
         } else if let Some(snapshot) = self.snapshot() {
             Role::Snapshot(snapshot)
+        } else if self.standby().is_some() {
+            Role::Standby
         } else if self.is_fenced() {
             Role::Fenced
         } else {
@@ -114,6 +119,10 @@ impl NodeVolumeSpec {
 
     pub fn snapshot(&self) -> Option<&SnapshotRef> {
         self.transfer.as_ref()?.snapshot.as_ref()
+    }
+
+    pub fn standby(&self) -> Option<&Standby> {
+        self.receive()?.standby.as_ref()
     }
 
     /// A fence holds whatever else the role is.
@@ -201,6 +210,18 @@ impl NodeVolumeSpec {
         self.transfer
             .as_ref()
             .map_or(&[], |transfer| &transfer.send)
+    }
+
+    /// For how long its pods may run on while its agent is cut off.
+    pub fn wanted_lease(&self) -> Option<std::time::Duration> {
+        let graces = self
+            .grants()
+            .iter()
+            .filter_map(|grant| grant.standby?.grace_milliseconds);
+        graces
+            .min()
+            .filter(|_| self.fate().is_live())
+            .map(std::time::Duration::from_millis)
     }
 
     pub fn disposal(&self) -> Option<Disposal> {

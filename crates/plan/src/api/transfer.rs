@@ -4,6 +4,7 @@
 //! read each other's objects: the controller carries each one's address and key fingerprint to the other.
 
 use super::is_default;
+use super::standby::{Standby, StandbyGrant};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -56,6 +57,8 @@ pub struct Receive {
     /// The volumes, this one among them, that are filled from one instant and count only together.
     #[serde(skip_serializing_if = "is_default")]
     pub group: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Standby>,
 }
 
 // Draft: whatever can be read while the source is in use; the volume stays incomplete. Final: the source, fenced and
@@ -83,6 +86,9 @@ pub struct Grant {
     /// The volumes, this one among them, that are read at one instant.
     #[serde(skip_serializing_if = "is_default")]
     pub together: Vec<String>,
+    /// The target is a standby.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbyGrant>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -115,6 +121,9 @@ pub struct TransferStatus {
     pub offers: Vec<Offer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receive: Option<ReceiveStatus>,
+    /// A watchdog stops the volume's pods once its agent has been cut off for this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_milliseconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,6 +151,12 @@ pub struct ReceiveStatus {
     /// When the present run of failed tries began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stuck_since: Option<Time>,
+    /// A standby's primary has not changed, so its instant stays current without being reported again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle: bool,
+    /// Since when a standby has had no word from its primary's agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

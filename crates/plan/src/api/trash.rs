@@ -14,7 +14,7 @@ pub struct Trash {
     /// When the controller orders the erase. Without it, the data stays until someone purges it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
-    /// It is the new copy of a move that never switched to it.
+    /// It is the new copy of a move that never switched to it, or a standby that never took over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<Box<Unfinished>>,
     /// It was found in the trash, and its record does not say why it is there.
@@ -41,6 +41,9 @@ pub struct Unfinished {
     /// The bytes that the latest pass had dealt with.
     pub done_bytes: u64,
     pub total_bytes: u64,
+    /// It was a standby, and holds all that was written before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_at: Option<Time>,
 }
 
 impl Trash {

@@ -186,6 +186,9 @@ pub struct NodeVolumeStatus {
     /// The agent is ready to erase, once the order's `confirmation` repeats this. It holds for a short time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erase_challenge: Option<String>,
+    /// What a standby holds, once it is whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instant: Option<Box<super::standby::HeldInstant>>,
 }
 
 // Pending: not made yet. Refused: the agent will not make it, and nothing is on the disk.

@@ -12,6 +12,10 @@ pub const KEEP_DELETED: &str = "holdfast.storage/keep-deleted";
 pub const RECOVERY_BRAKES: &str = "holdfast.storage/recovery-brakes";
 pub const MAX_PAUSE: &str = "holdfast.storage/max-pause";
 
+pub const STANDBY: &str = "holdfast.storage/standby";
+pub const MAX_COPY_AGE: &str = "holdfast.storage/max-copy-age";
+pub const UNREACHABLE_GRACE: &str = "holdfast.storage/unreachable-grace";
+
 // Holdfast writes these on PVs.
 /// The NodeVolume behind a `local` or `hostPath` PV. A CSI PV has it as its volume handle.
 pub const VOLUME: &str = "holdfast.storage/volume";
@@ -24,6 +28,10 @@ pub const LOST_REASON: &str = "holdfast.storage/lost-reason";
 pub const RECOVER_REQUESTED: &str = "holdfast.storage/recover-requested";
 pub const GIVEN_UP: &str = "holdfast.storage/given-up";
 pub const RECOVERY: &str = "holdfast.storage/recovery";
+/// The claim's `standby`, which stands in for a class that is gone.
+pub const STANDBY_INTERVAL: &str = "holdfast.storage/standby-interval";
+/// Since when nothing has been heard of the volume's node.
+pub const SILENCE: &str = "holdfast.storage/silence";
 pub const DATA_FINALIZER: &str = "holdfast.storage/data";
 
 // And these on other objects.
@@ -51,16 +59,19 @@ pub const CLONED_POOLS: &str = "holdfast.storage/cloned-pools";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
-pub const SETTINGS: [&str; 6] = [
+pub const SETTINGS: [&str; 9] = [
     ON_LOSS,
     LOSS_GRACE,
     WORKLOAD,
     KEEP_DELETED,
     RECOVERY_BRAKES,
+    STANDBY,
+    MAX_COPY_AGE,
+    UNREACHABLE_GRACE,
     MAX_PAUSE,
 ];
 /// Those that Holdfast writes on claims and PVs.
-pub const MARKS: [&str; 12] = [
+pub const MARKS: [&str; 14] = [
     VOLUME,
     VOLUME_SPEC,
     ADOPTED_FROM,
@@ -73,6 +84,8 @@ pub const MARKS: [&str; 12] = [
     NODE,
     REBOUND,
     ANNOUNCED,
+    STANDBY_INTERVAL,
+    SILENCE,
 ];
 
 // Kubernetes' own.

@@ -5,6 +5,7 @@ use super::discovery::settings::DiscoverySettings;
 use crate::api::PoolSpec;
 use crate::base::names::hint;
 use crate::base::object::Key;
+use crate::base::quantity;
 use crate::base::refusal::Refusal;
 use crate::base::selector::Labels;
 use crate::refusal;
@@ -20,6 +21,7 @@ pub struct Settings {
     pub capacity_tracking: bool,
     pub pools: Vec<PoolSetting>,
     pub recovery: Brakes,
+    pub standby: StandbySettings,
     pub discovery: DiscoverySettings,
     pub adopt: AdoptSettings,
 }
@@ -43,6 +45,36 @@ pub struct Brakes {
     pub min_lost_nodes: usize,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct StandbySettings {
+    /// The bytes a second that all the standbys on one node share. Empty for no limit.
+    bandwidth: String,
+}
+
+impl StandbySettings {
+    pub fn bytes_per_second(&self) -> Option<u64> {
+        quantity::parse(&self.bandwidth).ok()
+    }
+
+    fn check(&self) -> Result<(), BadSettings> {
+        if self.bandwidth.is_empty() || self.bytes_per_second() >= Some(1_000_000) {
+            return Ok(());
+        }
+        Err(BadSettings(format!(
+            "standby.bandwidth {:?} must be a quantity of at least 1M, such as 100Mi",
+            self.bandwidth
+        )))
+    }
+}
+
+impl Brakes {
+    /// Whether so many lost nodes look like an outage, and not like dead machines.
+    pub fn is_outage(&self, lost: usize, of: usize) -> bool {
+        lost >= self.min_lost_nodes && lost as f64 > of as f64 * self.max_lost_node_fraction
+    }
+}
+
 impl Default for Brakes {
     fn default() -> Self {
         Self {
@@ -60,6 +92,7 @@ impl Default for Settings {
             capacity_tracking: true,
             pools: vec![PoolSetting::default()],
             recovery: Brakes::default(),
+            standby: StandbySettings::default(),
             discovery: DiscoverySettings::default(),
             adopt: AdoptSettings::default(),
         }
@@ -75,6 +108,7 @@ impl Settings {
         let json = json.trim_start_matches('\u{feff}');
         let settings: Self =
             serde_json::from_str(json).map_err(|error| BadSettings(error.to_string()))?;
+        settings.standby.check()?;
         for (index, setting) in settings.pools.iter().enumerate() {
             setting
                 .check()

@@ -69,6 +69,11 @@ impl<'a> Judge<'a> {
         } else {
             "delete the claim and its pod to start again empty".into()
         };
+        let failover = self.offer_failover(claim);
+        let start_again = match &failover {
+            Some(failover) => format!("{failover}, or {start_again}"),
+            None => start_again,
+        };
         let place = location(pv).unwrap_or_default();
         let homes = (self.facts.sees(Kind::Node) && is_node_local(pv)).then(|| self.nodes_of(pv));
         if homes.as_ref().is_some_and(Vec::is_empty) {
@@ -94,7 +99,12 @@ impl<'a> Judge<'a> {
             let down = Reason::NodeNotReady.because(format!(
                 "Its volume is on node {place}, which is not ready."
             ));
-            return Some(down.remedy("Bring the node back; the data waits there."));
+            let otherwise = failover
+                .map(|failover| format!(" If it is off, {failover}."))
+                .unwrap_or_default();
+            return Some(down.remedy(format!(
+                "Bring the node back; the data waits there.{otherwise}"
+            )));
         }
         if let Some(status) = status
             && matches!(

@@ -8,7 +8,7 @@ use crate::base::selector::is_pinned_by_field;
 use crate::rules::lineage::{self, DataCopy};
 
 impl<'a> Judge<'a> {
-    fn copies(&self, claim: &'a Claim) -> impl Iterator<Item = DataCopy<'a>> {
+    pub(super) fn copies(&self, claim: &'a Claim) -> impl Iterator<Item = DataCopy<'a>> {
         let key = &claim.meta.key;
         let volumes = self.volumes_by_claim.get(&(&key.namespace, &key.name));
         volumes

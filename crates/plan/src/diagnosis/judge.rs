@@ -202,7 +202,22 @@ impl<'a> Judge<'a> {
         let is_next = |volume: &&&NodeVolume| {
             let annotations = volume.metadata.annotations.as_ref();
             let has_next_pv = annotations.is_some_and(|all| all.contains_key(names::NEXT_PV));
-            volume.spec.fate().is_live() && (has_next_pv || volume.spec.predecessor().is_some())
+            let is_successor = |old: &&NodeVolume| {
+                old.spec
+                    .lineage()
+                    .successor
+                    .as_ref()
+                    .is_some_and(|next| Some(&next.volume) == volume.metadata.name.as_ref())
+            };
+            let is_taking_over = volume.spec.standby().is_some()
+                && self
+                    .volumes_by_claim
+                    .get(&(namespace, name))
+                    .into_iter()
+                    .flatten()
+                    .any(is_successor);
+            volume.spec.fate().is_live()
+                && (has_next_pv || is_taking_over || volume.spec.predecessor().is_some())
         };
         let volumes = self
             .volumes_by_claim

@@ -11,6 +11,7 @@ mod matching;
 mod pending;
 mod placement;
 mod reason;
+mod standby;
 pub mod usage;
 pub mod views;
 pub mod waiting;

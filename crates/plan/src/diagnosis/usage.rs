@@ -23,8 +23,10 @@ pub struct VolumeRow {
     pub enforced: Option<bool>,
     pub health: String,
     pub path: Option<String>,
+    pub standby_node: Option<String>,
+    /// Null until the standby is whole.
+    pub standby_age_seconds: Option<u64>,
 }
-
 impl VolumeRow {
     fn with(self, volume: &NodeVolume) -> Self {
         let status = volume.status.as_ref();
@@ -54,7 +56,10 @@ pub fn claimed_volumes(judge: &Judge) -> Vec<VolumeRow> {
             Some(status) if judgement.state() == State::Ready => format!("{:?}", status.health),
             _ => format!("{:?}", judgement.reason),
         };
+        let standby = judge.standby(claim);
         let row = VolumeRow {
+            standby_node: standby.as_ref().map(|it| it.node.into()),
+            standby_age_seconds: standby.and_then(|it| Some(it.age?.as_secs())),
             namespace: claim.meta.key.namespace.clone(),
             claim: claim.meta.name().into(),
             volume: claim.volume.clone(),

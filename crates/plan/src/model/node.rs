@@ -103,6 +103,21 @@ impl Node {
         self.labels.get(names::HOSTNAME_LABEL).map(String::as_str)
     }
 
+    /// Since when Kubernetes has had it tainted as unreachable or not ready.
+    pub fn down_since(&self) -> Option<jiff::Timestamp> {
+        let keys = [
+            "node.kubernetes.io/unreachable",
+            "node.kubernetes.io/not-ready",
+        ];
+        let taints = self
+            .taints
+            .iter()
+            .filter(|taint| !self.ready && keys.contains(&taint.key.as_str()));
+        taints
+            .filter_map(|taint| Some(taint.time_added.as_ref()?.0))
+            .min()
+    }
+
     /// An operator has asserted that the machine is off.
     pub fn is_out_of_service(&self) -> bool {
         !self.ready

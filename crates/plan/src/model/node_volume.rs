@@ -1,6 +1,7 @@
 //! A NodeVolume.
 
 use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on, of_lineage};
+use crate::api::standby::HeldInstant;
 use crate::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
 use crate::api::{Health, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::base::object::{Key, Kind};
@@ -122,7 +123,19 @@ impl Volume {
         self.transfer_status()?.receive.as_ref()
     }
 
+    /// What it holds as a standby.
+    pub fn instant(&self) -> Option<&HeldInstant> {
+        self.status.as_ref()?.instant.as_deref()
+    }
+
+    /// The order to fill it is met. A standby's is only by the last pass of the move that is to make it the primary.
     pub fn is_filled(&self) -> bool {
+        if let Some(standby) = self.spec.standby() {
+            let passed = self
+                .instant()
+                .and_then(|instant| instant.last_pass_of.as_ref());
+            return passed.is_some() && passed == standby.last_pass_of.as_ref();
+        }
         self.reception()
             .is_some_and(|reception| reception.state == ReceiveState::Complete)
     }

@@ -183,7 +183,12 @@ impl View for Pv {
         if self.path().is_some() {
             keys.push((By::Host, self.host.clone().unwrap_or_default()));
         }
-        for mark in [names::LOST_SINCE, names::RECOVERY, names::RECOVER_REQUESTED] {
+        for mark in [
+            names::LOST_SINCE,
+            names::RECOVERY,
+            names::RECOVER_REQUESTED,
+            names::STANDBY_INTERVAL,
+        ] {
             if self.annotation(mark).is_some() {
                 keys.push((By::Mark, mark.into()));
             }

@@ -12,6 +12,7 @@ pub mod provision;
 pub mod recovery;
 pub mod relocate;
 pub mod rescue;
+pub mod standby;
 
 use crate::engine::Planner;
 
@@ -46,6 +47,9 @@ pub const ALL: &[Planner] = &[
     moves::MOVES,
     moves::LEFTOVERS,
     moves::STRANDED,
+    standby::PLACE,
+    standby::TEND,
+    standby::UNREACHABLE,
     copies::PEERING,
     copies::SNAPSHOTS,
 ];

@@ -79,6 +79,7 @@ impl<'a> DataCopy<'a> {
             && !spec.fate().has_erase_order()
             && spec.predecessor().is_none()
             && spec.snapshot().is_none()
+            && spec.standby().is_none()
     }
 
     /// It holds a claim's data, no PV names it, and nobody is known to have wanted it gone.
@@ -104,7 +105,20 @@ impl<'a> DataCopy<'a> {
         let epoch = written_in
             .or_else(filled_in)
             .unwrap_or_else(|| first_epoch(other.id));
-        self.lineage_id() == other.lineage_id() && self.spec.lineage().includes(self.id, &epoch)
+        self.lineage_id() == other.lineage_id()
+            && self.spec.lineage().includes(self.id, &epoch)
+            && !self.has_displaced(other.id)
+    }
+
+    /// Whether a failover put it, or an ancestor, in the other copy's place. The other may have writes that it lacks.
+    pub fn has_displaced(self, other: &str) -> bool {
+        self.spec.lineage().displaced.iter().any(|id| id == other)
+    }
+
+    /// Whether the claim belongs with it, and not with the other copy.
+    pub fn prevails_over(self, other: DataCopy) -> bool {
+        self.is_at_least_as_new_as(other)
+            || self.lineage_id() == other.lineage_id() && self.has_displaced(other.id)
     }
 
     fn place(self) -> String {
@@ -117,7 +131,7 @@ pub fn newest<'a>(copies: &[DataCopy<'a>]) -> Option<DataCopy<'a>> {
     let covers_all = |copy: &DataCopy| {
         copies
             .iter()
-            .all(|other| other.id == copy.id || copy.is_at_least_as_new_as(*other))
+            .all(|other| other.id == copy.id || copy.prevails_over(*other))
     };
     copies.iter().copied().find(covers_all)
 }
@@ -197,16 +211,19 @@ pub enum Standing {
     /// A move was filling it, and never switched to it.
     Unfinished,
     Snapshot,
+    /// It holds one whole instant of another copy.
+    Standby,
 }
 
 pub fn standing(world: &World, volume: &Volume) -> Standing {
     let spec = &volume.spec;
     let copy = DataCopy::from(volume);
-    let has_overtaken_it = |other: DataCopy| {
-        other.is_current() && other.holds_data() && other.is_at_least_as_new_as(copy)
-    };
+    let has_overtaken_it =
+        |other: DataCopy| other.is_current() && other.holds_data() && other.prevails_over(copy);
     if spec.snapshot().is_some() {
         Standing::Snapshot
+    } else if spec.unfinished().is_some_and(|it| it.taken_at.is_some()) {
+        Standing::Standby
     } else if spec.unfinished().is_some() {
         Standing::Unfinished
     } else if spec.is_superseded()
@@ -247,6 +264,20 @@ pub fn heir<'a>(world: &'a World, volume: &'a Volume) -> Option<&'a Volume> {
         .map(DataCopy::from)
         .filter(is_of_the_claim)
         .collect();
-    let heir = newest(&strays).filter(|heir| heir.is_whole() && heir.is_at_least_as_new_as(old))?;
+    let heir = newest(&strays).filter(|heir| heir.is_whole() && heir.prevails_over(old))?;
     world.volumes.named(heir.id)
+}
+
+/// One of the volume's own standbys has taken over from it, and only a restore of etcd has hidden that.
+pub fn was_displaced(world: &World, volume: &Volume) -> bool {
+    let standbys = volume
+        .spec
+        .lineage()
+        .standbys
+        .iter()
+        .filter_map(|id| world.volumes.named(id));
+    standbys.map(DataCopy::from).any(|standby| {
+        standby.lineage_id() == DataCopy::from(volume).lineage_id()
+            && standby.has_displaced(volume.name())
+    })
 }

@@ -1,5 +1,6 @@
 //! Whether a volume is lost. In doubt, it is not.
 
+use super::silence;
 use crate::api::Health;
 use crate::base::names;
 use crate::base::object::Key;
@@ -98,6 +99,18 @@ pub fn judge(world: &World, pv: &Pv) -> Option<Loss> {
             reason,
             cause,
             evidence: vec![Guard::unchanged(volume)],
+        });
+    }
+    if let Some(witnesses) = silence::proven(world, pv) {
+        let cause = format!(
+            "node {} has been unreachable for longer than its {}",
+            witnesses.node,
+            names::UNREACHABLE_GRACE
+        );
+        return Some(Loss {
+            reason: "NodeUnreachable",
+            cause,
+            evidence: witnesses.guards,
         });
     }
     let holders = holders(world, pv);

@@ -17,7 +17,7 @@ pub fn is_being_moved(world: &World, claim: &Claim) -> bool {
 /// Whether the volume is in another planner's care: as one side of a PV swap or of a copy, as a
 /// snapshot, or while it is handed back.
 pub fn is_in_transit(world: &World, volume: &Volume) -> bool {
-    matches!(volume.spec.role(), Role::Successor { .. })
+    matches!(volume.spec.role(), Role::Successor { .. } | Role::Standby)
         || world.successor_of(volume).is_some()
         || is_needed(world, volume)
         || is_being_handed_back(volume)
@@ -41,7 +41,7 @@ pub fn is_being_read(world: &World, volume: &Volume) -> bool {
     world
         .volumes
         .find(By::Mark, &filled_from(volume.name()))
-        .any(|reader| !reader.is_filled())
+        .any(|reader| !reader.is_filled() && reader.spec.standby().is_none())
 }
 
 /// The volume is not to be reclaimed or tidied away: a copy reads it, or it is a snapshot that has its object.

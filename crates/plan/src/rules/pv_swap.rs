@@ -132,6 +132,9 @@ pub struct NextPv {
     pub withdraws: String,
     /// The pods have the wrong data, or cannot start, wherever they are.
     pub stops_every_pod: bool,
+    /// Pods on a node that does not answer are deleted without waiting for it.
+    #[serde(default)]
+    pub abandons_pods: bool,
     pub manifest: SavedPv,
 }
 
@@ -140,6 +143,7 @@ impl NextPv {
         Self {
             withdraws: old.meta.uid.clone(),
             stops_every_pod: false,
+            abandons_pods: false,
             manifest,
         }
     }

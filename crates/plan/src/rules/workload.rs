@@ -2,6 +2,7 @@
 
 use crate::base::names;
 use crate::base::object::Key;
+use crate::model::Volume;
 use crate::model::derived;
 use crate::model::{By, Claim, Owner, Pod, StatefulSet, View, World};
 use std::collections::BTreeMap;
@@ -162,4 +163,40 @@ pub fn healthy_members(census: &Census, workload: &str) -> usize {
     census.get(workload).map_or(0, |members| {
         members.values().filter(|healthy| **healthy).count()
     })
+}
+
+pub fn volume_of<'a>(world: &'a World, claim: &Claim) -> Option<&'a Volume> {
+    world.volume_of(world.pv_of(claim)?)
+}
+
+/// The claims and pods that are tied to this claim, through each other or as one member of a StatefulSet.
+pub fn gather<'a>(
+    world: &'a World,
+    first: &'a Claim,
+) -> (BTreeMap<&'a str, &'a Claim>, BTreeMap<&'a str, &'a Pod>) {
+    let mut claims = BTreeMap::new();
+    let mut pods = BTreeMap::new();
+    let mut waiting = vec![first];
+    while let Some(claim) = waiting.pop() {
+        // A network volume ties no pod to the node.
+        if claims.insert(claim.name(), claim).is_some() || volume_of(world, claim).is_none() {
+            continue;
+        }
+        let mut tied: Vec<Key> = Vec::new();
+        for pod in world.pods_using(claim.key()) {
+            pods.insert(pod.name(), pod);
+            tied.extend(pod.claim_keys());
+        }
+        if let Some((set, ordinal)) = stateful_set_of(world, claim) {
+            let of_member = |template| {
+                Key::new(
+                    &set.key().namespace,
+                    &format!("{template}-{}-{ordinal}", set.name()),
+                )
+            };
+            tied.extend(set.templates.iter().map(of_member));
+        }
+        waiting.extend(tied.iter().filter_map(|key| world.claims.get(key)));
+    }
+    (claims, pods)
 }

@@ -53,6 +53,16 @@ impl Limit {
     }
 }
 
+/// An update can add a file before it removes another, and its source may be over its size.
+fn allowance(volume: &Volume, size_bytes: u64) -> u64 {
+    const ENDLESS: u64 = 1 << 60;
+    if volume.record.standby {
+        ENDLESS
+    } else {
+        size_bytes
+    }
+}
+
 impl Backing for Directory {
     fn traits(&self) -> Traits {
         Traits {
@@ -92,7 +102,7 @@ impl Backing for Directory {
             project::assign(&folder, project)?;
         }
         volume.record.root.apply(&folder)?;
-        limit.set(&folder, volume.record.size_bytes)?;
+        limit.set(&folder, allowance(volume, volume.record.size_bytes))?;
         volume.record.stage = Stage::Made;
         volume.save(&[&folder, &parent])
     }
@@ -139,7 +149,7 @@ impl Backing for Directory {
 
     fn grow(&self, volume: &Volume, size_bytes: u64, _: u64) -> Result<()> {
         let folder = open(volume)?;
-        Limit::of(volume, &folder)?.set(&folder, size_bytes)
+        Limit::of(volume, &folder)?.set(&folder, allowance(volume, size_bytes))
     }
 
     fn usage(&self, volume: &Volume) -> Result<Option<Usage>> {

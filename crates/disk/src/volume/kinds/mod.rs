@@ -6,6 +6,7 @@ pub mod image;
 use super::Volume;
 use crate::os::Folder;
 use crate::os::mount::{self, MountOptions};
+use crate::os::mount_table::MountTable;
 use crate::os::pods::Pods;
 use crate::os::{Result, Usage};
 use crate::pool::record::Kind;
@@ -45,6 +46,15 @@ pub enum Writers {
     Filesystem(Folder),
     /// None, if it is not in use.
     Pods(Pods),
+}
+
+impl Writers {
+    pub fn into_pods(self) -> Result<Pods> {
+        match self {
+            Self::Pods(pods) => Ok(pods),
+            Self::Filesystem(root) => Ok(Pods::among(MountTable::read()?.binds_of(&root)?)),
+        }
+    }
 }
 
 /// What differs between kinds. `Volume`'s methods of the same names say what each is for, and check the record first.

@@ -73,6 +73,10 @@ impl Backend for Adopted {
         self.pooled.open_source(id)
     }
 
+    fn pods(&self, id: &str) -> Result<holdfast_disk::Pods> {
+        self.pooled.pods(id)
+    }
+
     fn has_slow_steps(&self, spec: &NodeVolumeSpec) -> bool {
         self.pooled.has_slow_steps(spec)
     }

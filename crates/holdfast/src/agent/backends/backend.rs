@@ -1,5 +1,6 @@
 //! What the rest of the agent may ask about a volume, wherever it is.
 
+use holdfast_disk::Pods;
 use holdfast_disk::mount::{self, MountOptions};
 use holdfast_disk::{Data, Error, Result, Usage, Volume, Writers};
 use holdfast_plan::agent::volume::{Found, Outcome};
@@ -23,6 +24,9 @@ pub trait Backend: Send + Sync {
 
     /// Opens a volume to be copied. It fails unless the volume is whole, and where its record says.
     fn open_source(&self, id: &str) -> Result<Box<dyn Source + '_>>;
+
+    /// The pods that have the volume, whatever its state.
+    fn pods(&self, id: &str) -> Result<Pods>;
 
     /// Whether a step may take so long that only a few should run at once.
     fn has_slow_steps(&self, spec: &NodeVolumeSpec) -> bool;
@@ -50,6 +54,11 @@ pub trait Source: Sync {
     fn is_in_use(&self) -> Result<bool>;
 
     fn writers(&self) -> Result<Writers>;
+
+    /// Fails if the standby of this id would be worse off for an update. Hold the volume's lock.
+    fn check_worth_following(&self, _standby: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// The volume in its pool, which may be able to reflink, snapshot or freeze it.
     fn in_pool(&self) -> Option<&Volume>;

@@ -3,6 +3,7 @@
 use super::wire::{Access, Answer, bounds, required, signed, status};
 use crate::agent::backends::pooled::Pooled;
 use crate::agent::backends::{Backends, Figures, Publication};
+use crate::agent::state::StandbyLinks;
 use crate::agent::state::{Holds, Locks, Objects, Operations};
 use holdfast_csi::v1::node_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::volume_capability::access_mode::Mode;
@@ -21,6 +22,7 @@ pub struct NodeService {
     pub objects: Arc<Objects>,
     pub locks: Arc<Locks>,
     pub holds: Arc<Holds>,
+    pub standby_links: Arc<StandbyLinks>,
     pub backends: Arc<Backends>,
     pub pooled: Arc<Pooled>,
     pub operations: Operations,
@@ -136,7 +138,12 @@ impl NodeService {
             .objects
             .volume(id)
             .and_then(|it| forbids_mount(&it.spec));
-        if let Some(why) = by_spec.or_else(|| self.holds.forbids_mount(id)) {
+        let for_now = || {
+            self.holds
+                .forbids_mount(id)
+                .or_else(|| self.standby_links.forbids_mount(id))
+        };
+        if let Some(why) = by_spec.or_else(for_now) {
             return Err(Error::NotNow(format!(
                 "volume {id} cannot be mounted: {why}"
             )));

@@ -43,10 +43,13 @@ impl InventoryWriter {
     }
 
     /// Tells the controller not to place volumes here for now.
-    pub async fn sign_off(&self, cluster: &Cluster) {
-        if self.report.withdraw_registration() {
-            let _ = timeout(RETRY, self.write(cluster)).await;
+    /// False if the API server could not be reached.
+    pub async fn sign_off(&self, cluster: &Cluster) -> bool {
+        if !self.report.withdraw_registration() {
+            return true;
         }
+        let written = timeout(RETRY, self.write(cluster)).await;
+        written.is_ok_and(|written| written.err().is_none_or(|error| !error.is_transient()))
     }
 
     async fn write(&self, cluster: &Cluster) -> Result<(), ApiError> {
@@ -85,6 +88,10 @@ impl InventoryWriter {
                 features: Feature::of_this_release(),
                 kubelet_dir: self.machine.kubelet_dir.to_string_lossy().into(),
                 tracker_refusal: refusal.map(ToString::to_string),
+                heartbeat_at: self
+                    .objects
+                    .inventory()
+                    .and_then(|it| it.status.as_ref()?.agent.heartbeat_at.clone()),
             },
             summary: pools::summary(&listing.pools),
             pools: listing.pools,

@@ -3,6 +3,7 @@
 mod challenges;
 mod disk_scan;
 mod inventory;
+mod leases;
 mod objects;
 mod pool_scan;
 mod status;
@@ -12,6 +13,7 @@ mod volumes;
 pub use challenges::Challenger;
 pub use disk_scan::DiskScanner;
 pub use inventory::InventoryWriter;
+pub use leases::LeaseKeeper;
 pub use objects::ObjectWatcher;
 pub use pool_scan::PoolScanner;
 pub use usage::UsageMeter;

@@ -1,5 +1,6 @@
 //! The node that the agent runs on. None of this changes while it runs.
 
+use holdfast_disk::lease::Leases;
 use holdfast_disk::{Folder, Host, IoContext, Records, Result};
 use holdfast_track::Fallback;
 use std::fs::File;
@@ -17,6 +18,10 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn leases(&self) -> Leases {
+        Leases(self.own_dir.join("leases"))
+    }
+
     /// The records in the agent's own folder.
     pub fn own_records(&self) -> Result<Records> {
         let opening = || format!("open {}", self.own_dir.display());

@@ -13,6 +13,7 @@ mod operations;
 mod pools;
 mod report;
 mod signals;
+mod standby_links;
 
 pub use allocations::{Allocation, Allocations, Measurement};
 pub use blocking::blocking;
@@ -25,3 +26,4 @@ pub use operations::Operations;
 pub use pools::Pools;
 pub use report::NodeReport;
 pub use signals::{Signal, Signals};
+pub use standby_links::StandbyLinks;

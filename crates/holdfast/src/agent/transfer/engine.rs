@@ -1,12 +1,15 @@
 //! What both ends need of the copy engine: its form of data and errors, and its keys.
 
 use holdfast_copy::Party;
+use holdfast_copy::Replica;
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Error, Result, Root};
 use holdfast_disk::{self as disk, Data};
+use holdfast_plan::api::transfer::PassReport;
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub fn root_of(data: &Data) -> Root<'_> {
     match data {
@@ -47,4 +50,15 @@ pub fn new_party(members: usize) -> Result<Party> {
 pub fn new_key() -> Option<Arc<Key>> {
     let key = Key::generate().inspect_err(|error| tracing::error!(%error, "cannot make a key"));
     key.ok().map(Arc::new)
+}
+
+pub fn describe_pass(replica: &Replica, took: Duration, compared_bytes: u64) -> PassReport {
+    let tracking = replica.tracking();
+    PassReport {
+        milliseconds: took.as_millis() as u64,
+        compared_bytes,
+        tracked: tracking.is_tracked,
+        incremental: tracking.is_incremental,
+        caveat: tracking.caveat.clone(),
+    }
 }

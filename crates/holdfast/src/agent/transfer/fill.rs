@@ -5,6 +5,7 @@ use super::point_in_time::reflink_image;
 use super::send;
 use super::source::Sources;
 use crate::agent::state::{Allocation, Locks, Operations, Pools};
+use holdfast_copy::stage;
 use holdfast_copy::tls::{self, Key};
 use holdfast_copy::{
     Control, Demand, Error, Form, Replica, Request, Result, Root, copy_locally, receive,
@@ -13,13 +14,14 @@ use holdfast_disk::Filling;
 use holdfast_plan::agent::copy as plan;
 use holdfast_plan::api::transfer::{Goal, Offer, Receive};
 use parking_lot::Mutex;
+use std::fs::File;
 use std::sync::Arc;
 
 pub struct Filler {
     pools: Arc<Pools>,
     locks: Arc<Locks>,
     operations: Operations,
-    sources: Arc<Sources>,
+    pub sources: Arc<Sources>,
 }
 
 pub enum Route {
@@ -34,6 +36,8 @@ pub struct Job {
     /// The target has just had a whole pass.
     pub drafted: bool,
     pub form: Form,
+    /// Where the pass goes, if it must leave the target as it is.
+    pub staging: Option<Arc<File>>,
     pub replica: Arc<Mutex<Replica>>,
     pub control: Arc<Control>,
 }
@@ -54,11 +58,16 @@ impl Filler {
 
     /// True if all the volumes now hold exact copies, on stable storage. It is for `finish` to put that on record.
     pub fn fill_group(&self, jobs: &[Job]) -> Result<bool> {
+        together(self.fill_each(jobs))
+    }
+
+    /// The same for each volume. One that fails cancels the others.
+    pub fn fill_each(&self, jobs: &[Job]) -> Vec<Result<bool>> {
         let fill = |job: &Job| {
             self.fill(job)
                 .inspect_err(|_| jobs.iter().for_each(|job| job.control.cancel()))
         };
-        let outcomes: Vec<_> = std::thread::scope(|scope| {
+        std::thread::scope(|scope| {
             let threads: Vec<_> = jobs
                 .iter()
                 .map(|job| scope.spawn(move || fill(job)))
@@ -67,16 +76,7 @@ impl Filler {
                 .into_iter()
                 .map(|thread| thread.join().unwrap_or(Err(Error::Cancelled)))
                 .collect()
-        });
-        let mut exact = Ok(true);
-        for outcome in outcomes {
-            exact = match (exact, outcome) {
-                (Ok(so_far), Ok(is_exact)) => Ok(so_far && is_exact),
-                // The failure of one is what cancelled the others.
-                (Ok(_) | Err(Error::Cancelled), Err(error)) | (Err(error), _) => Err(error),
-            };
-        }
-        exact
+        })
     }
 
     /// No member is put on record before all are exact, and none is written to after one is.
@@ -97,7 +97,8 @@ impl Filler {
         let id = &job.target;
         let volume = self.pools.open_volume(id).map_err(refusal)?;
         // Whatever an order says, a volume that may hold someone's data is never written over.
-        if volume.record.filling != Some(Filling::Partial) || volume.record.handed_out {
+        let is_blank = volume.record.filling == Some(Filling::Partial) && !volume.record.handed_out;
+        if !is_blank && job.staging.is_none() {
             return Err(Error::Refused {
                 message: format!("volume {id} was not made to be filled"),
                 lasting: true,
@@ -112,9 +113,11 @@ impl Filler {
         };
         if !was_put_off(&exact) {
             self.operations.count("receive", &exact);
+        }
+        if job.staging.is_none() {
             self.pools.update(id, Allocation::note_filled);
         }
-        Ok(exact? && job.order.goal != Goal::Draft)
+        Ok(exact? && demand_of(job) != Demand::Draft)
     }
 
     /// False unless the target is an image that now shares its source's blocks.
@@ -136,10 +139,17 @@ impl Filler {
             form: job.form,
         };
         let mut replica = job.replica.lock();
-        let replica = Some(&mut *replica);
+        let replica = &mut *replica;
         match &job.route {
-            Route::Local => {
-                copy_locally(target, request, replica, &job.control, |sender, request| {
+            Route::Local if job.order.standby.is_some() => {
+                Err(not_now("it is on the same node as its volume"))
+            }
+            Route::Local => copy_locally(
+                target,
+                request,
+                Some(replica),
+                &job.control,
+                |sender, request| {
                     let control = Control::default();
                     send::serve(
                         &self.sources,
@@ -149,15 +159,18 @@ impl Filler {
                         request,
                         &control,
                     );
-                })
-            }
+                },
+            ),
             Route::Remote(peer, key) => {
                 let address = peer
                     .address
                     .parse()
                     .map_err(|_| Error::Protocol("an address that is none"))?;
                 let link = tls::connect(address, &job.target, key, &peer.fingerprint)?;
-                receive(link, target, request, replica, &job.control)
+                match &job.staging {
+                    Some(file) => stage(link, target, request, replica, &job.control, file),
+                    None => receive(link, target, request, Some(replica), &job.control),
+                }
             }
         }
     }
@@ -187,11 +200,23 @@ fn sync_reflink(id: &str, target: Root) -> Result<()> {
 fn demand_of(job: &Job) -> Demand {
     let is_member = job.order.group.len() > 1;
     match job.order.goal {
+        Goal::Draft if matches!(job.form, Form::Instant(_)) => Demand::Consistent,
+        Goal::Final => Demand::Final,
         // Asked for more, its source could answer with an instant of its own.
         _ if is_member && job.form == Form::Compared => Demand::Draft,
         Goal::Draft => Demand::Draft,
-        Goal::Final => Demand::Final,
         Goal::Consistent => Demand::Consistent,
         Goal::BestEffort => Demand::BestEffort,
     }
+}
+
+/// Whether all were exact, or else the failure that cancelled the others.
+pub fn together(outcomes: Vec<Result<bool>>) -> Result<bool> {
+    outcomes
+        .into_iter()
+        .try_fold(Ok(true), |so_far: Result<bool>, outcome| match outcome {
+            Ok(is_exact) => Ok(so_far.map(|so_far| so_far && is_exact)),
+            Err(Error::Cancelled) => Ok(Err(Error::Cancelled)),
+            Err(error) => Err(error),
+        })?
 }

@@ -1,8 +1,12 @@
 //! The copies into this node's volumes: one for each group, or for each volume that is in none.
 
 use super::fill::Filler;
+use super::orders::Desk;
 use super::receive;
+use super::standby;
+use crate::agent::backends::pooled::Pooled;
 use crate::agent::state::{Objects, Signal};
+use holdfast_copy::Budget;
 use holdfast_plan::api::transfer::{Receive, ReceiveStatus};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
@@ -17,12 +21,37 @@ pub struct IncomingCopies {
     pub(super) objects: Arc<Objects>,
     pub(super) filler: Filler,
     pub(super) turns: Semaphore,
-    /// By the first of their volumes.
-    copies: Mutex<HashMap<String, Arc<IncomingCopy>>>,
+    /// For the passes that bring standbys up to date, which must not wait behind whole copies.
+    pub(super) update_turns: Semaphore,
+    pub(super) standby_budget: Budget,
+    pub(super) pooled: Arc<Pooled>,
+    copies: Mutex<HashMap<Purpose, Arc<IncomingCopy>>>,
+}
+
+/// What a copy is for. An order that changes this gets another.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Purpose {
+    group: Vec<String>,
+    is_standby: bool,
+}
+
+impl Purpose {
+    pub fn of(id: &str, order: &Receive) -> Self {
+        let group = if order.group.is_empty() {
+            vec![id.into()]
+        } else {
+            order.group.clone()
+        };
+        Self {
+            group,
+            is_standby: order.standby.is_some(),
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct IncomingCopy {
+    pub purpose: Purpose,
     /// Of the volumes that were found ready to be filled. No other is written to.
     pub statuses: Mutex<BTreeMap<String, ReceiveStatus>>,
     /// An order may have changed.
@@ -35,8 +64,11 @@ pub struct IncomingCopy {
 }
 
 impl IncomingCopies {
-    pub fn new(objects: Arc<Objects>, filler: Filler) -> Self {
+    pub fn new(objects: Arc<Objects>, filler: Filler, pooled: Arc<Pooled>) -> Self {
         Self {
+            pooled,
+            update_turns: Semaphore::new(COPIES),
+            standby_budget: Budget::default(),
             objects,
             filler,
             turns: Semaphore::new(COPIES),
@@ -60,26 +92,37 @@ impl IncomingCopies {
     pub fn follow_order(self: &Arc<Self>, id: &str, order: &Receive) -> ReceiveStatus {
         let copy = self
             .copy_into(id)
-            .unwrap_or_else(|| self.start(order.group.first().map_or(id, String::as_str)));
+            .unwrap_or_else(|| self.start(Purpose::of(id, order)));
         let status = copy.statuses.lock().entry(id.into()).or_default().clone();
         copy.changed.raise();
         status
     }
 
-    fn start(self: &Arc<Self>, first: &str) -> Arc<IncomingCopy> {
+    fn start(self: &Arc<Self>, purpose: Purpose) -> Arc<IncomingCopy> {
         let mut copies = self.copies.lock();
-        let copy = copies.entry(first.into()).or_insert_with(|| {
-            let copy = Arc::<IncomingCopy>::default();
-            tokio::spawn(self.clone().run(first.into(), copy.clone()));
+        let copy = copies.entry(purpose.clone()).or_insert_with(|| {
+            let copy = Arc::new(IncomingCopy {
+                purpose,
+                ..IncomingCopy::default()
+            });
+            tokio::spawn(self.clone().run(copy.clone()));
             copy
         });
         copy.clone()
     }
 
-    async fn run(self: Arc<Self>, first: String, copy: Arc<IncomingCopy>) {
+    async fn run(self: Arc<Self>, copy: Arc<IncomingCopy>) {
         let _running = copy.running.lock().await;
-        receive::run(&self, &copy).await;
-        self.copies.lock().remove(&first);
+        let desk = Desk {
+            copies: &self,
+            copy: &copy,
+        };
+        if copy.purpose.is_standby {
+            standby::run(desk).await;
+        } else {
+            receive::run(desk).await;
+        }
+        self.copies.lock().remove(&copy.purpose);
         // One that still has an order starts afresh.
         copy.statuses
             .lock()

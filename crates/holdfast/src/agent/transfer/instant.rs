@@ -25,6 +25,7 @@ struct Seat<'a> {
     party: Party,
     limit: Limit,
     allows_live_copy: bool,
+    is_for_standby: bool,
 }
 
 /// True if the copy is exact. If it cannot be, a draft is sent.
@@ -38,6 +39,7 @@ pub fn send(pass: &mut Pass, party: Party, allows_live_copy: bool) -> Result<boo
         party,
         limit: limit.within_probes(),
         allows_live_copy,
+        is_for_standby: pass.is_for_standby(),
     };
     let tracked = pass.tracked();
     let mut tracked = tracked.lock();
@@ -106,6 +108,7 @@ impl Seat<'_> {
             id: self.id.into(),
             limit: self.limit,
             is_ready,
+            is_for_standby: self.is_for_standby,
         };
         let read = |is_paused| {
             self.source
@@ -216,16 +219,19 @@ fn send_snapshot(pass: &mut Pass, seat: Seat, tracked: &mut Tracked, root: Root)
     let mut snapshot = None;
     let verdict = pass.sender.keep_alive(pass.control, |_| {
         seat.flush();
-        let _ = rustix::fs::syncfs(root.fd());
-        seat.attend(true, |_| {
-            match tracked.subject(seat.source.in_pool(), root.fd()) {
-                Subject::Live(_) => Err(missed("its pool refused a snapshot; see the agent's log")),
-                taken => {
-                    snapshot = Some(taken);
-                    Ok(())
-                }
+        let mut take = |_| match tracked.subject(seat.source.in_pool(), root.fd()) {
+            Subject::Live(_) => Err(missed("its pool refused a snapshot; see the agent's log")),
+            taken => {
+                snapshot = Some(taken);
+                Ok(())
             }
-        })
+        };
+        // One snapshot is an instant by itself.
+        if seat.party.members == 1 {
+            return take(false);
+        }
+        let _ = rustix::fs::syncfs(root.fd());
+        seat.attend(true, take)
     })?;
     let Some(snapshot) = snapshot else {
         return Ok(Sent::Nothing(verdict));

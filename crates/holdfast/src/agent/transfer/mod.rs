@@ -14,6 +14,7 @@ mod respite;
 mod send;
 mod server;
 mod source;
+mod standby;
 mod stillness;
 mod trackers;
 
@@ -24,11 +25,13 @@ pub use trackers::Trackers;
 use self::fill::Filler;
 use self::incoming::IncomingCopies;
 use self::server::Server;
-use crate::agent::state::{Objects, Pools, blocking};
+use crate::agent::backends::pooled::Pooled;
+use crate::agent::state::{Objects, blocking};
 use holdfast_plan::agent::copy::{self as plan, Duty};
 use holdfast_plan::agent::volume::Found;
 use holdfast_plan::api::transfer::TransferStatus;
 use holdfast_plan::api::{Health, NodeVolume};
+use holdfast_plan::base::object::{Kind, Notice, ObjectRef};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,9 +62,15 @@ impl Transfers {
     pub async fn start(
         options: &Options,
         objects: Arc<Objects>,
-        pools: Arc<Pools>,
+        pooled: Arc<Pooled>,
         sources: Sources,
     ) -> Self {
+        for (id, volume) in objects.volumes() {
+            if !volume.spec.lineage().standbys.is_empty() {
+                sources.standby_links.doubt(&id);
+            }
+        }
+        let pools = pooled.pools.clone();
         let named = objects.named_pools();
         let all = pools.clone();
         blocking(move || point_in_time::remove_stale_snapshots(&all, &named)).await;
@@ -71,7 +80,7 @@ impl Transfers {
         let server = Arc::new(Server::new(address, objects.clone(), sources.clone()));
         tokio::spawn(server.clone().listen());
         let filler = Filler::new(pools, sources.clone());
-        let incoming = Arc::new(IncomingCopies::new(objects.clone(), filler));
+        let incoming = Arc::new(IncomingCopies::new(objects.clone(), filler, pooled));
         Self {
             objects,
             sources,
@@ -95,13 +104,19 @@ impl Transfers {
         found: &mut Found,
     ) -> Option<Box<TransferStatus>> {
         let spec = &object.spec;
-        if found.ahead_of(object).is_some() {
+        if let Some(record) = found.ahead_of(object) {
+            if !record.lineage.standbys.is_empty() {
+                self.sources.standby_links.doubt(id);
+            }
             self.incoming.stop(id).await;
             self.server.align(id, &[]);
             return None;
         }
         let mut status = TransferStatus {
             offers: self.server.align(id, spec.grants()),
+            lease_milliseconds: self
+                .attend_to_standbys(id, object)
+                .map(|lease| lease.as_millis() as u64),
             ..TransferStatus::default()
         };
         match plan::duty(object, found) {
@@ -124,6 +139,28 @@ impl Transfers {
             status.fenced = self.check_fence(id).await;
         }
         (status != TransferStatus::default()).then(|| status.into())
+    }
+
+    /// Gives the lease that a watchdog holds the volume to.
+    fn attend_to_standbys(&self, id: &str, object: &NodeVolume) -> Option<Duration> {
+        let links = &self.sources.standby_links;
+        let lease = links.lease(id);
+        if lease.is_some() || object.spec.wanted_lease().is_some() {
+            links.lease_news.raise();
+        }
+        if let Some(claim) = &object.spec.claim
+            && links.take_unanswered(id)
+        {
+            let about = ObjectRef::new(Kind::Claim, &claim.namespace, &claim.name, &claim.uid);
+            let message = "it was mounted although its standby did not answer. If etcd was restored, the standby may have taken over since, and have newer data";
+            self.sources
+                .events
+                .post(Notice::warning(about, "StandbyUnanswered", message));
+        }
+        if lease.is_none() && object.spec.lineage().standbys.is_empty() {
+            links.forget(id);
+        }
+        lease
     }
 
     /// Whether the volume is quiesced. If not, it is looked at again soon.

@@ -2,7 +2,7 @@
 
 use super::engine::new_key;
 use super::fill::{Job, Route};
-use super::incoming::{IncomingCopies, IncomingCopy};
+use super::incoming::{IncomingCopies, IncomingCopy, Purpose};
 use super::progress::Meter;
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Error, Result};
@@ -33,10 +33,8 @@ impl Desk<'_> {
             return None;
         }
         let order = |id: &String| {
-            Some((
-                id.clone(),
-                self.copies.objects.volume(id)?.spec.filling()?.clone(),
-            ))
+            let order = self.copies.objects.volume(id)?.spec.filling()?.clone();
+            (self.copy.purpose == Purpose::of(id, &order)).then(|| (id.clone(), order))
         };
         self.copy.statuses.lock().keys().map(order).collect()
     }
@@ -59,6 +57,24 @@ impl Desk<'_> {
         change(status);
         if *status != before {
             self.copies.objects.wake(id);
+        }
+    }
+
+    /// Says why the copy does not go on, or that it does.
+    pub fn tell(self, orders: &Orders, state: ReceiveState, why: Option<String>) {
+        for (id, order) in orders {
+            self.report(id, |status| {
+                if why.is_some() && why != status.message {
+                    tracing::warn!(
+                        volume = id,
+                        source = order.source,
+                        why,
+                        "the copy cannot go on for now"
+                    );
+                }
+                status.state = state;
+                plan::tell(status, why.clone(), jiff::Timestamp::now());
+            });
         }
     }
 
@@ -91,12 +107,17 @@ impl Desk<'_> {
     pub async fn supervise<T: Send + 'static>(
         self,
         jobs: Vec<Job>,
+        shows_progress: bool,
         work: impl FnOnce(&IncomingCopies, &[Job]) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let jobs = Arc::new(jobs);
         let given = jobs.clone();
         let mut running = std::pin::pin!(self.on_thread(move |copies| work(copies, &given)));
-        let mut meters: Vec<Meter> = jobs.iter().map(|_| Meter::start()).collect();
+        let mut meters: Vec<Meter> = jobs
+            .iter()
+            .filter(|_| shows_progress)
+            .map(|_| Meter::start())
+            .collect();
         let mut ticks = interval(REPORT_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let outcome = loop {

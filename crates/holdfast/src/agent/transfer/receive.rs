@@ -1,13 +1,13 @@
 //! Fills a group's volumes in step: pass after pass, until their orders are met or withdrawn.
 
-use super::engine::{new_party, not_now};
+use super::engine::{describe_pass, new_party, not_now};
 use super::fill::Job;
-use super::incoming::{IncomingCopies, IncomingCopy};
+
 use super::orders::{Desk, Orders};
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Control, Error, Form, Replica, Result};
 use holdfast_plan::agent::copy::{self as plan, Series};
-use holdfast_plan::api::transfer::{PassReport, ReceiveState};
+use holdfast_plan::api::transfer::ReceiveState;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
@@ -36,8 +36,7 @@ struct Target {
     series: Series,
 }
 
-pub async fn run(copies: &Arc<IncomingCopies>, copy: &IncomingCopy) {
-    let desk = Desk { copies, copy };
+pub async fn run(desk: Desk<'_>) {
     let mut task = Task {
         desk,
         targets: BTreeMap::new(),
@@ -106,7 +105,7 @@ impl Task<'_> {
         let began = Timestamp::now();
         let started = Instant::now();
         let is_exact = desk
-            .supervise(jobs, |copies, jobs| copies.filler.fill_group(jobs))
+            .supervise(jobs, true, |copies, jobs| copies.filler.fill_group(jobs))
             .await?;
         for id in orders.keys() {
             desk.report(id, |status| {
@@ -141,6 +140,7 @@ impl Task<'_> {
                 route,
                 drafted: self.has_passed,
                 form,
+                staging: None,
                 replica: target.replica.clone(),
                 control,
             });
@@ -163,14 +163,11 @@ impl Task<'_> {
         self.has_passed = true;
         self.failures = 0;
         for ((id, order), target) in orders.iter().zip(self.targets.values_mut()) {
-            let tracking = target.replica.lock().tracking().clone();
-            let pass = PassReport {
-                milliseconds: took.as_millis() as u64,
-                compared_bytes: self.desk.status(id).progress.done_bytes,
-                tracked: tracking.is_tracked,
-                incremental: tracking.is_incremental,
-                caveat: tracking.caveat,
-            };
+            let pass = describe_pass(
+                &target.replica.lock(),
+                took,
+                self.desk.status(id).progress.done_bytes,
+            );
             tracing::debug!(volume = id, goal = ?order.goal, ?pass, "a pass ended");
             let state = target.series.after_pass(order.goal, is_whole, &pass);
             self.desk.report(id, |status| {
@@ -193,7 +190,7 @@ impl Task<'_> {
         let Some(why) = miss else {
             return plan::after_misses(0);
         };
-        self.tell(orders, ReceiveState::Waiting, Some(why));
+        self.desk.tell(orders, ReceiveState::Waiting, Some(why));
         plan::after_misses(
             self.desk
                 .copy
@@ -212,7 +209,7 @@ impl Task<'_> {
         let setback = plan::after_failure(error.is_lasting(), self.failures);
         self.failures = self.failures.saturating_add(1);
         if setback.is_worth_telling || !self.desk.is_missing_pauses() {
-            self.tell(
+            self.desk.tell(
                 orders,
                 setback.state,
                 setback.is_worth_telling.then(|| error.to_string()),
@@ -227,22 +224,5 @@ impl Task<'_> {
         self.targets
             .values_mut()
             .for_each(|target| target.series = Series::default());
-    }
-
-    fn tell(&self, orders: &Orders, state: ReceiveState, why: Option<String>) {
-        for (id, order) in orders {
-            self.desk.report(id, |status| {
-                if why.is_some() && why != status.message {
-                    tracing::warn!(
-                        volume = id,
-                        source = order.source,
-                        why,
-                        "the copy cannot go on for now"
-                    );
-                }
-                status.state = state;
-                plan::tell(status, why.clone(), Timestamp::now());
-            });
-        }
     }
 }

@@ -29,6 +29,11 @@ pub fn serve(
 
 /// True if the copy is exact.
 fn run(pass: &mut Pass, request: Request) -> Result<bool> {
+    let is_for_standby = pass.is_for_standby();
+    if is_for_standby {
+        pass.sources.standby_links.hear(pass.id);
+        pass.check_worth_following()?;
+    }
     let is_exact = match request.demand {
         Demand::Draft => {
             pass.send_live()?;
@@ -42,5 +47,8 @@ fn run(pass: &mut Pass, request: Request) -> Result<bool> {
     };
     // Opening it again shows that no erase began meanwhile, and that the pool is still the same.
     pass.sources.open(pass.id)?;
+    if is_for_standby {
+        pass.check_worth_following()?;
+    }
     Ok(is_exact)
 }

@@ -8,6 +8,7 @@ use super::respite::Respites;
 use super::stillness::Member;
 use super::trackers::{Tracked, Trackers};
 use crate::agent::backends::{Backends, Source};
+use crate::agent::state::StandbyLinks;
 use crate::agent::state::{Holds, Locks, Objects, Operations, VolumeLock};
 use crate::cluster::Events;
 use holdfast_copy::{Control, Result, Root, Sender};
@@ -26,6 +27,7 @@ pub struct Sources {
     pub respites: Respites,
     pub objects: Arc<Objects>,
     pub events: Events,
+    pub standby_links: Arc<StandbyLinks>,
     pub operations: Operations,
 }
 
@@ -57,6 +59,21 @@ impl Pass<'_> {
 
     pub fn tracked(&self) -> Arc<Mutex<Tracked>> {
         self.sources.trackers.of(self.id, self.target)
+    }
+
+    pub fn is_for_standby(&self) -> bool {
+        self.sources
+            .objects
+            .grant(self.id, self.target)
+            .is_some_and(|grant| grant.standby.is_some())
+    }
+
+    pub fn check_worth_following(&self) -> Result<()> {
+        let _lock = self.lock();
+        self.sources
+            .open(self.id)?
+            .check_worth_following(self.target)
+            .map_err(refusal)
     }
 
     pub fn pause_limit(&self, source: &dyn Source) -> Result<Limit> {

@@ -15,11 +15,13 @@ pub struct Member {
     pub limit: Limit,
     /// A draft has left it little to read.
     pub is_ready: bool,
+    pub is_for_standby: bool,
 }
 
 /// A member that something writes to.
 struct Busy {
     limit: Limit,
+    is_for_standby: bool,
     writers: Writers,
 }
 
@@ -67,7 +69,13 @@ fn find_busy<'a>(
     members: &'a [Member],
 ) -> Result<BTreeMap<&'a str, Busy>, NoInstant> {
     let mut busy = BTreeMap::new();
-    for Member { id, limit, .. } in members {
+    for Member {
+        id,
+        limit,
+        is_for_standby,
+        ..
+    } in members
+    {
         let writers = sources
             .open(id)
             .map_err(missed)?
@@ -78,6 +86,7 @@ fn find_busy<'a>(
                 id.as_str(),
                 Busy {
                     limit: *limit,
+                    is_for_standby: *is_for_standby,
                     writers,
                 },
             );
@@ -126,13 +135,13 @@ fn while_paused(
     );
     if !ending.length.is_zero() {
         sources.freezer.count(ending.length, verdict.is_ok());
-        busy.keys()
-            .for_each(|id| tell(sources, id, &ending, &verdict));
+        busy.iter()
+            .for_each(|(id, busy)| tell(sources, id, busy.is_for_standby, &ending, &verdict));
     }
     verdict
 }
 
-fn tell(sources: &Sources, id: &str, ending: &Ending, verdict: &Verdict) {
+fn tell(sources: &Sources, id: &str, is_for_standby: bool, ending: &Ending, verdict: &Verdict) {
     let Some(claim) = sources
         .objects
         .volume(id)
@@ -141,12 +150,20 @@ fn tell(sources: &Sources, id: &str, ending: &Ending, verdict: &Verdict) {
         return;
     };
     let about = ObjectRef::new(Kind::Claim, &claim.namespace, &claim.name, &claim.uid);
-    // Without the time, a second pause of the same length would pass for a repeat of the first.
-    let paused = format!(
-        "its writers were paused for {:.3} s, until {:.0}",
-        ending.length.as_secs_f64(),
-        jiff::Timestamp::now()
-    );
+    let seconds = ending.length.as_secs_f64();
+    // A notice that repeats an earlier one is not posted again. A standby's pauses are many, so they are meant to.
+    let paused = match [0.1, 0.5, 2.5].into_iter().find(|bound| seconds < *bound) {
+        Some(bound) if is_for_standby => {
+            format!("its writers were paused for under {bound} s for its standby")
+        }
+        None if is_for_standby => {
+            format!("its writers were paused for {seconds:.0} s for its standby")
+        }
+        _ => format!(
+            "its writers were paused for {seconds:.3} s, until {:.0}",
+            jiff::Timestamp::now()
+        ),
+    };
     sources.events.post(match verdict {
         Err(NoInstant::Missed(why)) => {
             Notice::warning(about, "PauseMissed", format!("{paused}, but {why}"))

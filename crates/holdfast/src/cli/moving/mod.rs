@@ -2,6 +2,7 @@
 
 pub mod claim;
 pub mod drain;
+pub mod failover;
 mod follow;
 
 use super::confirm::Confirmation;

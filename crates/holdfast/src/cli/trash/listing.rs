@@ -20,7 +20,10 @@ fn describe(world: &World, volume: &Volume) -> Value {
     };
     let standing = lineage::standing(world, volume);
     let mut newer = Vec::new();
-    if matches!(standing, Standing::Superseded | Standing::Unfinished) {
+    if matches!(
+        standing,
+        Standing::Superseded | Standing::Unfinished | Standing::Standby
+    ) {
         newer.extend(
             lineage::newer_copies(world, volume)
                 .iter()

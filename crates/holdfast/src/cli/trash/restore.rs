@@ -125,6 +125,12 @@ fn caution(world: &World, volume: &Volume) -> Option<String> {
 }
 
 fn how_far(unfinished: &Unfinished) -> String {
+    if let Some(time) = &unfinished.taken_at {
+        return format!(
+            "This was a standby, and holds the volume as it was at {:.0}",
+            time.0
+        );
+    }
     let done = human(unfinished.done_bytes);
     let total = human(unfinished.total_bytes);
     let passes = match &unfinished.passed_at {

@@ -9,6 +9,7 @@ mod claims;
 mod copies;
 mod disks;
 mod installation;
+mod standbys;
 mod storage;
 mod tracker;
 
@@ -28,6 +29,7 @@ const CHECKS: &[Check] = &[
     copies::cloned_pools,
     copies::loose_pins,
     copies::other_data,
+    standbys::missing_or_late,
     annotations::unknown,
     disks::discovery,
     adoption::provisioners,

@@ -1,5 +1,6 @@
 //! Introduces the two agents of a copy to each other, and withdraws the introduction afterwards.
 
+use crate::api::standby::StandbyGrant;
 use crate::api::transfer::{Goal, Grant, Receive};
 use crate::base::object::{Key, Kind};
 use crate::engine::{Planner, Step};
@@ -52,7 +53,19 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
     let Some(together) = sources_of_group(world, order) else {
         return Step::idle();
     };
-    let limit = wants_one_instant(order).then(|| pause::limit(world, source));
+    // A standby gets nothing before its primary has recorded it.
+    if order.standby.is_some()
+        && !source
+            .spec
+            .lineage()
+            .standbys
+            .iter()
+            .any(|id| id == target.name())
+    {
+        return Step::idle();
+    }
+    let limit =
+        (wants_one_instant(order) || order.standby.is_some()).then(|| pause::limit(world, source));
     let fingerprint = target
         .reception()
         .and_then(|reception| reception.fingerprint.clone());
@@ -61,6 +74,9 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
         fingerprint,
         pause: limit.as_ref().map(|limit| limit.pause),
         together,
+        standby: order.standby.as_ref().map(|it| StandbyGrant {
+            grace_milliseconds: it.grace_milliseconds,
+        }),
     };
     let granting = transitions::amend_grants(source, |grants| {
         match grants.iter_mut().find(|old| old.target == grant.target) {

@@ -12,6 +12,7 @@ use crate::rules::erasure;
 use crate::rules::ownership::is_in_transit;
 use crate::rules::pv::volume_for;
 use crate::rules::retention::{keep_after_deletion, keep_deleted};
+use crate::rules::standby;
 use crate::rules::transitions::{self, trash};
 use jiff::Timestamp;
 use serde_json::json;
@@ -126,7 +127,14 @@ fn follow_claim(world: &World, pv: &Pv, volume: &Volume) -> Step {
         }
     }
     match claim {
-        Some(claim) => step.and(note_keep_deleted(world, claim, pv)),
+        Some(claim) => {
+            let noting = note_keep_deleted(world, claim, pv);
+            if noting.writes.is_empty() {
+                step.and(noting).and(note_standby(world, claim, pv))
+            } else {
+                step.and(noting)
+            }
+        }
         None => step,
     }
 }
@@ -168,6 +176,15 @@ fn note_keep_deleted(world: &World, claim: &Claim, pv: &Pv) -> Step {
         names::KEEP_DELETED
     );
     step.warn(claim, "BadAnnotation", message)
+}
+
+/// The note is what starts the planners of standbys, so a claim without one costs them nothing.
+fn note_standby(world: &World, claim: &Claim, pv: &Pv) -> Step {
+    let asked = standby::interval_asked_of(world, claim, pv);
+    if asked == pv.annotation(names::STANDBY_INTERVAL) {
+        return Step::idle();
+    }
+    Write::annotate(pv, json!({names::STANDBY_INTERVAL: asked})).into()
 }
 
 /// The claim is gone and the policy is Delete: first the data, then the PV.

@@ -1,12 +1,13 @@
 //! Plans the moves that empty a node, each with the room that the earlier ones will take.
 
 use super::MovePlan;
-use super::preflight::{self, volume_of};
+use super::preflight;
 use crate::api::transfer::VolumeMoveSpec;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Engine, stamp};
 use crate::model::{By, View, Volume, World};
 use crate::rules::claim_details::is_ephemeral;
+use crate::rules::workload::volume_of;
 use jiff::Timestamp;
 use serde_json::json;
 

@@ -32,6 +32,7 @@ use crate::engine::{Planner, Step, Write, after};
 use crate::model::{Claim, Move, Pod, View, Volume, World};
 use crate::refusal;
 use crate::rules::pv_swap::SavedPv;
+use crate::rules::{agents, standby};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
@@ -158,7 +159,14 @@ impl<'a> Moving<'a> {
             && target
                 .spec
                 .receive()
-                .is_some_and(|order| order.goal == Goal::Draft);
+                .is_some_and(|order| order.goal == Goal::Draft && order.standby.is_none());
+        // Its failover would wait for the move's time-out.
+        if standby::of_claim(self.world, claim).next().is_some()
+            && !target.is_filled()
+            && agents::is_gone(self.world, &source.spec.node)
+        {
+            return Err(refusal!("node {} is gone", source.spec.node));
+        }
         if source.is_ahead() || target.is_ahead() || is_past_its_order {
             return Err(refusal!(
                 "the disks of claim {name} are ahead of the API server, as after a restore of etcd"

@@ -3,22 +3,24 @@
 use super::downtime::{self, Subject};
 use super::obstacle::Obstacle;
 use super::pods;
-use crate::api::transfer::{Downtime, MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
+use crate::api::transfer::{Downtime, MovedVolume, Receive, VolumeMoveSpec};
 use crate::api::{Health, NodeVolumeSpec, VolumePhase};
 use crate::base::object::Key;
 use crate::base::refusal::Refusal;
 use crate::base::{duration, names, quantity};
-use crate::config::parameters::Parameters;
+
 use crate::model::{By, Claim, Node, Pod, Pv, View, Volume, World};
 use crate::refusal;
 use crate::rules::claim_details::is_ephemeral;
-use crate::rules::copies::shaped_like;
+use crate::rules::copies::Original;
+
 use crate::rules::ownership::is_getting_another_pv;
 use crate::rules::placement::{self, Need, NodeCapacity, Placement, Suitability, pool_name};
-use crate::rules::transitions;
-use crate::rules::workload::{membership, stateful_set_of};
+use crate::rules::standby;
+
+use crate::rules::workload::membership;
+use crate::rules::workload::{gather, volume_of};
 use jiff::Timestamp;
-use std::collections::BTreeMap;
 
 /// Below this, the agents would take the silence between two frames for a dead connection.
 const LEAST_BANDWIDTH: u64 = 100_000;
@@ -98,7 +100,7 @@ pub fn preflight(
     let is_here = |claim: &&&Claim| {
         volume_of(world, claim).is_some_and(|it| it.spec.node == *from) && !is_ephemeral(claim)
     };
-    let all: Vec<MovingClaim> = claims
+    let mut all: Vec<MovingClaim> = claims
         .values()
         .filter(is_here)
         .map(|claim| moving_claim(world, claim, uid))
@@ -124,12 +126,15 @@ pub fn preflight(
             .filter_map(|moving| pods::fs_group_warning(world, moving.claim, moving.pv)),
     );
 
-    let needs: Vec<Need> = all.iter().map(|moving| need(world, moving, spec)).collect();
+    let needs: Vec<Need> = all
+        .iter()
+        .map(|moving| moving.original().need(world, spec.pool.as_deref()))
+        .collect();
+    let stays_in_its_pool = all
+        .iter()
+        .all(|moving| pool_name(world, moving.source) == spec.pool.as_deref());
     let stays_put = |node: &Node| {
-        let is_same_pool =
-            |moving: &MovingClaim| pool_name(world, moving.source) == spec.pool.as_deref();
-        node.name() == from
-            && (spec.to.is_none() || spec.pool.is_none() || all.iter().all(is_same_pool))
+        node.name() == from && (spec.to.is_none() || spec.pool.is_none() || stays_in_its_pool)
     };
     let going: Vec<&Key> = claims
         .values()
@@ -153,6 +158,26 @@ pub fn preflight(
             .iter()
             .try_for_each(|suitability| suitability.check(node))
     };
+    let is_wanted =
+        |node: &Node| spec.to.as_ref().is_none_or(|to| to == node.name()) && accept(node).is_ok();
+    let is_fresh = spec.pool.is_some()
+        || all
+            .iter()
+            .any(|moving| world.volumes.named(&moving.target).is_some());
+    let originals: Vec<Original> = all.iter().map(MovingClaim::original).collect();
+    let standbys = (!is_fresh)
+        .then(|| standby::to_move_onto(world, &originals, is_wanted))
+        .flatten();
+    let to = standbys
+        .as_ref()
+        .map(|(node, _)| node.name())
+        .or(spec.to.as_deref());
+    for (moving, standby) in all
+        .iter_mut()
+        .zip(standbys.iter().flat_map(|(_, standbys)| standbys))
+    {
+        moving.target = standby.name().into();
+    }
     let reserved: Vec<Option<&Volume>> = all
         .iter()
         .map(|moving| world.volumes.named(&moving.target))
@@ -163,16 +188,7 @@ pub fn preflight(
         .filter(|(_, copy)| copy.is_none())
         .map(|(need, _)| need)
         .collect();
-    let placed = world.unwatched(|| {
-        place(
-            world,
-            spec.to.as_deref(),
-            &unreserved,
-            (asked, &workload),
-            now,
-            accept,
-        )
-    });
+    let placed = world.unwatched(|| place(world, to, &unreserved, (asked, &workload), now, accept));
     let Placement { node, slots } =
         placed.map_err(|why| match format!("claim {key} cannot move: {why}") {
             why if unreserved.is_empty() => Obstacle::Passing(why),
@@ -206,42 +222,6 @@ pub fn preflight(
         pods: scheduled.iter().map(|pod| pod.name().into()).collect(),
         warnings,
     })
-}
-
-pub fn volume_of<'a>(world: &'a World, claim: &Claim) -> Option<&'a Volume> {
-    world.volume_of(world.pv_of(claim)?)
-}
-
-/// The claims and pods that are tied to this claim, through each other or as one member of a StatefulSet.
-fn gather<'a>(
-    world: &'a World,
-    first: &'a Claim,
-) -> (BTreeMap<&'a str, &'a Claim>, BTreeMap<&'a str, &'a Pod>) {
-    let mut claims = BTreeMap::new();
-    let mut pods = BTreeMap::new();
-    let mut waiting = vec![first];
-    while let Some(claim) = waiting.pop() {
-        // A network volume ties no pod to the node.
-        if claims.insert(claim.name(), claim).is_some() || volume_of(world, claim).is_none() {
-            continue;
-        }
-        let mut tied: Vec<Key> = Vec::new();
-        for pod in world.pods_using(claim.key()) {
-            pods.insert(pod.name(), pod);
-            tied.extend(pod.claim_keys());
-        }
-        if let Some((set, ordinal)) = stateful_set_of(world, claim) {
-            let of_member = |template| {
-                Key::new(
-                    &set.key().namespace,
-                    &format!("{template}-{}-{ordinal}", set.name()),
-                )
-            };
-            tied.extend(set.templates.iter().map(of_member));
-        }
-        waiting.extend(tied.iter().filter_map(|key| world.claims.get(key)));
-    }
-    (claims, pods)
 }
 
 fn moving_claim<'a>(
@@ -288,13 +268,15 @@ fn moving_claim<'a>(
     if pv.lost_since().is_some() || source.health().is_gone() {
         return Err(lasting("has lost its data; see `kubectl holdfast recover`"));
     }
-    if is_growing && world.volumes.named(&target).is_none() {
+    if is_growing && world.successor_of(source).is_none() {
         return Err(lasting(
             "is being resized; let it grow, or lower its request",
         ));
     }
     let mut successors = world.volumes.find(By::Volume, source.name());
-    if successors.any(|other| other.name() != target) || is_getting_another_pv(source) {
+    if successors.any(|other| other.name() != target && other.spec.standby().is_none())
+        || is_getting_another_pv(source)
+    {
         return Err(passing("is being moved"));
     }
     if !claim.bound || source.phase() != VolumePhase::Ready {
@@ -311,33 +293,13 @@ fn moving_claim<'a>(
     })
 }
 
-impl MovingClaim<'_> {
-    fn used_bytes(&self) -> u64 {
-        self.source
-            .status
-            .as_ref()
-            .and_then(|status| status.used_bytes)
-            .unwrap_or(0)
-    }
-
-    /// A whole disk becomes a volume of the size that was asked for, or of its contents with some room to spare.
-    fn size_bytes(&self) -> u64 {
-        let roomy = self
-            .used_bytes()
-            .saturating_add(self.used_bytes() / 4)
-            .div_ceil(1 << 20)
-            .saturating_mul(1 << 20);
-        let old = &self.source.spec;
-        if old.rules().outlives_its_claims() {
-            return roomy
-                .min(self.pv.capacity)
-                .max(self.claim.request.unwrap_or(0));
+impl<'a> MovingClaim<'a> {
+    fn original(&self) -> Original<'a> {
+        Original {
+            claim: self.claim,
+            pv: self.pv,
+            volume: self.source,
         }
-        // Nothing held it to its size, and in its new pool a quota may.
-        if old.unbounded && self.used_bytes() > old.size_bytes {
-            return roomy;
-        }
-        old.size_bytes
     }
 
     fn order(
@@ -347,7 +309,6 @@ impl MovingClaim<'_> {
         need: &Need,
         bytes_per_second: Option<u64>,
     ) -> (MovedVolume, NodeVolumeSpec) {
-        let old = &self.source.spec;
         let source = self.source.name().to_owned();
         let receive = Receive {
             source: source.clone(),
@@ -355,28 +316,8 @@ impl MovingClaim<'_> {
             ..Receive::default()
         };
         let spec = NodeVolumeSpec {
-            node: node.name().into(),
-            kind: need.parameters.kind.unwrap_or_default(),
-            pool,
-            size_bytes: self.size_bytes(),
-            persistent_volume: Some(self.pv.name().into()),
-            claim: Some(self.claim.claim_ref()),
-            storage_class: self.pv.class.clone(),
-            block: old.block,
-            fs_type: old.sealed_fs_type(),
-            enforce_size: old.enforce_size,
-            root: old.root,
             replaces: Some(source.clone()),
-            lineage: Some(transitions::lineage_for_copy(self.source).into()),
-            claim_details: old.claim_details.clone(),
-            transfer: Some(
-                TransferSpec {
-                    receive: Some(receive),
-                    ..TransferSpec::default()
-                }
-                .into(),
-            ),
-            ..NodeVolumeSpec::default()
+            ..self.original().copy_on(node.name(), pool, need, receive)
         };
         let claim = self.claim.name().into();
         let claim_uid = self.claim.meta.uid.clone();
@@ -393,40 +334,6 @@ impl MovingClaim<'_> {
             },
             spec,
         )
-    }
-}
-
-fn need(world: &World, moving: &MovingClaim, spec: &VolumeMoveSpec) -> Need {
-    let old = &moving.source.spec;
-    let pool = spec
-        .pool
-        .as_deref()
-        .or(pool_name(world, moving.source))
-        .unwrap_or("default")
-        .into();
-    let class = world
-        .class_of(moving.claim)
-        .filter(|class| class.provisioner == names::DRIVER);
-    Need {
-        parameters: shaped_like(
-            old,
-            Parameters {
-                pool,
-                enforce_size: old.enforce_size,
-                ..Parameters::default()
-            },
-        ),
-        topologies: class
-            .map(|class| class.allowed_topologies.clone())
-            .unwrap_or_default(),
-        block: old.block,
-        // A directory whose size is only measured may hold more than its size.
-        bytes: moving.size_bytes().max(if old.rules().is_sealed() {
-            0
-        } else {
-            moving.used_bytes()
-        }),
-        ..Need::default()
     }
 }
 

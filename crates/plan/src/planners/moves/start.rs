@@ -9,6 +9,7 @@ use crate::base::names;
 use crate::base::object::Kind;
 use crate::engine::{Guard, Step, Write, after};
 use crate::model::View;
+use crate::model::Volume;
 use crate::planners::moves;
 use crate::rules::pv_swap::SavedPv;
 use crate::rules::transitions;
@@ -23,7 +24,7 @@ const TRACKED_DRAFT_KEEPS: Duration = Duration::from_secs(5);
 /// Room and other nodes' pods are read unwatched.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
-impl Moving<'_> {
+impl<'a> Moving<'a> {
     pub(super) fn start(self) -> Outcome {
         let order = self.order;
         let later = after(self.now, LOOK_AGAIN);
@@ -87,10 +88,25 @@ impl Moving<'_> {
             .volumes
             .iter()
             .filter(|(moved, _)| self.world.volumes.named(&moved.target).is_none());
-        missing.fold(Step::idle(), |step, (moved, spec)| {
+        let standbys = plan
+            .volumes
+            .iter()
+            .filter_map(|(moved, _)| self.idle_standby(moved));
+        let taken = standbys.fold(Step::idle(), |step, standby| {
+            step.and(transitions::standby::begin_move(standby, self.order.key()))
+        });
+        missing.fold(taken, |step, (moved, spec)| {
             let metadata = json!({"name": moved.target, "annotations": {names::MOVE: self.order.key().to_string()}});
             step.write(Write::create(Kind::NodeVolume, json!({"metadata": metadata, "spec": spec})))
         })
+    }
+
+    /// The new copy, if it is a standby that has yet to be given to this move.
+    fn idle_standby(self, moved: &MovedVolume) -> Option<&'a Volume> {
+        self.world
+            .volumes
+            .named(&moved.target)
+            .filter(|target| target.spec.standby().is_some_and(|it| !it.moving))
     }
 
     /// The plan as it is now, for the target that was chosen.
@@ -116,6 +132,17 @@ impl Moving<'_> {
                 "claim {} has been added or replaced since the move began; start the move again",
                 moved.claim
             ))),
+            None if plan.volumes.iter().any(|(moved, _)| {
+                self.volumes()
+                    .iter()
+                    .all(|known| known.target != moved.target)
+            }) =>
+            {
+                Err(Obstacle::Lasting(
+                    "its standby has come or gone since the move began; start the move again"
+                        .into(),
+                ))
+            }
             None => Ok(plan),
         }
     }
@@ -131,10 +158,9 @@ impl Moving<'_> {
     }
 
     pub(super) fn copy(self) -> Outcome {
-        let is_missing = self
-            .volumes()
-            .iter()
-            .any(|moved| self.world.volumes.named(&moved.target).is_none());
+        let is_missing = self.volumes().iter().any(|moved| {
+            self.world.volumes.named(&moved.target).is_none() || self.idle_standby(moved).is_some()
+        });
         if is_missing && !self.order.is_cancelled() {
             let step = self.or_wait(|plan| Ok(self.reserve(&plan)))?;
             if !step.writes.is_empty() || step.again.is_some() {

@@ -2,6 +2,8 @@
 
 use super::{KEEP_OLD, Leg, Moving, Outcome, first_write, gates, given_or, preflight, saved_pv};
 use crate::api::Health;
+use crate::api::standby::{HeldInstant, Standby};
+use crate::api::transfer::Receive;
 use crate::api::transfer::{MovePhase, MovedVolume, Progress};
 use crate::base::duration;
 use crate::base::object::Key;
@@ -9,6 +11,7 @@ use crate::base::refusal::Refusal;
 use crate::engine::{Guard, Step, Write};
 use crate::model::{Claim, Pod, View, Volume};
 use crate::refusal;
+use crate::rules::standby;
 use crate::rules::{pv_swap, transitions};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
@@ -183,10 +186,18 @@ impl Moving<'_> {
             return step;
         }
         let kept = duration::format(given_or(&self.order.spec.keep_old, KEEP_OLD));
-        let message = format!(
-            "moved to {}; the old copy stays in the trash for {kept}",
-            self.to()
-        );
+        let stands_by = |moved: &MovedVolume| {
+            self.world
+                .volumes
+                .named(&moved.source)
+                .is_some_and(|old| old.spec.standby().is_some())
+        };
+        let fate = if self.volumes().iter().all(stands_by) {
+            "is now the standby".into()
+        } else {
+            format!("stays in the trash for {kept}")
+        };
+        let message = format!("moved to {}; the old copy {fate}", self.to());
         let step = self.enter(MovePhase::Succeeded, |status| {
             status.message = Some(message.clone())
         });
@@ -227,10 +238,49 @@ impl Moving<'_> {
         let fenced = source.filter(|source| source.spec.is_fenced());
         let retire = fenced
             .zip(target)
-            .map(|(old, new)| transitions::retire(old, new, self.now, Some(keep)));
+            .map(|(old, new)| match self.order_to_stand_by(new) {
+                Some(order) => transitions::standby::demote(old, new, order),
+                None => transitions::retire(old, new, self.now, Some(keep)),
+            });
         let promote = target.map(transitions::promote);
         // Both at once: the new copy cannot be mounted before its turn comes.
         first_write([retire.unwrap_or_default().and(promote.unwrap_or_default())])
+    }
+
+    /// What the old copy is to do, if the new one was its standby and the old ones can all take that part.
+    fn order_to_stand_by(self, new: &Volume) -> Option<Receive> {
+        let settings = new.spec.standby()?;
+        let can_stand_by = |moved: &MovedVolume| {
+            let old = self.world.volumes.named(&moved.source);
+            old.is_some_and(|old| {
+                old.spec.rules().lies_in_pool()
+                    && standby::is_open_to_standbys(self.world, &old.spec.node)
+            })
+        };
+        let mut group: Vec<String> = self
+            .volumes()
+            .iter()
+            .map(|moved| moved.source.clone())
+            .collect();
+        group.sort();
+        let inherited = HeldInstant {
+            id: self.order.meta.uid.clone(),
+            taken_at: self.order.status.stopped_at.clone(),
+            group: group.clone(),
+            last_pass_of: None,
+        };
+        let standby = Standby {
+            interval_milliseconds: settings.interval_milliseconds,
+            inherited: Some(inherited),
+            ..Standby::default()
+        };
+        let order = Receive {
+            source: new.name().into(),
+            group,
+            standby: Some(standby),
+            ..Receive::default()
+        };
+        self.volumes().iter().all(can_stand_by).then_some(order)
     }
 
     /// An ordinary Holdfast PV, with nothing left of the old node or of another provisioner.

@@ -50,6 +50,7 @@ impl Moving<'_> {
         match self.world.volumes.named(&moved.target) {
             Some(target)
                 if target.spec.predecessor().is_none()
+                    && target.spec.standby().is_none()
                     && target.spec.unfinished().is_none()
                     && target.was_handed_out() =>
             {

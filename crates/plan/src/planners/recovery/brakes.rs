@@ -2,14 +2,18 @@
 
 use super::policy::Policy;
 use super::record::Record;
+use crate::base::duration;
 use crate::base::names;
 use crate::engine::after;
 use crate::model::{By, Claim, Pv, View, World};
+use crate::rules::claim_details::is_ephemeral;
+use crate::rules::failover;
 use crate::rules::loss::{self, Loss, is_requested};
 use crate::rules::workload::{Census, Membership, census, healthy_members, membership};
 use crate::rules::{lineage, ownership};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 pub struct LostClaim<'a> {
     pub claim: &'a Claim,
@@ -28,6 +32,8 @@ pub struct Member<'a> {
 pub struct Decision<'a> {
     pub member: Member<'a>,
     pub hold: Option<Hold>,
+    /// The member goes to its standbys, and does not start empty.
+    pub restores: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +48,9 @@ pub enum Hold {
         lost: usize,
         of: usize,
     },
+    /// Why there is no whole copy to restore.
+    NoCopy(String),
+    CopyTooOld(Duration),
 }
 
 impl Hold {
@@ -50,11 +59,13 @@ impl Hold {
         !matches!(self, Self::Grace(_) | Self::Turn(_))
     }
 
-    pub fn explain(&self, claim: &Claim) -> String {
+    pub fn explain(&self, claim: &Claim, restores: bool) -> String {
         let cause = match self {
             Self::Grace(until) => format!("the grace period lasts until {until:.0}"),
             Self::Sibling(other) => {
-                format!("the pod's claim {other} is lost too, and is not set to be recreated")
+                format!(
+                    "the pod's claim {other} is lost too, and is not set to be recreated or restored"
+                )
             }
             Self::Turn(other) => format!("{other} must be recovered and Ready first"),
             Self::NoHealthyMember(workload) => {
@@ -65,9 +76,20 @@ impl Hold {
                     "{lost} of the {of} nodes with volumes are lost, which looks like an outage"
                 )
             }
+            Self::NoCopy(why) => why.clone(),
+            Self::CopyTooOld(age) => format!(
+                "its standby was {} old, which is past its {}",
+                duration::format(*age),
+                names::MAX_COPY_AGE
+            ),
+        };
+        let (command, effect) = match self {
+            Self::NoCopy(_) => ("recover", "starts again empty"),
+            _ if restores => ("failover", "goes ahead anyway"),
+            _ => ("recover", "goes ahead anyway"),
         };
         format!(
-            "{cause}. `kubectl holdfast recover {} -n {}` goes ahead anyway",
+            "{cause}. `kubectl holdfast {command} {} -n {}` {effect}",
             claim.name(),
             claim.key().namespace
         )
@@ -100,7 +122,10 @@ pub fn members<'a>(world: &'a World, extra: impl Iterator<Item = &'a Pv>) -> Vec
                 .and_then(|volume| lineage::heir(world, volume))
                 .is_some()
         };
-        if (forced || loss.is_some() && !has_heir()) && !ownership::is_being_moved(world, claim) {
+        if (forced || loss.is_some() && !has_heir())
+            && !ownership::is_being_moved(world, claim)
+            && !failover::is_under_way(world, claim)
+        {
             members
                 .entry((&claim.key().namespace, membership(world, claim)))
                 .or_default()
@@ -125,15 +150,24 @@ pub fn assess(world: &World, now: Timestamp) -> Vec<Decision<'_>> {
         .filter(|pv| is_requested(world, pv));
     let mut brakes = Brakes::new(world);
     let mut decisions = Vec::new();
-    for member in members(world, requested) {
+    for mut member in members(world, requested) {
         let forced = member.lost.iter().any(|lost| is_requested(world, lost.pv));
+        let is_to_be_restored = |lost: &LostClaim| {
+            !is_ephemeral(lost.claim)
+                && Policy::of(world, lost.claim).is_ok_and(|policy| policy.restore)
+        };
+        let restores = !forced && member.lost.iter().any(is_to_be_restored);
+        if restores {
+            // They go with their pod.
+            member.lost.retain(|lost| !is_ephemeral(lost.claim));
+        }
         let policies: Vec<Option<Policy>> = member
             .lost
             .iter()
             .map(|lost| {
                 Policy::of(world, lost.claim)
                     .ok()
-                    .filter(|policy| policy.recreate)
+                    .filter(|policy| policy.recreate || policy.restore && restores)
             })
             .collect();
         if !forced && policies.iter().all(Option::is_none) {
@@ -144,14 +178,18 @@ pub fn assess(world: &World, now: Timestamp) -> Vec<Decision<'_>> {
         } else {
             brakes.hold(&member, &policies, now)
         };
-        if !matches!(hold, Some(Hold::Sibling(_))) {
+        if !restores && !matches!(hold, Some(Hold::Sibling(_))) {
             brakes.queue(
                 member.namespace,
                 &member.membership.workload,
                 &member.membership.member,
             );
         }
-        decisions.push(Decision { member, hold });
+        decisions.push(Decision {
+            member,
+            hold,
+            restores,
+        });
     }
     decisions
 }
@@ -218,6 +256,10 @@ impl<'a> Brakes<'a> {
         if now < due {
             return Some(Hold::Grace(due));
         }
+        let restores = policies.iter().flatten().any(|policy| policy.restore);
+        if restores && let Some(hold) = hold_for_copy(self.world, member, policies, now) {
+            return Some(hold);
+        }
         if !self.world.settings.recovery.brakes
             || policies.iter().flatten().all(|policy| !policy.brakes)
         {
@@ -237,6 +279,10 @@ impl<'a> Brakes<'a> {
         {
             return Some(outage.clone());
         }
+        // It has its own data, and so needs no other member.
+        if restores {
+            return None;
+        }
         let census = self
             .censuses
             .entry(member.namespace)
@@ -250,6 +296,45 @@ impl<'a> Brakes<'a> {
         }
         first.map(Hold::Turn)
     }
+}
+
+impl Member<'_> {
+    /// When its volumes stopped being written to, or the earliest time known after that.
+    pub fn lost_at(&self, world: &World, now: Timestamp) -> Timestamp {
+        let times = |lost: &LostClaim| {
+            let node = world
+                .volume_of(lost.pv)
+                .and_then(|volume| world.nodes.named(&volume.spec.node));
+            [
+                lost.pv.lost_since(),
+                node.and_then(|node| node.down_since()),
+            ]
+        };
+        self.lost
+            .iter()
+            .flat_map(times)
+            .flatten()
+            .min()
+            .unwrap_or(now)
+    }
+}
+
+fn hold_for_copy(
+    world: &World,
+    member: &Member,
+    policies: &[Option<Policy>],
+    now: Timestamp,
+) -> Option<Hold> {
+    let age = match failover::plan(world, member.lost.first()?.claim) {
+        Ok(failover) => failover.age_at(member.lost_at(world, now)),
+        Err(why) => return Some(Hold::NoCopy(why.into())),
+    };
+    let oldest = policies
+        .iter()
+        .flatten()
+        .filter_map(|policy| policy.max_copy_age)
+        .min()?;
+    (age > oldest).then_some(Hold::CopyTooOld(age))
 }
 
 /// Judges afresh and does not trust the marks, which are written one PV at a time.
@@ -270,7 +355,9 @@ fn outage(world: &World) -> Option<Hold> {
     }
     let lost = hosts.values().filter(|lost| **lost).count();
     let of = hosts.len();
-    let limits = &world.settings.recovery;
-    (lost >= limits.min_lost_nodes && lost as f64 > of as f64 * limits.max_lost_node_fraction)
+    world
+        .settings
+        .recovery
+        .is_outage(lost, of)
         .then_some(Hold::TooManyNodes { lost, of })
 }

@@ -5,7 +5,9 @@ use crate::base::object::{Key, Kind};
 use crate::base::{duration, names};
 use crate::engine::{Planner, Step, Write, after};
 use crate::model::{Claim, Pv, View, World};
+use crate::rules::failover;
 use crate::rules::loss::{self, Loss, is_node_local, judge};
+use crate::rules::standby;
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -72,6 +74,19 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
                 duration::format(grace)
             )
         }
+        Ok(Policy {
+            restore: true,
+            grace,
+            ..
+        }) => format!(
+            "Its newest whole copy takes over once it has been lost for {}",
+            duration::format(grace)
+        ),
+        _ if failover::plan(world, claim).is_ok() => format!(
+            "Bring the data back, or go to its standby with `kubectl holdfast failover {} -n {}`",
+            claim.name(),
+            claim.key().namespace
+        ),
         _ => format!(
             "Bring the data back, or give it up with `kubectl holdfast recover {} -n {}`",
             claim.name(),
@@ -90,7 +105,23 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
 }
 
 fn check_policy(world: &World, claim: &Claim) -> Step {
+    let lacks_standby = || {
+        world
+            .annotation_for(claim, names::UNREACHABLE_GRACE)
+            .is_some()
+            && world.annotation_for(claim, names::STANDBY).is_none()
+            && standby::of_claim(world, claim).next().is_none()
+    };
     match Policy::of(world, claim) {
+        Ok(_) if lacks_standby() => Step::idle().warn(
+            claim,
+            "BadAnnotation",
+            format!(
+                "{} has no effect without {}; set that, or remove it",
+                names::UNREACHABLE_GRACE,
+                names::STANDBY
+            ),
+        ),
         Ok(_) => Step::idle(),
         Err(cause) => Step::idle().warn(
             claim,

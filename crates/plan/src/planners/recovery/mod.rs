@@ -14,6 +14,7 @@ use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Planner, Step, after};
 use crate::model::{View, World};
+use crate::rules::failover;
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -45,9 +46,17 @@ pub const REPLACE: Planner = Planner {
 
 fn start(world: &World, _: &Key, now: Timestamp) -> Step {
     let mut step = Step::idle();
-    for Decision { member, hold } in assess(world, now) {
+    for Decision {
+        member,
+        hold,
+        restores,
+    } in assess(world, now)
+    {
         match hold {
             // Members are begun in separate rounds, so that one that cannot be written does not hold up the rest.
+            None if step.writes.is_empty() && restores => {
+                step = step.and(fail_over(world, &member, now))
+            }
             None if step.writes.is_empty() => step = step.and(replace::begin(world, &member, now)),
             None => step = step.again_at(now),
             Some(Hold::Grace(until)) => step = step.again_at(until),
@@ -61,11 +70,25 @@ fn start(world: &World, _: &Key, now: Timestamp) -> Step {
                         } else {
                             "RecoveryWaiting"
                         },
-                        hold.explain(lost.claim),
+                        hold.explain(lost.claim, restores),
                     );
                 }
             }
         }
     }
     step
+}
+
+fn fail_over(world: &World, member: &brakes::Member, now: Timestamp) -> Step {
+    let Some(Ok(failover)) = member
+        .lost
+        .first()
+        .map(|lost| failover::plan(world, lost.claim))
+    else {
+        return Step::idle();
+    };
+    let losses = member.lost.iter().filter_map(|lost| lost.loss.as_ref());
+    failover
+        .begin(member.lost_at(world, now), now)
+        .guards(losses.flat_map(|loss| loss.evidence.clone()))
 }

@@ -5,6 +5,7 @@ use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step};
 use crate::model::{Claim, Pv, View, Volume, World};
+use crate::rules::failover;
 use crate::rules::lineage::{self, DataCopy};
 use crate::rules::ownership::is_changing_pv;
 use crate::rules::{agents, loss, pv_swap, transitions};
@@ -124,6 +125,9 @@ fn hold_claim(world: &World, old: &Volume, pv: &Pv) -> Step {
     else {
         return Step::idle();
     };
+    if failover::is_under_way(world, claim) {
+        return Step::idle();
+    }
     let newer = lineage::newer_copies(world, old);
     let message = format!(
         "its volume on {} {}. To choose a copy yourself, run \
@@ -177,8 +181,9 @@ fn is_due_to(world: &World, stray: &Volume, claim: &Claim, pv: &Pv) -> bool {
     let Some(present) = world.volume_of(pv) else {
         return false;
     };
-    let is_out =
-        present.spec.is_superseded() && !present.is_ahead() || loss::judge(world, pv).is_some();
+    let is_out = present.spec.is_superseded() && !present.is_ahead()
+        || loss::judge(world, pv).is_some()
+        || lineage::was_displaced(world, present);
     let is_settled =
         !claim.meta.deleting && !pv.meta.deleting && pv.annotation(names::GIVEN_UP).is_none();
     is_out

@@ -102,7 +102,7 @@ fn recreate(world: &World, volume: &Volume, next: NextPv) -> Step {
         if claim.bound {
             return Step::idle();
         }
-        let stopping = stop_pods(world, volume, claim, next.stops_every_pod);
+        let stopping = stop_pods(world, volume, claim, &next);
         if !stopping.writes.is_empty() {
             return stopping;
         }
@@ -110,16 +110,18 @@ fn recreate(world: &World, volume: &Volume, next: NextPv) -> Step {
     Step::from(next.manifest.recreate())
 }
 
-fn stop_pods(world: &World, volume: &Volume, claim: &Claim, stops_every_pod: bool) -> Step {
+fn stop_pods(world: &World, volume: &Volume, claim: &Claim, next: &NextPv) -> Step {
     let mut step = Step::idle();
     for pod in world.pods_using(claim.key()) {
         let Some(node) = &pod.node else {
             continue;
         };
-        let is_off = agents::is_gone(world, node);
+        let is_silent = || world.nodes.named(node).is_some_and(|node| !node.ready);
+        let is_off = agents::is_gone(world, node) || next.abandons_pods && is_silent();
         // Nothing would make a bare pod again, so it is left for its owner to see.
-        let is_misplaced = *node != volume.spec.node && (pod.meta.owner().is_some() || is_off);
-        if stops_every_pod || is_misplaced {
+        let is_misplaced = *node != volume.spec.node
+            && (pod.meta.owner().is_some() || is_off || next.abandons_pods);
+        if next.stops_every_pod || is_misplaced {
             step = step.and(stop(world, pod, node, is_off, volume));
         }
     }

@@ -21,6 +21,7 @@ pub fn is_attempt_for(volume: &Volume, claim: &Claim) -> bool {
         .is_some_and(|made_for| made_for.uid == claim.meta.uid)
         && !spec.fate().is_in_trash()
         && spec.predecessor().is_none()
+        && spec.standby().is_none()
         && !spec.is_existing()
 }
 

@@ -5,6 +5,7 @@ mod observe;
 mod record;
 mod source;
 mod steps;
+mod updates;
 mod usage;
 
 pub use record::{copy_of, describe, kind_of};
@@ -57,6 +58,13 @@ impl Backend for Pooled {
 
     fn open_source(&self, id: &str) -> Result<Box<dyn Source + '_>> {
         Ok(Box::new(source::PooledSource::open(self, id)?))
+    }
+
+    fn pods(&self, id: &str) -> Result<holdfast_disk::Pods> {
+        self.pools
+            .open_volume(id)?
+            .writers(&self.machine.host)?
+            .into_pods()
     }
 
     fn has_slow_steps(&self, spec: &NodeVolumeSpec) -> bool {

@@ -65,6 +65,10 @@ pub fn describe(record: &mut Record, before: Option<&CopyRecord>, object: &NodeV
     let spec = &object.spec;
     record.trashed = spec.fate().is_in_trash();
     record.fence = spec.is_fenced().then(|| FENCE.into());
+    record.standby = spec.standby().is_some();
+    if record.standby {
+        record.filling.get_or_insert(Filling::Whole);
+    }
     record.description = json!(description(spec));
     record.copy = json!(lineage::aligned(before, object));
 }

@@ -3,12 +3,12 @@
 use super::Pooled;
 use super::record::copy_of;
 use crate::agent::backends::backend::Source;
-use holdfast_disk::{Data, Error, Filling, Host, Result, Stage, Volume, Writers};
+use holdfast_disk::{Data, Error, Filling, Result, Stage, Volume, Writers};
 use holdfast_plan::agent::lineage;
 
 pub(super) struct PooledSource<'a> {
     volume: Volume,
-    host: &'a Host,
+    pooled: &'a Pooled,
 }
 
 impl<'a> PooledSource<'a> {
@@ -24,10 +24,7 @@ impl<'a> PooledSource<'a> {
             return Err(Error::NotNow(why.into()));
         }
         volume.check()?;
-        Ok(Self {
-            volume,
-            host: &pooled.machine.host,
-        })
+        Ok(Self { volume, pooled })
     }
 }
 
@@ -52,11 +49,18 @@ impl Source for PooledSource<'_> {
         if self.volume.is_in_use()? {
             return Ok(true);
         }
-        Ok(self.is_unguarded() && self.volume.is_mounted_by_a_process(self.host)?)
+        Ok(self.is_unguarded()
+            && self
+                .volume
+                .is_mounted_by_a_process(&self.pooled.machine.host)?)
     }
 
     fn writers(&self) -> Result<Writers> {
-        self.volume.writers(self.host)
+        self.volume.writers(&self.pooled.machine.host)
+    }
+
+    fn check_worth_following(&self, standby: &str) -> Result<()> {
+        self.pooled.check_worth_following(&self.volume, standby)
     }
 
     fn in_pool(&self) -> Option<&Volume> {

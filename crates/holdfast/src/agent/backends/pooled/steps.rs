@@ -107,7 +107,9 @@ impl Pooled {
 
     fn align(&self, volume: &mut Volume, object: &NodeVolume) -> Outcome {
         let spec = &object.spec;
-        let described = record_orders(volume, object);
+        let described = self
+            .end_standby(volume, object)
+            .and_then(|()| record_orders(volume, object));
         self.pools.count(volume);
         if let Err(error) = self.grow(volume, spec.size_bytes) {
             return Outcome::NotGrown(error.to_string());
@@ -121,7 +123,11 @@ impl Pooled {
 
 fn record_orders(volume: &mut Volume, object: &NodeVolume) -> Result<()> {
     let before = copy_of(&volume.record)?;
+    let was_standby = volume.record.standby;
     volume.update(|record| describe(record, Some(&before), object))?;
+    if volume.record.standby != was_standby {
+        volume.tend()?;
+    }
     if object.spec.salvage && volume.record.filling == Some(Filling::Partial) {
         volume.finish_filling(true)?;
     }

@@ -75,6 +75,16 @@ impl Backend for WholeDisks {
         Ok(Box::new(source::HeldDisk::open(self, id)?))
     }
 
+    fn pods(&self, id: &str) -> Result<holdfast_disk::Pods> {
+        let Some(entry) = self.ledger()?.read(id)? else {
+            return Ok(holdfast_disk::Pods::default());
+        };
+        self.inspector()?
+            .locate(&entry.description, inspector::Search::AsPublished)?
+            .disk
+            .pods()
+    }
+
     fn has_slow_steps(&self, _: &NodeVolumeSpec) -> bool {
         false
     }

@@ -3,6 +3,8 @@
 //! A change through `advance` begins an epoch, so a disk that has seen it refuses every spec from before it. An
 //! order to erase begins none: it belongs to the epoch in which its reason arose.
 
+pub mod standby;
+
 use crate::api::adoption::Disposal;
 use crate::api::lineage::{ClaimDetails, Lineage, Source, Successor, first_epoch};
 use crate::api::transfer::{Goal, Grant, Receive, TransferSpec};
@@ -136,6 +138,7 @@ fn mark_chosen(volume: &Volume, spec: &mut NodeVolumeSpec) {
         let lineage = lineage_of(spec);
         lineage.id = names::digest(&["chosen", volume.name(), &volume.epoch()]);
         lineage.successor = None;
+        lineage.standbys.clear();
     }
     spec.trash = None;
     spec.erase = None;
@@ -219,7 +222,11 @@ pub fn order_last_pass(new: &Volume, old: &Volume) -> Step {
         return Step::idle();
     }
     advance(new, |spec, transfer| {
-        transfer.receive.get_or_insert_default().goal = Goal::Final;
+        let order = transfer.receive.get_or_insert_default();
+        order.goal = Goal::Final;
+        if let Some(standby) = &mut order.standby {
+            standby.last_pass_of = Some(old.epoch());
+        }
         let lineage = lineage_of(spec);
         lineage.id = old.spec.lineage_id(old.name()).into();
         lineage.source = Some(Source {
@@ -249,13 +256,17 @@ pub fn retire(old: &Volume, new: &Volume, now: Timestamp, keep: Option<Duration>
     })
 }
 
-/// Puts a move's new copy in the trash, with how far it had come.
+/// Puts a move's new copy in the trash, with how far it had come. A standby goes on as one.
 pub fn set_aside(new: &Volume, now: Timestamp) -> Step {
+    if new.spec.standby().is_some() {
+        return standby::call_off_move(new);
+    }
     let reception = new.reception().cloned().unwrap_or_default();
     let unfinished = Unfinished {
         passed_at: reception.finished_at,
         done_bytes: reception.progress.done_bytes,
         total_bytes: reception.progress.total_bytes,
+        taken_at: None,
     };
     advance(new, |spec, transfer| {
         transfer.receive = None;
@@ -433,6 +444,7 @@ fn recorded_trash(record: &CopyRecord, is_named: bool, now: Timestamp) -> Option
             until: None,
             ..trash.clone()
         }),
+        None if record.standby => Some(standby::trash_entry(record.instant.as_ref(), now)),
         None if record.replaces.is_some() => Some(unfinished_entry(Unfinished::default(), now)),
         None if record.fenced => Some(trash_entry(TrashReason::Moved, now, None)),
         None if is_named => None,
