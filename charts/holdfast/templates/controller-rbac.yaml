@@ -45,7 +45,13 @@ rules:
     resources: [volumesnapshots, volumesnapshotcontents, volumesnapshotclasses]
     verbs: [get, list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
-    resources: [volumesnapshotcontents, volumesnapshotcontents/status]
+    resources: [volumesnapshotcontents, volumesnapshotcontents/status, volumesnapshots/status]
+    verbs: [patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots, volumegroupsnapshotcontents, volumegroupsnapshotclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents, volumegroupsnapshotcontents/status, volumegroupsnapshots/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

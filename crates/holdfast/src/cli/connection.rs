@@ -116,7 +116,15 @@ pub fn is_name(text: &str) -> bool {
         && text.chars().all(|c| plain(c) || c == '-' || c == '.')
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn node_name(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_prefix("node/").unwrap_or(text);
+    if !is_name(name) {
+        return Err("a node's name has only lower-case letters, digits, '-' and '.'");
+    }
+    Ok(name.into())
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     if !is_name(text) {
         return Err("a namespace has only lower-case letters, digits and '-'");
     }

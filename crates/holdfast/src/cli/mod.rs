@@ -2,6 +2,7 @@
 
 mod check_adoption;
 mod check_config;
+mod clone;
 mod completion;
 mod confirm;
 mod connection;
@@ -50,8 +51,10 @@ enum Command {
     Trash(trash::Options),
     /// Move a claim's volume to another node, with its pod
     Move(moving::claim::Options),
-    /// Cordon a node and move every claim's volume off it
+    /// Cordon a node and move every claim's volume and every snapshot off it
     Drain(moving::drain::Options),
+    /// Make a new claim with a copy of another's data, in any namespace
+    Clone(clone::Options),
     /// Check another provisioner's ConfigMap offline, and print the equivalent chart values
     CheckConfig(check_config::Options),
     /// Print a shell completion script
@@ -75,6 +78,7 @@ impl Command {
             Self::Trash(options) => trash::run(options).await,
             Self::Move(options) => moving::claim::run(options).await,
             Self::Drain(options) => moving::drain::run(options).await,
+            Self::Clone(options) => clone::run(options).await,
             Self::CheckConfig(options) => check_config::run(options),
             Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]

@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 const BATCH: Duration = Duration::from_millis(100);
 /// Deadlines pass even when nothing changes.
 const CLOCK: Duration = Duration::from_millis(500);
+/// A pause that ran out is tried again several times within this.
+const CLONE_SETTLE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Goal {
@@ -83,18 +85,50 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
         strict: options.strict,
         needs_a_claim: options.selection.selector.is_some(),
     };
+    let (round, outcome) = follow(&observer, Wait::new(rules, named)).await?;
+    options
+        .output
+        .print(&data(&round), |palette| text(&round, palette))?;
+    conclude(&round, outcome)
+}
+
+/// Waits for one new claim as the command would, and tells on standard error how it stands.
+pub async fn for_clone(
+    client: &kube::Client,
+    claim: Key,
+    until_bound: bool,
+    timeout: Duration,
+) -> anyhow::Result<Exit> {
+    let named: Claims = [(claim, Expected::default())].into_iter().collect();
+    let observer = observe(client, &Selection::default(), Some(&named)).await?;
+    let rules = Rules {
+        timeout,
+        settle: CLONE_SETTLE,
+        until_bound,
+        strict: false,
+        needs_a_claim: false,
+    };
+    let (round, outcome) = follow(&observer, Wait::new(rules, Some(named))).await?;
+    for (key, judgement) in &round.judgements {
+        terminal::note(&format!(
+            "{key}: {:?}: {}",
+            judgement.state(),
+            judgement.message
+        ));
+    }
+    conclude(&round, outcome)
+}
+
+async fn follow(observer: &Observer, wait: Wait) -> anyhow::Result<(Round, Outcome)> {
     let (round, outcome) = tokio::select! {
         biased;
-        last = judge_until_over(&observer, Wait::new(rules, named)) => last?,
+        last = judge_until_over(observer, wait) => last?,
         () = observer.follow() => unreachable!("it follows for ever"),
     };
     if outcome != Outcome::Done {
         observer.check_contact().await?;
     }
-    options
-        .output
-        .print(&data(&round), |palette| text(&round, palette))?;
-    conclude(&round, outcome)
+    Ok((round, outcome))
 }
 
 impl Options {

@@ -33,6 +33,8 @@ pub struct Collection {
     pub label_selector: String,
     /// A kind that the cluster does not serve counts as empty.
     pub optional: bool,
+    /// So does one that we may not list.
+    pub dispensable: bool,
 }
 
 impl Collection {
@@ -47,6 +49,15 @@ impl Collection {
             field_selector: selector.into(),
             label_selector: String::new(),
             optional: false,
+            dispensable: false,
+        }
+    }
+
+    fn counts_as_empty(&self, error: &ApiError) -> bool {
+        match error.code() {
+            Some(404) => self.optional,
+            Some(403) => self.dispensable,
+            _ => false,
         }
     }
 
@@ -106,7 +117,7 @@ impl Cluster {
         let mut retry = FIRST_RETRY;
         loop {
             let Err(error) = self.list_and_follow(collection, &mut retry, report).await;
-            if collection.optional && error.code() == Some(404) {
+            if collection.counts_as_empty(&error) {
                 report(Seen::ListStarted);
                 report(Seen::ListEnded);
                 sleep(ABSENT_RETRY).await;

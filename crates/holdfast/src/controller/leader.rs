@@ -1,6 +1,7 @@
 //! One term as leader: watches feed the engine, and its steps are applied side by side.
 
 use super::cache::Cache;
+use super::listing::Listing;
 use super::metrics::Metrics;
 use crate::cluster::{Cluster, Collection, Events, Seen, StepError};
 use futures::StreamExt;
@@ -14,6 +15,7 @@ use holdfast_plan::planners::capacity;
 use jiff::Timestamp;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::watch;
 
 /// Each step in flight holds a connection.
 const CONCURRENT_STEPS: usize = 24;
@@ -25,6 +27,9 @@ const REFUSAL_PAUSE: Duration = Duration::from_millis(250);
 /// Bounds the harm of a wall clock that jumps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
+/// Their absence only makes a group wait, so they cost no request until the cluster has a group.
+const ONCE_GROUPS_ARE_USED: [Kind; 2] = [Kind::GroupSnapshot, Kind::GroupClass];
+
 /// Never returns.
 pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settings: Settings) {
     let collections = collections(&settings);
@@ -32,9 +37,21 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
     let cache = Arc::new(Cache::new(engine, collections.len()));
     metrics.follow(&cache);
 
+    let groups_in_use = watch::Sender::new(false);
     let mut watches = tokio::task::JoinSet::new();
     for (collection, scope) in collections {
-        watches.spawn(feed(cluster.clone(), cache.clone(), collection, scope));
+        let groups_in_use = groups_in_use.clone();
+        watches.spawn(feed(
+            cluster.clone(),
+            cache.clone(),
+            collection,
+            scope,
+            groups_in_use,
+        ));
+    }
+    for kind in ONCE_GROUPS_ARE_USED {
+        let in_use = groups_in_use.subscribe();
+        watches.spawn(feed_once_used(cluster.clone(), cache.clone(), kind, in_use));
     }
     while !cache.is_synced() {
         cache.changed().await;
@@ -97,6 +114,8 @@ fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
         let mut collection = Collection::all(kind);
         match kind {
             Kind::ConfigMap => continue,
+            _ if ONCE_GROUPS_ARE_USED.contains(&kind) => continue,
+            Kind::GroupContent => collection = dispensable(kind),
             Kind::Snapshot | Kind::SnapshotContent | Kind::SnapshotClass => {
                 collection.optional = true
             }
@@ -118,22 +137,42 @@ fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
     collections
 }
 
-async fn feed(cluster: Cluster, cache: Arc<Cache>, collection: Collection, scope: Option<Key>) {
-    let mut listed = false;
-    let mut is_listing = true;
+fn dispensable(kind: Kind) -> Collection {
+    Collection {
+        optional: true,
+        dispensable: true,
+        ..Collection::all(kind)
+    }
+}
+
+async fn feed(
+    cluster: Cluster,
+    cache: Arc<Cache>,
+    collection: Collection,
+    scope: Option<Key>,
+    groups_in_use: watch::Sender<bool>,
+) {
+    let mut listing = Listing::new(&cache, collection.dispensable);
     let mut report = |seen: Seen| {
-        match seen {
-            Seen::ListStarted if !std::mem::replace(&mut is_listing, true) => cache.begin_list(),
-            Seen::ListEnded if std::mem::take(&mut is_listing) => cache.end_list(),
-            _ => {}
-        }
-        if seen == Seen::ListEnded && !listed {
-            listed = true;
-            cache.count_listed();
+        listing.follow(&seen);
+        if collection.kind == Kind::GroupContent && matches!(seen, Seen::Present(_)) {
+            groups_in_use.send_replace(true);
         }
         cache.observe(collection.kind, scope.as_ref(), seen);
     };
     cluster.watch(&collection, &mut report).await;
+}
+
+async fn feed_once_used(
+    cluster: Cluster,
+    cache: Arc<Cache>,
+    kind: Kind,
+    mut in_use: watch::Receiver<bool>,
+) {
+    if in_use.wait_for(|used| *used).await.is_ok() {
+        let mut report = |seen: Seen| cache.observe(kind, None, seen);
+        cluster.watch(&dispensable(kind), &mut report).await;
+    }
 }
 
 async fn execute(cluster: &Cluster, events: &Events, metrics: &Metrics, cache: &Cache, job: Job) {

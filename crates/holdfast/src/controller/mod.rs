@@ -3,6 +3,7 @@
 mod cache;
 mod leader;
 mod lease;
+mod listing;
 mod metrics;
 
 use crate::cluster::{Cluster, Events};

@@ -30,13 +30,16 @@ pub struct TransferSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SnapshotRef {
-    /// The VolumeSnapshotContent that it was made for.
+    /// The VolumeSnapshotContent or VolumeGroupSnapshotContent that it was made for.
     pub content: String,
     pub namespace: String,
     pub name: String,
     /// Set once the snapshot is complete.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taken_at: Option<Time>,
+    /// The snapshot's handle, if it has moved here from another node. Otherwise that is the volume's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -48,6 +48,12 @@ pub const ANNOUNCED: &str = "holdfast.storage/announced";
 pub const NEXT_PV: &str = "holdfast.storage/next-pv";
 /// On a NodeInventory: the ids of its pools that another live node was seen to have at the same time.
 pub const CLONED_POOLS: &str = "holdfast.storage/cloned-pools";
+/// On a snapshot's NodeVolume: the order to take it to another node, as JSON.
+pub const MOVE_TO: &str = "holdfast.storage/move-to";
+/// On a snapshot's NodeVolume: why its last move was given up.
+pub const MOVE_FAILED: &str = "holdfast.storage/move-failed";
+/// On a claim: the claims in other namespaces that may be filled from it.
+pub const CLONE_TO: &str = "holdfast.storage/clone-to";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
@@ -60,7 +66,7 @@ pub const SETTINGS: [&str; 6] = [
     MAX_PAUSE,
 ];
 /// Those that Holdfast writes on claims and PVs.
-pub const MARKS: [&str; 12] = [
+pub const MARKS: [&str; 13] = [
     VOLUME,
     VOLUME_SPEC,
     ADOPTED_FROM,
@@ -73,6 +79,7 @@ pub const MARKS: [&str; 12] = [
     NODE,
     REBOUND,
     ANNOUNCED,
+    CLONE_TO,
 ];
 
 // Kubernetes' own.

@@ -20,6 +20,9 @@ pub enum Kind {
     Snapshot,
     SnapshotContent,
     SnapshotClass,
+    GroupSnapshot,
+    GroupContent,
+    GroupClass,
     Event,
     CsiDriver,
     CsiNode,
@@ -30,6 +33,7 @@ impl Kind {
     fn names(self) -> (&'static str, &'static str, &'static str) {
         const OURS: &str = "holdfast.storage/v1";
         const SNAPSHOTS: &str = "snapshot.storage.k8s.io/v1";
+        const GROUPS: &str = "groupsnapshot.storage.k8s.io/v1beta2";
         match self {
             Self::Node => ("v1", "Node", "nodes"),
             Self::Pod => ("v1", "Pod", "pods"),
@@ -51,6 +55,17 @@ impl Kind {
             Self::Snapshot => (SNAPSHOTS, "VolumeSnapshot", "volumesnapshots"),
             Self::SnapshotContent => (SNAPSHOTS, "VolumeSnapshotContent", "volumesnapshotcontents"),
             Self::SnapshotClass => (SNAPSHOTS, "VolumeSnapshotClass", "volumesnapshotclasses"),
+            Self::GroupSnapshot => (GROUPS, "VolumeGroupSnapshot", "volumegroupsnapshots"),
+            Self::GroupContent => (
+                GROUPS,
+                "VolumeGroupSnapshotContent",
+                "volumegroupsnapshotcontents",
+            ),
+            Self::GroupClass => (
+                GROUPS,
+                "VolumeGroupSnapshotClass",
+                "volumegroupsnapshotclasses",
+            ),
             Self::Event => ("v1", "Event", "events"),
             Self::CsiDriver => ("storage.k8s.io/v1", "CSIDriver", "csidrivers"),
             Self::CsiNode => ("storage.k8s.io/v1", "CSINode", "csinodes"),

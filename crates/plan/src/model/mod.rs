@@ -14,6 +14,7 @@ mod node_volume;
 mod pod;
 mod pv;
 mod snapshot;
+mod snapshot_group;
 mod stateful_set;
 mod table;
 mod volume_move;
@@ -31,7 +32,8 @@ pub use node::{Node, Resources};
 pub use node_volume::Volume;
 pub use pod::{Constraints, Pod, Probe};
 pub use pv::{Pv, PvPhase, PvSource};
-pub use snapshot::{Snapshot, SnapshotClass, SnapshotContent};
+pub use snapshot::{Readiness, Snapshot, SnapshotClass, SnapshotContent, of_snapshot};
+pub use snapshot_group::{GroupClass, GroupContent, GroupSnapshot, MemberInfo};
 pub use stateful_set::StatefulSet;
 pub use table::{By, Table, View};
 pub(crate) use table::{Change, Source, Store, Topic};
@@ -84,6 +86,9 @@ world! {
     snapshots: Snapshot,
     contents: SnapshotContent,
     snapshot_classes: SnapshotClass,
+    group_snapshots: GroupSnapshot,
+    group_contents: GroupContent,
+    group_classes: GroupClass,
 }
 
 impl World {

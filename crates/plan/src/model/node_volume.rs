@@ -1,6 +1,6 @@
 //! A NodeVolume.
 
-use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on, of_lineage};
+use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on, of_lineage, of_snapshot};
 use crate::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
 use crate::api::{Health, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::base::object::{Key, Kind};
@@ -41,6 +41,9 @@ impl View for Volume {
         }
         if spec.lineage.is_some() {
             keys.push((By::Mark, of_lineage(spec.lineage_id(self.name()))));
+        }
+        if let Some(handle) = spec.snapshot().and_then(|it| it.handle.as_deref()) {
+            keys.push((By::Mark, of_snapshot(handle)));
         }
         if spec.folder.is_some() {
             keys.push((By::Mark, folders_on(&spec.node)));
@@ -120,6 +123,18 @@ impl Volume {
 
     pub fn reception(&self) -> Option<&ReceiveStatus> {
         self.transfer_status()?.receive.as_ref()
+    }
+
+    /// Nothing for a volume that is no snapshot.
+    pub fn snapshot_handle(&self) -> Option<&str> {
+        let moved = self.spec.snapshot()?.handle.as_deref();
+        Some(moved.unwrap_or(self.name()))
+    }
+
+    /// It is being filled from another copy of the same snapshot.
+    pub fn is_arriving_snapshot(&self) -> bool {
+        let has_moved = self.spec.snapshot().is_some_and(|it| it.handle.is_some());
+        has_moved && self.spec.filling().is_some()
     }
 
     pub fn is_filled(&self) -> bool {

@@ -6,28 +6,40 @@ use crate::base::object::Kind;
 use crate::base::selector::Labels;
 use serde::Deserialize;
 
+const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
+const GROUP_HANDLE: &str = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle";
+
+/// The mark of the copies of a snapshot that have moved, and so are not named by its handle.
+pub fn of_snapshot(handle: &str) -> String {
+    format!("snapshot {handle}")
+}
+
 /// A VolumeSnapshot.
 #[derive(Debug, PartialEq)]
 pub struct Snapshot {
     pub meta: Meta,
     pub content: Option<String>,
+    pub ready: bool,
 }
 
 impl View for Snapshot {
     const KIND: Kind = Kind::Snapshot;
 
     fn parse(json: &str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
         struct Status {
             bound_volume_snapshot_content_name: Option<String>,
+            ready_to_use: bool,
         }
         let Envelope::<serde::de::IgnoredAny, Status> {
             metadata, status, ..
         } = serde_json::from_str(json)?;
+        let status = status.unwrap_or_default();
         Ok(Self {
             meta: metadata,
-            content: status.and_then(|status| status.bound_volume_snapshot_content_name),
+            content: status.bound_volume_snapshot_content_name,
+            ready: status.ready_to_use,
         })
     }
 
@@ -65,14 +77,28 @@ pub struct ContentSource {
 #[serde(default, rename_all = "camelCase")]
 pub struct ContentStatus {
     pub snapshot_handle: Option<String>,
+    #[serde(flatten)]
+    pub readiness: Readiness,
+}
+
+/// The part of a status that all kinds of snapshot objects share.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Readiness {
     pub ready_to_use: bool,
-    pub error: ContentError,
+    error: ReportedError,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct ContentError {
-    pub message: Option<String>,
+struct ReportedError {
+    message: Option<String>,
+}
+
+impl Readiness {
+    pub fn error(&self) -> Option<&str> {
+        self.error.message.as_deref()
+    }
 }
 
 impl View for SnapshotContent {
@@ -96,13 +122,31 @@ impl View for SnapshotContent {
     }
 
     fn index_keys(&self) -> Vec<(By, String)> {
-        vec![(By::Volume, self.volume_id())]
+        vec![(By::Volume, self.handle())]
     }
 }
 
 impl SnapshotContent {
-    /// The NodeVolume that holds the snapshot, or will.
-    pub fn volume_id(&self) -> String {
+    /// The volume to take a snapshot of, until the content has its handle.
+    pub fn source_to_take(&self) -> Option<&str> {
+        let source = self.spec.source.volume_handle.as_deref();
+        source.filter(|_| self.status.snapshot_handle.is_none())
+    }
+
+    /// The snapshot-controller made it for one snapshot of a group.
+    pub fn is_group_member(&self) -> bool {
+        self.annotation(GROUP_HANDLE).is_some()
+    }
+
+    /// It is being deleted, and no VolumeSnapshot needs it any longer.
+    pub fn is_released(&self) -> bool {
+        let is_unbound = self.spec.source.snapshot_handle.is_some()
+            && self.spec.volume_snapshot_ref.uid.is_empty();
+        self.meta.deleting && (self.annotation(BEING_DELETED).is_some() || is_unbound)
+    }
+
+    /// The handle that the snapshot has, or will have. It is also the name of its first NodeVolume.
+    pub fn handle(&self) -> String {
         let imported = self.spec.source.snapshot_handle.as_ref();
         match imported.or(self.status.snapshot_handle.as_ref()) {
             Some(handle) => handle.clone(),

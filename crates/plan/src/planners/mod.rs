@@ -48,4 +48,7 @@ pub const ALL: &[Planner] = &[
     moves::STRANDED,
     copies::PEERING,
     copies::SNAPSHOTS,
+    copies::GROUPS,
+    copies::SNAPSHOT_MOVES,
+    copies::CLONE_GRANTS,
 ];

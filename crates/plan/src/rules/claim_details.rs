@@ -9,7 +9,7 @@ use crate::model::Claim;
 pub const MOST_BYTES: usize = 16 << 10;
 const USUAL_ACCESS_MODE: &str = "ReadWriteOnce";
 
-/// Whether Kubernetes or Holdfast put the annotation on a claim while binding it.
+/// Whether Kubernetes or Holdfast put the annotation on a claim while binding or cloning it.
 pub fn is_from_binding(key: &str) -> bool {
     let prefixes = ["pv.kubernetes.io/", "volume.kubernetes.io/"];
     prefixes.iter().any(|prefix| key.starts_with(prefix))
@@ -17,6 +17,7 @@ pub fn is_from_binding(key: &str) -> bool {
             names::BETA_STORAGE_PROVISIONER,
             names::RECOVERING,
             names::REBOUND,
+            names::CLONE_TO,
         ]
         .contains(&key)
 }

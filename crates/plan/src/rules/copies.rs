@@ -1,5 +1,6 @@
 //! What clones, snapshots and moves have in common.
 
+use super::placement::{self, Need};
 use crate::api::NodeVolumeSpec;
 use crate::api::transfer::ReceiveState;
 use crate::config::parameters::Parameters;
@@ -20,6 +21,21 @@ pub fn shaped_like(source: &NodeVolumeSpec, mut parameters: Parameters) -> Param
         parameters.fs_type = source.fs_type.unwrap_or_default();
     }
     parameters
+}
+
+/// The room for a snapshot of `source`: in the pool of this name, or else in one named as the source's is.
+pub fn need_for_snapshot(world: &World, source: &Volume, pool: Option<&str>) -> Need {
+    let pool = pool.or(placement::pool_name(world, source));
+    let parameters = Parameters {
+        pool: pool.unwrap_or("default").into(),
+        ..Parameters::default()
+    };
+    Need {
+        parameters: shaped_like(&source.spec, parameters),
+        block: source.spec.block,
+        bytes: source.spec.size_bytes,
+        ..Need::default()
+    }
 }
 
 pub fn class_allows_live_copy(world: &World, volume: &Volume) -> bool {

@@ -1,13 +1,13 @@
 //! The grounds for erasing a volume. They are read when the order is given, and again just before it is carried out.
 
 use super::lineage::{self, DataCopy, siblings};
-use super::{agents, retention, transitions};
+use super::{agents, retention, snapshots, transitions};
 use crate::api::{EraseReason, Feature, TrashReason};
 use crate::base::names;
 use crate::base::object::Key;
 use crate::base::refusal::Refusal;
 use crate::engine::{Guard, Step};
-use crate::model::{By, Pv, View, Volume, World};
+use crate::model::{Pv, View, Volume, World};
 use crate::refusal;
 use jiff::Timestamp;
 use std::time::Duration;
@@ -87,14 +87,12 @@ fn claim_is_deleted(
 
 fn snapshot_is_deleted(world: &World, volume: &Volume) -> Result<Vec<Guard>, Refusal> {
     let mut guards = Vec::new();
-    for content in world.contents.find(By::Volume, volume.name()) {
-        if !content.meta.deleting || content.spec.deletion_policy != "Delete" {
-            return Err(refusal!(
-                "VolumeSnapshotContent {} keeps it",
-                content.name()
-            ));
+    for holder in snapshots::holders_of(world, volume) {
+        if !holder.gives_up {
+            let object = holder.object;
+            return Err(refusal!("{} {} keeps it", object.kind.as_str(), object.key));
         }
-        guards.push(Guard::unchanged(content));
+        guards.push(holder.unchanged);
     }
     Ok(guards)
 }
@@ -104,6 +102,9 @@ fn replacement<'a>(world: &'a World, leftover: &'a Volume) -> Result<Option<&'a 
     let spec = &leftover.spec;
     if spec.was_deleted_on_purpose() {
         return Ok(None);
+    }
+    if let Some(handle) = leftover.snapshot_handle() {
+        return other_snapshot_copy(world, leftover, handle).map(Some);
     }
     if lineage::may_have_been_switched_to(world, leftover) {
         return Err("a pod may have written to it".into());
@@ -131,6 +132,25 @@ fn replacement<'a>(world: &'a World, leftover: &'a Volume) -> Result<Option<&'a 
     Ok(Some(
         witness.ok_or("no other whole copy of its data can be reached")?,
     ))
+}
+
+fn other_snapshot_copy<'a>(
+    world: &'a World,
+    leftover: &Volume,
+    handle: &str,
+) -> Result<&'a Volume, Refusal> {
+    let stands_in = |other: &&Volume| {
+        let spec = &other.spec;
+        other.name() != leftover.name()
+            && spec.is_existing()
+            && !spec.is_superseded()
+            && !spec.fate().has_erase_order()
+            && !other.is_ahead()
+            && DataCopy::from(*other).is_whole()
+            && agents::is_live(world, &spec.node)
+    };
+    let witness = snapshots::copies(world, handle).into_iter().find(stands_in);
+    Ok(witness.ok_or("no other whole copy of the snapshot can be reached")?)
 }
 
 /// What stands between an order and its going ahead.

@@ -1,5 +1,6 @@
 //! Which planner has a volume in its care, so that the others leave it alone.
 
+use super::snapshots;
 use crate::api::Role;
 use crate::api::adoption::Disposal;
 use crate::base::names;
@@ -44,17 +45,10 @@ pub fn is_being_read(world: &World, volume: &Volume) -> bool {
         .any(|reader| !reader.is_filled())
 }
 
-/// The volume is not to be reclaimed or tidied away: a copy reads it, or it is a snapshot that has its object.
+/// The volume is not to be reclaimed or tidied away: a copy reads it, or it is a snapshot that is wanted.
 pub fn is_needed(world: &World, volume: &Volume) -> bool {
-    let is_snapshot = || {
-        volume.spec.snapshot().is_some()
-            && world
-                .contents
-                .find(By::Volume, volume.name())
-                .next()
-                .is_some()
-    };
-    !volume.spec.fate().has_erase_order() && (is_being_read(world, volume) || is_snapshot())
+    !volume.spec.fate().has_erase_order()
+        && (is_being_read(world, volume) || snapshots::is_wanted(world, volume))
 }
 
 pub fn is_disowned(volume: &Volume) -> bool {

@@ -329,7 +329,8 @@ pub fn finish_copy(copy: &Volume, taken_at: Time) -> Step {
         spec.existing = true;
         transfer.receive = None;
         if let Some(snapshot) = &mut transfer.snapshot {
-            snapshot.taken_at = Some(taken_at);
+            // A snapshot that has moved keeps its instant.
+            snapshot.taken_at.get_or_insert(taken_at);
         }
     })
 }

@@ -1,15 +1,17 @@
-//! `drain`: every claim's volume off one node. The controller sees to it that a workload's members go one at a time.
+//! `drain`: every claim's volume and every snapshot off one node. The controller sees to it that a workload's members go one at a time.
 
 use super::follow::follow;
-use super::{Flags, failed, node_name, observe, order};
-use crate::cli::connection::Selection;
+use super::{Flags, failed, observe, order, snapshots};
+use crate::cli::connection::{Selection, node_name};
 use crate::cli::{Exit, terminal};
 use crate::cluster::Cluster;
 use holdfast_plan::api::transfer::MovePhase;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::model::View;
+use holdfast_plan::planners::copies::evacuation::{self, Wishes};
 use holdfast_plan::planners::moves::drain;
 use serde_json::json;
+use std::time::Instant;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -38,9 +40,9 @@ pub async fn run(
         );
     }
     let mut claims = drain::claims_on(&engine.world, &node);
-    if let Some(namespace) = &flags.connection.namespace
-        && !selection.all_namespaces
-    {
+    let namespace = flags.connection.namespace.clone();
+    let namespace = namespace.filter(|_| !selection.all_namespaces);
+    if let Some(namespace) = &namespace {
         claims.retain(|claim| claim.namespace == *namespace);
     }
     if let Some(selector) = &selection.selector {
@@ -59,9 +61,23 @@ pub async fn run(
     }
     moves.sort();
     moves.dedup();
-    let (plans, left) = drain::plan(&mut engine, &unmoved, &template, jiff::Timestamp::now());
-    flags.show(&plans, &left)?;
-    for remark in drain::remarks(&engine.world, &node) {
+    let now = jiff::Timestamp::now();
+    let (plans, mut left) = drain::plan(&mut engine, &unmoved, &template, now);
+    let wishes = Wishes {
+        namespace,
+        to: flags.to.clone(),
+        pool: flags.pool.clone(),
+        bytes_per_second: flags.bandwidth,
+    };
+    // A selector speaks of claims, and a snapshot outlives its claim.
+    let (departures, stuck) = match selection.selector {
+        Some(_) => Default::default(),
+        None => evacuation::plan(&mut engine, &node, &wishes, now),
+    };
+    left.extend(stuck);
+    flags.show(&plans, &departures, &left)?;
+    let departing: Vec<&str> = departures.iter().map(|one| one.volume.as_str()).collect();
+    for remark in drain::remarks(&engine.world, &node, &departing) {
         terminal::note(&remark);
     }
 
@@ -70,9 +86,10 @@ pub async fn run(
     } else {
         Exit::Failed
     };
+    let count = plans.len() + departures.len();
     if !flags
         .confirmation
-        .ask(&format!("Cordon {node} and start {} moves?", plans.len()))?
+        .ask(&format!("Cordon {node} and start {count} moves?"))?
     {
         return Ok(whole);
     }
@@ -85,8 +102,18 @@ pub async fn run(
     for plan in &plans {
         moves.push(order(&cluster, plan, flags.spec(&plan.claim)?).await?);
     }
-    match follow(&cluster, &moves, MovePhase::Succeeded, &flags).await? {
-        Exit::Fine => Ok(whole),
-        other => Ok(other),
+    let ordered = snapshots::order(&cluster, &departures).await;
+    let deadline = flags
+        .timeout
+        .and_then(|timeout| Instant::now().checked_add(timeout));
+    let mut outcomes = vec![whole];
+    if ordered.len() < departures.len() {
+        outcomes.push(Exit::Failed);
     }
+    outcomes.push(follow(&cluster, &moves, MovePhase::Succeeded, &flags).await?);
+    if !flags.no_wait {
+        outcomes.push(snapshots::follow(&cluster, &ordered, deadline).await?);
+    }
+    let failure = outcomes.into_iter().find(|exit| *exit != Exit::Fine);
+    Ok(failure.unwrap_or(Exit::Fine))
 }

@@ -148,7 +148,7 @@ fn state(status: &VolumeMoveStatus) -> String {
     }
 }
 
-fn figures(progress: &Progress) -> String {
+pub fn figures(progress: &Progress) -> String {
     let Progress {
         done_bytes: done,
         total_bytes: total,

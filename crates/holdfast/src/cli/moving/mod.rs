@@ -3,9 +3,10 @@
 pub mod claim;
 pub mod drain;
 mod follow;
+mod snapshots;
 
 use super::confirm::Confirmation;
-use super::connection::{Connection, is_name};
+use super::connection::{Connection, node_name};
 use super::output::Output;
 use super::table::Table;
 use super::terminal::Palette;
@@ -16,6 +17,7 @@ use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::{duration, quantity};
 use holdfast_plan::engine::Engine;
 use holdfast_plan::model::{Meta, Move, View};
+use holdfast_plan::planners::copies::evacuation::Departure;
 use holdfast_plan::planners::moves::MovePlan;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -57,14 +59,6 @@ struct Flags {
     output: Output,
 }
 
-fn node_name(text: &str) -> Result<String, &'static str> {
-    let name = text.strip_prefix("node/").unwrap_or(text);
-    if !is_name(name) {
-        return Err("a node's name has only lower-case letters, digits, '-' and '.'");
-    }
-    Ok(name.into())
-}
-
 impl Flags {
     fn spec(&self, claim: &str) -> anyhow::Result<VolumeMoveSpec> {
         let spec = VolumeMoveSpec {
@@ -83,13 +77,17 @@ impl Flags {
     }
 
     /// Shows the plan: as data if that is all there will be, and otherwise as text beside the data to come.
-    fn show(&self, plans: &[MovePlan], left: &[String]) -> anyhow::Result<()> {
+    fn show(
+        &self,
+        plans: &[MovePlan],
+        departures: &[Departure],
+        left: &[String],
+    ) -> anyhow::Result<()> {
         let text = |palette| {
-            if plans.is_empty() {
-                String::new()
-            } else {
-                table(plans, palette)
-            }
+            let of_claims = (!plans.is_empty()).then(|| table(plans, palette));
+            let of_snapshots =
+                (!departures.is_empty()).then(|| snapshots::table(departures, palette));
+            Vec::from_iter(of_claims.into_iter().chain(of_snapshots)).join("\n")
         };
         if self.output.is_data() && !self.confirmation.dry_run {
             for line in text(Palette::default()).lines() {
@@ -97,8 +95,9 @@ impl Flags {
             }
         } else {
             let moves: Vec<Value> = plans.iter().map(as_data).collect();
-            self.output
-                .print(&json!({"moves": moves, "left": left}), text)?;
+            let snapshots: Vec<Value> = departures.iter().map(snapshots::as_data).collect();
+            let data = json!({"moves": moves, "snapshots": snapshots, "left": left});
+            self.output.print(&data, text)?;
         }
         for plan in plans {
             for warning in &plan.warnings {

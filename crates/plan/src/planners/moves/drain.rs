@@ -78,13 +78,13 @@ pub fn plan(
     (plans, left)
 }
 
-/// The data that no move takes, which whoever retires the node must know of.
-pub fn remarks(world: &World, node: &str) -> Vec<String> {
+/// The data that no move takes, which whoever retires the node must know of. `departing` names the snapshots that go.
+pub fn remarks(world: &World, node: &str, departing: &[&str]) -> Vec<String> {
     let count = |test: &dyn Fn(&Volume) -> bool| {
         world
             .volumes
             .find(By::Node, node)
-            .filter(|volume| test(volume))
+            .filter(|volume| test(volume) && !departing.contains(&volume.name()))
             .count()
     };
     let host = world

@@ -8,13 +8,14 @@ use crate::api::Feature;
 use crate::api::VolumePhase;
 use crate::base::names;
 use crate::base::object::{Key, Kind};
+use crate::base::refusal::Refusal;
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{By, Claim, Node, View, Volume, World};
 use crate::rules::lineage::{self, DataCopy};
 use crate::rules::provision::{Request, attempt, new_pv};
 use crate::rules::pv::pv_for_restore;
 use crate::rules::transitions::erase_if_unused;
-use crate::rules::{agents, copies};
+use crate::rules::{agents, clone_grant, copies};
 use admission::Group;
 use jiff::Timestamp;
 use serde_json::json;
@@ -22,6 +23,8 @@ use std::time::Duration;
 
 /// The scheduler writes to a pod's claims one by one. A claim that it has not reached by now, it will not reach.
 const SELECTION_PATIENCE: Duration = Duration::from_secs(10);
+/// A clone in another namespace gets its grant a moment after it is created.
+const GRANT_PATIENCE: Duration = Duration::from_secs(5);
 
 pub const PLANNER: Planner = Planner {
     name: "provision",
@@ -46,7 +49,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     let request = match (Request::of(world, claim), attempts.first()) {
         (Some(Ok(request)), _) => request,
         (_, Some(volume)) => return give_up(world, volume),
-        (Some(Err(cause)), None) => return Step::idle().warn(claim, "ProvisioningFailed", cause),
+        (Some(Err(cause)), None) => return refuse(claim, cause, now),
         (None, None) => return Step::idle(),
     };
     if let Some(failed) = attempts
@@ -71,6 +74,18 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         }
         (Some(_), []) => Step::idle(),
     }
+}
+
+fn refuse(claim: &Claim, cause: Refusal, now: Timestamp) -> Step {
+    let foreign_source = claim
+        .source
+        .as_deref()
+        .and_then(clone_grant::foreign_source);
+    let granted_by = after(claim.meta.created, GRANT_PATIENCE);
+    if foreign_source.is_some() && now < granted_by {
+        return Step::until(granted_by);
+    }
+    Step::idle().warn(claim, "ProvisioningFailed", cause)
 }
 
 /// After a restore of etcd, a claim can be Pending although a disk holds what its pod wrote.

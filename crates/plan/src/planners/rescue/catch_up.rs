@@ -1,13 +1,12 @@
 //! Takes the word of a disk that knows more than its NodeVolume does.
 
 use crate::api::{CopyRecord, Feature, Health};
-use crate::base::object::{Key, Kind};
+use crate::base::object::{Key, Kind, Notice};
 use crate::engine::{Guard, Planner, Step, Write};
-use crate::model::{By, Pv, View, Volume, World};
+use crate::model::{Pv, View, Volume, World};
 use crate::rules::transitions::NamedBy;
-use crate::rules::{agents, pv_swap, transitions};
+use crate::rules::{agents, pv_swap, snapshots, transitions};
 use jiff::Timestamp;
-use serde_json::json;
 use std::time::Duration;
 
 pub const PLANNER: Planner = Planner {
@@ -71,11 +70,7 @@ fn take_in(world: &World, volume: &Volume, record: &CopyRecord, now: Timestamp) 
 
 fn named_by<'a>(world: &'a World, volume: &Volume, record: &CopyRecord) -> NamedBy<'a> {
     let Some(pv) = world.pv_naming(volume) else {
-        let has_content = world
-            .contents
-            .find(By::Volume, volume.name())
-            .next()
-            .is_some();
+        let has_content = !snapshots::holders_of(world, volume).is_empty();
         return if has_content {
             NamedBy::Snapshot
         } else {
@@ -124,11 +119,12 @@ fn disarm_pv(volume: &Volume, record: &CopyRecord, pv: &Pv) -> Option<Step> {
 }
 
 fn disarm_snapshot(world: &World, volume: &Volume) -> Option<Step> {
-    let mut contents = world.contents.find(By::Volume, volume.name());
-    let doomed = contents
-        .find(|content| content.meta.deleting && content.spec.deletion_policy == "Delete")?;
-    // A snapshot's only change of role, besides being finished, is an erase that is called off.
+    let mut holders = snapshots::holders_of(world, volume).into_iter();
+    let doomed = holders.find(|holder| holder.gives_up)?;
+    // Once it is finished, any change of a snapshot's role may be an erase that was called off.
     let was_called_off = volume.spec.filling().is_none() && !volume.spec.lineage().unread;
-    was_called_off
-        .then(|| Write::patch(doomed, json!({"spec": {"deletionPolicy": "Retain"}})).into())
+    let message =
+        "set to Retain, as its disk shows that the snapshot may have been kept after this deletion";
+    let warning = Notice::warning(doomed.object, "PolicyRetained", message);
+    was_called_off.then(|| Step::from(doomed.retain).notice(warning))
 }

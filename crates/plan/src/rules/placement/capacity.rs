@@ -160,6 +160,14 @@ impl<'a> NodeCapacity<'a> {
             .map_or(0, |(spec, status)| self.free(spec, status))
     }
 
+    /// Counts a volume that is yet to be ordered against the pool with this id.
+    pub fn promise(&mut self, pool_id: &str, bytes: u64) {
+        if let Some((_, status)) = self.pools.iter().find(|(_, status)| status.id == pool_id) {
+            let promised = self.promised.entry(&status.filesystem).or_default();
+            *promised = promised.saturating_add(bytes);
+        }
+    }
+
     /// The disks that could hold a volume like `need`, emptiest first, with their room.
     fn disks_for(&self, need: &Need) -> Result<Vec<(u64, &'a PoolStatus, VolumeKind)>, Refusal> {
         let pool = &need.parameters.pool;

@@ -10,6 +10,7 @@ use crate::model::{By, Claim, DataSource, View, Volume, World};
 use crate::refusal;
 use crate::rules::copies::{class_allows_live_copy, shaped_like};
 use crate::rules::placement::Need;
+use crate::rules::{clone_grant, snapshots};
 
 const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
 
@@ -124,6 +125,30 @@ fn is_readable(source: &Volume) -> bool {
     !source.spec.fate().has_erase_order() && !source.health().is_gone()
 }
 
+/// Whether the source exists is not told to someone without its grant.
+fn granted<'a>(world: &'a World, clone: &Claim, key: &Key) -> Result<(&'a Volume, u64), Refusal> {
+    let source = world
+        .claims
+        .get(key)
+        .filter(|source| !source.meta.deleting && clone_grant::is_granted(source, clone));
+    let source = source.ok_or(format!(
+        "no claim {key} allows this claim to be its clone; run `kubectl holdfast clone` with rights in both namespaces"
+    ))?;
+    volume_of(world, source)
+}
+
+fn volume_of<'a>(world: &'a World, source: &Claim) -> Result<(&'a Volume, u64), Refusal> {
+    let name = source.name();
+    let pv = world
+        .pv_of(source)
+        .filter(|_| source.bound)
+        .ok_or(format!("waiting for the source claim {name} to be bound"))?;
+    let volume = world.volume_of(pv).ok_or(format!(
+        "the source claim {name} is not on a Holdfast volume"
+    ))?;
+    Ok((volume, source.request.unwrap_or(u64::MAX)))
+}
+
 /// The volume, and the least that a copy of it may ask for.
 fn find<'a>(
     world: &'a World,
@@ -138,9 +163,12 @@ fn find<'a>(
         .is_some_and(|other| other != namespace && !other.is_empty())
     {
         return Err(
-            "a data source in another namespace is not supported; name one in the claim's own"
+            "a data source in another namespace is not supported; use `kubectl holdfast clone --to-namespace`"
                 .into(),
         );
+    }
+    if let Some(key) = clone_grant::foreign_source(wanted) {
+        return granted(world, claim, &key);
     }
     let key = Key::new(namespace, name);
     match (
@@ -155,14 +183,7 @@ fn find<'a>(
             let source = source.ok_or(format!(
                 "the source claim {name} does not exist or is being deleted"
             ))?;
-            let pv = world
-                .pv_of(source)
-                .filter(|_| source.bound)
-                .ok_or(format!("waiting for the source claim {name} to be bound"))?;
-            let volume = world.volume_of(pv).ok_or(format!(
-                "the source claim {name} is not on a Holdfast volume"
-            ))?;
-            Ok((volume, source.request.unwrap_or(u64::MAX)))
+            volume_of(world, source)
         }
         (SNAPSHOT_GROUP, "VolumeSnapshot") => {
             let snapshot = world
@@ -191,10 +212,8 @@ fn find<'a>(
                     content.spec.driver
                 ));
             }
-            let volume = world
-                .volumes
-                .named(&content.volume_id())
-                .filter(|it| content.status.ready_to_use && it.spec.snapshot().is_some())
+            let volume = snapshots::best_copy(world, &content.handle())
+                .filter(|_| content.status.readiness.ready_to_use)
                 .ok_or_else(waiting)?;
             Ok((volume, volume.spec.size_bytes))
         }
