@@ -46,6 +46,8 @@ pub const ANNOUNCED: &str = "holdfast.storage/announced";
 
 /// On a NodeVolume: the PV that is to stand for it, while the old one is being withdrawn.
 pub const NEXT_PV: &str = "holdfast.storage/next-pv";
+/// On a PV that Holdfast has set to Retain in order to swap it: that PV's UID.
+pub const RETAINED_FOR_SWAP: &str = "holdfast.storage/retained-for-swap";
 /// On a NodeInventory: the ids of its pools that another live node was seen to have at the same time.
 pub const CLONED_POOLS: &str = "holdfast.storage/cloned-pools";
 /// On a snapshot's NodeVolume: the order to take it to another node, as JSON.
@@ -66,7 +68,7 @@ pub const SETTINGS: [&str; 6] = [
     MAX_PAUSE,
 ];
 /// Those that Holdfast writes on claims and PVs.
-pub const MARKS: [&str; 13] = [
+pub const MARKS: [&str; 14] = [
     VOLUME,
     VOLUME_SPEC,
     ADOPTED_FROM,
@@ -80,6 +82,7 @@ pub const MARKS: [&str; 13] = [
     REBOUND,
     ANNOUNCED,
     CLONE_TO,
+    RETAINED_FOR_SWAP,
 ];
 
 // Kubernetes' own.

@@ -8,7 +8,7 @@ use crate::api::{
 };
 use crate::base::object::Key;
 use crate::base::text::some_of;
-use crate::model::{By, View, Volume, World, of_lineage};
+use crate::model::{By, Pv, View, Volume, World, of_lineage};
 use serde::Serialize;
 
 /// One copy of some data.
@@ -162,6 +162,15 @@ pub fn why_withheld(old: DataCopy, claim: &Key, newer: &[DataCopy]) -> String {
             whereabouts(old, newer)
         ),
     }
+}
+
+/// Whether the PV, which names the volume, is the one that it is to serve.
+pub fn is_meant_for(world: &World, pv: &Pv, volume: &Volume) -> bool {
+    let spec = &volume.spec;
+    let is_only_pv = world.pvs.find(By::Volume, volume.name()).count() == 1;
+    // A new PV for a superseded copy is a person's choice. Its old one has only come back with a restore.
+    let is_outdated = spec.is_superseded() && spec.persistent_volume.as_deref() == Some(pv.name());
+    is_only_pv && !is_outdated
 }
 
 /// The other copies of the volume's lineage, and the other volumes that have had a claim of its claim's name.

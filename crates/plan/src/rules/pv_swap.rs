@@ -174,6 +174,21 @@ impl NextPv {
             .filter(|claim| promised["uid"] == claim.meta.uid)
     }
 
+    /// The next step towards the old PV's absence. A Retain that a person has set since the order goes into it first.
+    pub fn withdraw(mut self, volume: &Volume, old: &Pv) -> Step {
+        if old.deletes {
+            let mark = json!({"annotations": {names::RETAINED_FOR_SWAP: old.meta.uid}});
+            let patch = json!({"metadata": mark, "spec": {POLICY: "Retain"}});
+            return Write::patch(old, patch).into();
+        }
+        let is_our_retain = old.annotation(names::RETAINED_FOR_SWAP) == Some(&old.meta.uid);
+        if self.manifest.deletes() && !is_our_retain {
+            self.manifest.0["spec"][POLICY] = "Retain".into();
+            return self.order(volume, Step::idle());
+        }
+        retain_and_withdraw(old)
+    }
+
     /// Makes the order part of `change`, which is one write to the volume or none.
     pub fn order(&self, volume: &Volume, change: Step) -> Step {
         transitions::annotated(

@@ -121,11 +121,19 @@ pub fn reinstate(volume: &Volume, now: Timestamp) -> Step {
     })
 }
 
-/// Readies a volume in the trash for the PV that a person is about to give it.
-pub fn choose(volume: &Volume, now: Timestamp) -> Step {
+/// Readies a volume in the trash for the PV of this name, which a person is about to give it. A superseded copy stays
+/// so until the PV exists, as that may yet fail.
+pub fn choose(volume: &Volume, pv: &str, now: Timestamp) -> Step {
     advance(volume, |spec, _| {
-        mark_chosen(volume, spec);
-        spec.trash = Some(trash_entry(TrashReason::Unowned, now, None));
+        spec.erase = None;
+        spec.salvage |= spec.unfinished().is_some();
+        if !spec.is_superseded() {
+            spec.trash = Some(trash_entry(TrashReason::Unowned, now, None));
+        } else if let Some(trash) = &mut spec.trash {
+            trash.until = None;
+            // A PV of its former name would pass for one that a restore of etcd has brought back.
+            spec.persistent_volume.take_if(|former| former == pv);
+        }
     })
 }
 

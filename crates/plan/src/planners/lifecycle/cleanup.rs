@@ -142,7 +142,7 @@ fn tend_trash(
     {
         return unnamed.write(Write::delete(volume));
     }
-    if entry.unfinished.is_some() {
+    if entry.unfinished.is_some() && !volume.spec.salvage {
         return discard(world, volume, unnamed, now);
     }
     let Some(Time(until)) = entry.until else {

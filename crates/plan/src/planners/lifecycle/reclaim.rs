@@ -9,6 +9,7 @@ use crate::engine::{Guard, Planner, Step, Write};
 use crate::model::{By, Claim, Pv, PvPhase, View, Volume, World};
 use crate::rules::claim_details::{self, Noted};
 use crate::rules::erasure;
+use crate::rules::lineage;
 use crate::rules::ownership::is_in_transit;
 use crate::rules::pv::volume_for;
 use crate::rules::retention::{keep_after_deletion, keep_deleted};
@@ -133,10 +134,7 @@ fn follow_claim(world: &World, pv: &Pv, volume: &Volume) -> Step {
 
 fn may_follow(world: &World, pv: &Pv, volume: &Volume) -> bool {
     let spec = &volume.spec;
-    let is_only_pv = world.pvs.find(By::Volume, volume.name()).count() == 1;
-    // A new PV for a superseded copy is a person's choice. Its old one has only come back with a restore.
-    let is_outdated = spec.is_superseded() && spec.persistent_volume.as_deref() == Some(pv.name());
-    is_only_pv && !is_outdated && !spec.fate().is_doomed() && !volume.is_erased()
+    lineage::is_meant_for(world, pv, volume) && !spec.fate().is_doomed() && !volume.is_erased()
 }
 
 fn describe_claim(claim: &Claim, pv: &Pv, volume: &Volume) -> Step {

@@ -97,7 +97,7 @@ pub fn restore(world: &World, volume: &Volume, key: &Key, now: Timestamp) -> Res
     let mut pv = pv_for_restore(world, volume, &name, &promised, host);
 
     // The expiry goes first, so that no erase can follow. The claim precedes the PV, so that a retry finds its way.
-    let mut step = transitions::choose(volume, now);
+    let mut step = transitions::choose(volume, &name, now);
     match world.claims.get(key) {
         None => step = step.write(Write::create(Kind::Claim, new_claim(volume, key, &pv))),
         Some(claim) => {

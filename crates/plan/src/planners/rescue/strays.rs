@@ -32,6 +32,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         return transitions::reinstate(volume, now).inform(volume, "CopyReinstated", message);
     }
     match world.pv_naming(volume) {
+        Some(pv) if lineage::is_meant_for(world, pv, volume) => Step::idle(),
         Some(pv) if volume.spec.is_superseded() => hold_claim(world, volume, pv),
         None if DataCopy::from(volume).is_stray()
             || is_last_trace(world, volume)

@@ -56,7 +56,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
                 finish
             }
         }
-        Some(old) if old.meta.uid == next.withdraws => withdraw(world, volume, old, now),
+        Some(old) if old.meta.uid == next.withdraws => withdraw(world, volume, next, old, now),
         None => recreate(world, volume, next),
         Some(new) => {
             let lost = world
@@ -73,7 +73,7 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     step.guard(Guard::unchanged(volume))
 }
 
-fn withdraw(world: &World, volume: &Volume, old_pv: &Pv, now: Timestamp) -> Step {
+fn withdraw(world: &World, volume: &Volume, next: NextPv, old_pv: &Pv, now: Timestamp) -> Step {
     let displaced = world
         .volume_of(old_pv)
         .filter(|old| old.name() != volume.name());
@@ -92,7 +92,7 @@ fn withdraw(world: &World, volume: &Volume, old_pv: &Pv, now: Timestamp) -> Step
             };
             step.inform(old, "VolumeTrashed", message)
         }
-        _ => pv_swap::retain_and_withdraw(old_pv),
+        _ => next.withdraw(volume, old_pv),
     }
 }
 
