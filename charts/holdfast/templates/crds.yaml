@@ -349,6 +349,13 @@ spec:
                         - Consistent
                         - BestEffort
                         type: string
+                      group:
+                        description: >-
+                          The volumes, this one among them, that are filled from one instant and count
+                          only together.
+                        items:
+                          type: string
+                        type: array
                       peer:
                         description: >-
                           Where the source's agent listens. Absent until it says so, and when both
@@ -387,9 +394,33 @@ spec:
                             volumes are on one node.
                           nullable: true
                           type: string
+                        pause:
+                          description: >-
+                            For how long the volume's pods may be held up for this target. Without it, only
+                            an image is ever frozen.
+                          nullable: true
+                          properties:
+                            milliseconds:
+                              default: 0
+                              description: The claim's `max-pause`.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            probeMilliseconds:
+                              description: A longer pause could fail the liveness probe of a pod that has the volume.
+                              format: int64
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                          type: object
                         target:
                           default: ""
                           type: string
+                        together:
+                          description: The volumes, this one among them, that are read at one instant.
+                          items:
+                            type: string
+                          type: array
                       type: object
                     type: array
                   snapshot:
@@ -398,7 +429,13 @@ spec:
                     properties:
                       content:
                         default: ""
-                        description: The VolumeSnapshotContent that it was made for.
+                        description: The VolumeSnapshotContent or VolumeGroupSnapshotContent that it was made for.
+                        type: string
+                      handle:
+                        description: >-
+                          The snapshot's handle, if it has moved here from another node. Otherwise that
+                          is the volume's name.
+                        nullable: true
                         type: string
                       name:
                         default: ""
@@ -842,6 +879,18 @@ spec:
                         - Failed
                         - Drafted
                         - Complete
+                        type: string
+                      stuckSince:
+                        description: When the present run of failed tries began.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      takenAt:
+                        description: >-
+                          The copy holds all that was written before this time, by the clock of the
+                          target's node.
+                        format: date-time
+                        nullable: true
                         type: string
                     type: object
                 type: object

@@ -23,17 +23,6 @@ fn start_copy(sim: &mut Sim, name: &str, size: &str, source: Value) {
     sim.create(Kind::Pod, with(pod(name, &[name]), on_node_2));
 }
 
-fn snapshot_app(sim: &mut Sim, name: &str, policy: &str) {
-    let handle = &sim.pv_of("app")["spec"]["csi"]["volumeHandle"];
-    sim.create_snapshot(name, policy, json!({"volumeHandle": handle}));
-}
-
-fn wait_ready(sim: &mut Sim, name: &str) {
-    sim.run_until("the snapshot", |sim| {
-        sim.get(Kind::SnapshotContent, name)["status"]["readyToUse"] == true
-    });
-}
-
 #[test]
 fn a_clone_is_whole_before_it_is_bound_and_its_source_waits_for_it() {
     under_all_faults(json!({}), |sim| {
@@ -61,8 +50,8 @@ fn a_clone_is_whole_before_it_is_bound_and_its_source_waits_for_it() {
 fn a_snapshot_outlives_its_source_and_is_restored_elsewhere() {
     under_all_faults(json!({}), |sim| {
         running_app(sim);
-        snapshot_app(sim, "monday", "Delete");
-        wait_ready(sim, "monday");
+        sim.snapshot_claim("app", "monday", "Delete");
+        sim.await_snapshot("monday");
         sim.delete_app("app");
         sim.network.stalled = Some(Goal::Consistent);
         start_copy(sim, "copy", "1Gi", of_snapshot("monday"));
@@ -90,10 +79,10 @@ fn a_snapshot_outlives_its_source_and_is_restored_elsewhere() {
 fn snapshots_count_against_the_pool_and_retain_keeps_them() {
     let mut sim = Sim::new(&json!({}), Faults::None);
     running_app(&mut sim);
-    snapshot_app(&mut sim, "first", "Retain");
-    wait_ready(&mut sim, "first");
-    snapshot_app(&mut sim, "second", "Delete");
-    sim.run(5);
+    sim.snapshot_claim("app", "first", "Retain");
+    sim.await_snapshot("first");
+    sim.snapshot_claim("app", "second", "Delete");
+    sim.run(35);
     assert!(
         text(&sim.get(Kind::SnapshotContent, "second")["status"]["error"]["message"])
             .contains("no room")
@@ -104,9 +93,9 @@ fn snapshots_count_against_the_pool_and_retain_keeps_them() {
     sim.run(5);
     assert_eq!(sim.contents("node-1"), ["app", "app (trash)"]);
     sim.create_snapshot("imported", "Delete", json!({"snapshotHandle": handle}));
-    wait_ready(&mut sim, "imported");
+    sim.await_snapshot("imported");
     sim.delete_snapshot("imported");
-    wait_ready(&mut sim, "second");
+    sim.await_snapshot("second");
 }
 
 #[test]
@@ -129,8 +118,8 @@ fn a_snapshot_handle_cannot_reach_an_ordinary_volume() {
 fn a_source_that_cannot_be_honoured_stops_the_claim() {
     let mut sim = Sim::new(&json!({}), Faults::None);
     running_app(&mut sim);
-    snapshot_app(&mut sim, "monday", "Delete");
-    wait_ready(&mut sim, "monday");
+    sim.snapshot_claim("app", "monday", "Delete");
+    sim.await_snapshot("monday");
     let metadata = json!({"namespace": "default", "name": "borrowed"});
     sim.create(
         Kind::Snapshot,
@@ -174,8 +163,8 @@ fn a_snapshot_is_restored_with_the_request_that_its_source_was_rounded_up_from()
     sim.add_nodes(&[&[3], &[3]]);
     sim.start_app("app", "64Mi");
     sim.run_until("the start", |sim| !sim.ready_on("app").is_empty());
-    snapshot_app(sim, "monday", "Delete");
-    wait_ready(sim, "monday");
+    sim.snapshot_claim("app", "monday", "Delete");
+    sim.await_snapshot("monday");
     start_copy(sim, "copy", "64Mi", of_snapshot("monday"));
     sim.run_until("the restore", |sim| sim.ready_on("copy") == "node-2");
     assert_eq!(sim.pv_of("copy")["spec"]["capacity"]["storage"], "300Mi");

@@ -2,7 +2,12 @@
 
 use crate::sim::*;
 use holdfast_plan::api::transfer::Goal;
+use holdfast_plan::base::names;
 use holdfast_plan::planners::lifecycle::rebuild::{self, Action};
+use holdfast_plan::planners::lifecycle::restore;
+use holdfast_plan::rules::lineage::{self, Standing};
+use holdfast_plan::rules::pv_swap::NextPv;
+use holdfast_plan::rules::transitions;
 
 /// `data-db-0` on node-1, and an empty node-2.
 fn running_database(sim: &mut Sim) {
@@ -416,4 +421,59 @@ fn a_claim_that_comes_back_does_not_get_what_a_later_claim_wrote() {
         assert_eq!(sim.ready_on("first"), "");
         assert!(sim.said("VolumeSuperseded", "default/second"));
     });
+}
+
+#[test]
+fn an_old_copy_stays_superseded_until_its_restore_has_made_the_pv() {
+    under_all_faults(json!({}), |sim| {
+        running_database(sim);
+        let old = sim.volume_id("data-db-0");
+        order_move(sim);
+        finish_move(sim);
+        let world = sim.plugin().world;
+        let volume = world.volumes.named(&old).unwrap();
+        let step = restore::restore(&world, volume, &local("again"), sim.api.now).unwrap();
+        sim.api.write(&step.writes[0]).unwrap();
+        sim.run(5);
+        let world = sim.plugin().world;
+        let volume = world.volumes.named(&old).unwrap();
+        assert_eq!(lineage::standing(&world, volume), Standing::Superseded);
+
+        sim.restore_from_trash(&old, "again").unwrap();
+        sim.create(Kind::Pod, pod("again", &["again"]));
+        sim.run_until("the start", |sim| sim.ready_on("again") == "node-1");
+        assert!(!sim.said("VolumeSuperseded", ""), "{}", sim.story());
+    });
+}
+
+#[test]
+fn a_retain_that_is_set_while_a_swap_is_on_order_is_kept() {
+    let pools = json!([{"path": "/own"}, {"path": "/spare", "requireMount": true}]);
+    for policy in ["Retain", "Delete"] {
+        let sim = &mut Sim::new(&json!({"pools": pools}), Faults::None);
+        running_database(sim);
+        let id = sim.volume_id("data-db-0");
+        let pv = name(&sim.pv_of("data-db-0")).to_string();
+        sim.lose_node("node-1");
+        sim.api.delete(Kind::Pod, &local("db-0"), Some(0));
+        sim.controller_down = true;
+        sim.carry_disk("node-1", "node-2");
+        sim.run(15);
+        sim.command(|world| {
+            let volume = world.volumes.named(&id).unwrap();
+            let moved = transitions::on_node(&volume.spec, "node-2", "/spare");
+            let next =
+                NextPv::instead_of(world.pvs.named(&pv).unwrap(), &id, &moved, "host-node-2");
+            Ok::<_, String>(
+                next.order(volume, transitions::follow_pool(volume, "node-2", "/spare")),
+            )
+        })
+        .unwrap();
+        sim.set_reclaim_policy(&pv, policy);
+        sim.controller_down = false;
+        sim.run_until("the start", |sim| sim.ready_on("db-0") == "node-2");
+        let pv = sim.pv_of("data-db-0");
+        assert_eq!(pv["spec"]["persistentVolumeReclaimPolicy"], policy);
+        assert!(pv["metadata"]["annotations"][names::RETAINED_FOR_SWAP].is_null());
+    }
 }

@@ -5,6 +5,7 @@
 mod sim;
 
 mod adoption;
+mod clone_grants;
 mod copies;
 mod disasters;
 mod discovery;
@@ -15,3 +16,6 @@ mod oracle;
 mod placement;
 mod random;
 mod recovery;
+mod snapshot_clients;
+mod snapshot_groups;
+mod snapshot_moves;

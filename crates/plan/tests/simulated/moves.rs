@@ -400,3 +400,27 @@ fn the_plan_and_the_move_name_an_agent_that_makes_the_downtime_long() {
     let status = &sim.get(Kind::VolumeMove, "m")["status"];
     assert_eq!(status["estimatedDowntime"], json!(downtime));
 }
+
+#[test]
+fn a_new_bandwidth_is_set_before_the_last_pass_is_ordered() {
+    let sim = &mut Sim::new(&json!({}), Faults::None);
+    running_database(sim);
+    sim.order_move("m", json!({"claim": "data-db-0", "bandwidth": "1Mi"}));
+    sim.run_until("the stop", |sim| sim.phase_of("m") == "Stopping");
+    let faster = json!({"spec": {"bandwidth": "50Mi"}});
+    sim.api
+        .patch(Kind::VolumeMove, &local("m"), &faster)
+        .unwrap();
+    assert_moved(sim);
+    let orders = sim
+        .api
+        .log
+        .iter()
+        .map(|change| &change.object["spec"]["transfer"]["receive"]);
+    let mut limits: Vec<&Value> = orders
+        .filter(|order| order["goal"] == "Final")
+        .map(|order| &order["bytesPerSecond"])
+        .collect();
+    limits.dedup();
+    assert_eq!(limits, [&json!(50 << 20)]);
+}

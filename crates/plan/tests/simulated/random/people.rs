@@ -174,7 +174,11 @@ pub fn drain(stage: &mut Stage) -> Option<String> {
             order_move(stage, &order, &claim.name);
         }
     }
-    Some(format!("drain {node} of {} claims", claims.len()))
+    let snapshots = stage.sim.evacuate_snapshots(&node).0;
+    Some(format!(
+        "drain {node} of {} claims and {snapshots} snapshots",
+        claims.len()
+    ))
 }
 
 /// Any change of policy but that of `retain_released`.

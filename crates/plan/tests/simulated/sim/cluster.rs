@@ -130,7 +130,7 @@ impl Sim {
         for (node, machine) in self.machines.iter_mut().filter(|(_, machine)| machine.on) {
             kubelet::run(node, machine, api, &self.sick, &mut self.oracle);
         }
-        self.network.run_passes(&mut self.machines);
+        self.network.run_passes(&mut self.machines, api.now);
         let mut agents_worked = false;
         for machine in self.machines.values_mut() {
             agents_worked |= machine.reconcile(api, &mut self.events);

@@ -20,6 +20,7 @@ mod cluster;
 mod hardware;
 mod queries;
 mod scenario;
+mod snapshotter;
 mod user;
 
 pub use agent::{Mounted, Release};

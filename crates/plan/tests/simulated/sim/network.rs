@@ -6,6 +6,8 @@ use holdfast_plan::agent::copy::{self as rules, Reading};
 use holdfast_plan::agent::lineage;
 use holdfast_plan::api::VolumeKind;
 use holdfast_plan::api::transfer::{Goal, PassReport, Receive, ReceiveState};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::rc::Rc;
 
 #[derive(Default)]
@@ -14,6 +16,8 @@ pub struct Network {
     pub stalled: Option<Goal>,
     /// Each pass with this goal fails for good.
     pub failing: Option<Goal>,
+    /// No pass with this goal gets its source to hold still.
+    pub restless: Option<Goal>,
     /// A last pass was asked of a source that a pod still had. The agent refuses, but that is only the second guard.
     pub met_early_last_pass: bool,
 }
@@ -40,7 +44,7 @@ enum Trouble {
 }
 
 impl Network {
-    pub fn run_passes(&mut self, machines: &mut Machines) {
+    pub fn run_passes(&mut self, machines: &mut Machines, now: Timestamp) {
         for pass in due_passes(machines) {
             if self.stalled == Some(pass.order.goal) {
                 continue;
@@ -48,7 +52,7 @@ impl Network {
             let sent = self.fetch(&pass, machines);
             let target = machines.get_mut(&pass.node).unwrap();
             let outcome = sent.and_then(|sent| store(&pass, sent, target));
-            conclude(&pass, outcome, target);
+            conclude(&pass, outcome, target, now);
         }
     }
 
@@ -56,6 +60,9 @@ impl Network {
         let source = connect(pass, machines).ok_or(Trouble::Unreachable)?;
         if self.failing == Some(pass.order.goal) {
             return Err(Trouble::Lasting("the disk is full".into()));
+        }
+        if self.restless == Some(pass.order.goal) {
+            return Err(Trouble::NotNow("the pause ran out".into()));
         }
         self.serve(pass, source)
     }
@@ -188,17 +195,19 @@ fn store(pass: &Pass, sent: Sent, target: &mut Machine) -> Result<bool, Trouble>
         // A moved volume holds what a pod wrote, so it must never pass for unused.
         record.handed_out = pass.order.goal == Goal::Final;
     }
+    let snapshot = record.description.snapshot();
+    let is_moved_snapshot = snapshot.is_some_and(|snapshot| snapshot.handle.is_some());
     let place = record.place(&pool, id);
     let content = target.storage.content_mut(&place).unwrap();
     content.author = sent.content.author;
     content.writes = sent.content.writes;
-    if matches!(pass.order.goal, Goal::Draft | Goal::Final) {
+    if is_moved_snapshot || matches!(pass.order.goal, Goal::Draft | Goal::Final) {
         content.dataset = sent.content.dataset;
     }
     Ok(sent.exact)
 }
 
-fn conclude(pass: &Pass, outcome: Result<bool, Trouble>, target: &mut Machine) {
+fn conclude(pass: &Pass, outcome: Result<bool, Trouble>, target: &mut Machine, now: Timestamp) {
     let agent = target.agent.as_mut().unwrap();
     let reception = agent.transfers.receptions.get_mut(&pass.target).unwrap();
     let before = reception.status.clone();
@@ -213,8 +222,12 @@ fn conclude(pass: &Pass, outcome: Result<bool, Trouble>, target: &mut Machine) {
     } else {
         0
     };
+    // The API server keeps whole seconds.
+    let now = Time(Timestamp::from_second(now.as_second()).unwrap());
     match outcome {
         Ok(whole) => {
+            status.taken_at = whole.then_some(now);
+            status.stuck_since = None;
             status.state = rules::Series::default().after_pass(pass.order.goal, whole, &report);
             status.last_pass = Some(report);
             status.round = pass.order.round;
@@ -224,6 +237,7 @@ fn conclude(pass: &Pass, outcome: Result<bool, Trouble>, target: &mut Machine) {
         Err(Trouble::Unreachable) => {}
         Err(Trouble::NotNow(why)) => {
             status.state = ReceiveState::Waiting;
+            status.stuck_since.get_or_insert(now);
             status.message = Some(why);
         }
         Err(Trouble::Lasting(why)) => {

@@ -57,7 +57,9 @@ pub struct Consents {
     deleted_claims: BTreeMap<String, Decision>,
     /// By volume. The PV's last word stands once it is gone.
     releases: BTreeMap<String, Release>,
-    /// Purges, deleted snapshots and the old copies of moves, each with its volume.
+    /// By handle, which is the name of the snapshot's first copy.
+    snapshots: Vec<(String, Decision)>,
+    /// Purges and the old copies of moves, each with its volume.
     others: Vec<(String, Decision)>,
     deliveries: Vec<Delivery>,
     position: usize,
@@ -203,7 +205,7 @@ impl Consents {
             });
         }
         if is_deleting(content) && content["spec"]["deletionPolicy"] == "Delete" {
-            self.others.push((
+            self.snapshots.push((
                 volume.into(),
                 Decision {
                     last_write,
@@ -246,7 +248,11 @@ impl Consents {
             let is_draft_of_it = !loss.is_whole && copies.has_held(volume, &loss.content);
             (*volume == loss.volume || is_draft_of_it) && decision.covers(loss, now)
         });
-        is_released || is_given_up
+        // A deleted snapshot is given up wherever it has moved.
+        let is_deleted_snapshot = self.snapshots.iter().any(|(handle, decision)| {
+            copies.has_held(handle, &loss.content) && decision.covers(loss, now)
+        });
+        is_released || is_given_up || is_deleted_snapshot
     }
 }
 
