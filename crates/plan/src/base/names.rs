@@ -54,8 +54,16 @@ pub const ANNOUNCED: &str = "holdfast.storage/announced";
 
 /// On a NodeVolume: the PV that is to stand for it, while the old one is being withdrawn.
 pub const NEXT_PV: &str = "holdfast.storage/next-pv";
+/// On a PV that Holdfast has set to Retain in order to swap it: that PV's UID.
+pub const RETAINED_FOR_SWAP: &str = "holdfast.storage/retained-for-swap";
 /// On a NodeInventory: the ids of its pools that another live node was seen to have at the same time.
 pub const CLONED_POOLS: &str = "holdfast.storage/cloned-pools";
+/// On a snapshot's NodeVolume: the order to take it to another node, as JSON.
+pub const MOVE_TO: &str = "holdfast.storage/move-to";
+/// On a snapshot's NodeVolume: why its last move was given up.
+pub const MOVE_FAILED: &str = "holdfast.storage/move-failed";
+/// On a claim: the claims in other namespaces that may be filled from it.
+pub const CLONE_TO: &str = "holdfast.storage/clone-to";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
@@ -71,7 +79,7 @@ pub const SETTINGS: [&str; 9] = [
     MAX_PAUSE,
 ];
 /// Those that Holdfast writes on claims and PVs.
-pub const MARKS: [&str; 14] = [
+pub const MARKS: [&str; 16] = [
     VOLUME,
     VOLUME_SPEC,
     ADOPTED_FROM,
@@ -86,6 +94,8 @@ pub const MARKS: [&str; 14] = [
     ANNOUNCED,
     STANDBY_INTERVAL,
     SILENCE,
+    CLONE_TO,
+    RETAINED_FOR_SWAP,
 ];
 
 // Kubernetes' own.

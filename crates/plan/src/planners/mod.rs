@@ -52,4 +52,7 @@ pub const ALL: &[Planner] = &[
     standby::UNREACHABLE,
     copies::PEERING,
     copies::SNAPSHOTS,
+    copies::GROUPS,
+    copies::SNAPSHOT_MOVES,
+    copies::CLONE_GRANTS,
 ];
