@@ -65,7 +65,7 @@ logging:
   format: text  # or json
   level: info
 
-# Keeps each agent's writes to its own node's objects.
+# Keeps each agent's writes to its own node's objects. `on-drain: move` needs it too.
 admissionPolicy:
   enabled: true
 

@@ -10,8 +10,20 @@ app.kubernetes.io/name: holdfast
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{- define "holdfast.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
 {{- define "holdfast.settings" -}}
-{{ pick .Values "pools" "capacityTracking" "discovery" "adopt" "recovery" | toPrettyJson }}
+{{- $settings := pick .Values "pools" "capacityTracking" "discovery" "adopt" "recovery" }}
+{{- if (.Values.admissionPolicy).enabled }}
+{{- $_ := set $settings "guard" (dict
+  "image" (include "holdfast.image" .)
+  "imagePullPolicy" (.Values.image.pullPolicy | default "IfNotPresent")
+  "imagePullSecrets" (.Values.imagePullSecrets | default list)
+  "priorityClassName" (.Values.agent.priorityClassName | default "")) }}
+{{- end }}
+{{- toPrettyJson $settings }}
 {{- end }}
 
 {{/* What the two pods' specs share. Takes (list $ component). */}}
@@ -36,7 +48,7 @@ tolerations: {{ toJson . }}
 {{/* What the two containers share. Takes (list $ component). */}}
 {{- define "holdfast.container" -}}
 {{- $root := index . 0 }}{{ $own := index $root.Values (index . 1) }}{{ $image := $root.Values.image -}}
-image: {{ printf "%s:%s" $image.repository ($image.tag | default $root.Chart.AppVersion) | quote }}
+image: {{ include "holdfast.image" $root | quote }}
 imagePullPolicy: {{ $image.pullPolicy | default "IfNotPresent" }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- with $own.resources }}

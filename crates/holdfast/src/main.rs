@@ -5,6 +5,7 @@ mod agent;
 mod cli;
 mod cluster;
 mod controller;
+mod guard;
 mod service;
 
 fn main() -> std::process::ExitCode {

@@ -61,6 +61,9 @@ enum Command {
     Agent(crate::agent::Options),
     /// Run the controller
     Controller(crate::controller::Options),
+    /// Run a node's drain guard
+    #[command(hide = true)]
+    Guard(crate::guard::Options),
 }
 
 impl Command {
@@ -80,6 +83,7 @@ impl Command {
             #[cfg(target_os = "linux")]
             Self::Agent(options) => crate::agent::run(options).await.map(|()| Exit::Fine),
             Self::Controller(options) => crate::controller::run(options).await.map(|()| Exit::Fine),
+            Self::Guard(options) => crate::guard::run(options).await.map(|()| Exit::Fine),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The controller: it decides, and never touches a disk.
 
+mod account;
 mod cache;
 mod leader;
 mod lease;
@@ -46,11 +47,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         loop {
             lease.acquire(&readiness).await;
             tracing::info!("leading");
+            // An account that is made again ends the term, so each term reads it anew.
+            let settings = Settings {
+                account_uid: account::uid(),
+                ..settings.clone()
+            };
             // Ending a term drops its watches, its cache and every step in flight.
             tokio::select! {
                 biased;
                 () = lease.hold() => tracing::warn!("the lease could not be renewed; no longer leading"),
-                () = leader::serve(&cluster, &events, &metrics, settings.clone()) => {}
+                () = leader::serve(&cluster, &events, &metrics, settings) => {}
             }
         }
     };

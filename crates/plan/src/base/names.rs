@@ -3,10 +3,13 @@
 pub const DRIVER: &str = "holdfast.storage";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+/// The component label of the pods that hold a drain.
+pub const GUARD_COMPONENT: &str = "drain-guard";
 
 // Users write these on a claim or its class.
 pub const ON_LOSS: &str = "holdfast.storage/on-loss";
 pub const LOSS_GRACE: &str = "holdfast.storage/loss-grace";
+pub const ON_DRAIN: &str = "holdfast.storage/on-drain";
 pub const WORKLOAD: &str = "holdfast.storage/workload";
 pub const KEEP_DELETED: &str = "holdfast.storage/keep-deleted";
 pub const RECOVERY_BRAKES: &str = "holdfast.storage/recovery-brakes";
@@ -37,6 +40,8 @@ pub const NODE: &str = "holdfast.storage/node";
 pub const VOLUME_GROWN: &str = "holdfast.storage/volume-grown";
 /// On a move's new copy: the VolumeMove, as `namespace/name`.
 pub const MOVE: &str = "holdfast.storage/move";
+/// On a VolumeMove that a drain ordered: the node that its claim is to leave.
+pub const DRAINED_NODE: &str = "holdfast.storage/drained-node";
 /// Keeps a deleted VolumeMove until it has been undone.
 pub const MOVE_FINALIZER: &str = "holdfast.storage/move";
 /// On a claim whose PV was made again: that PV's UID. The write makes Kubernetes bind the claim at once.
@@ -51,9 +56,10 @@ pub const CLONED_POOLS: &str = "holdfast.storage/cloned-pools";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
-pub const SETTINGS: [&str; 6] = [
+pub const SETTINGS: [&str; 7] = [
     ON_LOSS,
     LOSS_GRACE,
+    ON_DRAIN,
     WORKLOAD,
     KEEP_DELETED,
     RECOVERY_BRAKES,
@@ -84,6 +90,9 @@ pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 pub const BETA_DEFAULT_CLASS: &str = "storageclass.beta.kubernetes.io/is-default-class";
 pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+/// The autoscalers close a node with these, and not with a cordon.
+pub const RETIREMENT_TAINTS: [&str; 2] =
+    ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 /// How the static provisioner's `provisioned-by` begins.
 pub const STATIC_PROVISIONER: &str = "local-volume-provisioner-";
@@ -114,4 +123,10 @@ pub fn hint(word: &str, known: &[&str]) -> String {
     nearest(word, known)
         .map(|meant| format!(" (did you mean {meant}?)"))
         .unwrap_or_default()
+}
+
+/// As much of an object's name as leaves room for a prefix and a suffix in another's.
+pub fn stem(name: &str) -> &str {
+    const LONGEST: usize = 200;
+    name[..name.floor_char_boundary(LONGEST)].trim_end_matches(['.', '-'])
 }

@@ -2,5 +2,6 @@
 
 pub mod adopt;
 pub mod discovery;
+pub mod guard;
 pub mod parameters;
 pub mod settings;

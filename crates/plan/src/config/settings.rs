@@ -2,6 +2,7 @@
 
 use super::adopt::AdoptSettings;
 use super::discovery::settings::DiscoverySettings;
+use super::guard::GuardSettings;
 use crate::api::PoolSpec;
 use crate::base::names::hint;
 use crate::base::object::Key;
@@ -22,6 +23,11 @@ pub struct Settings {
     pub recovery: Brakes,
     pub discovery: DiscoverySettings,
     pub adopt: AdoptSettings,
+    /// Nothing if the chart does not let the controller make pods.
+    pub guard: Option<GuardSettings>,
+    /// The UID of the controller's ServiceAccount, if it runs in a pod.
+    #[serde(skip)]
+    pub account_uid: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -62,6 +68,8 @@ impl Default for Settings {
             recovery: Brakes::default(),
             discovery: DiscoverySettings::default(),
             adopt: AdoptSettings::default(),
+            guard: None,
+            account_uid: None,
         }
     }
 }

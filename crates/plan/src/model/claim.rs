@@ -111,10 +111,9 @@ impl View for Claim {
     }
 
     fn index_keys(&self) -> Vec<(By, String)> {
-        match self.annotation(names::RECOVERING) {
-            Some(_) => vec![(By::Mark, names::RECOVERING.into())],
-            None => Vec::new(),
-        }
+        let marks = [names::RECOVERING, names::ON_DRAIN].into_iter();
+        let carried = marks.filter(|mark| self.annotation(mark).is_some());
+        carried.map(|mark| (By::Mark, mark.into())).collect()
     }
 }
 

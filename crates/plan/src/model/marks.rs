@@ -32,3 +32,13 @@ pub fn of_lineage(id: &str) -> String {
 pub fn serving(pool: &str) -> String {
     format!("pool {pool}")
 }
+
+/// The mark of the pods that call themselves this node's drain guard.
+pub fn guarding(node: &str) -> String {
+    format!("guard {node}")
+}
+
+/// The mark of the unfinished moves that this node's drain ordered.
+pub fn draining(node: &str) -> String {
+    format!("drain {node}")
+}

@@ -25,7 +25,9 @@ pub use claim::{Claim, DataSource};
 pub use class::Class;
 pub use config_map::ConfigMap;
 pub use inventory::Inventory;
-pub use marks::{FILLING, POOL_NAME, awaiting, filled_from, folders_on, of_lineage, serving};
+pub use marks::{
+    FILLING, POOL_NAME, awaiting, draining, filled_from, folders_on, guarding, of_lineage, serving,
+};
 pub use meta::{Meta, Owner, Pairs, Version};
 pub use node::{Node, Resources};
 pub use node_volume::Volume;

@@ -103,6 +103,12 @@ impl Node {
         self.labels.get(names::HOSTNAME_LABEL).map(String::as_str)
     }
 
+    /// It is cordoned, or an autoscaler is retiring it.
+    pub fn is_closed(&self) -> bool {
+        let is_retirement = |taint: &Taint| names::RETIREMENT_TAINTS.contains(&taint.key.as_str());
+        self.cordoned || self.taints.iter().any(is_retirement)
+    }
+
     /// An operator has asserted that the machine is off.
     pub fn is_out_of_service(&self) -> bool {
         !self.ready

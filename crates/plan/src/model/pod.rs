@@ -1,8 +1,10 @@
 //! A Pod. Most have no claim, and of those only what takes up a node is kept.
 
 use super::derived;
+use super::marks::guarding;
 use super::wire::{Condition, is_true};
 use super::{By, Envelope, Meta, Pairs, Resources, View};
+use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::base::selector::Labels;
 use jiff::Timestamp;
@@ -190,6 +192,9 @@ impl View for Pod {
         }
         if let Some(node) = &self.node {
             keys.push((By::Node, node.clone()));
+            if self.meta.labels.get(names::COMPONENT_LABEL) == Some(names::GUARD_COMPONENT) {
+                keys.push((By::Mark, guarding(node)));
+            }
         }
         keys
     }

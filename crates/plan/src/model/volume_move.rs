@@ -1,8 +1,10 @@
 //! A VolumeMove.
 
 use super::derived::move_holds_claim;
+use super::marks::draining;
 use super::{By, Envelope, Meta, View};
 use crate::api::transfer::{VolumeMoveSpec, VolumeMoveStatus};
+use crate::base::names;
 use crate::base::object::{Key, Kind};
 
 #[derive(Debug, PartialEq)]
@@ -38,6 +40,7 @@ impl View for Move {
         if self.status.phase.is_finished() {
             return keys;
         }
+        keys.extend(self.drained_node().map(|node| (By::Mark, draining(node))));
         for moved in &self.status.volumes {
             let claim = Key::new(&self.meta.key.namespace, &moved.claim);
             keys.push((By::Claim, claim.to_string()));
@@ -51,6 +54,11 @@ impl View for Move {
 impl Move {
     pub fn holds_claim(&self, name: &str) -> bool {
         move_holds_claim(&self.spec, Some(&self.status), name)
+    }
+
+    /// The node whose drain ordered this move, if one did.
+    pub fn drained_node(&self) -> Option<&str> {
+        self.annotation(names::DRAINED_NODE)
     }
 
     pub fn is_cancelled(&self) -> bool {

@@ -8,6 +8,7 @@ pub mod discovery;
 pub mod growth;
 pub mod lifecycle;
 pub mod moves;
+pub mod on_drain;
 pub mod provision;
 pub mod recovery;
 pub mod relocate;
@@ -43,6 +44,8 @@ pub const ALL: &[Planner] = &[
     recovery::START,
     recovery::REPLACE,
     recovery::settle::PLANNER,
+    on_drain::NODES,
+    on_drain::ANNOTATIONS,
     moves::MOVES,
     moves::LEFTOVERS,
     moves::STRANDED,

@@ -11,6 +11,7 @@ mod discovery;
 mod growth;
 mod lifecycle;
 mod moves;
+mod on_drain;
 mod oracle;
 mod placement;
 mod random;

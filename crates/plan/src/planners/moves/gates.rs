@@ -26,9 +26,23 @@ fn siblings<'a>(
     others.filter(move |other| other.status.workload.as_deref() == Some(workload))
 }
 
-pub fn turn_to_copy(world: &World, order: &Move, workload: &str, from: &str) -> Option<String> {
-    if let Some(other) =
-        siblings(world, order, workload).find(|other| !other.status.phase.is_finished())
+/// A member that a drain has already stopped goes out of turn, since its move takes nothing more down. Its siblings may
+/// be waiting for it: for their disruption budget, or for a quorum.
+fn takes_turns(order: &Move, has_running_pod: bool) -> bool {
+    has_running_pod || order.drained_node().is_none()
+}
+
+pub fn turn_to_copy(
+    world: &World,
+    order: &Move,
+    workload: &str,
+    from: &str,
+    has_running_pod: bool,
+) -> Option<String> {
+    let takes_turns = takes_turns(order, has_running_pod);
+    if takes_turns
+        && let Some(other) =
+            siblings(world, order, workload).find(|other| !other.status.phase.is_finished())
     {
         return Some(format!(
             "waiting for move {}: members of {workload} move one at a time",
@@ -48,7 +62,7 @@ pub fn turn_to_copy(world: &World, order: &Move, workload: &str, from: &str) -> 
         let claim = world
             .claim_behind(target)
             .filter(|claim| claim.key().namespace == order.key().namespace);
-        if claim.is_some_and(|claim| membership(world, claim).workload == workload) {
+        if takes_turns && claim.is_some_and(|claim| membership(world, claim).workload == workload) {
             return Some(format!(
                 "waiting for another move: members of {workload} move one at a time"
             ));
@@ -65,6 +79,10 @@ fn is_drafted(target: &Volume) -> bool {
 }
 
 pub fn turn_to_stop(world: &World, order: &Move, pods: &[&Pod], now: Timestamp) -> Option<String> {
+    let is_running = |pod: &&Pod| pod.node.is_some() && !pod.meta.deleting;
+    if !takes_turns(order, pods.iter().any(is_running)) {
+        return None;
+    }
     let workload = order.status.workload.as_deref().unwrap_or_default();
     let is_ours = |claim: &String| {
         order

@@ -6,6 +6,7 @@
 
 mod downtime;
 pub mod drain;
+mod followers;
 mod gates;
 mod leftovers;
 mod obstacle;

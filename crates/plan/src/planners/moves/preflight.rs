@@ -1,6 +1,7 @@
 //! What a move would take along and where to, or why it cannot. The command line shows the same answer.
 
 use super::downtime::{self, Subject};
+use super::followers;
 use super::obstacle::Obstacle;
 use super::pods;
 use crate::api::transfer::{Downtime, MovedVolume, Receive, TransferSpec, VolumeMoveSpec};
@@ -14,7 +15,7 @@ use crate::refusal;
 use crate::rules::claim_details::is_ephemeral;
 use crate::rules::copies::shaped_like;
 use crate::rules::ownership::is_getting_another_pv;
-use crate::rules::placement::{self, Need, NodeCapacity, Placement, Suitability, pool_name};
+use crate::rules::placement::{self, Need, NodeCapacity, Placement, pool_name};
 use crate::rules::transitions;
 use crate::rules::workload::{membership, stateful_set_of};
 use jiff::Timestamp;
@@ -103,14 +104,11 @@ pub fn preflight(
         .filter(is_here)
         .map(|claim| moving_claim(world, claim, uid))
         .collect::<Result<_, _>>()?;
-    let running: Vec<&Pod> = pods
-        .into_values()
-        .filter(|pod| !pod.meta.deleting)
-        .collect();
-    let scheduled: Vec<&Pod> = running
+    let users: Vec<&Pod> = pods.into_values().collect();
+    let scheduled: Vec<&Pod> = users
         .iter()
         .copied()
-        .filter(|pod| pod.node.is_some())
+        .filter(|pod| pod.node.is_some() && !pod.meta.deleting)
         .collect();
     if !spec.force {
         scheduled
@@ -136,18 +134,19 @@ pub fn preflight(
         .filter(|claim| is_here(claim) || is_ephemeral(claim))
         .map(|claim| claim.key())
         .collect();
-    let suitabilities: Vec<_> = world.unwatched(|| {
-        running
-            .iter()
-            .map(|pod| Suitability::of(world, pod, &going))
-            .collect()
-    });
+    let suitabilities = world.unwatched(|| followers::demands(world, asked, &users, &going));
     let accept = |node: &Node| {
         if stays_put(node) {
             return Err("the volume is there already".into());
         }
         if node.cordoned {
             return Err("the node is cordoned".into());
+        }
+        if node.is_closed() {
+            return Err("an autoscaler is retiring the node".into());
+        }
+        if suitabilities.is_empty() && spec.to.is_none() {
+            followers::check_taints(world.nodes.named(from), node)?;
         }
         suitabilities
             .iter()

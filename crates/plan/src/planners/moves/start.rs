@@ -6,7 +6,7 @@ use crate::api::transfer::{
     Downtime, MovePhase, MovedVolume, PassReport, ReceiveState, VolumeMoveSpec,
 };
 use crate::base::names;
-use crate::base::object::Kind;
+use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Step, Write, after};
 use crate::model::View;
 use crate::planners::moves;
@@ -31,6 +31,12 @@ impl Moving<'_> {
         if order.is_cancelled() {
             return Ok(end(MovePhase::Cancelled, CANCELLED.into()));
         }
+        if let Some(node) = order.drained_node().filter(|node| self.has_left(node)) {
+            return Ok(end(
+                MovePhase::Cancelled,
+                format!("the claim has already left {node}"),
+            ));
+        }
         let plan = match moves::preflight(
             self.world,
             &order.key().namespace,
@@ -52,7 +58,14 @@ impl Moving<'_> {
                 return Ok(end(MovePhase::Failed, why.clone()).warn(order, "MoveFailed", why));
             }
         };
-        if let Some(why) = gates::turn_to_copy(self.world, order, &plan.workload, &plan.from) {
+        let has_running_pod = !plan.pods.is_empty();
+        if let Some(why) = gates::turn_to_copy(
+            self.world,
+            order,
+            &plan.workload,
+            &plan.from,
+            has_running_pod,
+        ) {
             return Ok(self.say(why));
         }
         if !order.meta.has_finalizer(names::MOVE_FINALIZER) {
@@ -79,6 +92,14 @@ impl Moving<'_> {
         Ok(plan.warnings.iter().fold(step, |step, warning| {
             step.warn(order, "MoveCaution", warning)
         }))
+    }
+
+    /// Another move may have taken the claim along while this one waited.
+    fn has_left(self, node: &str) -> bool {
+        let key = Key::new(&self.order.key().namespace, &self.order.spec.claim);
+        let claim = self.world.claims.get(&key);
+        let volume = claim.and_then(|claim| preflight::volume_of(self.world, claim));
+        volume.is_some_and(|volume| volume.spec.node != node)
     }
 
     /// Creates the new copies that do not exist yet.

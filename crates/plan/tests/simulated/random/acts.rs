@@ -38,6 +38,8 @@ pub const ALL: &[Act] = &[
     deed(6, people::move_claim),
     deed(3, people::cancel_move),
     deed(1, people::drain),
+    deed(2, people::set_on_drain),
+    deed(2, people::kubectl_drain),
     deed(3, people::set_policy),
     deed(8, people::retain_released),
     deed(6, people::rebind_mounted),

@@ -44,7 +44,9 @@ impl Sim {
             "reclaimPolicy": "Delete",
         });
         api.create(Kind::Class, &class);
-        let settings = Settings::parse(&settings.to_string(), "holdfast").unwrap();
+        let mut settings = Settings::parse(&settings.to_string(), "holdfast").unwrap();
+        settings.guard = Some(Default::default());
+        settings.account_uid = Some("account".into());
         Self {
             controller: Controller::start(settings, faults, &api),
             api,

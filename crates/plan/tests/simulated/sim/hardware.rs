@@ -5,6 +5,7 @@ use super::api::{Etcd, Revision};
 use super::cluster::Sim;
 use super::disk::Disk;
 use super::machine::Machine;
+use super::manifests::is_deleting;
 use super::manifests::{GIB, key};
 use holdfast_plan::base::names;
 use holdfast_plan::base::object::{Key, Kind};
@@ -68,7 +69,7 @@ impl Sim {
         let conditions = json!({"status": {"conditions": [ready]}});
         self.api.patch(Kind::Node, &Key::global(node), &conditions);
         for pod in self.api.list(Kind::Pod) {
-            if !on && pod["spec"]["nodeName"] == node {
+            if !on && pod["spec"]["nodeName"] == node && !is_deleting(&pod) {
                 self.api.patch(
                     Kind::Pod,
                     &key(&pod),

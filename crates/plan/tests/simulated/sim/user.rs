@@ -2,7 +2,7 @@
 
 use super::cluster::Sim;
 use super::controller::{Controller, Faults};
-use super::manifests::{claim, local, pod};
+use super::manifests::{claim, key, local, name, pod};
 use holdfast_plan::base::names;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::config::settings::Settings;
@@ -57,6 +57,16 @@ impl Sim {
             node,
             json!({"spec": {"unschedulable": cordoned}}),
         );
+    }
+
+    /// Cordons the node and evicts its pods but the `spared`, as `kubectl drain` does before it waits.
+    pub fn kubectl_drain(&mut self, node: &str, spared: &[&str]) {
+        self.set_cordon(node, true);
+        for pod in self.api.list(Kind::Pod) {
+            if pod["spec"]["nodeName"] == node && !spared.contains(&name(&pod)) {
+                self.api.delete(Kind::Pod, &key(&pod), None);
+            }
+        }
     }
 
     pub fn order_move(&mut self, name: &str, spec: Value) {

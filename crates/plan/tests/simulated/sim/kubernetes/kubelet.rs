@@ -6,6 +6,7 @@ use crate::sim::disk::{Mount, Place};
 use crate::sim::machine::Machine;
 use crate::sim::manifests::{is_deleting, name, text, uid};
 use crate::sim::oracle::Oracle;
+use holdfast_plan::base::names;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::model::{Pod, View};
 use serde_json::json;
@@ -23,7 +24,9 @@ pub fn run(
     objects.retain(|pod| pod["spec"]["nodeName"] == node);
     for pod in objects.iter().map(|object| object.view::<Pod>()) {
         if pod.meta.deleting {
-            api.delete(Kind::Pod, pod.key(), Some(0));
+            if !is_guard(pod) {
+                api.delete(Kind::Pod, pod.key(), Some(0));
+            }
             continue;
         }
         let is_ready = start(pod, machine, api) && !sick.contains(pod.name());
@@ -51,6 +54,11 @@ pub fn run(
     if sandboxes.len() < count {
         machine.wake_agent();
     }
+}
+
+/// A drain guard runs on until the controller removes it.
+fn is_guard(pod: &Pod) -> bool {
+    pod.meta.labels.get(names::COMPONENT_LABEL) == Some(names::GUARD_COMPONENT)
 }
 
 /// Mounts what the pod still lacks, and says whether it runs.

@@ -1,0 +1,49 @@
+//! What must leave a node before its guard may go.
+
+use super::policy::{self, OnDrain};
+use crate::base::refusal::Refusal;
+use crate::model::{By, Claim, Move, Volume, World, draining};
+use crate::rules::claim_details::is_ephemeral;
+
+pub enum Cargo<'a> {
+    /// A claim whose data is here.
+    Claim(&'a Claim),
+    /// A claim with a copy here that has no PV: it is being made, or is on its way in or out.
+    InTransit(&'a Claim),
+    /// A claim whose annotation cannot be read, and so may have been meant to move.
+    Undecided(&'a Claim, Refusal),
+    /// A move that the drain ordered. It takes along claims that would not hold the drain themselves.
+    Move(&'a Move),
+}
+
+/// The node needs a guard for as long as this is not empty, and a drain ends when it is.
+pub fn what_must_leave<'a>(world: &'a World, node: &str) -> Vec<Cargo<'a>> {
+    let moves = world.moves.find(By::Mark, &draining(node));
+    let mut cargo: Vec<Cargo> = moves.map(Cargo::Move).collect();
+    if policy::is_in_use(world) {
+        let volumes = world.volumes.find(By::Node, node);
+        cargo.extend(volumes.filter_map(|volume| claim_to_carry(world, volume)));
+    }
+    cargo
+}
+
+fn claim_to_carry<'a>(world: &'a World, volume: &'a Volume) -> Option<Cargo<'a>> {
+    let has_data = volume.spec.fate().is_live() && !volume.health().is_gone();
+    if !has_data || volume.spec.snapshot().is_some() {
+        return None;
+    }
+    let pv = world.pv_naming(volume);
+    let claim = match pv {
+        Some(pv) => world.claim_of(pv)?,
+        None => world.claim_behind(world.successor_of(volume).unwrap_or(volume))?,
+    };
+    if claim.meta.deleting || is_ephemeral(claim) {
+        return None;
+    }
+    match OnDrain::of(world, claim) {
+        Ok(OnDrain::Stay) => None,
+        Ok(OnDrain::Move) if pv.is_some() => Some(Cargo::Claim(claim)),
+        Ok(OnDrain::Move) => Some(Cargo::InTransit(claim)),
+        Err(why) => Some(Cargo::Undecided(claim, why)),
+    }
+}
