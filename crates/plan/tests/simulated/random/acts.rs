@@ -1,7 +1,7 @@
 //! All that can happen in a history, and how often.
 
 use super::stage::Stage;
-use super::{faults, people};
+use super::{drains, faults, people};
 
 /// It says what it did, or nothing if it found nothing to do it to.
 type Perform = fn(&mut Stage) -> Option<String>;
@@ -38,8 +38,9 @@ pub const ALL: &[Act] = &[
     deed(6, people::move_claim),
     deed(3, people::cancel_move),
     deed(1, people::drain),
-    deed(2, people::set_on_drain),
-    deed(2, people::kubectl_drain),
+    deed(3, drains::set_on_drain),
+    deed(2, drains::start),
+    deed(3, drains::follow),
     deed(3, people::set_policy),
     deed(8, people::retain_released),
     deed(6, people::rebind_mounted),

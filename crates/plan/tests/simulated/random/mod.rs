@@ -7,6 +7,7 @@
 
 mod acts;
 mod campaign;
+mod drains;
 mod faults;
 mod history;
 mod people;

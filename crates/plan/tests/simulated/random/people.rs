@@ -177,21 +177,6 @@ pub fn drain(stage: &mut Stage) -> Option<String> {
     Some(format!("drain {node} of {} claims", claims.len()))
 }
 
-pub fn set_on_drain(stage: &mut Stage) -> Option<String> {
-    let policy = if stage.one_in(4) { "stay" } else { "move" };
-    let annotations = json!({names::ON_DRAIN: policy});
-    stage
-        .sim
-        .set_class(json!({"metadata": {"annotations": annotations}}));
-    Some(format!("set on-drain: {policy} on the class"))
-}
-
-pub fn kubectl_drain(stage: &mut Stage) -> Option<String> {
-    let node = stage.pick_any(Kind::Node)?;
-    stage.sim.kubectl_drain(&node, &[]);
-    Some(format!("kubectl drain {node}"))
-}
-
 /// Any change of policy but that of `retain_released`.
 pub fn set_policy(stage: &mut Stage) -> Option<String> {
     let pv = stage.pick(Kind::Pv, |_, pv| !is_deleting(pv))?;
