@@ -281,8 +281,9 @@ fn an_uninstall_leaves_no_guard(c: &Cluster) {
     let holding = start_pinned(c, "stuck");
     c.apply(claim("quiet").class("movable").selected_node("node-2"));
     guard_on(c, "node-2");
-    let mut drain = start_drain(c, "node-1", &[]);
+    let mut drain = start_drain(c, "node-1", &["--disable-eviction"]);
     assert_runs_on(c, &holding);
+    c.wait_event("node-1", &["DrainBlocked", "data-stuck-0"]);
     // Without the agent its volume could not be unmounted.
     c.wait_for("pod/stuck-0", "replaced", |pod| {
         pod["spec"]["nodeName"].is_null()

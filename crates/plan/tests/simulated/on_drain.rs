@@ -233,6 +233,25 @@ fn claims_go_where_their_next_pod_could_run() {
 }
 
 #[test]
+fn no_target_is_chosen_between_a_pod_and_its_replacement() {
+    let mut sim = Sim::new(&json!({}), Faults::None);
+    sim.add_nodes(&[&[10]]);
+    sim.set_class(on_drain("move"));
+    sim.start_app("app", "1Gi");
+    let guard = await_guard(&mut sim, "node-1");
+    sim.add_nodes(&[&[100], &[10]]);
+    let fast = json!({"fast": "yes"});
+    sim.patch_global(Kind::Node, "node-3", json!({"metadata": {"labels": fast}}));
+    sim.api.delete(Kind::Pod, &local("app"), Some(0));
+    sim.kubectl_drain("node-1", &[]);
+    sim.run(5);
+    let choosy = json!({"spec": {"nodeSelector": fast}});
+    sim.create(Kind::Pod, with(pod("app", &["app"]), choosy));
+    destroy_once_drained(&mut sim, &guard);
+    sim.run_until("the restart", |sim| sim.ready_on("app") == "node-3");
+}
+
+#[test]
 fn a_drain_waits_for_a_job_that_it_has_not_evicted() {
     let mut sim = Sim::new(&json!({}), Faults::None);
     sim.add_nodes(&[&[10]]);

@@ -22,6 +22,8 @@ const DRAFT_KEEPS: Duration = Duration::from_secs(120);
 const TRACKED_DRAFT_KEEPS: Duration = Duration::from_secs(5);
 /// Room and other nodes' pods are read unwatched.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+/// How long a drain's move gives an evicted pod's controller to make the next, which shows where the data may go.
+const NEXT_POD: Duration = Duration::from_secs(10);
 
 impl Moving<'_> {
     pub(super) fn start(self) -> Outcome {
@@ -36,6 +38,10 @@ impl Moving<'_> {
                 MovePhase::Cancelled,
                 format!("the claim has already left {node}"),
             ));
+        }
+        let next_pod_due = after(order.meta.created, NEXT_POD);
+        if order.drained_node().is_some() && self.now < next_pod_due && !self.has_pod() {
+            return Ok(Step::until(next_pod_due));
         }
         let plan = match moves::preflight(
             self.world,
@@ -94,10 +100,17 @@ impl Moving<'_> {
         }))
     }
 
+    fn asked_claim(self) -> Key {
+        Key::new(&self.order.key().namespace, &self.order.spec.claim)
+    }
+
+    fn has_pod(self) -> bool {
+        self.world.pods_using(&self.asked_claim()).next().is_some()
+    }
+
     /// Another move may have taken the claim along while this one waited.
     fn has_left(self, node: &str) -> bool {
-        let key = Key::new(&self.order.key().namespace, &self.order.spec.claim);
-        let claim = self.world.claims.get(&key);
+        let claim = self.world.claims.get(&self.asked_claim());
         let volume = claim.and_then(|claim| preflight::volume_of(self.world, claim));
         volume.is_some_and(|volume| volume.spec.node != node)
     }
