@@ -77,6 +77,9 @@ enum Command {
     },
     /// Run the controller
     Controller(crate::controller::Options),
+    /// Run a node's drain guard
+    #[command(hide = true)]
+    Guard(crate::guard::Options),
 }
 
 impl Command {
@@ -111,6 +114,7 @@ impl Command {
                 Ok(Exit::Fine)
             }
             Self::Controller(options) => crate::controller::run(options).await.map(|()| Exit::Fine),
+            Self::Guard(options) => crate::guard::run(options).await.map(|()| Exit::Fine),
         }
     }
 }

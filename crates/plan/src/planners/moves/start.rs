@@ -6,7 +6,7 @@ use crate::api::transfer::{
     Downtime, MovePhase, MovedVolume, PassReport, ReceiveState, VolumeMoveSpec,
 };
 use crate::base::names;
-use crate::base::object::Kind;
+use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Step, Write, after};
 use crate::model::View;
 use crate::model::Volume;
@@ -23,6 +23,8 @@ const DRAFT_KEEPS: Duration = Duration::from_secs(120);
 const TRACKED_DRAFT_KEEPS: Duration = Duration::from_secs(5);
 /// Room and other nodes' pods are read unwatched.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+/// How long a drain's move gives an evicted pod's controller to make the next, which shows where the data may go.
+const NEXT_POD: Duration = Duration::from_secs(10);
 
 impl<'a> Moving<'a> {
     pub(super) fn start(self) -> Outcome {
@@ -31,6 +33,16 @@ impl<'a> Moving<'a> {
         let end = |phase, why: String| self.enter(phase, |status| status.message = Some(why));
         if order.is_cancelled() {
             return Ok(end(MovePhase::Cancelled, CANCELLED.into()));
+        }
+        if let Some(node) = order.drained_node().filter(|node| self.has_left(node)) {
+            return Ok(end(
+                MovePhase::Cancelled,
+                format!("the claim has already left {node}"),
+            ));
+        }
+        let next_pod_due = after(order.meta.created, NEXT_POD);
+        if order.drained_node().is_some() && self.now < next_pod_due && !self.has_pod() {
+            return Ok(Step::until(next_pod_due));
         }
         let plan = match moves::preflight(
             self.world,
@@ -53,7 +65,14 @@ impl<'a> Moving<'a> {
                 return Ok(end(MovePhase::Failed, why.clone()).warn(order, "MoveFailed", why));
             }
         };
-        if let Some(why) = gates::turn_to_copy(self.world, order, &plan.workload, &plan.from) {
+        let has_running_pod = !plan.pods.is_empty();
+        if let Some(why) = gates::turn_to_copy(
+            self.world,
+            order,
+            &plan.workload,
+            &plan.from,
+            has_running_pod,
+        ) {
             return Ok(self.say(why));
         }
         if !order.meta.has_finalizer(names::MOVE_FINALIZER) {
@@ -80,6 +99,21 @@ impl<'a> Moving<'a> {
         Ok(plan.warnings.iter().fold(step, |step, warning| {
             step.warn(order, "MoveCaution", warning)
         }))
+    }
+
+    fn asked_claim(self) -> Key {
+        Key::new(&self.order.key().namespace, &self.order.spec.claim)
+    }
+
+    fn has_pod(self) -> bool {
+        self.world.pods_using(&self.asked_claim()).next().is_some()
+    }
+
+    /// Another move may have taken the claim along while this one waited.
+    fn has_left(self, node: &str) -> bool {
+        let claim = self.world.claims.get(&self.asked_claim());
+        let volume = claim.and_then(|claim| preflight::volume_of(self.world, claim));
+        volume.is_some_and(|volume| volume.spec.node != node)
     }
 
     /// Creates the new copies that do not exist yet.

@@ -87,7 +87,7 @@ pub fn is_open_to_standbys(world: &World, node: &str) -> bool {
     let is_open = world
         .nodes
         .named(node)
-        .is_some_and(|node| !node.cordoned && !node.is_out_of_service());
+        .is_some_and(|node| !node.is_closed() && !node.is_out_of_service());
     is_open && agents::has_feature(world, node, Feature::Standby) == Some(true)
 }
 
