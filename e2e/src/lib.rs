@@ -50,3 +50,10 @@ pub use xtask::image::{self, Image};
 pub use xtask::lab::{Lab, Options, Revision, Service};
 pub use xtask::objects::*;
 pub use xtask::process::{Outcome, Run};
+
+/// How often a scenario repeats its trial: `HOLDFAST_ROUNDS`, or else `usual`.
+pub fn rounds(usual: u32) -> u32 {
+    std::env::var("HOLDFAST_ROUNDS").map_or(usual, |count| {
+        count.parse().expect("HOLDFAST_ROUNDS is a number")
+    })
+}

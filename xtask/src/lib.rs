@@ -11,6 +11,7 @@ pub mod krew;
 pub mod lab;
 pub mod lint;
 pub mod objects;
+pub mod postgres;
 pub mod process;
 pub mod tools;
 pub mod wait;

@@ -244,7 +244,7 @@ impl<'a> LongPause<'a> {
             copy: format!("nodevolume/{}", name(copy)),
         };
         // All of it has changed by the time of the pause, since the draft takes longer than a round.
-        c.exec(source, "(while :; do dd if=/dev/urandom of=/data/churn bs=1M count=40 conv=notrunc; sleep 0.5; done) >/dev/null 2>&1 &");
+        c.exec(source, "(until test -e /tmp/calm; do dd if=/dev/urandom of=/data/churn bs=1M count=40 conv=notrunc; sleep 0.5; done) >/dev/null 2>&1 &");
         c.wait_exec(source, "test $(wc -c </data/churn) = 41943040");
         pause.limit(json!(8_000_000));
         set_max_pause(c, source, max_pause);
@@ -320,9 +320,6 @@ fn a_pause_never_outlasts_a_liveness_probe(c: &Cluster) {
     let pause = LongPause::begin(c, "probed", "1h", json!({"livenessProbe": probe}));
     c.wait_event("probed", &["PauseMissed", "liveness probe allows 2.5s"]);
     wait_until("another try", || pauses(c, "missed") >= earlier + 2.0);
-    c.wait_exec(
-        "probed",
-        "kill $(pgrep -f 'urando[m] of=/data/churn'); rm /data/churn",
-    );
+    c.wait_exec("probed", "touch /tmp/calm");
     pause.finish();
 }

@@ -166,10 +166,17 @@ impl Cluster {
             .map(drop)
     }
 
+    /// A file in `/proc/PID` of the pod's main process.
+    pub fn process_file(&self, pod: &Value, file: &str) -> Result<String> {
+        let (node, pid) = self.process_of(pod)?;
+        Ok(fs::read_to_string(
+            self.lab.path_on(node, &format!("/proc/{pid}/{file}"))?,
+        )?)
+    }
+
     /// A line of the pod's `/proc/PID/status` in MiB: `VmRSS` is its resident memory, and `VmHWM` the peak.
     pub fn memory(&self, pod: &Value, line: &str) -> Result<f64> {
-        let (node, pid) = self.process_of(pod)?;
-        let status = fs::read_to_string(self.lab.path_on(node, &format!("/proc/{pid}/status"))?)?;
+        let status = self.process_file(pod, "status")?;
         let figure = status
             .lines()
             .find_map(|text| text.strip_prefix(line)?.split_whitespace().nth(1));

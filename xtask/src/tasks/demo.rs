@@ -1,7 +1,7 @@
-//! `cargo xtask demo`: data outlives its pods, and a workload outlives its node.
+//! `cargo xtask demo`: data outlives its pods, and its node.
 
 use anyhow::{Result, ensure};
-use holdfast_plan::base::names::{LOSS_GRACE, ON_LOSS};
+use holdfast_plan::base::names::{LOSS_GRACE, ON_LOSS, STANDBY};
 use serde_json::json;
 use std::time::Instant;
 use xtask::cluster::Cluster;
@@ -41,7 +41,7 @@ impl Arguments {
 
 fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
     say("Installing Holdfast's chart");
-    let class = json!({"name": "holdfast", "annotations": {ON_LOSS: "recreate", LOSS_GRACE: "5s"}});
+    let class = json!({"name": "holdfast", "annotations": {STANDBY: "2s", ON_LOSS: "restore", LOSS_GRACE: "5s"}});
     cluster.install(json!({"storageClasses": [class]}))?;
     show(cluster, "nodes")?;
 
@@ -67,8 +67,23 @@ fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
         ensure!(after.starts_with(&before), "{pod} lost its first line");
     }
 
+    say("The class says `standby: 2s`, so the other node keeps a copy of each volume");
+    let (_, last_diary) = diary(cluster, "db-1", 2)?;
+    wait::until("db-1's standby to have its diary", || {
+        let copies = cluster
+            .lab
+            .sh(&survivor, "cat /var/lib/holdfast/.holdfast/volumes/*/diary")?;
+        let volumes = cluster.cli().args(["volumes", "-o", "json"]).read()?;
+        ensure!(
+            copies.contains(&last_diary) && !volumes.contains("\"standbyAgeSeconds\": null"),
+            "it has {copies:?}"
+        );
+        Ok(())
+    })?;
+    show(cluster, "volumes")?;
+
     say(&format!(
-        "Destroying {lost} and its disk. The class says `on-loss: recreate`, so db-1 gets a new volume"
+        "Destroying {lost} and its disk. The class says `on-loss: restore`, so db-1 goes to its standby"
     ));
     cluster.lab.wipe(&lost)?;
     cluster.api()?.delete(&format!("node/{lost}"))?;
@@ -94,11 +109,9 @@ fn perform(cluster: &Cluster, say: impl Fn(&str)) -> Result<()> {
         );
     }
 
-    say(
-        "db-0 still has its data. db-1 starts empty, and a real database would now refill it from its peers",
-    );
-    diary(cluster, "db-0", 2)?;
-    diary(cluster, "db-1", 1)?;
+    say("db-1 has its data, although its node and its disk are gone");
+    let (_, restored) = diary(cluster, "db-1", 3)?;
+    ensure!(restored.starts_with(&last_diary), "db-1 lost its diary");
     show(cluster, "volumes")
 }
 

@@ -86,9 +86,7 @@ pub struct Grant {
     /// For how long the volume's pods may be held up for this target. Without it, only an image is ever frozen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<PauseLimit>,
-    /// The volumes, this one among them, that are read at one instant.
-    #[serde(skip_serializing_if = "is_default")]
-    pub together: Vec<String>,
+
     /// The target is a standby.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standby: Option<StandbyGrant>,

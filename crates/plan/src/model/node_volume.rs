@@ -1,7 +1,7 @@
 //! A NodeVolume.
 
-use crate::api::standby::HeldInstant;
 use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on, of_lineage, of_snapshot};
+use crate::api::standby::HeldInstant;
 use crate::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
 use crate::api::{Health, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
 use crate::base::object::{Key, Kind};

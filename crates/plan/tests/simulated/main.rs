@@ -20,3 +20,4 @@ mod recovery;
 mod snapshot_clients;
 mod snapshot_groups;
 mod snapshot_moves;
+mod standby;

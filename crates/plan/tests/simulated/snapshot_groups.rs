@@ -24,12 +24,15 @@ fn a_group_is_granted_as_one_and_each_member_is_restored() {
         running_database(sim, 10);
         sim.network.stalled = Some(Goal::Consistent);
         sim.snapshot_group(&CLAIMS, "g", "Delete");
-        let mut sources = CLAIMS.map(|claim| sim.volume_id(claim));
-        sources.sort();
+        let sources = CLAIMS.map(|claim| sim.volume_id(claim));
         sim.run_until("the grants", |sim| {
             sources.iter().all(|id| {
                 let grant = &sim.get(Kind::NodeVolume, id)["spec"]["transfer"]["send"][0];
-                grant["together"] == json!(sources)
+                let target = text(&grant["target"]);
+                !target.is_empty()
+                    && sim.get(Kind::NodeVolume, target)["spec"]["transfer"]["receive"]["group"]
+                        .as_array()
+                        .is_some_and(|group| group.len() == 2)
             })
         });
         assert!(sim.group_status("g").is_null());

@@ -7,6 +7,7 @@ mod pairs;
 mod provisioning;
 mod scale;
 mod simulated;
+mod standby;
 mod watch;
 
 use super::Build;
@@ -37,6 +38,13 @@ enum Other {
         #[command(flatten)]
         build: Build,
     },
+    /// What a standby costs its pod and its nodes, and how old it gets
+    Standby {
+        #[command(flatten)]
+        sizes: standby::Arguments,
+        #[command(flatten)]
+        build: Build,
+    },
     /// The real API server and controller, with many simulated nodes
     Scale {
         #[command(flatten)]
@@ -56,6 +64,7 @@ impl Arguments {
                 pairs,
                 build,
             }) => prepare(&build).and_then(|()| sizes.run(&last_pass, pairs)),
+            Some(Other::Standby { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
             Some(Other::Scale { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
         }
     }

@@ -4,9 +4,9 @@ use super::follow::follow;
 use super::{Flags, observe, order};
 use crate::cli::confirm::Confirmation;
 use crate::cli::connection::Connection;
+use crate::cli::connection::claim_name;
 use crate::cli::decide::carry_out;
 use crate::cli::exit::Exit;
-use crate::cli::connection::claim_name;
 use crate::cli::output::Output;
 use crate::cli::table::Table;
 use crate::cli::terminal;
@@ -92,7 +92,7 @@ async fn by_a_move(
     let spec = flags.spec(&claim.name)?;
     let plan = preflight(world, &claim.namespace, &spec, "", Timestamp::now())
         .map_err(|why| Exit::Failed.because(why.into_text()))?;
-    flags.show(std::slice::from_ref(&plan), &[])?;
+    flags.show(std::slice::from_ref(&plan), &[], &[])?;
     terminal::note("Its node is alive, so the last changes are sent and nothing is lost.");
     if !flags.confirmation.ask(&format!("Fail over to {node}?"))? {
         return Ok(Exit::Fine);

@@ -50,9 +50,9 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
     let Some(source) = world.volumes.named(&order.source) else {
         return Step::idle();
     };
-    let Some(together) = sources_of_group(world, order) else {
+    if !is_group_ordered(world, order) {
         return Step::idle();
-    };
+    }
     // A standby gets nothing before its primary has recorded it.
     if order.standby.is_some()
         && !source
@@ -73,7 +73,6 @@ fn introduce(world: &World, target: &Volume, now: Timestamp) -> Step {
         target: target.name().into(),
         fingerprint,
         pause: limit.as_ref().map(|limit| limit.pause),
-        together,
         standby: order.standby.as_ref().map(|it| StandbyGrant {
             grace_milliseconds: it.grace_milliseconds,
         }),
@@ -101,15 +100,13 @@ fn wants_one_instant(order: &Receive) -> bool {
     matches!(order.goal, Goal::Consistent | Goal::BestEffort)
 }
 
-/// Nothing until every member of the group has its order.
-fn sources_of_group(world: &World, order: &Receive) -> Option<Vec<String>> {
-    let mut sources = Vec::new();
-    for member in &order.group {
-        let member = world.volumes.named(member)?;
-        sources.push(member.spec.filling()?.source.clone());
-    }
-    sources.sort();
-    Some(sources)
+fn is_group_ordered(world: &World, order: &Receive) -> bool {
+    order.group.iter().all(|member| {
+        world
+            .volumes
+            .named(member)
+            .is_some_and(|member| member.spec.filling().is_some())
+    })
 }
 
 fn finish(world: &World, target: &Volume, order: &Receive, now: Timestamp) -> Step {

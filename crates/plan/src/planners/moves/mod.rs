@@ -6,7 +6,6 @@
 
 mod downtime;
 pub mod drain;
-mod followers;
 mod gates;
 mod leftovers;
 mod obstacle;

@@ -1,7 +1,6 @@
 //! What a move would take along and where to, or why it cannot. The command line shows the same answer.
 
 use super::downtime::{self, Subject};
-use super::followers;
 use super::obstacle::Obstacle;
 use super::pods;
 use crate::api::transfer::{Downtime, MovedVolume, Receive, VolumeMoveSpec};
@@ -9,6 +8,7 @@ use crate::api::{Health, NodeVolumeSpec, VolumePhase};
 use crate::base::object::Key;
 use crate::base::refusal::Refusal;
 use crate::base::{duration, names, quantity};
+use crate::rules::followers;
 
 use crate::model::{By, Claim, Node, Pod, Pv, View, Volume, World};
 use crate::refusal;

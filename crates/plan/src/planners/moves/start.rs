@@ -13,6 +13,7 @@ use crate::model::Volume;
 use crate::planners::moves;
 use crate::rules::pv_swap::SavedPv;
 use crate::rules::transitions;
+use crate::rules::workload::volume_of;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 use std::time::Duration;
@@ -112,7 +113,7 @@ impl<'a> Moving<'a> {
     /// Another move may have taken the claim along while this one waited.
     fn has_left(self, node: &str) -> bool {
         let claim = self.world.claims.get(&self.asked_claim());
-        let volume = claim.and_then(|claim| preflight::volume_of(self.world, claim));
+        let volume = claim.and_then(|claim| volume_of(self.world, claim));
         volume.is_some_and(|volume| volume.spec.node != node)
     }
 

@@ -11,9 +11,9 @@ use crate::model::{Claim, Node, View, World};
 use crate::refusal;
 use crate::rules::claim_details::is_ephemeral;
 use crate::rules::copies::Original;
-use crate::rules::placement::{self, Need, NodeCapacity, Placement, Suitability};
+use crate::rules::placement::{self, Need, NodeCapacity, Placement};
 use crate::rules::standby::{self, Group, Setting, Site};
-use crate::rules::{agents, lineage, loss};
+use crate::rules::{agents, followers, lineage, loss};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -167,12 +167,8 @@ impl<'a> Placing<'a> {
             .flat_map(|pod| pod.claim_keys())
             .filter(is_going)
             .collect();
-        let demands: Vec<_> = world.unwatched(|| {
-            group
-                .pods
-                .iter()
-                .map(|pod| Suitability::of(world, pod, &Vec::from_iter(&going)))
-                .collect()
+        let demands = world.unwatched(|| {
+            followers::demands(world, self.claim, &group.pods, &Vec::from_iter(&going))
         });
         let taken: Vec<&str> = group
             .members
@@ -189,6 +185,9 @@ impl<'a> Placing<'a> {
             }
             if taken.contains(&node.name()) {
                 return Err("its standby there is not usable".into());
+            }
+            if demands.is_empty() {
+                followers::check_taints(world.nodes.named(home), node)?;
             }
             demands.iter().try_for_each(|demand| demand.check(node))
         };

@@ -51,6 +51,8 @@ pub const ALL: &[Act] = &[
     deed(2, people::purge),
     deed(2, people::toggle_cordon),
     deed(3, people::recover),
+    deed(6, people::set_standby),
+    deed(6, people::fail_over),
     deed(4, people::delete_node),
     deed(10, faults::repair),
     fault(5, faults::stop_agent),

@@ -34,7 +34,8 @@ fn pods_using(sim: &Sim, claim: &str) -> Vec<Value> {
 pub fn start_app(stage: &mut Stage) -> Option<String> {
     has_room(stage)?;
     let app = stage.new_name("app");
-    let annotations = match stage.dice.u8(..4) {
+    let annotations = match stage.dice.u8(..6) {
+        4 | 5 => json!({names::STANDBY: "5s", names::ON_LOSS: "restore", names::LOSS_GRACE: "5s"}),
         0 => json!({names::KEEP_DELETED: SHORT_WAIT}),
         1 => {
             json!({names::ON_LOSS: "recreate", names::LOSS_GRACE: SHORT_WAIT, names::RECOVERY_BRAKES: "false"})
@@ -278,4 +279,24 @@ pub fn delete_node(stage: &mut Stage) -> Option<String> {
         }
     }
     Some(format!("delete Node {node} and its pods"))
+}
+
+pub fn set_standby(stage: &mut Stage) -> Option<String> {
+    let claim = stage.pick(Kind::Claim, is_bound)?;
+    let annotations = match stage.dice.u8(..4) {
+        0 => json!({names::STANDBY: "none", names::UNREACHABLE_GRACE: null}),
+        1 => json!({names::STANDBY: "5s"}),
+        2 => json!({names::STANDBY: "5s", names::ON_LOSS: "restore", names::LOSS_GRACE: "0s"}),
+        _ => {
+            json!({names::STANDBY: "5s", names::ON_LOSS: "restore", names::LOSS_GRACE: "0s", names::UNREACHABLE_GRACE: "10s"})
+        }
+    };
+    stage.sim.annotate_claim(&claim, annotations.clone());
+    Some(format!("annotate claim {claim} with {annotations}"))
+}
+
+pub fn fail_over(stage: &mut Stage) -> Option<String> {
+    let claim = stage.pick(Kind::Claim, is_bound)?;
+    stage.sim.fail_over(&claim).ok()?;
+    Some(format!("fail claim {claim} over"))
 }

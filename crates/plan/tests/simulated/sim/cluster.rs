@@ -6,6 +6,7 @@ use super::kubernetes::{binder, kubelet, scheduler, stateful_sets};
 use super::machine::Machines;
 use super::network::Network;
 use super::oracle::{Oracle, Violation};
+use super::standbys;
 use holdfast_plan::base::names;
 use holdfast_plan::base::object::{Kind, Notice};
 use holdfast_plan::config::settings::Settings;
@@ -102,7 +103,10 @@ impl Sim {
         for round in 0..rounds {
             let changes = self.api.log.len();
             let is_deaf = self.api.is_deaf(0);
-            if quiet_at != Some(changes) || was_deaf && !is_deaf {
+            if quiet_at != Some(changes)
+                || was_deaf && !is_deaf
+                || standbys::are_due(&self.machines, self.api.now)
+            {
                 let agents_worked = self.run_nodes(round == 0);
                 quiet_at = (!agents_worked).then_some(changes);
                 self.oracle.check(&self.api, &self.machines, &self.events)?;
@@ -133,6 +137,7 @@ impl Sim {
             kubelet::run(node, machine, api, &self.sick, &mut self.oracle);
         }
         self.network.run_passes(&mut self.machines, api.now);
+        standbys::run(&mut self.network, &mut self.machines, api.now);
         let mut agents_worked = false;
         for machine in self.machines.values_mut() {
             agents_worked |= machine.reconcile(api, &mut self.events);

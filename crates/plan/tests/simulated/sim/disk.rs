@@ -58,6 +58,8 @@ pub struct Record {
     pub description: NodeVolumeSpec,
     /// An agent of the first release neither reads nor changes it.
     pub noted: Option<CopyRecord>,
+    /// What the update that is on record would make of the volume.
+    pub passes: Option<Content>,
 }
 
 impl Record {

@@ -11,7 +11,9 @@ mod controller;
 mod machine;
 
 mod network;
+
 mod oracle;
+mod standbys;
 
 mod kubernetes;
 

@@ -24,21 +24,21 @@ pub struct Network {
 }
 
 /// A reception whose order needs another pass.
-struct Pass {
-    node: String,
-    target: String,
-    order: Receive,
-    drafted: bool,
-    fingerprint: Option<String>,
+pub struct Pass {
+    pub node: String,
+    pub target: String,
+    pub order: Receive,
+    pub drafted: bool,
+    pub fingerprint: Option<String>,
 }
 
-struct Sent {
-    content: Content,
+pub struct Sent {
+    pub content: Content,
     /// The source held still.
     exact: bool,
 }
 
-enum Trouble {
+pub enum Trouble {
     Unreachable,
     NotNow(String),
     Lasting(String),
@@ -57,7 +57,7 @@ impl Network {
         }
     }
 
-    fn fetch(&mut self, pass: &Pass, machines: &Machines) -> Result<Sent, Trouble> {
+    pub fn fetch(&mut self, pass: &Pass, machines: &Machines) -> Result<Sent, Trouble> {
         let source = connect(pass, machines).ok_or(Trouble::Unreachable)?;
         if self.failing == Some(pass.order.goal) {
             return Err(Trouble::Lasting("the disk is full".into()));
@@ -121,7 +121,9 @@ fn due_passes(machines: &Machines) -> Vec<Pass> {
                 .objects
                 .volume(target)
                 .and_then(|it| it.spec.filling());
-            if let Some(order) = order.filter(|order| !rules::is_met(order, &reception.status)) {
+            if let Some(order) = order
+                .filter(|order| order.standby.is_none() && !rules::is_met(order, &reception.status))
+            {
                 passes.push(Pass {
                     node: node.clone(),
                     target: target.clone(),

@@ -80,6 +80,7 @@ impl Sim {
             pv["spec"]["csi"]["volumeHandle"] == name(volume)
                 || pv["metadata"]["annotations"][names::VOLUME] == name(volume)
         });
-        is_leaving || is_snapshot || has_pv
+        let is_standby = spec["transfer"]["receive"]["standby"].is_object();
+        is_leaving || is_snapshot || is_standby || has_pv
     }
 }

@@ -11,6 +11,7 @@ use holdfast_plan::model::World;
 use holdfast_plan::planners::lifecycle::rebuild::{self, Action};
 use holdfast_plan::planners::lifecycle::restore;
 use holdfast_plan::planners::recovery::request;
+use holdfast_plan::rules::{failover, loss};
 use serde_json::{Value, json};
 
 impl Sim {
@@ -172,6 +173,30 @@ impl Sim {
         self.command(|world| restore::purge(world, world.volumes.named(volume).unwrap()))?;
         self.oracle.note_purge(volume);
         Ok(())
+    }
+
+    pub fn annotate_claim(&mut self, claim: &str, annotations: Value) {
+        self.api.patch(
+            Kind::Claim,
+            &local(claim),
+            &json!({"metadata": {"annotations": annotations}}),
+        );
+    }
+
+    /// `failover` of a claim whose volume is in trouble.
+    pub fn fail_over(&mut self, claim: &str) -> Result<(), String> {
+        let now = self.api.now;
+        self.command(|world| {
+            let plan = failover::plan(world, world.claims.get(&local(claim)).unwrap())
+                .map_err(String::from)?;
+            let is_in_trouble = plan
+                .members
+                .iter()
+                .any(|(member, _)| loss::trouble(world, member.pv).is_some());
+            is_in_trouble
+                .then(|| plan.begin(now, now))
+                .ok_or(String::from("its volume is healthy"))
+        })
     }
 
     pub fn recover(&mut self, claim: &str) -> Result<(), String> {

@@ -1,6 +1,7 @@
 //! How fast a move copies, beside rsync between the same nodes, and what it costs its pod.
 
 mod downtime;
+mod pause;
 mod rsync;
 mod subject;
 mod tracked_writes;
@@ -43,6 +44,9 @@ pub struct LastPass {
     /// How long each run of tracked writes takes; 0 leaves them out
     #[arg(long, default_value_t = 10, value_name = "SECONDS")]
     write_time: u16,
+    /// The size of the database whose pause is measured; 0 leaves it out
+    #[arg(long, default_value_t = 4096, value_name = "MIB")]
+    database_size: u32,
 }
 
 impl Arguments {
@@ -57,7 +61,8 @@ impl Arguments {
             self.measure(&cluster, pairs)?;
             downtime::of_large_files(&cluster, last_pass, pairs)?;
             downtime::of_many_files(&cluster, last_pass.resting_files, pairs)?;
-            tracked_writes::measure(&cluster, last_pass, pairs)
+            tracked_writes::measure(&cluster, last_pass, pairs)?;
+            pause::measure(&cluster, last_pass, pairs)
         })
     }
 
@@ -82,7 +87,10 @@ impl Arguments {
 impl LastPass {
     /// Each filesystem gets a pool and a class of its name, and a class for images.
     fn install(&self, cluster: &Cluster) -> Result<()> {
-        let size = format!("{}M", 2 * self.resting_size + 4096);
+        let size = format!(
+            "{}M",
+            (2 * self.resting_size).max(5 * self.database_size) + 4096
+        );
         let mut pools = vec![json!({"name": "default", "path": "/var/lib/holdfast"})];
         for name in &self.filesystems {
             for node in ["node-1", "node-2"] {

@@ -8,6 +8,7 @@ mod release;
 mod transfer;
 mod whole;
 
+pub use pooled::settle_update;
 pub use release::Release;
 pub use whole::{Mounted, WholeDisks};
 

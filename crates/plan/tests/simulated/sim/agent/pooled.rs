@@ -6,6 +6,7 @@ use super::pools::Pools;
 use super::release::Release;
 use crate::sim::disk::{Filling, Place, Record, Storage};
 use holdfast_plan::agent::lineage;
+use holdfast_plan::agent::standby::{self, Sibling, Verdict};
 use holdfast_plan::agent::volume::{self as rules, Action, Facts, Found, Outcome, Stage};
 use holdfast_plan::api::{Health, NodeVolume, NodeVolumeSpec, VolumeKind};
 use jiff::Timestamp;
@@ -121,7 +122,13 @@ fn align(
     storage: &mut Storage,
 ) -> Outcome {
     let spec = &object.spec;
+    if release == Release::Present && spec.standby().is_none() && !end_standby(id, spec, storage) {
+        return Outcome::Failed("an update was interrupted".into());
+    }
     let record = storage.record_mut(&spec.pool, id).unwrap();
+    if spec.standby().is_some() {
+        record.filling.get_or_insert(Filling::Whole);
+    }
     if let Some(before) = release.read_copy(id, record) {
         record.noted = Some(lineage::aligned(Some(&before), object));
     }
@@ -192,4 +199,47 @@ pub fn publish(
     }
     record.handed_out = true;
     Some(place)
+}
+
+/// False if it has to wait.
+fn end_standby(id: &str, spec: &NodeVolumeSpec, storage: &mut Storage) -> bool {
+    if !storage.record(&spec.pool, id).unwrap().copy(id).standby {
+        return true;
+    }
+    if !settle_update(id, &spec.pool, storage) {
+        return false;
+    }
+    let record = storage.record_mut(&spec.pool, id).unwrap();
+    record.handed_out |= !record.is_partial() && spec.fate().is_live();
+    true
+}
+
+/// Applies the update that is on record, or lets it go. False if it has to wait.
+pub fn settle_update(id: &str, pool: &str, storage: &mut Storage) -> bool {
+    let Some(update) = storage.record(pool, id).unwrap().copy(id).update else {
+        return true;
+    };
+    let sibling = |id: &str| match storage
+        .all_disks()
+        .find(|disk| disk.volumes.contains_key(id))
+    {
+        Some(disk) if disk.mounted => Sibling::Recorded(disk.volumes[id].record.copy(id).into()),
+        Some(_) => Sibling::Unreachable,
+        None => Sibling::Gone,
+    };
+    let verdict = standby::judge(&update, sibling);
+    if verdict == Verdict::Wait {
+        return false;
+    }
+    let record = storage.record_mut(pool, id).unwrap();
+    let passes = record.passes.take().unwrap();
+    let noted = record.noted.as_mut().unwrap();
+    noted.update = None;
+    if verdict == Verdict::Apply {
+        noted.instant = Some(update.instant);
+        record.filling = Some(Filling::Whole);
+        let place = record.place(pool, id);
+        *storage.content_mut(&place).unwrap() = passes;
+    }
+    true
 }

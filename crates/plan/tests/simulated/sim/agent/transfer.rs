@@ -2,11 +2,15 @@
 
 use super::objects::Objects;
 use super::pooled;
+use crate::sim::disk::Content;
 use crate::sim::disk::Storage;
 use holdfast_plan::agent::copy::{self as rules, Duty};
 use holdfast_plan::agent::volume::Found;
+use holdfast_plan::api::standby::HeldInstant;
+use holdfast_plan::api::transfer::Receive;
 use holdfast_plan::api::transfer::{Grant, Offer, ReceiveStatus, TransferStatus};
 use holdfast_plan::api::{Health, NodeVolume};
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -14,6 +18,10 @@ pub struct Reception {
     pub status: ReceiveStatus,
     /// How many passes in a row have ended well.
     pub passes: u32,
+    /// For a standby: the order that its last update obeyed, and when the next is due.
+    pub rest: Option<(Receive, Timestamp)>,
+    /// A standby's update that has arrived, and is not on record yet.
+    pub fetched: Option<(Content, HeldInstant)>,
 }
 
 pub struct Offered {
@@ -72,6 +80,10 @@ impl Transfers {
         let grants = if is_obeyed { spec.grants() } else { &[] };
         let mut status = TransferStatus {
             offers: self.align_offers(id, grants, &spec.node),
+            lease_milliseconds: spec
+                .wanted_lease()
+                .filter(|_| is_obeyed)
+                .map(|lease| lease.as_millis() as u64),
             ..TransferStatus::default()
         };
         match rules::duty(object, found) {

@@ -2,7 +2,7 @@
 //! Holdfast's rules, and reads none of its NodeVolumes.
 //!
 //! 1. No acknowledged write is erased without a person's decision (`copies`, `consent`).
-//! 2. No pod silently reads older data than it wrote (`reads`).
+//! 2. No pod silently reads older data than it wrote, but for a standby's once its volume was out of reach (`reads`).
 //!
 //! After a restore of the API it excuses what the manual gives as limits: a change of mind that no agent had heard
 //! of, and an agent of the first release that obeys a person's earlier decision or serves an old copy.
@@ -112,6 +112,7 @@ impl Oracle {
                 self.reads.expect(delivery.claim_uid, content);
             }
         }
+        self.reads.watch(api, machines);
         self.reads.hear(&events[self.events_seen..]);
         self.events_seen = events.len();
         self.reads

@@ -5,10 +5,13 @@ use super::consent::Consents;
 use super::violation::Violation;
 use crate::sim::agent::Release;
 use crate::sim::api::Api;
+use crate::sim::disk::Place;
 use crate::sim::disk::{Content, Mount, StoredVolume};
 use crate::sim::machine::{Machine, Machines};
 use crate::sim::manifests::uid;
+use holdfast_plan::base::names;
 use holdfast_plan::base::object::{Kind, Notice};
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The reasons of the Warnings that say where other data of a claim is.
@@ -36,6 +39,10 @@ pub struct Reads {
     unexcused: Vec<StaleRead>,
     /// The UIDs of the claims for which a person has chosen other data.
     chosen: BTreeSet<String>,
+    /// By the claim's UID: where it was last written, and whether that place has been out of reach since it got there.
+    places: BTreeMap<String, (Place, bool)>,
+    /// The UIDs of the claims whose owners have asked for a standby.
+    protected: BTreeSet<String>,
 }
 
 impl Reads {
@@ -66,6 +73,7 @@ impl Reads {
             .flatten();
         let expected = inherited.as_ref().or(self.expected.get(&mount.claim_uid));
         if let Some(expected) = expected.filter(|expected| !found.includes(expected))
+            && !self.has_failed_over(mount, expected, found)
             && !self.chosen.remove(&mount.claim_uid)
         {
             self.unexcused.push(StaleRead {
@@ -78,7 +86,45 @@ impl Reads {
         }
     }
 
+    /// A standby may lack the last writes, but only those, and only once the volume has been out of reach.
+    fn has_failed_over(&self, mount: &Mount, expected: &Content, found: &Content) -> bool {
+        let has_left = self
+            .places
+            .get(&mount.claim_uid)
+            .is_some_and(|(place, was_away)| *was_away && Some(place) != mount.place.as_ref());
+        has_left
+            && self.protected.contains(&mount.claim_uid)
+            && expected.includes(found)
+            && found.dataset == expected.dataset
+    }
+
+    pub fn watch(&mut self, api: &Api, machines: &Machines) {
+        let asks = |object: &Value| object["metadata"]["annotations"][names::STANDBY].is_string();
+        if api
+            .iter(Kind::Class)
+            .chain(api.iter(Kind::Claim))
+            .any(|object| asks(object))
+        {
+            self.protected
+                .extend(api.iter(Kind::Claim).map(|claim| uid(claim).into()));
+        }
+        for (place, was_away) in self.places.values_mut() {
+            *was_away |= !machines
+                .values()
+                .any(|machine| machine.on && machine.storage.content(place).is_some());
+        }
+    }
+
     pub fn acknowledge(&mut self, mount: &Mount, content: &Content) {
+        if let Some(place) = &mount.place
+            && self
+                .places
+                .get(&mount.claim_uid)
+                .is_none_or(|(known, _)| known != place)
+        {
+            self.places
+                .insert(mount.claim_uid.clone(), (place.clone(), false));
+        }
         self.expected
             .insert(mount.claim_uid.clone(), content.clone());
         self.uids

@@ -1,4 +1,4 @@
-//! Which nodes the pods that follow a move could run on, also while those pods do not exist.
+//! Which nodes the pods that follow a move or a failover could run on, also while those pods do not exist.
 
 use crate::base::object::Key;
 use crate::base::refusal::Refusal;
@@ -54,7 +54,7 @@ pub fn check_taints(from: Option<&Node>, to: &Node) -> Result<(), Refusal> {
         .filter(|taint| taint.effect != "PreferNoSchedule");
     match barring.find(|taint| known.iter().all(|other| other.key != taint.key)) {
         Some(taint) => Err(refusal!(
-            "the claim has no pod to show that taint {} is tolerated; name the node to go there anyway",
+            "the claim has no pod to show that taint {} is tolerated; start its pod, or name the node in a move",
             taint.key
         )),
         None => Ok(()),
