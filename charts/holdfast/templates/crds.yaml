@@ -225,6 +225,13 @@ spec:
                 description: Which data a copy stands for, and what it descends from.
                 nullable: true
                 properties:
+                  displaced:
+                    description: >-
+                      The primaries that it or an ancestor took over from without their last writes,
+                      oldest first.
+                    items:
+                      type: string
+                    type: array
                   epochs:
                     description: >-
                       The ancestors, then the present epoch. The copy's first epoch follows from its
@@ -247,6 +254,11 @@ spec:
                         default: ""
                         type: string
                     type: object
+                  standbys:
+                    description: The copies that have been made to stand by for this one.
+                    items:
+                      type: string
+                    type: array
                   successor:
                     description: The copy that is taking, or has taken, this one's place.
                     nullable: true
@@ -382,6 +394,53 @@ spec:
                         default: ""
                         description: The NodeVolume to copy.
                         type: string
+                      standby:
+                        description: "Makes a copy one that never ends: the volume is brought up to date again and again, and is never mounted."
+                        nullable: true
+                        properties:
+                          graceMilliseconds:
+                            description: The claim's `unreachable-grace`.
+                            format: int64
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          inherited:
+                            description: What the volume holds already, if it was the primary until a move.
+                            nullable: true
+                            properties:
+                              group:
+                                default: []
+                                description: Those volumes, this one among them.
+                                items:
+                                  type: string
+                                type: array
+                              id:
+                                default: ""
+                                description: Equal for the volumes that were copied together.
+                                type: string
+                              lastPassOf:
+                                description: It is all of the primary, as that was when it was fenced in this epoch.
+                                nullable: true
+                                type: string
+                              takenAt:
+                                description: It holds all that was written before this time, by the clock of its own node.
+                                format: date-time
+                                nullable: true
+                                type: string
+                            type: object
+                          intervalMilliseconds:
+                            default: 0
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          lastPassOf:
+                            description: "For that move's last pass: the epoch in which the primary was fenced."
+                            nullable: true
+                            type: string
+                          moving:
+                            description: A move is to make it the primary.
+                            type: boolean
+                        type: object
                     type: object
                   send:
                     description: The volumes that may read this one.
@@ -413,14 +472,22 @@ spec:
                               nullable: true
                               type: integer
                           type: object
+                        standby:
+                          description: The target is a standby.
+                          nullable: true
+                          properties:
+                            graceMilliseconds:
+                              description: >-
+                                The volume's pods are stopped once neither the API server nor the standby has
+                                been heard for this long.
+                              format: int64
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                          type: object
                         target:
                           default: ""
                           type: string
-                        together:
-                          description: The volumes, this one among them, that are read at one instant.
-                          items:
-                            type: string
-                          type: array
                       type: object
                     type: array
                   snapshot:
@@ -469,7 +536,9 @@ spec:
                     description: It was found in the trash, and its record does not say why it is there.
                     type: boolean
                   unfinished:
-                    description: It is the new copy of a move that never switched to it.
+                    description: >-
+                      It is the new copy of a move that never switched to it, or a standby that never
+                      took over.
                     nullable: true
                     properties:
                       doneBytes:
@@ -482,6 +551,11 @@ spec:
                         description: >-
                           When the last whole pass ended. Absent if none did, and then files may be
                           missing.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      takenAt:
+                        description: It was a standby, and holds all that was written before this time.
                         format: date-time
                         nullable: true
                         type: string
@@ -569,6 +643,30 @@ spec:
                     type: object
                   fenced:
                     type: boolean
+                  instant:
+                    description: The last instant that it was given as a standby.
+                    nullable: true
+                    properties:
+                      group:
+                        default: []
+                        description: Those volumes, this one among them.
+                        items:
+                          type: string
+                        type: array
+                      id:
+                        default: ""
+                        description: Equal for the volumes that were copied together.
+                        type: string
+                      lastPassOf:
+                        description: It is all of the primary, as that was when it was fenced in this epoch.
+                        nullable: true
+                        type: string
+                      takenAt:
+                        description: It holds all that was written before this time, by the clock of its own node.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
                   lastMount:
                     nullable: true
                     properties:
@@ -587,6 +685,13 @@ spec:
                   lineage:
                     description: Which data a copy stands for, and what it descends from.
                     properties:
+                      displaced:
+                        description: >-
+                          The primaries that it or an ancestor took over from without their last writes,
+                          oldest first.
+                        items:
+                          type: string
+                        type: array
                       epochs:
                         description: >-
                           The ancestors, then the present epoch. The copy's first epoch follows from its
@@ -609,6 +714,11 @@ spec:
                             default: ""
                             type: string
                         type: object
+                      standbys:
+                        description: The copies that have been made to stand by for this one.
+                        items:
+                          type: string
+                        type: array
                       successor:
                         description: The copy that is taking, or has taken, this one's place.
                         nullable: true
@@ -636,6 +746,13 @@ spec:
                     description: It was yet to take the place of this other volume.
                     nullable: true
                     type: string
+                  roots:
+                    additionalProperties:
+                      type: string
+                    description: "For a folder that the kubelet would make again, empty: a standby's id, and the folder that it was first given."
+                    type: object
+                  standby:
+                    type: boolean
                   trash:
                     description: The data is kept and counts against its pool, but is not mounted.
                     nullable: true
@@ -655,7 +772,9 @@ spec:
                         description: It was found in the trash, and its record does not say why it is there.
                         type: boolean
                       unfinished:
-                        description: It is the new copy of a move that never switched to it.
+                        description: >-
+                          It is the new copy of a move that never switched to it, or a standby that never
+                          took over.
                         nullable: true
                         properties:
                           doneBytes:
@@ -668,6 +787,11 @@ spec:
                             description: >-
                               When the last whole pass ended. Absent if none did, and then files may be
                               missing.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          takenAt:
+                            description: It was a standby, and holds all that was written before this time.
                             format: date-time
                             nullable: true
                             type: string
@@ -687,6 +811,45 @@ spec:
                     required:
                     - reason
                     - since
+                    type: object
+                  update:
+                    description: A later instant whose passes are all on the standby's disk.
+                    nullable: true
+                    properties:
+                      decided:
+                        description: The whole group has its passes, and this volume may have begun to change.
+                        type: boolean
+                      instant:
+                        default:
+                          group: []
+                          id: ""
+                        description: The instant of its primary that a standby holds.
+                        properties:
+                          group:
+                            default: []
+                            description: Those volumes, this one among them.
+                            items:
+                              type: string
+                            type: array
+                          id:
+                            default: ""
+                            description: Equal for the volumes that were copied together.
+                            type: string
+                          lastPassOf:
+                            description: It is all of the primary, as that was when it was fenced in this epoch.
+                            nullable: true
+                            type: string
+                          takenAt:
+                            description: It holds all that was written before this time, by the clock of its own node.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        type: object
+                      passes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
                     type: object
                 type: object
               enforced:
@@ -718,6 +881,30 @@ spec:
                 - Replaced
                 - Missing
                 type: string
+              instant:
+                description: What a standby holds, once it is whole.
+                nullable: true
+                properties:
+                  group:
+                    default: []
+                    description: Those volumes, this one among them.
+                    items:
+                      type: string
+                    type: array
+                  id:
+                    default: ""
+                    description: Equal for the volumes that were copied together.
+                    type: string
+                  lastPassOf:
+                    description: It is all of the primary, as that was when it was fenced in this epoch.
+                    nullable: true
+                    type: string
+                  takenAt:
+                    description: It holds all that was written before this time, by the clock of its own node.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               lastMount:
                 nullable: true
                 properties:
@@ -768,6 +955,14 @@ spec:
                   fenced:
                     description: The fence is on record, and nothing on the node has the volume mounted.
                     type: boolean
+                  leaseMilliseconds:
+                    description: >-
+                      A watchdog stops the volume's pods once its agent has been cut off for this
+                      long.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   offers:
                     items:
                       description: Where one target can fetch a volume.
@@ -796,6 +991,11 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      idle:
+                        description: >-
+                          A standby's primary has not changed, so its instant stays current without being
+                          reported again.
+                        type: boolean
                       lastPass:
                         description: The last pass that ended well. An older agent reports none.
                         nullable: true
@@ -871,6 +1071,11 @@ spec:
                         format: int64
                         minimum: 0.0
                         type: integer
+                      silentSince:
+                        description: Since when a standby has had no word from its primary's agent.
+                        format: date-time
+                        nullable: true
+                        type: string
                       state:
                         default: Waiting
                         enum:
@@ -1187,6 +1392,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  heartbeatAt:
+                    description: Renewed only while one of the node's claims has an `unreachable-grace`.
+                    format: date-time
+                    nullable: true
+                    type: string
                   kubeletDir:
                     default: ""
                     type: string
