@@ -1,9 +1,6 @@
 //! The copies into this node's volumes: one for each group, or for each volume that is in none.
 
 use super::fill::Filler;
-use super::orders::Desk;
-use super::receive;
-use super::standby;
 use crate::agent::backends::pooled::Pooled;
 use crate::agent::state::{Objects, Signal};
 use holdfast_copy::Budget;
@@ -32,7 +29,7 @@ pub struct IncomingCopies {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Purpose {
     group: Vec<String>,
-    is_standby: bool,
+    pub is_standby: bool,
 }
 
 impl Purpose {
@@ -60,7 +57,7 @@ pub struct IncomingCopy {
     /// How many pauses in a row have given no instant.
     pub misses: AtomicU32,
     /// Held while a pass may be writing.
-    running: tokio::sync::Mutex<()>,
+    pub running: tokio::sync::Mutex<()>,
 }
 
 impl IncomingCopies {
@@ -88,42 +85,32 @@ impl IncomingCopies {
         self.copy_into(id)?.statuses.lock().get(id).cloned()
     }
 
-    /// Has the volume's order carried out, and says how far that is.
-    pub fn follow_order(self: &Arc<Self>, id: &str, order: &Receive) -> ReceiveStatus {
-        let copy = self
-            .copy_into(id)
-            .unwrap_or_else(|| self.start(Purpose::of(id, order)));
-        let status = copy.statuses.lock().entry(id.into()).or_default().clone();
-        copy.changed.raise();
-        status
-    }
-
-    fn start(self: &Arc<Self>, purpose: Purpose) -> Arc<IncomingCopy> {
+    /// The copy that fills the volume. `start` is called if that is a new one.
+    pub fn join(
+        &self,
+        id: &str,
+        order: &Receive,
+        start: impl FnOnce(Arc<IncomingCopy>),
+    ) -> Arc<IncomingCopy> {
+        if let Some(copy) = self.copy_into(id) {
+            return copy;
+        }
+        let purpose = Purpose::of(id, order);
         let mut copies = self.copies.lock();
         let copy = copies.entry(purpose.clone()).or_insert_with(|| {
             let copy = Arc::new(IncomingCopy {
                 purpose,
                 ..IncomingCopy::default()
             });
-            tokio::spawn(self.clone().run(copy.clone()));
+            start(copy.clone());
             copy
         });
         copy.clone()
     }
 
-    async fn run(self: Arc<Self>, copy: Arc<IncomingCopy>) {
-        let _running = copy.running.lock().await;
-        let desk = Desk {
-            copies: &self,
-            copy: &copy,
-        };
-        if copy.purpose.is_standby {
-            standby::run(desk).await;
-        } else {
-            receive::run(desk).await;
-        }
+    /// A volume that still has an order starts afresh.
+    pub fn forget(&self, copy: &IncomingCopy) {
         self.copies.lock().remove(&copy.purpose);
-        // One that still has an order starts afresh.
         copy.statuses
             .lock()
             .keys()

@@ -2,8 +2,8 @@
 
 use super::engine::{not_now, refusal, root_of};
 use super::meeting::{NoInstant, Verdict};
-use super::source::{Pass, Sources};
-use super::stillness::{self, Member, missed};
+use super::source::{Member, Pass, Sources, is_freezable};
+use super::stillness::{self, missed};
 use super::trackers::{Tracked, has_room_for};
 use crate::agent::backends::Source;
 use holdfast_copy::{Aside, Party, Result, Root};
@@ -78,12 +78,6 @@ pub fn send(pass: &mut Pass, party: Party, allows_live_copy: bool) -> Result<boo
         Err(NoInstant::Missed(_)) => allows_live_copy,
         Err(NoInstant::NotYet) => false,
     })
-}
-
-pub fn is_freezable(source: &dyn Source) -> bool {
-    source
-        .in_pool()
-        .is_some_and(|volume| volume.record.filesystem.is_some())
 }
 
 enum Sent {

@@ -16,6 +16,7 @@ mod server;
 mod source;
 mod standby;
 mod stillness;
+mod tasks;
 mod trackers;
 
 pub use freezer::Freezer;
@@ -124,7 +125,7 @@ impl Transfers {
             Duty::Receive => {
                 status.receive = spec
                     .filling()
-                    .map(|order| self.incoming.follow_order(id, order))
+                    .map(|order| tasks::follow_order(&self.incoming, id, order))
             }
             Duty::ReportComplete => {
                 status.receive = Some(plan::completed(object, self.incoming.status(id)))

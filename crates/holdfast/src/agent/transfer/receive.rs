@@ -2,7 +2,6 @@
 
 use super::engine::{describe_pass, new_party, not_now};
 use super::fill::Job;
-
 use super::orders::{Desk, Orders};
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Control, Error, Form, Replica, Result};

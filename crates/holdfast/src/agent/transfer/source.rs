@@ -2,10 +2,8 @@
 
 use super::engine::{not_now, refusal, root_of};
 use super::freezer::Freezer;
-use super::instant::is_freezable;
 use super::meeting::Meetings;
 use super::respite::Respites;
-use super::stillness::Member;
 use super::trackers::{Tracked, Trackers};
 use crate::agent::backends::{Backends, Source};
 use crate::agent::state::StandbyLinks;
@@ -41,6 +39,22 @@ impl Sources {
         let source = self.open(id)?;
         Ok(source.is_fenced() && !source.is_in_use().map_err(refusal)?)
     }
+}
+
+/// A volume in a meeting.
+pub struct Member {
+    pub id: String,
+    pub limit: Limit,
+    /// A draft has left it little to read.
+    pub is_ready: bool,
+    pub is_for_standby: bool,
+}
+
+/// Whether it has a filesystem of its own, which is frozen in place of its pods.
+pub fn is_freezable(source: &dyn Source) -> bool {
+    source
+        .in_pool()
+        .is_some_and(|volume| volume.record.filesystem.is_some())
 }
 
 /// The sending end of one pass.

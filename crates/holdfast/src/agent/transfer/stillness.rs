@@ -1,22 +1,13 @@
 //! Holds the volumes of one meeting still: keeps new pods off them, pauses their writers, and tells of the pause.
 
 use super::meeting::{NoInstant, Verdict};
-use super::source::Sources;
+use super::source::{Member, Sources};
 use holdfast_disk::Writers;
 use holdfast_disk::point_in_time::pause::{Ending, Miss};
 use holdfast_plan::agent::pause::{self, Limit};
 use holdfast_plan::base::object::{Kind, Notice, ObjectRef};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-
-/// A volume in a meeting.
-pub struct Member {
-    pub id: String,
-    pub limit: Limit,
-    /// A draft has left it little to read.
-    pub is_ready: bool,
-    pub is_for_standby: bool,
-}
 
 /// A member that something writes to.
 struct Busy {
