@@ -13,6 +13,7 @@ fn main() -> ExitCode {
             .scenario(a_directory_on_ext4_is_cloned_while_it_is_written)
             .scenario(a_directory_on_xfs_is_cloned_while_it_is_written)
             .scenario(so_is_one_on_a_filesystem_that_cannot_be_tracked)
+            .scenario(so_are_a_discovered_filesystem_and_an_adopted_folder)
             .scenario(a_raw_image_is_cloned_while_it_is_written)
             .scenario(a_pause_that_is_forbidden_or_too_short_says_so_and_is_tried_again)
             .scenario(an_image_that_a_hook_has_frozen_is_cloned_and_stays_frozen)
@@ -51,7 +52,13 @@ fn three_pools() -> Cluster {
     let names = ["ext4", "xfs", "tmpfs"];
     let pools = names
         .map(|name| json!({"name": name, "path": format!("/mnt/{name}"), "allowEphemeral": true}));
-    c.install(json!({"pools": pools}));
+    c.disk("node-1", "found/one", "100M", "ext4");
+    c.install(json!({
+        "pools": pools,
+        "discovery": {"storageClassMap": {"found": {"hostDir": "/mnt/found"}}},
+        "adopt": {"localPath": {"enabled": true, "create": {"enabled": true}}},
+    }));
+    c.apply(class("found", json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"})));
     for name in names {
         c.apply(class(name, json!({"pool": name})));
     }
@@ -115,9 +122,13 @@ fn pauses(c: &Cluster, outcome: &str) -> f64 {
 }
 
 fn clone_while_written(c: &Cluster, class: &str, node: &str) {
+    clone_into(c, class, class, node);
+}
+
+fn clone_into(c: &Cluster, class: &str, other_class: &str, node: &str) {
     start_writer(c, class, class, AMPLE, json!({}));
     let earlier = pauses(c, "ok");
-    let clone = order_clone(c, class, class, node);
+    let clone = order_clone(c, class, other_class, node);
     c.wait_ready(&clone);
     c.exec(&clone, ONE_INSTANT);
     c.wait_event(class, &["Paused", "were paused for"]);
@@ -136,6 +147,14 @@ fn a_directory_on_xfs_is_cloned_while_it_is_written(c: &Cluster) {
 
 fn so_is_one_on_a_filesystem_that_cannot_be_tracked(c: &Cluster) {
     clone_while_written(c, "tmpfs", "node-2");
+}
+
+/// The kubelet mounts these without asking us, so their pods have to be found.
+fn so_are_a_discovered_filesystem_and_an_adopted_folder(c: &Cluster) {
+    for class in ["found", "local-path"] {
+        step(class);
+        clone_into(c, class, "ext4", "node-2");
+    }
 }
 
 fn a_raw_image_is_cloned_while_it_is_written(c: &Cluster) {

@@ -30,6 +30,9 @@ pub struct Record {
     /// The volume's contents come from another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filling: Option<Filling>,
+    /// It was filled in the pass that gave its whole group one instant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_group_instant: bool,
     /// Why its last mount failed its check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,

@@ -79,6 +79,11 @@ impl Limit {
     }
 }
 
+/// Whether those who wait out a respite of this length are to be told why.
+pub fn is_long(respite: Duration) -> bool {
+    respite > LONG_PAUSE
+}
+
 pub fn forbidden() -> String {
     format!(
         "the source is in use, and may not be paused; stop its pod, set {} above 0s, or accept a copy that is not \

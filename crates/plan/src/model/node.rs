@@ -46,6 +46,8 @@ pub struct Node {
     pub meta: Meta,
     pub labels: Labels,
     pub ready: bool,
+    /// When `ready` last changed.
+    pub ready_changed: Option<jiff::Timestamp>,
     pub cordoned: bool,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
@@ -76,7 +78,9 @@ impl View for Node {
         } = serde_json::from_str(json)?;
         let spec = spec.unwrap_or_default();
         let status = status.unwrap_or_default();
+        let readiness = status.conditions.iter().find(|it| it.r#type == "Ready");
         Ok(Self {
+            ready_changed: readiness.and_then(|it| it.last_transition_time),
             labels: std::mem::take(&mut meta.labels).into(),
             ready: is_true(&status.conditions, "Ready"),
             cordoned: spec.unschedulable,

@@ -24,8 +24,8 @@ pub struct Pod {
     pub requests: Resources,
     pub grace_seconds: u32,
     pub has_fs_group: bool,
-    /// Of its containers and sidecars. Empty for a pod with no claim.
-    pub liveness_probes: Box<[Probe]>,
+    /// Those whose failure restarts a container. Empty for a pod with no claim.
+    pub restarting_probes: Box<[Probe]>,
     constraints: Box<str>,
 }
 
@@ -108,6 +108,7 @@ struct Container {
     resources: Requests,
     restart_policy: Option<String>,
     liveness_probe: Option<Probe>,
+    startup_probe: Option<Probe>,
 }
 
 #[derive(Default, Deserialize)]
@@ -136,11 +137,12 @@ impl Mount {
 }
 
 impl Spec {
-    /// Of the init containers, only a sidecar may have one.
-    fn liveness_probes(&self) -> Box<[Probe]> {
+    /// Of the init containers, only a sidecar may have one. A pod that is Ready is past its startup probes.
+    fn restarting_probes(&self, is_ready: bool) -> Box<[Probe]> {
         let containers = self.containers.iter().chain(&self.init_containers);
         containers
-            .filter_map(|container| container.liveness_probe)
+            .flat_map(|it| [it.liveness_probe, it.startup_probe.filter(|_| !is_ready)])
+            .flatten()
             .collect()
     }
 
@@ -181,9 +183,10 @@ impl View for Pod {
         claims.sort();
         claims.dedup();
         meta.annotations = Pairs::default();
-        let mut liveness_probes = spec.liveness_probes();
+        let ready = is_true(&status.conditions, "Ready");
+        let mut restarting_probes = spec.restarting_probes(ready);
         if claims.is_empty() {
-            liveness_probes = Box::default();
+            restarting_probes = Box::default();
             meta.owners = Box::default();
             spec.node_selector = None;
             spec.tolerations = None;
@@ -198,12 +201,12 @@ impl View for Pod {
         let refusal = status.conditions.iter().find(refused);
         Ok(Self {
             claims: claims.into(),
-            ready: is_true(&status.conditions, "Ready"),
+            ready,
             finished: derived::is_finished_pod_phase(&status.phase),
             unschedulable_since: refusal
                 .map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
             requests: spec.requests(),
-            liveness_probes,
+            restarting_probes,
             has_fs_group: spec.security_context.fs_group.is_some(),
             grace_seconds: spec
                 .termination_grace_period_seconds

@@ -18,6 +18,11 @@ pub fn trouble_with(copy: &Volume) -> Option<&str> {
     stuck.message.as_deref()
 }
 
+/// Another volume has its claim now, so its agent lets no copy read it.
+pub fn has_been_replaced(source: &Volume) -> bool {
+    source.spec.is_superseded() || source.spec.standby().is_some()
+}
+
 /// The parameters for a copy of `source`.
 pub fn shaped_like(source: &NodeVolumeSpec, mut parameters: Parameters) -> Parameters {
     parameters.kind = Some(source.copied_as().unwrap_or_default());

@@ -37,7 +37,7 @@ pub fn limit(world: &World, volume: &Volume) -> Limit {
     let pods = claim
         .into_iter()
         .flat_map(|claim| world.pods_using(claim.key()));
-    let probes = pods.flat_map(|pod| &pod.liveness_probes);
+    let probes = pods.flat_map(|pod| &pod.restarting_probes);
     let pause = PauseLimit {
         milliseconds: longest.as_millis() as u64,
         probe_milliseconds: probes.map(tolerated_milliseconds).min(),

@@ -169,3 +169,41 @@ fn a_snapshot_is_restored_with_the_request_that_its_source_was_rounded_up_from()
     sim.run_until("the restore", |sim| sim.ready_on("copy") == "node-2");
     assert_eq!(sim.pv_of("copy")["spec"]["capacity"]["storage"], "300Mi");
 }
+
+#[test]
+fn a_move_waits_for_a_snapshot_that_is_being_taken() {
+    under_all_faults(json!({}), |sim| {
+        running_app(sim);
+        sim.network.stalled = Some(Goal::Consistent);
+        sim.snapshot_claim("app", "monday", "Delete");
+        sim.run(10);
+        sim.order_move("m", json!({"claim": "app", "force": true}));
+        sim.run_until("the hold", |sim| {
+            sim.get(Kind::VolumeMove, "m")["status"]["message"]
+                == "waiting for a snapshot of claim app to be taken"
+        });
+        sim.network.stalled = None;
+        sim.await_snapshot("monday");
+        sim.run_until("the move", |sim| sim.phase_of("m") == "Succeeded");
+    });
+}
+
+#[test]
+fn a_stuck_snapshot_fails_when_its_claim_moves_and_a_stuck_clone_starts_again() {
+    under_all_faults(json!({}), |sim| {
+        running_app(sim);
+        sim.network.restless = Some(Goal::Consistent);
+        sim.snapshot_claim("app", "monday", "Delete");
+        start_copy(sim, "copy", "1Gi", of_app());
+        sim.run(20);
+        sim.order_move("m", json!({"claim": "app", "force": true}));
+        sim.run_until("the move", |sim| sim.phase_of("m") == "Succeeded");
+        sim.network.restless = None;
+        sim.run_until("the clone", |sim| sim.ready_on("copy") == "node-2");
+        let status = sim.snapshot_status("monday");
+        assert!(
+            text(&status["error"]["message"]).contains("its claim moved"),
+            "{status}"
+        );
+    });
+}

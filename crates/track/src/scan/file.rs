@@ -256,6 +256,7 @@ impl<'a> Scan<'a> {
         self.patience = self.patience.saturating_sub(started.elapsed());
         if !has_paused {
             self.fallback = Some(Fallback::NeverIdle);
+            self.control.note_restless();
         }
         Ok(has_paused)
     }

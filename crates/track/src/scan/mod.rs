@@ -25,12 +25,22 @@ pub struct ScanControl {
     cancelled: AtomicBool,
     entries: AtomicU64,
     is_paused: AtomicBool,
+    was_restless: AtomicBool,
 }
 
 impl ScanControl {
     /// The volume's writers are paused, so the scan waits for all direct I/O that they left in flight.
     pub fn expect_rest(&self) {
         self.is_paused.store(true, Relaxed);
+    }
+
+    /// Whether all the direct I/O that the scan waited for has landed.
+    pub fn has_found_rest(&self) -> bool {
+        !self.was_restless.load(Relaxed)
+    }
+
+    fn note_restless(&self) {
+        self.was_restless.store(true, Relaxed);
     }
 
     fn expects_rest(&self) -> bool {

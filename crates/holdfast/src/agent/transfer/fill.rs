@@ -79,18 +79,37 @@ impl Filler {
         })
     }
 
-    /// No member is put on record before all are exact, and none is written to after one is.
+    /// No member is finished before all are on record as exact, and none is written to after one is.
     pub fn has_begun_to_finish(&self, group: &[String]) -> Result<bool> {
+        let mut records = Vec::new();
         for id in group {
             let volume = self
                 .pools
                 .open_volume(id)
                 .map_err(|error| not_now(format!("a volume of its group is not ready: {error}")))?;
-            if volume.record.filling == Some(Filling::Whole) {
-                return Ok(true);
-            }
+            records.push(volume.record);
         }
-        Ok(false)
+        if !records
+            .iter()
+            .any(|record| record.filling == Some(Filling::Whole))
+        {
+            return Ok(false);
+        }
+        if !records.iter().all(|record| record.has_group_instant) {
+            return Err(Error::Refused {
+                message: "the rest of its group was taken without it, as after a restore of etcd; take the group again".into(),
+                lasting: true,
+            });
+        }
+        Ok(true)
+    }
+
+    pub fn note_group_instant(&self, id: &str) -> Result<()> {
+        let _lock = self.locks.blocking_lock(id);
+        let mut volume = self.pools.open_volume(id).map_err(refusal)?;
+        volume
+            .update(|record| record.has_group_instant = true)
+            .map_err(refusal)
     }
 
     fn fill(&self, job: &Job) -> Result<bool> {

@@ -11,13 +11,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use tokio::sync::Semaphore;
 
-/// How many clones and snapshots are filled at once. The controller limits moves.
+/// How many copies of each sort are filled at once. The controller limits moves.
 const COPIES: usize = 4;
 
 pub struct IncomingCopies {
     pub(super) objects: Arc<Objects>,
     pub(super) filler: Filler,
     pub(super) turns: Semaphore,
+    /// For new snapshots, whose clients wait with their hooks open.
+    pub(super) snapshot_turns: Semaphore,
     /// For the passes that bring standbys up to date, which must not wait behind whole copies.
     pub(super) update_turns: Semaphore,
     pub(super) standby_budget: Budget,
@@ -69,6 +71,7 @@ impl IncomingCopies {
             objects,
             filler,
             turns: Semaphore::new(COPIES),
+            snapshot_turns: Semaphore::new(COPIES),
             copies: Mutex::default(),
         }
     }

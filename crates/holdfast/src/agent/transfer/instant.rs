@@ -185,6 +185,11 @@ fn send_aside(pass: &mut Pass, seat: Seat, tracked: &mut Tracked, root: Root) ->
             scanning.expect_rest();
             let changes = scanned.insert(tracker.scan(Subject::Live(root.fd()), since, scanning));
             let changes = changes.as_mut().map_err(missed)?;
+            if !scanning.has_found_rest() {
+                return Err(missed(
+                    "direct writes were still on their way to its disk; see whether that is slow",
+                ));
+            }
             let written = aside.insert(seat.set_aside(root, changes, is_paused)?);
             if written.is_as_scanned() {
                 Ok(())

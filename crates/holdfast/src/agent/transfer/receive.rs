@@ -2,6 +2,7 @@
 
 use super::engine::{describe_pass, new_party, not_now};
 use super::fill::Job;
+use super::incoming::IncomingCopies;
 use super::orders::{Desk, Orders};
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Control, Error, Form, Replica, Result};
@@ -14,7 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How often a copy that has nothing to do looks again unasked.
 const WHILE_IDLE: Duration = Duration::from_secs(60);
@@ -52,6 +53,18 @@ pub async fn run(desk: Desk<'_>) {
             task.turn = None;
             desk.rest(&orders, rest).await;
         }
+    }
+}
+
+fn turns_for<'a>(copies: &'a IncomingCopies, orders: &Orders) -> &'a Semaphore {
+    let is_new_snapshot = |id: &String| {
+        let volume = copies.objects.volume(id);
+        volume.is_some_and(|volume| volume.spec.snapshot().is_some_and(|it| it.handle.is_none()))
+    };
+    if orders.keys().all(is_new_snapshot) {
+        &copies.snapshot_turns
+    } else {
+        &copies.turns
     }
 }
 
@@ -96,7 +109,7 @@ impl Task<'_> {
         };
         if is_of_one_instant && self.turn.is_none() {
             tokio::select! {
-                turn = desk.copies.turns.acquire() => self.turn = turn.ok(),
+                turn = turns_for(desk.copies, orders).acquire() => self.turn = turn.ok(),
                 () = desk.until_replaced(orders) => return Err(Error::Cancelled),
             }
         }
@@ -151,6 +164,8 @@ impl Task<'_> {
         let orders = orders.clone();
         self.desk
             .on_thread(move |copies| {
+                let mut members = orders.iter().filter(|(_, order)| !order.group.is_empty());
+                members.try_for_each(|(id, _)| copies.filler.note_group_instant(id))?;
                 orders
                     .iter()
                     .try_for_each(|(id, order)| copies.filler.finish(id, order))

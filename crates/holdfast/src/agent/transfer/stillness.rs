@@ -119,11 +119,11 @@ fn while_paused(
         None => read,
     };
     let respite = limit.respite(ending.length, verdict.is_err());
-    sources.respites.grant(
-        &names,
-        respite,
-        verdict.clone().err().unwrap_or(NoInstant::NotYet),
-    );
+    // A short wait for the next pause must not count as another miss.
+    let answer = verdict.clone().err().filter(|_| pause::is_long(respite));
+    sources
+        .respites
+        .grant(&names, respite, answer.unwrap_or(NoInstant::NotYet));
     if !ending.length.is_zero() {
         sources.freezer.count(ending.length, verdict.is_ok());
         busy.iter()

@@ -9,7 +9,7 @@ use crate::base::duration;
 use crate::base::object::{Kind, Notice, ObjectRef};
 use crate::engine::{Step, Write, after, stamp};
 use crate::model::{Readiness, View, Volume, World};
-use crate::rules::copies::trouble_with;
+use crate::rules::copies::{has_been_replaced, trouble_with};
 use crate::rules::{agents, snapshots, transitions};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -20,6 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The search for room is not watched.
 const TRY_AGAIN: Duration = Duration::from_secs(10);
 const LATE: Duration = Duration::from_secs(10 * 60);
+pub const MOVED_ON: &str =
+    "its claim moved or failed over before it was taken; delete it, and ask for another";
 
 /// What keeps a snapshot from being ready.
 pub struct Hitch {
@@ -94,8 +96,19 @@ fn hitch(world: &World, copy: &Volume) -> Option<Hitch> {
     if copy.phase() == VolumePhase::Refused {
         return Some(Hitch::lasting(format!("{node}: {}", copy.message())));
     }
-    if world.nodes.named(node).is_some_and(|node| !node.ready) {
-        return Some(Hitch::since(ordered, format!("node {node} is not Ready")));
+    if let Some(down) = world.nodes.named(node).filter(|node| !node.ready) {
+        let since = down
+            .ready_changed
+            .map_or(ordered, |changed| changed.max(ordered));
+        return Some(Hitch::since(since, format!("node {node} is not Ready")));
+    }
+    let source = copy
+        .spec
+        .filling()
+        .filter(|_| !copy.is_filled())
+        .and_then(|order| world.volumes.named(&order.source));
+    if source.is_some_and(has_been_replaced) {
+        return Some(Hitch::lasting(MOVED_ON));
     }
     if copy.status.is_none() {
         let why = format!("waiting for the agent on {node} to answer");

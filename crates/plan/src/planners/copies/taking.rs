@@ -1,10 +1,12 @@
 //! The NodeVolume that takes a snapshot: a copy beside its source.
 
 use super::progress::Hitch;
+use super::progress::MOVED_ON;
 use crate::api::transfer::{Receive, SnapshotRef, TransferSpec};
 use crate::api::{ClaimRef, NodeVolumeSpec};
 use crate::base::refusal::Refusal;
 use crate::model::{Volume, World};
+use crate::rules::copies::has_been_replaced;
 use crate::rules::copies::need_for_snapshot;
 use crate::rules::placement::NodeCapacity;
 use jiff::Timestamp;
@@ -24,7 +26,10 @@ impl Request<'_> {
             .named(id)
             .filter(|source| !source.spec.fate().has_erase_order() && !source.health().is_gone());
         let source = source.ok_or_else(|| Hitch::lasting("the volume is lost or erased"))?;
-        if source.spec.is_superseded() || source.is_ahead() {
+        if has_been_replaced(source) {
+            return Err(Hitch::lasting(MOVED_ON));
+        }
+        if source.is_ahead() {
             return Err(self.waits("waiting for the claim to have its newest data again"));
         }
         if source.spec.copied_as().is_none() {

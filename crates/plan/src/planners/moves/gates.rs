@@ -1,10 +1,14 @@
-//! What a move waits for, however long it takes: its turn, and the disruption budget.
+//! What a move waits for, however long it takes: its turn, other copies of its volumes, and the disruption budget.
 
-use crate::api::transfer::{MovePhase, ReceiveState};
+use crate::agent::copy::is_of_one_instant;
+use crate::api::transfer::{MovePhase, MovedVolume, ReceiveState};
+use crate::api::{Health, VolumePhase};
 use crate::base::object::Key;
 use crate::base::selector::labels_match;
 use crate::engine::after;
-use crate::model::{Budget, By, FILLING, Move, Pod, View, Volume, World};
+use crate::model::{Budget, By, FILLING, Move, Pod, View, Volume, World, filled_from};
+use crate::rules::agents;
+use crate::rules::copies::trouble_with;
 use crate::rules::workload::membership;
 use jiff::Timestamp;
 use std::time::Duration;
@@ -79,6 +83,10 @@ fn is_drafted(target: &Volume) -> bool {
 }
 
 pub fn turn_to_stop(world: &World, order: &Move, pods: &[&Pod], now: Timestamp) -> Option<String> {
+    let mut volumes = order.status.volumes.iter();
+    if let Some(why) = volumes.find_map(|moved| unfinished_reader(world, moved)) {
+        return Some(why);
+    }
     let is_running = |pod: &&Pod| pod.node.is_some() && !pod.meta.deleting;
     if !takes_turns(order, pods.iter().any(is_running)) {
         return None;
@@ -131,6 +139,35 @@ pub fn turn_to_stop(world: &World, order: &Move, pods: &[&Pod], now: Timestamp) 
         }
     }
     budget_refusal(world, pods).filter(|_| !order.spec.ignore_budgets)
+}
+
+/// A clone or a snapshot could not finish once its source is the old copy. One that is stuck is not waited for.
+fn unfinished_reader(world: &World, moved: &MovedVolume) -> Option<String> {
+    let is_advancing = |reader: &&Volume| {
+        let is_of_one_instant = reader
+            .spec
+            .filling()
+            .is_some_and(|order| is_of_one_instant(order.goal));
+        let is_sound = reader.health() == Health::Healthy && reader.phase() != VolumePhase::Refused;
+        is_of_one_instant
+            && is_sound
+            && !reader.is_filled()
+            && trouble_with(reader).is_none()
+            && agents::is_live(world, &reader.spec.node)
+    };
+    let reader = world
+        .volumes
+        .find(By::Mark, &filled_from(&moved.source))
+        .find(is_advancing)?;
+    let sort = if reader.spec.snapshot().is_some() {
+        "snapshot"
+    } else {
+        "clone"
+    };
+    Some(format!(
+        "waiting for a {sort} of claim {} to be taken",
+        moved.claim
+    ))
 }
 
 /// The other unfinished moves that are, or may turn out to be, of the same workload.

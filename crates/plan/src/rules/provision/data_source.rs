@@ -8,6 +8,7 @@ use crate::base::quantity::human;
 use crate::base::refusal::Refusal;
 use crate::model::{By, Claim, DataSource, View, Volume, World};
 use crate::refusal;
+use crate::rules::copies::has_been_replaced;
 use crate::rules::copies::{class_allows_live_copy, shaped_like};
 use crate::rules::placement::Need;
 use crate::rules::{clone_grant, snapshots};
@@ -44,8 +45,9 @@ pub fn resolve_data_source(
         .filter(|it| is_attempt_for(it, claim))
         .find_map(|copy| {
             let order = copy.spec.filling()?;
-            let can_finish =
-                copy.is_filled() || world.volumes.named(&order.source).is_some_and(is_readable);
+            let source = world.volumes.named(&order.source);
+            let can_finish = copy.is_filled()
+                || source.is_some_and(|it| is_readable(it) && !has_been_replaced(it));
             can_finish.then_some((copy, order))
         });
     if let Some((copy, order)) = begun {
