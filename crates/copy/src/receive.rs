@@ -185,6 +185,7 @@ fn take_all(
                 }
                 Change::Unchanged => tracking.is_unchanged = true,
                 Change::Differed(files) => tracking.silent_differences = files,
+                Change::DifferedAtRest(rest) => tracking.differed_at_rest = Some(rest),
                 Change::Seal { .. } if !destination.is_whole() => {
                     return Err(Error::Protocol("a seal before the end"));
                 }

@@ -31,6 +31,8 @@ pub struct Tracking {
     pub miss: Option<String>,
     /// In a pass that compared everything, the files that differed although their size, times and attributes did not.
     pub silent_differences: u64,
+    /// Such a pass found that an image differed, to which nothing has been written for this long.
+    pub differed_at_rest: Option<std::time::Duration>,
 }
 
 impl Replica {

@@ -21,7 +21,7 @@ use rustix::fs::{self, FileType};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// How often a sender that is busy scanning shows that it is alive.
 const WHILE_SCANNING: Duration = Duration::from_millis(200);
@@ -205,6 +205,11 @@ impl Sender {
             silent_differences,
             ..
         } = self.exchange;
+        if !changes.is_incremental && scanned.is_image() && changed_blocks > 0 {
+            return self
+                .exchange
+                .put(Change::DifferedAtRest(time_at_rest(scanned)?));
+        }
         if !changes.is_incremental {
             return self.exchange.put(Change::Differed(silent_differences));
         }
@@ -220,6 +225,9 @@ impl Sender {
         let tally =
             tree::on_deep_thread(|| patch::write(scanned, changes, &mut self.exchange.out))?;
         self.count(tally);
+        if scanned.is_image() && !changes.has_new_stamps && changes.bytes == 0 {
+            self.exchange.put(Change::Unchanged)?;
+        }
         Ok(())
     }
 
@@ -308,4 +316,13 @@ fn measure_folder(
         total = total.saturating_add(bytes);
     }
     Ok(total)
+}
+
+/// Since the last write to it, by this node's clock.
+fn time_at_rest(image: Root) -> Result<Duration> {
+    let changed = rustix::fs::fstat(image.fd())
+        .io_context("look at")?
+        .st_ctime;
+    let written = SystemTime::UNIX_EPOCH + Duration::from_secs(changed.unsigned_abs() + 1);
+    Ok(written.elapsed().unwrap_or_default())
 }

@@ -56,7 +56,7 @@ fn three_pools() -> Cluster {
     c.install(json!({
         "pools": pools,
         "discovery": {"storageClassMap": {"found": {"hostDir": "/mnt/found"}}},
-        "adopt": {"localPath": {"enabled": true, "create": {"enabled": true}}},
+        "adopt": {"localPath": {"enabled": true, "configMap": "default/local-path-config", "create": {"enabled": true, "default": false}}},
     }));
     c.apply(class("found", json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"})));
     for name in names {

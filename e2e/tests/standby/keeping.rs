@@ -19,7 +19,7 @@ pub fn two_nodes() -> Cluster {
         "pools": pools,
         "standby": {"bandwidth": "200Mi"},
         "discovery": {"storageClassMap": {"found": {"hostDir": "/mnt/found"}}},
-        "adopt": {"localPath": {"enabled": true, "create": {"enabled": true}}},
+        "adopt": {"localPath": {"enabled": true, "configMap": "default/local-path-config", "create": {"enabled": true, "default": false}}},
     }));
     for pool in ["xfs", "btrfs", "small"] {
         c.apply(restoring(class(pool, json!({"pool": pool})), "1s"));
@@ -82,6 +82,7 @@ pub fn an_idle_volume_costs_no_pause_and_no_writes(c: &Cluster) {
             .run("echo written | dd of=/dev/raw conv=fsync; touch /tmp/ready"),
     );
     c.wait_exec("raw", "test -e /tmp/ready");
+    start_quiet(c, "formatted", claim("formatted").class("image"));
     let has_it = |standby: Value| {
         c.try_on(
             "node-2",
@@ -94,7 +95,7 @@ pub fn an_idle_volume_costs_no_pause_and_no_writes(c: &Cluster) {
         standby_of(c, "raw").is_some_and(has_it)
     });
     let state = || {
-        let versions = ["unmounted", "raw"]
+        let versions = ["unmounted", "raw", "formatted"]
             .map(|claim| wait_idle(c, claim)["metadata"]["resourceVersion"].clone());
         (
             versions,
@@ -114,9 +115,9 @@ pub fn an_idle_volume_costs_no_pause_and_no_writes(c: &Cluster) {
         .unwrap()
     };
     // The last measurement of what it holds may still be to come.
-    wait_until("eight passes in a row to leave no trace", || {
+    wait_until("twelve passes in a row to leave no trace", || {
         let before = state();
-        let enough = passes() + 8.0;
+        let enough = passes() + 12.0;
         wait_until("more passes", || passes() >= enough);
         state() == before
     });
@@ -127,9 +128,15 @@ pub fn an_idle_volume_costs_no_pause_and_no_writes(c: &Cluster) {
             &["unmounted"]
         ) <= Some(1.0)
     );
-    ["pod/raw", "pvc/raw", "pvc/unmounted"]
-        .iter()
-        .for_each(|target| c.delete(target));
+    [
+        "pod/raw",
+        "pvc/raw",
+        "pod/formatted",
+        "pvc/formatted",
+        "pvc/unmounted",
+    ]
+    .iter()
+    .for_each(|target| c.delete(target));
 }
 
 fn start_quiet(c: &Cluster, name: &str, claim: Object) {
@@ -187,6 +194,43 @@ pub fn a_standby_follows_growth_is_mended_and_goes_with_its_annotation(c: &Clust
     ["pod/late", "pvc/late"]
         .iter()
         .for_each(|target| c.delete(target));
+}
+
+pub fn rot_in_an_image_is_reported_and_mended(c: &Cluster) {
+    c.apply(
+        claim("rotten")
+            .class("image")
+            .block()
+            .annotate(STANDBY, "none"),
+    );
+    let script = "echo written | dd of=/dev/raw conv=fsync; touch /tmp/ready";
+    c.apply(
+        pod("rotten")
+            .device("rotten", "/dev/raw")
+            .on("node-1")
+            .run(script),
+    );
+    c.wait_exec("rotten", "test -e /tmp/ready");
+    // Rot is told from a write only in an image that was at rest well before its copy's instant.
+    let image = text(&c.volume_of("rotten")["status"]["path"]).to_owned();
+    let is_at_rest = format!("test $(($(date +%s) - $(stat -c %Z {image}))) -gt 6");
+    wait_until("the image to have been at rest", || {
+        c.try_on("node-1", &is_at_rest).code == 0
+    });
+    annotate(c, "rotten", STANDBY, json!("1s"));
+    let standby = wait_idle(c, "rotten");
+    let copy = text(&standby["status"]["path"]);
+    c.on(
+        "node-2",
+        &format!("echo wRitten | dd of={copy} conv=notrunc,fsync"),
+    );
+    c.kill_agent("node-2");
+    c.wait_event("rotten", &["StandbyDiffered"]);
+    wait_until("the copy to be mended", || {
+        c.on("node-2", &format!("head -c 7 {copy}")) == "written"
+    });
+    c.delete("pod/rotten");
+    c.delete("pvc/rotten");
 }
 
 pub fn what_cannot_be_had_is_explained(c: &Cluster) {
@@ -268,5 +312,17 @@ pub fn an_adopted_folder_that_was_replaced_is_not_followed(c: &Cluster) {
         &format!("mkdir {path}.new; mv {path} {path}.old; mv {path}.new {path}"),
     );
     c.wait_event("adopted", &["StandbyStuck", "replaced by another"]);
+    assert_eq!(c.volume_of("adopted")["status"]["health"], "Damaged");
+
+    step("the remedy");
+    fail_over(c, "adopted");
+    wait_until("the standby to take over", || {
+        let pods = c.list("pods");
+        pods.iter().any(|pod| {
+            name(pod).starts_with("adopted")
+                && is_ready(pod)
+                && pod["spec"]["nodeName"] == node_of(&standby)
+        })
+    });
     assert_eq!(in_folder(c, &standby, "cat file").ok(), "first");
 }

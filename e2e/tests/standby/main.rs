@@ -13,6 +13,7 @@ fn main() -> ExitCode {
             .scenario(keeping::every_kind_fails_over_on_request_and_back_with_no_loss)
             .scenario(keeping::an_idle_volume_costs_no_pause_and_no_writes)
             .scenario(keeping::a_standby_follows_growth_is_mended_and_goes_with_its_annotation)
+            .scenario(keeping::rot_in_an_image_is_reported_and_mended)
             .scenario(keeping::what_cannot_be_had_is_explained)
             .scenario(keeping::a_full_disk_keeps_the_last_whole_instant)
             .scenario(keeping::an_adopted_folder_that_was_replaced_is_not_followed),

@@ -233,6 +233,7 @@ impl<'a> Input<'a> {
             21 => Change::ClearRange(self.offset()?..self.offset()?),
             22 => Change::Unchanged,
             23 => Change::Differed(self.long()?),
+            24 => Change::DifferedAtRest(std::time::Duration::from_secs(self.long()?)),
             _ => return Err(UNKNOWN),
         })
     }

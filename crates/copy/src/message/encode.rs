@@ -138,6 +138,7 @@ impl Encode for Change<'_> {
             Self::ClearRange(range) => out.byte(21).long(range.start).long(range.end),
             Self::Unchanged => out.byte(22),
             Self::Differed(files) => out.byte(23).long(*files),
+            Self::DifferedAtRest(rest) => out.byte(24).long(rest.as_secs()),
         };
     }
 }

@@ -168,6 +168,8 @@ pub enum Change<'a> {
     Unchanged,
     /// Before `Seal`: so many files differed in their bytes alone.
     Differed(u64),
+    /// Before `Seal`: the image differed, and has not been written to for this long.
+    DifferedAtRest(std::time::Duration),
 }
 
 impl<'a> Change<'a> {

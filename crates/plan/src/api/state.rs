@@ -171,6 +171,11 @@ impl NodeVolumeSpec {
         })
     }
 
+    /// It is a standby, or was let go as a whole one.
+    pub fn is_or_was_standby(&self) -> bool {
+        self.standby().is_some() || self.unfinished().is_some_and(|it| it.taken_at.is_some())
+    }
+
     /// How far the move had come, if this is a new copy that it never switched to.
     pub fn unfinished(&self) -> Option<&Unfinished> {
         self.fate().trash()?.unfinished.as_deref()

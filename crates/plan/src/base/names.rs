@@ -33,6 +33,8 @@ pub const GIVEN_UP: &str = "holdfast.storage/given-up";
 pub const RECOVERY: &str = "holdfast.storage/recovery";
 /// The claim's `standby`, which stands in for a class that is gone.
 pub const STANDBY_INTERVAL: &str = "holdfast.storage/standby-interval";
+/// Since when the volume's node has been down, which is still wanted once the Node is deleted.
+pub const DOWN_SINCE: &str = "holdfast.storage/down-since";
 /// Since when nothing has been heard of the volume's node.
 pub const SILENCE: &str = "holdfast.storage/silence";
 pub const DATA_FINALIZER: &str = "holdfast.storage/data";
@@ -85,7 +87,7 @@ pub const SETTINGS: [&str; 10] = [
     MAX_PAUSE,
 ];
 /// Those that Holdfast writes on claims and PVs.
-pub const MARKS: [&str; 16] = [
+pub const MARKS: [&str; 17] = [
     VOLUME,
     VOLUME_SPEC,
     ADOPTED_FROM,
@@ -99,6 +101,7 @@ pub const MARKS: [&str; 16] = [
     REBOUND,
     ANNOUNCED,
     STANDBY_INTERVAL,
+    DOWN_SINCE,
     SILENCE,
     CLONE_TO,
     RETAINED_FOR_SWAP,

@@ -46,8 +46,8 @@ pub struct Node {
     pub meta: Meta,
     pub labels: Labels,
     pub ready: bool,
-    /// When `ready` last changed.
-    pub ready_changed: Option<jiff::Timestamp>,
+    /// Since when it has not been Ready.
+    pub down_since: Option<jiff::Timestamp>,
     pub cordoned: bool,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
@@ -80,7 +80,9 @@ impl View for Node {
         let status = status.unwrap_or_default();
         let readiness = status.conditions.iter().find(|it| it.r#type == "Ready");
         Ok(Self {
-            ready_changed: readiness.and_then(|it| it.last_transition_time),
+            down_since: readiness
+                .filter(|it| it.status != "True")
+                .and_then(|it| it.last_transition_time),
             labels: std::mem::take(&mut meta.labels).into(),
             ready: is_true(&status.conditions, "Ready"),
             cordoned: spec.unschedulable,
@@ -105,21 +107,6 @@ impl View for Node {
 impl Node {
     pub fn hostname(&self) -> Option<&str> {
         self.labels.get(names::HOSTNAME_LABEL).map(String::as_str)
-    }
-
-    /// Since when Kubernetes has had it tainted as unreachable or not ready.
-    pub fn down_since(&self) -> Option<jiff::Timestamp> {
-        let keys = [
-            "node.kubernetes.io/unreachable",
-            "node.kubernetes.io/not-ready",
-        ];
-        let taints = self
-            .taints
-            .iter()
-            .filter(|taint| !self.ready && keys.contains(&taint.key.as_str()));
-        taints
-            .filter_map(|taint| Some(taint.time_added.as_ref()?.0))
-            .min()
     }
 
     /// It is cordoned, or an autoscaler is retiring it.

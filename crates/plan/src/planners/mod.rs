@@ -52,6 +52,7 @@ pub const ALL: &[Planner] = &[
     moves::STRANDED,
     standby::PLACE,
     standby::TEND,
+    standby::DOWN_SINCE,
     standby::UNREACHABLE,
     copies::PEERING,
     copies::SNAPSHOTS,

@@ -66,7 +66,8 @@ impl SavedPv {
         self.keep("/metadata/annotations", |key| {
             let is_mark =
                 key.starts_with("holdfast.storage/") || key.starts_with("local.path.provisioner/");
-            key == names::KEEP_DELETED || !is_mark
+            // These two stand in for a class that is gone.
+            key == names::KEEP_DELETED || key == names::STANDBY_INTERVAL || !is_mark
         });
         self
     }

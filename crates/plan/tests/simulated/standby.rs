@@ -35,6 +35,8 @@ fn await_standbys(sim: &mut Sim) -> String {
         let all = standbys(sim);
         all.len() == 2 && all.iter().all(is_fresh)
     });
+    // The controller's watch may lag.
+    sim.run(3);
     text(&standbys(sim)[0]["spec"]["node"]).into()
 }
 
@@ -193,9 +195,7 @@ fn a_standby_goes_with_its_annotation_or_its_claim_but_never_as_the_last_copy() 
         await_standbys(sim);
         sim.destroy_node("node-1");
         sim.lose_node("node-1");
-        sim.api.delete(Kind::StatefulSet, &local("db"), None);
-        sim.api.delete(Kind::Pod, &local("db-0"), Some(0));
-        BOTH.iter().for_each(|claim| sim.delete_app(claim));
+        delete_database(sim);
         sim.run(60);
         assert_eq!(sim.contents("node-2"), IN_TRASH);
     });
@@ -308,4 +308,86 @@ fn a_restore_of_etcd_to_before_a_failover_ends_with_the_standby_as_the_volume() 
             .filter(|it| it.ends_with("(trash)"));
         assert_eq!(Vec::from_iter(trashed), IN_TRASH, "seed {seed}");
     }
+}
+
+fn delete_database(sim: &mut Sim) {
+    sim.api.delete(Kind::StatefulSet, &local("db"), None);
+    sim.api.delete(Kind::Pod, &local("db-0"), Some(0));
+    BOTH.iter().for_each(|claim| sim.delete_app(claim));
+}
+
+#[test]
+fn deleting_the_claims_of_a_replaced_disk_keeps_their_standbys() {
+    under_all_faults(json!({}), |sim| {
+        guarded_database(sim, 2, json!({names::ON_LOSS: "wait"}));
+        sim.replace_disk("node-1", 0);
+        sim.run_until("the loss", |sim| {
+            BOTH.iter().all(|claim| {
+                sim.pv_of(claim)["metadata"]["annotations"][names::LOST_SINCE].is_string()
+            })
+        });
+        delete_database(sim);
+        sim.run(60);
+        assert_eq!(sim.contents("node-2"), IN_TRASH);
+    });
+}
+
+#[test]
+fn a_copys_age_counts_up_to_its_nodes_death_and_not_to_the_deletion_of_the_node() {
+    let sim = &mut Sim::new(&json!({}), Faults::None);
+    guarded_database(sim, 2, json!({names::MAX_COPY_AGE: "2m"}));
+    sim.switch_off("node-1");
+    sim.run(300);
+    sim.lose_node("node-1");
+    await_pod_on(sim, "node-2");
+}
+
+#[test]
+fn an_old_primary_that_stood_by_is_erased_when_no_standby_is_wanted() {
+    under_all_faults(json!({}), |sim| {
+        guarded_database(sim, 2, json!({}));
+        sim.lose_node("node-1");
+        await_pod_on(sim, "node-2");
+        sim.boot("node-1");
+        await_standbys(sim);
+        sim.order_move("back", json!({"claim": BOTH[0]}));
+        sim.run_until("the move", |sim| sim.phase_of("back") == "Succeeded");
+        assert_eq!(await_standbys(sim), "node-2");
+        sim.set_class(json!({"metadata": {"annotations": {names::STANDBY: null}}}));
+        sim.run_until("the standbys to go", |sim| {
+            sim.contents("node-2").is_empty()
+        });
+        assert!(!sim.said("CopyReinstated", ""));
+    });
+}
+
+#[test]
+fn claims_with_no_pod_and_no_class_move_together_and_keep_their_standbys() {
+    under_all_faults(json!({}), |sim| {
+        guarded_database(sim, 2, json!({}));
+        sim.api.delete(Kind::StatefulSet, &local("db"), None);
+        sim.api.delete(Kind::Pod, &local("db-0"), Some(0));
+        let class = text(&sim.pv_of(BOTH[0])["spec"]["storageClassName"]).to_owned();
+        sim.api.delete(Kind::Class, &Key::global(&class), None);
+        sim.run(5);
+        sim.order_move("m", json!({"claim": BOTH[0]}));
+        sim.run_until("the move", |sim| sim.phase_of("m") == "Succeeded");
+        sim.run(30);
+        assert_eq!(await_standbys(sim), "node-1");
+    });
+}
+
+#[test]
+fn a_standby_does_not_hold_a_plain_drain_of_its_node() {
+    let sim = &mut Sim::new(&json!({}), Faults::None);
+    guarded_database(sim, 2, json!({names::ON_DRAIN: "move"}));
+    sim.run(10);
+    let guards = sim
+        .api
+        .iter(Kind::Pod)
+        .filter(|pod| pod["metadata"]["name"] != "db-0");
+    let nodes: Vec<String> = guards
+        .map(|guard| text(&guard["spec"]["nodeName"]).into())
+        .collect();
+    assert_eq!(nodes, ["node-1"]);
 }

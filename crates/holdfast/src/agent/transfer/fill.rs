@@ -16,6 +16,7 @@ use holdfast_plan::api::transfer::{Goal, Offer, Receive};
 use parking_lot::Mutex;
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Filler {
     pools: Arc<Pools>,
@@ -38,6 +39,8 @@ pub struct Job {
     pub form: Form,
     /// Where the pass goes, if it must leave the target as it is.
     pub staging: Option<Arc<File>>,
+    /// The source's agent has been reached.
+    pub has_connected: AtomicBool,
     pub replica: Arc<Mutex<Replica>>,
     pub control: Arc<Control>,
 }
@@ -186,6 +189,7 @@ impl Filler {
                     .parse()
                     .map_err(|_| Error::Protocol("an address that is none"))?;
                 let link = tls::connect(address, &job.target, key, &peer.fingerprint)?;
+                job.has_connected.store(true, Relaxed);
                 match &job.staging {
                     Some(file) => stage(link, target, request, replica, &job.control, file),
                     None => receive(link, target, request, Some(replica), &job.control),

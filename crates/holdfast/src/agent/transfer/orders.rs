@@ -126,6 +126,7 @@ impl Desk<'_> {
                 _ = ticks.tick() => for (job, meter) in jobs.iter().zip(&mut meters) { self.report_progress(&job.target, meter.read(&job.control)); },
                 () = self.copy.changed.raised() => {}
             }
+            self.note_contacts(&jobs);
             let orders = self.orders().unwrap_or_default();
             for job in jobs.iter() {
                 match orders.get(&job.target) {
@@ -136,6 +137,7 @@ impl Desk<'_> {
                 }
             }
         };
+        self.note_contacts(&jobs);
         for (job, meter) in jobs.iter().zip(&mut meters) {
             self.report(&job.target, |status| {
                 status.progress = meter.read(&job.control)
@@ -157,6 +159,13 @@ impl Desk<'_> {
         answered
             .await
             .map_err(|_| Error::Protocol("something that stopped the copy"))?
+    }
+
+    /// A connection renews the primary's lease, so it ends a silence even if its pass breaks off.
+    fn note_contacts(self, jobs: &[Job]) {
+        for job in jobs.iter().filter(|job| job.has_connected.load(Relaxed)) {
+            self.report(&job.target, |status| status.silent_since = None);
+        }
     }
 
     fn report_progress(self, id: &str, progress: Progress) {

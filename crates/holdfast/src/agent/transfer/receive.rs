@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -153,6 +153,7 @@ impl Task<'_> {
                 drafted: self.has_passed,
                 form,
                 staging: None,
+                has_connected: AtomicBool::new(false),
                 replica: target.replica.clone(),
                 control,
             });

@@ -97,9 +97,7 @@ fn hitch(world: &World, copy: &Volume) -> Option<Hitch> {
         return Some(Hitch::lasting(format!("{node}: {}", copy.message())));
     }
     if let Some(down) = world.nodes.named(node).filter(|node| !node.ready) {
-        let since = down
-            .ready_changed
-            .map_or(ordered, |changed| changed.max(ordered));
+        let since = down.down_since.map_or(ordered, |since| since.max(ordered));
         return Some(Hitch::since(since, format!("node {node} is not Ready")));
     }
     let source = copy

@@ -120,7 +120,8 @@ fn let_leftovers_go(world: &World, volume: &Volume) -> Option<Step> {
     }
     let leftovers = siblings(world, volume)
         .into_iter()
-        .filter(|other| other.spec.is_superseded());
+        .filter(|other| other.spec.is_superseded())
+        .filter(|other| !was_purged || !other.spec.is_or_was_standby());
     leftovers
         .map(transitions::mark_deleted)
         .find(|step| !step.writes.is_empty())

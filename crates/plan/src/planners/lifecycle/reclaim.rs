@@ -10,6 +10,7 @@ use crate::model::{By, Claim, Pv, PvPhase, View, Volume, World};
 use crate::rules::claim_details::{self, Noted};
 use crate::rules::erasure;
 use crate::rules::lineage;
+use crate::rules::loss;
 use crate::rules::ownership::is_in_transit;
 use crate::rules::pv::volume_for;
 use crate::rules::retention::{keep_after_deletion, keep_deleted};
@@ -228,7 +229,8 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
     }
     let keep = keep_after_deletion(world, pv.class.as_deref(), Some(pv));
     // The deletion of one claim is no decision about what another has written.
-    let keep = keep.filter(|_| is_for_claim_of(volume, pv));
+    let keep =
+        keep.filter(|_| is_for_claim_of(volume, pv) && !is_survived_by_standby(world, pv, volume));
     if keep == Some(Duration::ZERO) {
         let message = format!("its claim is gone; erasing it from {node}");
         let announce = |step: Step| step.inform(pv, "VolumeErasing", message);
@@ -252,6 +254,14 @@ fn reclaim(world: &World, pv: &Pv, volume: &Volume, now: Timestamp) -> Step {
     );
     step.and(trash(volume, TrashReason::Deleted, now, keep))
         .inform(pv, "VolumeTrashed", message)
+}
+
+/// People delete such a claim to free its pod. An erase would take the standby along, which may be the last copy.
+fn is_survived_by_standby(world: &World, pv: &Pv, volume: &Volume) -> bool {
+    let has_standby = lineage::siblings(world, volume)
+        .iter()
+        .any(|other| other.spec.is_or_was_standby());
+    has_standby && loss::trouble(world, pv).is_some()
 }
 
 /// Deletes the PV, and on the next round lets it go. In the other order it would be seen live without its finalizer.

@@ -17,7 +17,7 @@ use crate::rules::copies::Original;
 use crate::rules::ownership::is_getting_another_pv;
 use crate::rules::placement::{self, Need, NodeCapacity, Placement, pool_name};
 use crate::rules::standby;
-use crate::rules::workload::{gather, membership, volume_of};
+use crate::rules::workload::{membership, volume_of};
 use jiff::Timestamp;
 
 /// Below this, the agents would take the silence between two frames for a dead connection.
@@ -94,7 +94,7 @@ pub fn preflight(
     let first = moving_claim(world, asked, uid)?;
     let from = &first.source.spec.node;
     let workload = membership(world, asked).workload;
-    let (claims, pods) = gather(world, asked);
+    let (claims, pods) = standby::gather_with_standbys(world, asked);
     let is_here = |claim: &&&Claim| {
         volume_of(world, claim).is_some_and(|it| it.spec.node == *from) && !is_ephemeral(claim)
     };

@@ -29,7 +29,8 @@ pub fn what_must_leave<'a>(world: &'a World, node: &str) -> Vec<Cargo<'a>> {
 
 fn claim_to_carry<'a>(world: &'a World, volume: &'a Volume) -> Option<Cargo<'a>> {
     let has_data = volume.spec.fate().is_live() && !volume.health().is_gone();
-    if !has_data || volume.spec.snapshot().is_some() {
+    let is_spare = volume.spec.standby().is_some() && volume.spec.predecessor().is_none();
+    if !has_data || is_spare || volume.spec.snapshot().is_some() {
         return None;
     }
     let pv = world.pv_naming(volume);

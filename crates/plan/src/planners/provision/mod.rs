@@ -59,6 +59,11 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         let message = format!("{}: {}", failed.spec.node, attempt::why_failed(failed));
         return give_up(world, failed).warn(claim, "ProvisioningFailed", message);
     }
+    if let Some(source) = &request.data_source
+        && let Some(outdated) = attempts.iter().find(|volume| source.has_left(volume))
+    {
+        return give_up(world, outdated);
+    }
     if attempts.is_empty() && may_bind_to_existing(world, &request) {
         return Step::idle();
     }

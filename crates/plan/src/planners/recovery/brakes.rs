@@ -305,9 +305,10 @@ impl Member<'_> {
             let node = world
                 .volume_of(lost.pv)
                 .and_then(|volume| world.nodes.named(&volume.spec.node));
+            let noted = || lost.pv.annotation(names::DOWN_SINCE)?.parse().ok();
             [
                 lost.pv.lost_since(),
-                node.and_then(|node| node.down_since()),
+                node.map_or_else(noted, |node| node.down_since),
             ]
         };
         self.lost

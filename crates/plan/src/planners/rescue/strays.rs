@@ -58,7 +58,10 @@ fn was_wrongly_set_aside(world: &World, volume: &Volume) -> bool {
     if spec.unfinished().is_some() {
         let was_switched_to = |old: &Volume| {
             let next = old.spec.lineage().successor.as_ref();
+            // It may since have handed over in its turn, and become its successor's standby.
+            let source = spec.lineage().source.as_ref();
             next.is_some_and(|next| next.switched && next.volume == volume.name())
+                && source.is_none_or(|source| source.volume == old.name())
         };
         return DataCopy::from(volume).is_whole()
             && lineage::siblings(world, volume)

@@ -1,9 +1,11 @@
 //! Gives claims their standbys, and keeps those in line. The recovery's planner decides when they take over.
 
+mod down_since;
 mod place;
 mod tend;
 mod unreachable;
 
+pub use down_since::DOWN_SINCE;
 pub use place::PLACE;
 pub use tend::TEND;
 pub use unreachable::UNREACHABLE;

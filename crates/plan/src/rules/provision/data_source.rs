@@ -19,6 +19,14 @@ const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
 pub struct ResolvedDataSource(Receive);
 
 impl ResolvedDataSource {
+    /// Whether the volume is being filled from another source, as when the claim to be cloned has moved since.
+    pub fn has_left(&self, attempt: &Volume) -> bool {
+        attempt
+            .spec
+            .filling()
+            .is_some_and(|order| order.source != self.0.source)
+    }
+
     /// What the new NodeVolume's spec says of it.
     pub fn order(&self) -> Box<TransferSpec> {
         TransferSpec {

@@ -32,21 +32,9 @@ pub struct Site<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// Claims stay together while their pod is away, as their standbys remember them.
     pub fn of(world: &'a World, first: &'a Claim) -> Option<Self> {
         let node = &volume_of(world, first)?.spec.node;
-        let mut claims = BTreeMap::new();
-        let mut pods = BTreeMap::new();
-        let mut waiting = vec![first];
-        while let Some(claim) = waiting.pop() {
-            if claims.contains_key(claim.name()) {
-                continue;
-            }
-            let (tied, users) = gather(world, claim);
-            waiting.extend(tied.values().flat_map(|claim| copied_with(world, claim)));
-            claims.extend(tied);
-            pods.extend(users);
-        }
+        let (claims, pods) = gather_with_standbys(world, first);
         let is_changing = |claim: &&Claim| match volume_of(world, claim) {
             Some(volume) => {
                 is_being_moved(world, claim)
@@ -138,6 +126,26 @@ impl<'a> Group<'a> {
     }
 }
 
+/// Claims stay together while their pod is away, as their standbys remember them.
+pub fn gather_with_standbys<'a>(
+    world: &'a World,
+    first: &'a Claim,
+) -> (BTreeMap<&'a str, &'a Claim>, BTreeMap<&'a str, &'a Pod>) {
+    let mut claims = BTreeMap::new();
+    let mut pods = BTreeMap::new();
+    let mut waiting = vec![first];
+    while let Some(claim) = waiting.pop() {
+        if claims.contains_key(claim.name()) {
+            continue;
+        }
+        let (tied, users) = gather(world, claim);
+        waiting.extend(tied.values().flat_map(|claim| copied_with(world, claim)));
+        claims.extend(tied);
+        pods.extend(users);
+    }
+    (claims, pods)
+}
+
 /// The claims whose standbys are updated along with this one's.
 fn copied_with<'a>(world: &'a World, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
     let ids = of_claim(world, claim)
@@ -168,7 +176,7 @@ impl<'a> Site<'a> {
     /// When its node will have been down for too long.
     pub fn patience_ends(&self, world: &World) -> Option<Timestamp> {
         Some(after(
-            world.nodes.named(self.node)?.down_since()?,
+            world.nodes.named(self.node)?.down_since?,
             NODE_PATIENCE,
         ))
     }

@@ -3,7 +3,7 @@
 mod group;
 mod setting;
 
-pub use group::{Group, Site};
+pub use group::{Group, Site, gather_with_standbys};
 pub use setting::{Setting, interval_asked_of};
 
 use super::agents;

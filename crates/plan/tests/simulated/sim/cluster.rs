@@ -68,12 +68,20 @@ impl Sim {
 
     /// A round is a tenth of a second, in which each actor takes one turn.
     pub fn run_rounds(&mut self, rounds: u64) {
-        keeps_promises(self.try_rounds(rounds, |_| {}));
+        let verdict = self.try_rounds(rounds, |_| {});
+        self.keeps_promises(verdict);
     }
 
     /// `check` sees every state that the cluster passes through.
     pub fn run_watching(&mut self, seconds: u64, check: impl FnMut(&Self)) {
-        keeps_promises(self.try_rounds(seconds * ROUNDS_PER_SECOND, check));
+        let verdict = self.try_rounds(seconds * ROUNDS_PER_SECOND, check);
+        self.keeps_promises(verdict);
+    }
+
+    fn keeps_promises(&self, verdict: Result<(), Violation>) {
+        if let Err(violation) = verdict {
+            panic!("{violation}\n{}", self.story());
+        }
     }
 
     /// Runs until the test holds, for two simulated minutes at most.
@@ -84,12 +92,13 @@ impl Sim {
             }
             self.run_rounds(1);
         }
-        let moves: Vec<&str> = self
+        let state = |it: &Value| format!("{} {}", it["status"]["phase"], it["status"]["message"]);
+        let moves: Vec<String> = self
             .api
             .iter(Kind::VolumeMove)
-            .map(|it| it.json())
+            .map(|it| state(it))
             .collect();
-        panic!("{what} did not happen; moves: {moves:#?}");
+        panic!("{what} did not happen; moves: {moves:#?}\n{}", self.story());
     }
 
     /// Stops at the first broken promise. The nodes and Kubernetes sit out the rounds in which they have no news.
@@ -143,11 +152,5 @@ impl Sim {
             agents_worked |= machine.reconcile(api, &mut self.events);
         }
         agents_worked
-    }
-}
-
-fn keeps_promises(verdict: Result<(), Violation>) {
-    if let Err(violation) = verdict {
-        panic!("{violation}");
     }
 }

@@ -9,6 +9,7 @@ use super::manifests::is_deleting;
 use super::manifests::{GIB, key};
 use holdfast_plan::base::names;
 use holdfast_plan::base::object::{Key, Kind};
+use holdfast_plan::engine::stamp;
 use serde_json::json;
 
 impl Sim {
@@ -65,7 +66,9 @@ impl Sim {
             self.api
                 .create(Kind::Node, &json!({"metadata": metadata, "status": status}));
         }
-        let ready = json!({"type": "Ready", "status": if on { "True" } else { "Unknown" }});
+        let status = if on { "True" } else { "Unknown" };
+        let ready =
+            json!({"type": "Ready", "status": status, "lastTransitionTime": stamp(self.api.now)});
         let conditions = json!({"status": {"conditions": [ready]}});
         self.api.patch(Kind::Node, &Key::global(node), &conditions);
         for pod in self.api.list(Kind::Pod) {

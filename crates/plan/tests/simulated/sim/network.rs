@@ -121,6 +121,13 @@ fn due_passes(machines: &Machines) -> Vec<Pass> {
                 .objects
                 .volume(target)
                 .and_then(|it| it.spec.filling());
+            let has_its_group = |order: &&Receive| {
+                order
+                    .group
+                    .iter()
+                    .all(|id| agent.objects.volume(id).is_some())
+            };
+            let order = order.filter(has_its_group);
             if let Some(order) = order
                 .filter(|order| order.standby.is_none() && !rules::is_met(order, &reception.status))
             {

@@ -185,10 +185,16 @@ impl Sim {
 
     /// `failover` of a claim whose volume is in trouble.
     pub fn fail_over(&mut self, claim: &str) -> Result<(), String> {
+        let mut members = Vec::new();
         let now = self.api.now;
         self.command(|world| {
             let plan = failover::plan(world, world.claims.get(&local(claim)).unwrap())
                 .map_err(String::from)?;
+            members.extend(
+                plan.members
+                    .iter()
+                    .map(|(member, _)| member.claim.meta.uid.clone()),
+            );
             let is_in_trouble = plan
                 .members
                 .iter()
@@ -196,7 +202,9 @@ impl Sim {
             is_in_trouble
                 .then(|| plan.begin(now, now))
                 .ok_or(String::from("its volume is healthy"))
-        })
+        })?;
+        self.oracle.note_failover(&members);
+        Ok(())
     }
 
     pub fn recover(&mut self, claim: &str) -> Result<(), String> {

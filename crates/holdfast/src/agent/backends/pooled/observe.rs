@@ -2,6 +2,7 @@
 
 use super::Pooled;
 use super::record::copy_of;
+use super::updates::check_root;
 use holdfast_disk::{Error, Filling, Record, Result, Stage, Volume};
 use holdfast_plan::agent::volume::{self as plan, Facts, Found};
 use holdfast_plan::api::{Health, NodeVolumeSpec, PoolState};
@@ -65,7 +66,9 @@ impl Pooled {
 
     pub(super) fn facts(&self, volume: &Volume) -> Facts {
         let record = &volume.record;
-        let checked = volume.check();
+        let checked = volume
+            .check()
+            .and_then(|enforced| check_root(volume).map(|()| enforced));
         let usage = self.pools.allocation(&record.id).and_then(|it| it.usage);
         let has_stopped =
             volume.traits().has_own_device && usage.is_some_and(|usage| usage.read_only);

@@ -2,6 +2,7 @@
 
 use super::Pooled;
 use super::record::copy_of;
+use super::updates::check_root;
 use crate::agent::backends::backend::Source;
 use holdfast_disk::{Data, Error, Filling, Result, Stage, Volume, Writers};
 use holdfast_plan::agent::lineage;
@@ -24,6 +25,7 @@ impl<'a> PooledSource<'a> {
             return Err(Error::NotNow(why.into()));
         }
         volume.check()?;
+        check_root(&volume).inspect_err(|_| pooled.objects.wake(id))?;
         Ok(Self { volume, pooled })
     }
 }

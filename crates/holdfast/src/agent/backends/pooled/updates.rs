@@ -113,17 +113,33 @@ impl Pooled {
         if !volume.is_unguarded() {
             return Ok(());
         }
-        let root = volume.root_identity()?;
-        match copy_of(&volume.record)?.roots.get(standby) {
-            Some(known) if *known == root => Ok(()),
-            Some(_) => Err(Error::NotNow(format!(
-                "the folder of volume {id} has been replaced by another, so its standby keeps what it has; fail over to it, or set standby to none and back"
-            ))),
-            None => amend(&mut self.pools.open_volume(id)?, |copy| {
-                drop(copy.roots.insert(standby.into(), root))
-            }),
+        if copy_of(&volume.record)?.roots.contains_key(standby) {
+            return Ok(());
         }
+        let root = volume.root_identity()?;
+        amend(&mut self.pools.open_volume(id)?, |copy| {
+            copy.roots.insert(standby.into(), root);
+        })
     }
+}
+
+/// Fails if the volume's folder is not the one that its standbys were given. The kubelet makes a lost one again, empty.
+pub(super) fn check_root(volume: &Volume) -> Result<()> {
+    if !volume.is_unguarded() {
+        return Ok(());
+    }
+    let known = copy_of(&volume.record)?.roots;
+    if known.is_empty() {
+        return Ok(());
+    }
+    let root = volume.root_identity()?;
+    if known.values().all(|known| *known == root) {
+        return Ok(());
+    }
+    Err(Error::Damaged(format!(
+        "the folder of volume {} has been replaced by another, so its standby keeps what it has; fail over to that, or give it up by setting standby to none",
+        volume.record.id
+    )))
 }
 
 /// An update that has begun must be able to end.

@@ -3,6 +3,7 @@
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Replica, Tracking};
 use holdfast_plan::api::standby::HeldInstant;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::fs::File;
 use std::sync::Arc;
@@ -37,12 +38,25 @@ impl Member {
         !self.replica.lock().has_checkpoint()
     }
 
+    /// How many files the last pass found to differ, although nothing had written to them.
+    pub fn silent_differences(&self, now: Timestamp) -> u64 {
+        let tracking = self.tracking();
+        let Some(taken_at) = self.held.as_ref().and_then(|held| held.taken_at.as_ref()) else {
+            return 0;
+        };
+        let age = now.duration_since(taken_at.0).unsigned_abs();
+        tracking.silent_differences
+            + u64::from(tracking.differed_at_rest.is_some_and(|rest| rest > age))
+    }
+
     /// Takes in a pass that ended well. Only a patch builds on those before it.
     pub fn keep(&mut self, pass: Option<Arc<File>>) {
         if !self.tracking().is_patch {
             self.passes.clear();
         }
-        self.passes.extend(pass);
+        // While it has none, the next pass can compare.
+        self.passes
+            .extend(pass.filter(|_| !self.tracking().is_unchanged));
     }
 
     /// Has the next pass compare everything with the volume as it is.

@@ -14,11 +14,16 @@ use holdfast_plan::api::transfer::{Goal, PassReport, Receive, ReceiveState};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How often a standby that waits for its orders looks again unasked.
 const WHILE_WAITING: Duration = Duration::from_secs(60);
+/// More bytes than a filesystem writes by itself after it is thawed.
+const TRACES_OF_A_THAW: u64 = 4 << 20;
+/// An idle standby's look at its primary may take this long, or else one interval, before its true age is reported.
+const QUICK_LOOK: Duration = Duration::from_secs(2);
 
 struct Task<'a> {
     desk: Desk<'a>,
@@ -70,6 +75,24 @@ fn interval(orders: &Orders) -> Duration {
         .max(Duration::from_secs(1))
 }
 
+/// An idle standby counts as one interval old, which is no longer so once an update is overdue. It never returns.
+async fn stop_passing_for_current(
+    desk: Desk<'_>,
+    orders: &Orders,
+    confirmed: Option<HeldInstant>,
+) -> Infallible {
+    tokio::time::sleep(interval(orders).max(QUICK_LOOK)).await;
+    if let Some(later) = confirmed
+        && let Err(error) = passes::confirm(desk, orders, later).await
+    {
+        tracing::warn!(%error, "cannot record a standby's age");
+    }
+    for id in orders.keys() {
+        desk.report(id, |status| status.idle = false);
+    }
+    std::future::pending().await
+}
+
 impl Task<'_> {
     /// Gives the rest to take after it.
     async fn round(&mut self, orders: &Orders) -> Result<Duration> {
@@ -107,6 +130,19 @@ impl Task<'_> {
             return self.last_pass(orders).await.map(|()| WHILE_WAITING);
         }
 
+        let overdue = stop_passing_for_current(self.desk, orders, self.confirmed.clone());
+        let (outcome, reports) = tokio::select! {
+            updated = self.update_in_turn(orders) => updated?,
+            never = overdue => match never {},
+        };
+        self.report(orders, &outcome, reports);
+        Ok(match outcome {
+            Outcome::Missed(_) => plan::after_misses(self.desk.copy.misses.load(Relaxed)),
+            _ => interval(orders).saturating_sub(started.elapsed()),
+        })
+    }
+
+    async fn update_in_turn(&mut self, orders: &Orders) -> Result<(Outcome, Vec<PassReport>)> {
         let copies = self.desk.copies;
         let is_long = self.members.values().any(Member::needs_whole_pass);
         let turns = if is_long {
@@ -118,12 +154,7 @@ impl Task<'_> {
             turn = turns.acquire() => turn,
             () = self.desk.until_replaced(orders) => return Err(Error::Cancelled),
         };
-        let (outcome, reports) = self.update(orders).await?;
-        self.report(orders, &outcome, reports);
-        Ok(match outcome {
-            Outcome::Missed(_) => plan::after_misses(self.desk.copy.misses.load(Relaxed)),
-            _ => interval(orders).saturating_sub(started.elapsed()),
-        })
+        self.update(orders).await
     }
 
     /// Also gives the reports of the last draft.
@@ -138,14 +169,8 @@ impl Task<'_> {
         }
         self.tell_of_differences();
         if let Some(current) = current
-            && self
-                .members
-                .values()
-                .all(|member| member.tracking().is_unchanged)
+            && self.is_whole_and_unchanged()
         {
-            self.members
-                .values_mut()
-                .for_each(|member| member.passes.clear());
             self.confirmed = Some(HeldInstant {
                 taken_at: taken_at(began),
                 ..current
@@ -162,17 +187,22 @@ impl Task<'_> {
             .for_each(|id| self.desk.report(id, |status| status.idle = false));
 
         let mut series = vec![Series::default(); reports.len()];
+        let mut may_be_at_rest = self.may_be_at_rest(&reports);
         loop {
-            series
-                .iter_mut()
-                .zip(&reports)
-                .for_each(|(series, report)| {
-                    series.after_pass(Goal::Consistent, false, report);
-                });
-            if series.iter().all(Series::is_drafted) {
+            for (series, report) in series.iter_mut().zip(&reports) {
+                series.after_pass(Goal::Consistent, false, report);
+            }
+            if !std::mem::take(&mut may_be_at_rest) && series.iter().all(Series::is_drafted) {
                 break;
             }
+            let began = Timestamp::now();
             reports = self.pass(orders, None).await?.reports;
+            // Nothing changed between the last two drafts, so they hold one instant without a pause.
+            if self.is_whole_and_unchanged() {
+                self.commit(orders, instant(new_party(0)?.number, began, orders))
+                    .await?;
+                return Ok((Outcome::Updated, reports));
+            }
         }
         let party = new_party(orders.len())?;
         let began = Timestamp::now();
@@ -189,8 +219,28 @@ impl Task<'_> {
         }
         self.commit(orders, instant(party.number, began, orders))
             .await?;
-        self.reported_at = Instant::now();
         Ok((Outcome::Updated, reports))
+    }
+
+    fn is_whole_and_unchanged(&self) -> bool {
+        self.members
+            .values()
+            .all(|member| member.held.is_some() && member.tracking().is_unchanged)
+    }
+
+    /// A thaw writes to an image's filesystem, so one that is frozen for each change would never be idle.
+    fn may_be_at_rest(&self, drafts: &[PassReport]) -> bool {
+        let is_image = |id: &String| {
+            self.desk
+                .copies
+                .objects
+                .volume(id)
+                .is_some_and(|it| it.spec.rules().is_sealed())
+        };
+        self.members.keys().any(is_image)
+            && drafts
+                .iter()
+                .all(|draft| draft.compared_bytes <= TRACES_OF_A_THAW)
     }
 
     fn common_instant(&self) -> Option<HeldInstant> {

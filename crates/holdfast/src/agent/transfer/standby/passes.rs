@@ -5,6 +5,7 @@ use super::member::Member;
 use crate::agent::transfer::engine::{describe_pass, not_now, refusal};
 use crate::agent::transfer::fill::Job;
 use crate::agent::transfer::incoming::IncomingCopies;
+use crate::agent::transfer::orders::Desk;
 use crate::agent::transfer::orders::Orders;
 use holdfast_copy::{Control, Form, Result};
 use holdfast_plan::api::standby::HeldInstant;
@@ -12,6 +13,7 @@ use holdfast_plan::api::transfer::PassReport;
 use holdfast_plan::base::object::{Kind, Notice, ObjectRef};
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 pub struct Passed {
@@ -83,9 +85,10 @@ impl Task<'_> {
                 target: id.clone(),
                 order: order.clone(),
                 route,
-                drafted: true,
+                drafted: !member.needs_whole_pass(),
                 form,
                 staging: staging.clone(),
+                has_connected: AtomicBool::new(false),
                 replica: member.replica.clone(),
                 control,
             });
@@ -150,6 +153,7 @@ impl Task<'_> {
                 })
             })
         };
+        self.reported_at = Instant::now();
         let prepared = self.desk.on_thread(prepare).await;
         // If any member failed, this is what lets the others' updates go.
         let settled = prepared.and(self.settle(orders).await);
@@ -173,29 +177,16 @@ impl Task<'_> {
         let Some(later) = self.confirmed.take() else {
             return Ok(());
         };
-        let ids: Vec<String> = orders.keys().cloned().collect();
-        let confirm = move |copies: &IncomingCopies| {
-            ids.iter()
-                .try_for_each(|id| locked(copies, id, || copies.pooled.confirm_instant(id, &later)))
-        };
-        self.desk.on_thread(confirm).await?;
+        confirm(self.desk, orders, later).await?;
         self.reported_at = Instant::now();
-        orders
-            .keys()
-            .for_each(|id| self.desk.copies.objects.wake(id));
         Ok(())
     }
 
     /// After a pass that compared everything.
     pub(super) fn tell_of_differences(&self) {
         for (id, member) in &self.members {
-            let files = member.tracking().silent_differences;
-            let object = self
-                .desk
-                .copies
-                .objects
-                .volume(id)
-                .filter(|_| files > 0 && member.held.is_some());
+            let files = member.silent_differences(jiff::Timestamp::now());
+            let object = self.desk.copies.objects.volume(id).filter(|_| files > 0);
             let Some((claim, node)) = object
                 .as_ref()
                 .and_then(|it| Some((it.spec.claim.as_ref()?, &it.spec.node)))
@@ -214,6 +205,17 @@ impl Task<'_> {
             ));
         }
     }
+}
+
+pub async fn confirm(desk: Desk<'_>, orders: &Orders, later: HeldInstant) -> Result<()> {
+    let ids: Vec<String> = orders.keys().cloned().collect();
+    let confirm = move |copies: &IncomingCopies| {
+        ids.iter()
+            .try_for_each(|id| locked(copies, id, || copies.pooled.confirm_instant(id, &later)))
+    };
+    desk.on_thread(confirm).await?;
+    orders.keys().for_each(|id| desk.copies.objects.wake(id));
+    Ok(())
 }
 
 fn locked<T>(

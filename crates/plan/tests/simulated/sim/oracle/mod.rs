@@ -80,6 +80,11 @@ impl Oracle {
         self.reads.allow_one_change(claim_uid);
     }
 
+    /// A person has asked for one, and so has given up the last writes even of a volume that is within reach.
+    pub fn note_failover(&mut self, claim_uids: &[String]) {
+        self.reads.give_up_last_writes(claim_uids);
+    }
+
     pub fn note_restore(&mut self, api: &Api) {
         self.consents.note_restore();
         self.reads.note_restore(api, &self.consents);

@@ -66,6 +66,12 @@ impl Reads {
         self.chosen.insert(claim_uid.into());
     }
 
+    pub fn give_up_last_writes(&mut self, claim_uids: &[String]) {
+        for (claim_uid, (_, was_away)) in &mut self.places {
+            *was_away |= claim_uids.contains(claim_uid);
+        }
+    }
+
     pub fn check(&mut self, mount: &Mount, found: &Content, now: Clock) {
         let is_successor = self.uids.get(&mount.claim_name) != Some(&mount.claim_uid);
         let inherited = is_successor
