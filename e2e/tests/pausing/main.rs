@@ -58,7 +58,7 @@ fn three_pools() -> Cluster {
         "discovery": {"storageClassMap": {"found": {"hostDir": "/mnt/found"}}},
         "adopt": {"localPath": {"enabled": true, "configMap": "default/local-path-config", "create": {"enabled": true, "default": false}}},
     }));
-    c.apply(class("found", json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"})));
+
     for name in names {
         c.apply(class(name, json!({"pool": name})));
     }

@@ -25,7 +25,7 @@ pub fn two_nodes() -> Cluster {
         c.apply(restoring(class(pool, json!({"pool": pool})), "1s"));
     }
     c.apply(restoring(class("image", json!({"kind": "image"})), "1s"));
-    c.apply(class("found", json!({})).with(json!({"provisioner": "kubernetes.io/no-provisioner"})));
+
     c
 }
 

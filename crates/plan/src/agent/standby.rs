@@ -14,7 +14,45 @@ pub const IDLE_REPORT: Duration = Duration::from_secs(10 * 60);
 /// How often all content is compared, whatever the tracker says.
 pub const VERIFY_EVERY: Duration = Duration::from_secs(24 * 3600);
 /// For how long a primary whose agent has just started waits for a word from its standby before it is mounted.
-pub const STANDBY_PATIENCE: Duration = Duration::from_secs(20);
+const STANDBY_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Whether a primary's standby may have taken over while its agent was not running. Times are by a steady clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Doubt {
+    #[default]
+    None,
+    Open,
+    MountHeldSince(Duration),
+    /// The volume was mounted all the same.
+    Unanswered,
+    /// The standby has asked for a pass, which one that has taken over never does. Or the user has been warned.
+    Settled,
+}
+
+impl Doubt {
+    /// For a volume that had standbys before this agent started.
+    pub fn raise(&mut self) {
+        if *self == Self::None {
+            *self = Self::Open;
+        }
+    }
+
+    pub fn forbids_mount(&mut self, now: Duration) -> Option<&'static str> {
+        match *self {
+            Self::Open => *self = Self::MountHeldSince(now),
+            Self::MountHeldSince(since) if now > since + STANDBY_PATIENCE => {
+                *self = Self::Unanswered
+            }
+            _ => {}
+        }
+        self.holds_a_mount()
+            .then_some("its standby has yet to confirm that it has not taken over")
+    }
+
+    pub fn holds_a_mount(self) -> bool {
+        matches!(self, Self::MountHeldSince(_))
+    }
+}
 
 /// What could be seen of another member.
 pub enum Sibling {

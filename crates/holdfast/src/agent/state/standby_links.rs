@@ -2,10 +2,10 @@
 
 use super::signals::Signal;
 use holdfast_disk::lease;
-use holdfast_plan::agent::standby::STANDBY_PATIENCE;
+use holdfast_plan::agent::standby::Doubt;
 use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct StandbyLinks {
@@ -23,33 +23,22 @@ struct Link {
     lease: Option<Duration>,
 }
 
-/// Whether a standby may have taken over while this agent was not running.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Doubt {
-    #[default]
-    None,
-    Open,
-    MountHeldSince(Instant),
-    Unanswered,
-    Told,
-}
-
 impl StandbyLinks {
     /// For a volume that had standbys before this agent started.
     pub fn doubt(&self, id: &str) {
-        let mut links = self.links.lock();
-        let link = links.entry(id.into()).or_default();
-        if link.heard_at.is_none() && link.doubt == Doubt::None {
-            link.doubt = Doubt::Open;
-        }
+        self.links
+            .lock()
+            .entry(id.into())
+            .or_default()
+            .doubt
+            .raise();
     }
 
-    /// One that has taken over asks for no pass.
     pub fn hear(&self, id: &str) {
         let mut links = self.links.lock();
         let link = links.entry(id.into()).or_default();
         link.heard_at = Some(lease::now());
-        link.doubt = Doubt::None;
+        link.doubt = Doubt::Settled;
     }
 
     pub fn heard_at(&self, id: &str) -> Option<Duration> {
@@ -57,17 +46,11 @@ impl StandbyLinks {
     }
 
     pub fn forbids_mount(&self, id: &str) -> Option<&'static str> {
-        let mut links = self.links.lock();
-        let link = links.get_mut(id)?;
-        match link.doubt {
-            Doubt::Open => link.doubt = Doubt::MountHeldSince(Instant::now()),
-            Doubt::MountHeldSince(since) if since.elapsed() > STANDBY_PATIENCE => {
-                link.doubt = Doubt::Unanswered
-            }
-            _ => {}
-        }
-        matches!(link.doubt, Doubt::MountHeldSince(_))
-            .then_some("its standby has yet to confirm that it has not taken over")
+        self.links
+            .lock()
+            .get_mut(id)?
+            .doubt
+            .forbids_mount(lease::now())
     }
 
     /// True once, if the volume was mounted without a word from its standby.
@@ -76,7 +59,7 @@ impl StandbyLinks {
         let unanswered = links
             .get_mut(id)
             .filter(|link| link.doubt == Doubt::Unanswered);
-        unanswered.map(|link| link.doubt = Doubt::Told).is_some()
+        unanswered.map(|link| link.doubt = Doubt::Settled).is_some()
     }
 
     pub fn lease(&self, id: &str) -> Option<Duration> {

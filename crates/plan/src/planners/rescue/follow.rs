@@ -5,6 +5,7 @@ use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write};
 use crate::model::{Inventory, View, Volume, World};
+use crate::rules::failover;
 use crate::rules::lineage::DataCopy;
 use crate::rules::ownership::is_changing_pv;
 use crate::rules::pv_swap::NextPv;
@@ -172,8 +173,11 @@ fn follow(world: &World, inventory: &Inventory, volume: &Volume) -> Option<Step>
     let Some(pv) = world.pv_naming(volume).filter(|pv| !pv.meta.deleting) else {
         return Some(step.inform(volume, "FollowedPool", message));
     };
-    // A recovery that has begun goes on, and its volume follows into the trash afterwards.
-    if pv.annotation(names::GIVEN_UP).is_some() {
+    // A recovery or a failover that has begun goes on, and its volume follows into the trash afterwards.
+    let is_failing_over = world
+        .claim_of(pv)
+        .is_some_and(|claim| failover::is_under_way(world, claim));
+    if pv.annotation(names::GIVEN_UP).is_some() || is_failing_over {
         return None;
     }
     let spec = transitions::on_node(&volume.spec, node, path);

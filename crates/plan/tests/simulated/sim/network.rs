@@ -5,6 +5,7 @@ use super::machine::{Machine, Machines};
 use holdfast_plan::agent::copy::{self as rules, Reading};
 use holdfast_plan::agent::lineage;
 use holdfast_plan::agent::pause::Limit;
+use holdfast_plan::agent::standby::Doubt;
 use holdfast_plan::api::VolumeKind;
 use holdfast_plan::api::transfer::{Goal, PassReport, PauseLimit, Receive, ReceiveState};
 use jiff::Timestamp;
@@ -64,6 +65,12 @@ impl Network {
         }
         if self.restless == Some(pass.order.goal) {
             return Err(Trouble::NotNow("the pause ran out".into()));
+        }
+        if pass.order.standby.is_some() {
+            let doubts = &source.agent.as_ref().unwrap().transfers.doubts;
+            doubts
+                .borrow_mut()
+                .insert(pass.order.source.clone(), Doubt::Settled);
         }
         self.serve(pass, source)
     }

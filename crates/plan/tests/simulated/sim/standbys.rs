@@ -61,11 +61,22 @@ fn is_due(member: &Member, machine: &Machine, now: Timestamp) -> bool {
 }
 
 pub fn are_due(machines: &Machines, now: Timestamp) -> bool {
+    let holds_a_mount = |machine: &Machine| {
+        machine.agent.iter().any(|agent| {
+            agent
+                .transfers
+                .doubts
+                .borrow()
+                .values()
+                .any(|doubt| doubt.holds_a_mount())
+        })
+    };
     machines.values().any(|machine| {
-        groups_on(machine)
-            .iter()
-            .flatten()
-            .any(|member| is_due(member, machine, now))
+        holds_a_mount(machine)
+            || groups_on(machine)
+                .iter()
+                .flatten()
+                .any(|member| is_due(member, machine, now))
     })
 }
 

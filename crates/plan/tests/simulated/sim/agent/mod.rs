@@ -45,7 +45,7 @@ impl Agent {
     pub fn start(node: &str, release: Release, run: u32, api: &Api) -> Self {
         Self {
             objects: Objects::new(node, release, api),
-            transfers: Transfers::new(format!("key-{node}-{run}")),
+            transfers: Transfers::new(format!("key-{node}-{run}"), api),
             woken: true,
             pools: Pools::default(),
             challenges: Challenges::default(),
@@ -161,6 +161,15 @@ impl Agent {
 
     /// Nothing if the mount is refused.
     pub fn publish(&self, id: &str, storage: &mut Storage, now: Timestamp) -> Option<Place> {
+        let steady = Duration::from_millis(now.as_millisecond() as u64);
+        let mut doubts = self.transfers.doubts.borrow_mut();
+        if doubts
+            .get_mut(id)
+            .and_then(|doubt| doubt.forbids_mount(steady))
+            .is_some()
+        {
+            return None;
+        }
         pooled::publish(id, &self.objects, &self.pools, storage, now)
     }
 }

@@ -2,15 +2,20 @@
 
 use super::objects::Objects;
 use super::pooled;
+use crate::sim::api::Api;
 use crate::sim::disk::Content;
 use crate::sim::disk::Storage;
+use crate::sim::manifests::key;
 use holdfast_plan::agent::copy::{self as rules, Duty};
+use holdfast_plan::agent::standby::Doubt;
 use holdfast_plan::agent::volume::Found;
 use holdfast_plan::api::standby::HeldInstant;
 use holdfast_plan::api::transfer::Receive;
 use holdfast_plan::api::transfer::{Grant, Offer, ReceiveStatus, TransferStatus};
 use holdfast_plan::api::{Health, NodeVolume};
+use holdfast_plan::base::object::Kind;
 use jiff::Timestamp;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -36,14 +41,21 @@ pub struct Transfers {
     /// By the target's id, as are the offers.
     pub receptions: BTreeMap<String, Reception>,
     pub offers: BTreeMap<String, Offered>,
+    /// By the primary's id.
+    pub doubts: RefCell<BTreeMap<String, Doubt>>,
     /// Unique to this run of this agent.
     key_prefix: String,
     keys_made: u32,
 }
 
 impl Transfers {
-    pub fn new(key_prefix: String) -> Self {
+    pub fn new(key_prefix: String, api: &Api) -> Self {
+        let primaries = api
+            .iter(Kind::NodeVolume)
+            .filter(|volume| volume["spec"]["lineage"]["standbys"].is_array());
+        let doubts = primaries.map(|volume| (key(volume).name, Doubt::Open));
         Self {
+            doubts: RefCell::new(doubts.collect()),
             key_prefix,
             ..Self::default()
         }
@@ -77,6 +89,14 @@ impl Transfers {
     ) -> Option<Box<TransferStatus>> {
         let spec = &object.spec;
         let is_obeyed = found.ahead_of(object).is_none();
+        let doubts = self.doubts.get_mut();
+        match found.ahead_of(object) {
+            Some(record) if !record.lineage.standbys.is_empty() => {
+                doubts.entry(id.into()).or_default().raise()
+            }
+            None if spec.lineage().standbys.is_empty() => drop(doubts.remove(id)),
+            _ => {}
+        }
         let grants = if is_obeyed { spec.grants() } else { &[] };
         let mut status = TransferStatus {
             offers: self.align_offers(id, grants, &spec.node),

@@ -26,6 +26,15 @@ struct StaleRead {
     is_inherited: bool,
 }
 
+/// Where a claim was last written.
+struct Home {
+    /// Where the place was at the last look.
+    node: Option<String>,
+    place: Place,
+    /// It has been out of reach on that node since the claim got there.
+    was_away: bool,
+}
+
 #[derive(Default)]
 pub struct Reads {
     /// By the claim's UID: what was last written through it, or else what its volume held when it was bound.
@@ -39,8 +48,8 @@ pub struct Reads {
     unexcused: Vec<StaleRead>,
     /// The UIDs of the claims for which a person has chosen other data.
     chosen: BTreeSet<String>,
-    /// By the claim's UID: where it was last written, and whether that place has been out of reach since it got there.
-    places: BTreeMap<String, (Place, bool)>,
+    /// By the claim's UID.
+    homes: BTreeMap<String, Home>,
     /// The UIDs of the claims whose owners have asked for a standby.
     protected: BTreeSet<String>,
 }
@@ -67,8 +76,8 @@ impl Reads {
     }
 
     pub fn give_up_last_writes(&mut self, claim_uids: &[String]) {
-        for (claim_uid, (_, was_away)) in &mut self.places {
-            *was_away |= claim_uids.contains(claim_uid);
+        for (claim_uid, home) in &mut self.homes {
+            home.was_away |= claim_uids.contains(claim_uid);
         }
     }
 
@@ -95,9 +104,9 @@ impl Reads {
     /// A standby may lack the last writes, but only those, and only once the volume has been out of reach.
     fn has_failed_over(&self, mount: &Mount, expected: &Content, found: &Content) -> bool {
         let has_left = self
-            .places
+            .homes
             .get(&mount.claim_uid)
-            .is_some_and(|(place, was_away)| *was_away && Some(place) != mount.place.as_ref());
+            .is_some_and(|home| home.was_away && Some(&home.place) != mount.place.as_ref());
         has_left
             && self.protected.contains(&mount.claim_uid)
             && expected.includes(found)
@@ -114,22 +123,29 @@ impl Reads {
             self.protected
                 .extend(api.iter(Kind::Claim).map(|claim| uid(claim).into()));
         }
-        for (place, was_away) in self.places.values_mut() {
-            *was_away |= !machines
-                .values()
-                .any(|machine| machine.on && machine.storage.content(place).is_some());
+        for home in self.homes.values_mut() {
+            let mut machines = machines.iter();
+            let node = machines
+                .find(|(_, it)| it.on && it.storage.content(&home.place).is_some())
+                .map(|(node, _)| node.clone());
+            home.was_away |= node.is_none() || home.node.is_some() && home.node != node;
+            home.node = node;
         }
     }
 
     pub fn acknowledge(&mut self, mount: &Mount, content: &Content) {
         if let Some(place) = &mount.place
             && self
-                .places
+                .homes
                 .get(&mount.claim_uid)
-                .is_none_or(|(known, _)| known != place)
+                .is_none_or(|home| home.place != *place)
         {
-            self.places
-                .insert(mount.claim_uid.clone(), (place.clone(), false));
+            let home = Home {
+                node: None,
+                place: place.clone(),
+                was_away: false,
+            };
+            self.homes.insert(mount.claim_uid.clone(), home);
         }
         self.expected
             .insert(mount.claim_uid.clone(), content.clone());
