@@ -67,6 +67,12 @@ pub fn every_kind_fails_over_on_request_and_back_with_no_loss(c: &Cluster) {
         assert_eq!(c.get(&format!("pvc/{claim}"))["metadata"]["uid"], uid);
         remove_counter(c, name);
     }
+    let events = c.list("events");
+    assert!(
+        events
+            .iter()
+            .all(|event| event["reason"] != "OtherDataFound")
+    );
     wait_until("the pooled copies to go with their claims", || {
         copies_of(c, "data-pooled-0").is_empty() && copies_of(c, "more-pooled").is_empty()
     });
@@ -74,11 +80,10 @@ pub fn every_kind_fails_over_on_request_and_back_with_no_loss(c: &Cluster) {
 
 pub fn an_idle_volume_costs_no_pause_and_no_writes(c: &Cluster) {
     c.apply(claim("unmounted").class("xfs").selected_node("node-1"));
-    c.apply(claim("raw").class("image").block());
+    c.apply(claim("raw").class("image").block().selected_node("node-1"));
     c.apply(
         pod("raw")
             .device("raw", "/dev/raw")
-            .on("node-1")
             .run("echo written | dd of=/dev/raw conv=fsync; touch /tmp/ready"),
     );
     c.wait_exec("raw", "test -e /tmp/ready");
@@ -140,11 +145,10 @@ pub fn an_idle_volume_costs_no_pause_and_no_writes(c: &Cluster) {
 }
 
 fn start_quiet(c: &Cluster, name: &str, claim: Object) {
-    c.apply(claim);
+    c.apply(claim.selected_node("node-1"));
     c.apply(
         pod(name)
             .claim(name)
-            .on("node-1")
             .run("echo first >/data/file; touch /tmp/ready"),
     );
     c.wait_exec(name, "test -e /tmp/ready");
@@ -201,15 +205,11 @@ pub fn rot_in_an_image_is_reported_and_mended(c: &Cluster) {
         claim("rotten")
             .class("image")
             .block()
+            .selected_node("node-1")
             .annotate(STANDBY, "none"),
     );
     let script = "echo written | dd of=/dev/raw conv=fsync; touch /tmp/ready";
-    c.apply(
-        pod("rotten")
-            .device("rotten", "/dev/raw")
-            .on("node-1")
-            .run(script),
-    );
+    c.apply(pod("rotten").device("rotten", "/dev/raw").run(script));
     c.wait_exec("rotten", "test -e /tmp/ready");
     // Rot is told from a write only in an image that was at rest well before its copy's instant.
     let image = text(&c.volume_of("rotten")["status"]["path"]).to_owned();

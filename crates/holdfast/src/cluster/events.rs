@@ -92,7 +92,12 @@ async fn post_all(cluster: Cluster, source: serde_json::Value, mut orders: mpsc:
         }
         let about = &notice.about;
         let reason = notice.reason;
-        let id = names::digest(&[&about.key.name, &about.uid, reason, &notice.message]);
+        // An agent may not renew another node's Event, while the controller's replicas share theirs.
+        let node = source["host"]
+            .as_str()
+            .filter(|_| source["component"] == "holdfast-agent");
+        let words = [&about.key.name, &about.uid, reason, &notice.message];
+        let id = names::digest(&Vec::from_iter(words.into_iter().chain(node)));
         if posted.get(&id).is_some_and(|at| at.elapsed() < RENEWAL) {
             continue;
         }

@@ -57,7 +57,7 @@ enum Other {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         match self.other {
-            None => prepare(&self.build).and_then(|()| self.provisioning.run()),
+            None => prepare_optimised(&self.build).and_then(|()| self.provisioning.run()),
             Some(Other::Copy {
                 sizes,
                 last_pass,
@@ -65,14 +65,21 @@ impl Arguments {
                 build,
             }) => prepare(&build).and_then(|()| sizes.run(&last_pass, pairs)),
             Some(Other::Standby { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
-            Some(Other::Scale { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
+            Some(Other::Scale { sizes, build }) => {
+                prepare_optimised(&build).and_then(|()| sizes.run())
+            }
         }
     }
 }
 
 /// The floor is this program's own requests, so an unoptimised one would flatter every ratio.
-fn prepare(build: &Build) -> Result<()> {
+fn prepare_optimised(build: &Build) -> Result<()> {
     build.continue_optimised_as_root()?;
+    prepare(build)
+}
+
+fn prepare(build: &Build) -> Result<()> {
+    build.continue_as_root()?;
     if build.debug {
         println!("This is a debug build: its figures mean nothing.");
     }

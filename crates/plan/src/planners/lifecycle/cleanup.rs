@@ -173,8 +173,17 @@ fn discard(world: &World, copy: &Volume, unnamed: Step, now: Timestamp) -> Step 
     if was_never_made {
         return announce(unnamed.write(erase_if_unused(copy)));
     }
-    erasure::order(world, copy, EraseReason::Redundant, now, announce)
-        .unwrap_or_else(|why| keep(copy, &why))
+    let goes_along = |other: &Volume| {
+        other.spec.fate().is_doomed() && !other.spec.is_superseded() && !other.is_erased()
+    };
+    let kept = |why| {
+        if siblings(world, copy).into_iter().any(goes_along) {
+            Step::idle()
+        } else {
+            keep(copy, &why)
+        }
+    };
+    erasure::order(world, copy, EraseReason::Redundant, now, announce).unwrap_or_else(kept)
 }
 
 fn keep(volume: &Volume, why: &Refusal) -> Step {

@@ -108,7 +108,8 @@ fn is_last_trace(world: &World, volume: &Volume) -> bool {
         let is_older =
             may_be_newest || copy.last_mount().is_some() && copy.descends_from(other.name());
         let is_in_use = DataCopy::from(other).is_current() || other.spec.predecessor().is_some();
-        (is_in_use && other.was_handed_out() && !is_older) || other.spec.fate().has_erase_order()
+        let has_data = other.was_handed_out() || other.instant().is_some();
+        (is_in_use && has_data && !is_older) || other.spec.fate().has_erase_order()
     };
     let is_of_forgotten_claim = spec.unfinished().is_some() && world.claim_behind(volume).is_none();
     let holds_data = volume.was_handed_out() || is_of_forgotten_claim;
