@@ -154,10 +154,12 @@ fn start_quiet(c: &Cluster, name: &str, claim: Object) {
     c.wait_exec(name, "test -e /tmp/ready");
 }
 
+const READ_UNSEEN: &str = "dd if=file iflag=noatime status=none";
+
 fn wait_holds(c: &Cluster, claim: &str, content: &str) -> Value {
     wait_until(&format!("the standby to hold {content}"), || {
         standby_of(c, claim).is_some_and(|standby| {
-            taken_at(&standby) > 0 && in_folder(c, &standby, "cat file").stdout.trim() == content
+            taken_at(&standby) > 0 && in_folder(c, &standby, READ_UNSEEN).stdout.trim() == content
         })
     });
     standby_of(c, claim).unwrap()
@@ -182,7 +184,7 @@ pub fn a_standby_follows_growth_is_mended_and_goes_with_its_annotation(c: &Clust
     in_folder(
         c,
         &standby,
-        "cp -p file /tmp/times; echo fiRst >file; touch -r /tmp/times file",
+        "touch -r file /tmp/times; echo fiRst >file; touch -r /tmp/times file",
     )
     .ok();
     c.kill_agent("node-2");
