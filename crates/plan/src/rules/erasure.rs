@@ -113,9 +113,7 @@ fn replacement<'a>(world: &'a World, leftover: &'a Volume) -> Result<Option<&'a 
     let stands_in = |other: &&Volume| {
         let copy = DataCopy::from(*other);
         let has_the_data = match source {
-            Some(source) => {
-                copy.descends_from(&source.volume) && !copy.has_displaced(&source.volume)
-            }
+            Some(source) => copy.has_all_of(&source.volume),
             None => copy.holds_data(),
         };
         // While a copy has no claim and awaits a person's word, all its kin are kept for that person to see.

@@ -98,6 +98,11 @@ impl<'a> DataCopy<'a> {
         self.spec.lineage().includes(self.id, &first_epoch(other))
     }
 
+    /// Whether it is the other copy, or took that one's place with all of its data.
+    pub fn has_all_of(self, other: &str) -> bool {
+        self.descends_from(other) && !self.has_displaced(other)
+    }
+
     /// Whether it descends from the other copy, which has not been mounted since. Any other two are in conflict.
     pub fn is_at_least_as_new_as(self, other: DataCopy) -> bool {
         let written_in = other.last_mount().map(|mount| mount.epoch.clone());

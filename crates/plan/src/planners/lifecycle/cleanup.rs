@@ -6,6 +6,7 @@ use crate::base::refusal::Refusal;
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{Pv, Volume, World};
 use crate::rules::erasure;
+use crate::rules::lineage::DataCopy;
 use crate::rules::lineage::siblings;
 use crate::rules::ownership::is_in_transit;
 use crate::rules::provision::is_attempt_for;
@@ -118,10 +119,15 @@ fn let_leftovers_go(world: &World, volume: &Volume) -> Option<Step> {
     if !is_last || was_purged && !volume.spec.was_deleted_on_purpose() {
         return None;
     }
+    // After a restore of etcd, a standby can hold data that the claim's present volume never had.
+    let stood_by = |standby: &Volume| {
+        let source = standby.spec.lineage().source.as_ref();
+        source.is_some_and(|source| DataCopy::from(volume).has_all_of(&source.volume))
+    };
     let leftovers = siblings(world, volume)
         .into_iter()
         .filter(|other| other.spec.is_superseded())
-        .filter(|other| !was_purged || !other.spec.is_or_was_standby());
+        .filter(|other| !other.spec.is_or_was_standby() || !was_purged && stood_by(other));
     leftovers
         .map(transitions::mark_deleted)
         .find(|step| !step.writes.is_empty())
@@ -158,15 +164,14 @@ fn tend_trash(
         .unwrap_or_else(|why| keep(volume, &why))
 }
 
-/// The new copy of a move that was undone.
+/// The new copy of a move that was undone, or a standby that was let go.
 fn discard(world: &World, copy: &Volume, unnamed: Step, now: Timestamp) -> Step {
-    let announce = |step: Step| {
-        step.inform(
-            copy,
-            "Erasing",
-            "erasing the unfinished copy of a move that was undone",
-        )
+    let message = if copy.spec.is_or_was_standby() {
+        "erasing a standby that is no longer needed"
+    } else {
+        "erasing the unfinished copy of a move that was undone"
     };
+    let announce = |step: Step| step.inform(copy, "Erasing", message);
     let was_never_made = copy
         .answer()
         .is_some_and(|status| matches!(status.phase, VolumePhase::Pending | VolumePhase::Refused));

@@ -148,6 +148,18 @@ fn offer(world: &World, stray: &Volume) -> Step {
     let claim = DataCopy::from(stray)
         .claim_key()
         .and_then(|key| world.claims.get(&key));
+    // It may have gone to another claim since it took over from this one's volume.
+    let displaced = stray
+        .spec
+        .lineage()
+        .displaced
+        .iter()
+        .filter_map(|id| world.volumes.named(id));
+    let claim = claim.or_else(|| {
+        displaced
+            .filter(|old| old.spec.fate().is_live())
+            .find_map(|old| world.claim_behind(old))
+    });
     let Some((claim, pv)) = claim.and_then(|claim| Some((claim, world.pv_of(claim)?))) else {
         return Step::idle();
     };

@@ -1,10 +1,12 @@
 //! Keeps one standby in line with its claim and its primary, and retires it when it is no longer wanted.
 
 use super::amend;
+use crate::api::Feature;
 use crate::api::VolumePhase;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, after};
 use crate::model::{View, Volume, World};
+use crate::rules::agents;
 use crate::rules::copies::{Original, trouble_with};
 use crate::rules::standby::{self, Group};
 use crate::rules::transitions::standby as transitions;
@@ -37,6 +39,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     let Some(standby) = world.volumes.get(key).filter(is_ours) else {
         return Step::idle();
     };
+    // An agent that was downgraded would erase it with no last look at its primary.
+    if agents::has_feature(world, &standby.spec.node, Feature::Standby) == Some(false) {
+        return Step::idle();
+    }
     let Some(claim) = world.claim_behind(standby) else {
         let claim =
             standby.spec.claim.iter().map(|claim| {

@@ -74,8 +74,7 @@ pub fn is_late(age: Duration, interval: Duration) -> bool {
 /// Whether the standby has this primary's data, of whatever age.
 pub fn stands_for(standby: &Volume, primary: &Volume) -> bool {
     let copy = DataCopy::from(primary);
-    let has_moved_there = |source: &str| copy.descends_from(source) && !copy.has_displaced(source);
-    let is_its_source = |source: &str| source == primary.name() || has_moved_there(source);
+    let is_its_source = |source: &str| source == primary.name() || copy.has_all_of(source);
     DataCopy::from(standby).lineage_id() == copy.lineage_id()
         && standby
             .spec

@@ -137,7 +137,7 @@ impl Sim {
     pub fn restore_api(&mut self, backup: &Etcd, revision: Revision) {
         self.oracle.follow(&self.api);
         self.api.restore(backup, revision);
-        self.oracle.note_restore(&self.api);
+        self.oracle.note_restore(&self.api, &self.machines);
         let nodes: Vec<String> = self.machines.keys().cloned().collect();
         for node in &nodes {
             self.report_node(node);

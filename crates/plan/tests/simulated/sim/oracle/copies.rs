@@ -38,6 +38,22 @@ impl Copies {
         }
     }
 
+    /// If a clone was never mounted and its disk has yet to hear of its PV, only the API knew of the promise.
+    pub fn forget_unrecorded_clones(&mut self, machines: &Machines) {
+        let disks = machines.values().flat_map(|machine| &machine.storage.disks);
+        for stored in disks.flat_map(|disk| disk.volumes.values()) {
+            let record = &stored.record;
+            let is_unrecorded = record.noted.as_ref().is_some_and(|copy| {
+                copy.claim.is_some()
+                    && copy.lineage.source.is_none()
+                    && copy.lineage.epochs.is_empty()
+            });
+            if is_unrecorded && record.filling.is_some() && !record.handed_out {
+                self.promised.remove(&stored.content.dataset);
+            }
+        }
+    }
+
     pub fn note_destroyed(&mut self, disk: &str, now: Clock) {
         let copies = self.all.entry(disk.into()).or_default();
         for copy in copies

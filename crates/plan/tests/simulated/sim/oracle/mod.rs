@@ -85,7 +85,8 @@ impl Oracle {
         self.reads.give_up_last_writes(claim_uids);
     }
 
-    pub fn note_restore(&mut self, api: &Api) {
+    pub fn note_restore(&mut self, api: &Api, machines: &Machines) {
+        self.copies.forget_unrecorded_clones(machines);
         self.consents.note_restore();
         self.reads.note_restore(api, &self.consents);
     }
