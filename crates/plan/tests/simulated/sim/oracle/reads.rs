@@ -9,6 +9,7 @@ use crate::sim::disk::Place;
 use crate::sim::disk::{Content, Mount, StoredVolume};
 use crate::sim::machine::{Machine, Machines};
 use crate::sim::manifests::uid;
+use holdfast_plan::api::TrashReason;
 use holdfast_plan::base::names;
 use holdfast_plan::base::object::{Kind, Notice};
 use serde_json::Value;
@@ -237,7 +238,18 @@ fn copies_on<'a>(
         .filter(|disk| disk.mounted && machine.runs_agent());
     disks
         .flat_map(|disk| disk.volumes.values())
-        .filter(|volume| volume.content.dataset == read.expected.dataset)
+        .filter(|volume| volume.content.dataset == read.expected.dataset && !was_recovered(volume))
+}
+
+/// Its disk knows that its owner chose to start empty.
+fn was_recovered(copy: &StoredVolume) -> bool {
+    copy.record.noted.as_ref().is_some_and(|record| {
+        let is_given_up = record
+            .trash
+            .as_ref()
+            .is_some_and(|trash| trash.reason == TrashReason::GivenUp);
+        is_given_up && record.lineage.successor.is_none()
+    })
 }
 
 fn is_intact(copy: &StoredVolume, read: &StaleRead) -> bool {
