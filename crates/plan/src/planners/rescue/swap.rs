@@ -1,5 +1,6 @@
 //! Carries out the order in a NodeVolume's `next-pv`: the old PV goes, then its pods, and the new PV comes.
 
+use crate::api::Feature;
 use crate::api::TrashReason;
 use crate::base::names;
 use crate::base::object::{Key, Kind};
@@ -77,7 +78,15 @@ fn withdraw(world: &World, volume: &Volume, next: NextPv, old_pv: &Pv, now: Time
     let displaced = world
         .volume_of(old_pv)
         .filter(|old| old.name() != volume.name());
+    // An agent of the first release records no mounts, so its copy may have writes that no other has.
+    let may_have_more = |old: &Volume| {
+        old.spec.fate().is_live()
+            && agents::has_feature(world, &old.spec.node, Feature::Lineage) == Some(false)
+    };
     match displaced {
+        Some(old) if may_have_more(old) && !DataCopy::from(volume).has_displaced(old.name()) => {
+            transitions::displace(volume, old)
+        }
         Some(old) if !old.spec.is_superseded() && !old.is_erased() => {
             let message = format!(
                 "volume {} takes its claim, so it stays in the trash until it is purged",

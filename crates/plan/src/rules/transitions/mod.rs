@@ -114,6 +114,13 @@ pub fn mark_deleted(volume: &Volume) -> Step {
     })
 }
 
+/// Notes that the volume takes the place of one whose last writes it may lack.
+pub fn displace(volume: &Volume, old: &Volume) -> Step {
+    advance(volume, |spec, _| {
+        Lineage::note_in(&mut lineage_of(spec).displaced, old.name())
+    })
+}
+
 /// Makes a copy in the trash the current one of its lineage, as the move that set it aside came to nothing.
 pub fn reinstate(volume: &Volume, now: Timestamp) -> Step {
     advance(volume, |spec, _| {
