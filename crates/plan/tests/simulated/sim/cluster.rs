@@ -124,7 +124,13 @@ impl Sim {
             was_deaf = is_deaf;
             if !self.controller_down {
                 self.controller.run(&mut self.api, &mut self.events);
-                if !self.controller.is_deaf(&self.api) {
+                let mut agents = self
+                    .machines
+                    .values()
+                    .filter_map(|machine| machine.agent.as_ref());
+                if !self.controller.is_deaf(&self.api)
+                    && !agents.any(|agent| agent.objects.is_deaf(&self.api))
+                {
                     self.oracle.clock.tick();
                 }
             }

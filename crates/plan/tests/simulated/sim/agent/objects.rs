@@ -59,9 +59,13 @@ impl Objects {
         }
     }
 
+    pub fn is_deaf(&self, api: &Api) -> bool {
+        api.is_deaf(self.restores_known)
+    }
+
     /// Catches up with the API, and says whether there was news.
     pub fn follow(&mut self, api: &Api) -> bool {
-        if api.is_deaf(self.restores_known) {
+        if self.is_deaf(api) {
             return false;
         }
         self.restores_known = api.restores;

@@ -3,7 +3,7 @@
 /// How long the controller gets to learn of a change and act on it.
 const NOTICE_ROUNDS: u64 = 50;
 
-/// Counts the rounds in which the controller was running and could hear the API server.
+/// Counts the rounds in which the controller was running, and it and the agents could hear the API server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct Clock(u64);
 
