@@ -248,7 +248,13 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     words
         .filter(|word| word.starts_with("holdfast_"))
-        .map(|name| name.trim_end_matches("_total"))
+        .map(|name| {
+            let endings = ["_total", "_sum", "_count", "_bucket"];
+            endings
+                .iter()
+                .find_map(|ending| name.strip_suffix(ending))
+                .unwrap_or(name)
+        })
         .collect()
 }
 

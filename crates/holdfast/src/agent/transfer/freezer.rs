@@ -36,6 +36,10 @@ impl Freezer {
     }
 
     pub fn register(&self, registry: &mut Registry) {
+        // Prometheus sees no increase in a series that begins at 1.
+        for outcome in ["ok", "missed"] {
+            drop(self.seconds.get_or_create(&[("outcome", outcome)]));
+        }
         registry.register(
             "holdfast_pause_seconds",
             "For how long pods were held up for copies",
