@@ -243,6 +243,10 @@ fn uncordoning_calls_a_drain_off(c: &Cluster) {
     c.kubectl("label node node-2 held=yes").ok();
     c.kubectl("create poddisruptionbudget held --selector=app=held --min-available=1")
         .ok();
+    // A budget does not protect a pod that has yet to be reported as running.
+    c.wait_for("poddisruptionbudget/held", "in force", |it| {
+        it["status"]["currentHealthy"] == 1
+    });
     let pod = c.get("pod/held-0");
     let mut drain = start_drain(c, "node-1", &[]);
     c.wait_event("node-1", &["DrainWaiting", "disruption budget held"]);
