@@ -5,10 +5,10 @@ use super::point_in_time::reflink_image;
 use super::send;
 use super::source::Sources;
 use crate::agent::state::{Allocation, Locks, Operations, Pools};
-use holdfast_copy::stage;
 use holdfast_copy::tls::{self, Key};
 use holdfast_copy::{
-    Control, Demand, Error, Form, Replica, Request, Result, Root, copy_locally, receive,
+    Control, Demand, Error, Form, Link, Replica, Request, Result, Root, copy_locally, receive,
+    stage,
 };
 use holdfast_disk::Filling;
 use holdfast_plan::agent::copy as plan;
@@ -17,6 +17,11 @@ use parking_lot::Mutex;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+/// How often a pass that waits for its connection looks for a cancel.
+const WHILE_CONNECTING: Duration = Duration::from_millis(50);
 
 pub struct Filler {
     pools: Arc<Pools>,
@@ -184,11 +189,7 @@ impl Filler {
                 },
             ),
             Route::Remote(peer, key) => {
-                let address = peer
-                    .address
-                    .parse()
-                    .map_err(|_| Error::Protocol("an address that is none"))?;
-                let link = tls::connect(address, &job.target, key, &peer.fingerprint)?;
+                let link = connect(job, peer, key)?;
                 job.has_connected.store(true, Relaxed);
                 match &job.staging {
                     Some(file) => stage(link, target, request, replica, &job.control, file),
@@ -209,6 +210,32 @@ impl Filler {
             tracing::info!(volume = id, source = order.source, "filled");
         }
         Ok(())
+    }
+}
+
+/// It ends with a cancel. A dead node leaves the call waiting for seconds, which a failover must not.
+fn connect(job: &Job, peer: &Offer, key: &Arc<Key>) -> Result<Link> {
+    let address = peer
+        .address
+        .parse()
+        .map_err(|_| Error::Protocol("an address that is none"))?;
+    let target = job.target.clone();
+    let key = key.clone();
+    let fingerprint = peer.fingerprint.clone();
+    let (answer, answered) = channel();
+    std::thread::Builder::new()
+        .spawn(move || {
+            answer
+                .send(tls::connect(address, &target, &key, &fingerprint))
+                .is_ok()
+        })
+        .map_err(Error::Link)?;
+    loop {
+        match answered.recv_timeout(WHILE_CONNECTING) {
+            Ok(link) => return link,
+            Err(RecvTimeoutError::Timeout) if !job.control.is_cancelled() => {}
+            Err(_) => return Err(Error::Cancelled),
+        }
     }
 }
 
