@@ -81,7 +81,9 @@ impl<'a> Subject<'a> {
         class: &str,
         mebibytes: u32,
     ) -> Result<Self> {
-        let subject = Self::start(cluster, set, mebibytes + 256, |it| it.class(class))?;
+        let subject = Self::start(cluster, set, mebibytes + mebibytes / 16 + 256, |it| {
+            it.class(class)
+        })?;
         subject.exec(&format!(
             "head -c 16777216 /dev/urandom >/noise
              for n in $(seq {}); do cat /noise; done >/data/large",
