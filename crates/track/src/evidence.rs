@@ -2,13 +2,13 @@
 
 use crate::clock::{self, SECOND};
 use crate::fallback::Fallback;
-use crate::kernel::btf::Btf;
 use crate::kernel::{btrfs, sys};
 use crate::listing::Stamp;
 use crate::spool::Scratch;
-use crate::watch::{ActivityProbe, DeviceWatch, Driver, refused};
+use crate::watch::{ActivityProbe, DeviceWatch, Driver};
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 /// With nothing but the clock to go by, a write is taken to be over this long after it began.
 const LONGEST_WRITE: i64 = 120 * SECOND;
@@ -18,20 +18,17 @@ pub enum Evidence {
     /// Only stamps. The sync before each scan write-protects mapped pages, so their next write moves the ctime.
     Clock(Fallback),
     /// ext4 or XFS.
-    Device(ActivityProbe, Box<DeviceWatch>),
+    Device(Arc<ActivityProbe>, Box<DeviceWatch>),
     /// btrfs. While the last snapshot is kept, nothing that it holds is overwritten in place.
     Snapshots(Transactions),
 }
 
 impl Evidence {
     pub fn watch_device(driver: Driver, device: u64, scratch: &Scratch) -> Self {
-        let start = || {
-            let mut btf = Btf::of_kernel().map_err(refused)?;
-            let probe = ActivityProbe::new(&btf, scratch).map_err(refused)?;
-            let watch = DeviceWatch::start(&mut btf, driver, device)?;
-            Ok(Self::Device(probe, watch.into()))
-        };
-        start().unwrap_or_else(Self::Clock)
+        match DeviceWatch::start(driver, device, scratch) {
+            Ok(watch) => Self::Device(watch.probe(), watch.into()),
+            Err(why) => Self::Clock(why),
+        }
     }
 
     /// Begins a scan. Returns the time before which a ctime may be trusted.

@@ -9,7 +9,7 @@ use crate::ledger::{Ledger, LedgerWriter};
 use crate::listing::{Entry, Stamp};
 use crate::scan::{Scan, ScanControl};
 use crate::spool::Scratch;
-use crate::watch::{DeviceWatch, Driver};
+use crate::watch::{Driver, medium};
 use rustix::fs;
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::io;
@@ -170,7 +170,7 @@ fn identify(root: &Stamp, is_snapshot: bool) -> Identity {
     }
     Identity::Live {
         device: root.device,
-        medium: DeviceWatch::medium(root.device),
+        medium: medium(root.device),
         inode: root.inode,
     }
 }

@@ -1,152 +1,48 @@
 //! Knows which sectors of an ext4 or XFS were written, and which files had extents moved or taken away.
 
-use super::programs::{self, Attached};
-use super::{refused, release};
+use super::activity::ActivityProbe;
+use super::attachment::{Attachment, Device, Driver, sysfs};
+use super::refused;
 use crate::fallback::Fallback;
-use crate::kernel::bitmap::Bitmap;
-use crate::kernel::btf::Btf;
+use crate::kernel::bitmap::Marks;
 use crate::kernel::sys;
+use crate::spool::Scratch;
 use rustix::fs::{self, AtFlags, IFlags, StatxAttributes, StatxFlags};
-use std::ffi::CStr;
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
+use std::sync::Arc;
 
-/// A mark stands for 32 KiB, or for more on a device of over 1 TiB.
-const FINEST_SHIFT: u32 = 15;
-const MOST_MARKS: u64 = 32 << 20;
-const INODE_WORDS: u32 = 1 << 14;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Driver {
-    Ext4,
-    Xfs,
-}
-
-/// A tracepoint, and which of its arguments is the file.
-type Hook = (&'static CStr, i16);
-
-/// The ways in which a file can get back an extent, or a hole, with no write. A reader may have seen what lay between.
-struct Hooks {
-    remap: &'static [Hook],
-    /// A kernel that lacks the tracepoint lacks the operation.
-    remap_if_present: &'static [Hook],
-    empty: &'static [Hook],
-}
-
-const EXT4: Hooks = Hooks {
-    remap: &[(c"ext4_collapse_range", 0), (c"ext4_insert_range", 0)],
-    remap_if_present: &[],
-    empty: &[
-        (c"ext4_punch_hole", 0),
-        (c"ext4_zero_range", 0),
-        (c"ext4_truncate_enter", 0),
-    ],
-};
-
-const XFS: Hooks = Hooks {
-    remap: &[
-        (c"xfs_reflink_remap_range", 3),
-        (c"xfs_collapse_file_space", 0),
-        (c"xfs_insert_file_space", 0),
-    ],
-    remap_if_present: &[
-        (c"xfs_swap_extent_before", 0),
-        (c"xfs_exchrange_prep", 1),
-        (c"xfs_exchrange_prep", 2),
-    ],
-    empty: &[(c"xfs_free_file_space", 0), (c"xfs_setattr", 0)],
-};
-
+/// One tracker's view of a device.
 pub struct DeviceWatch {
-    /// Where the device begins on its disk, since the tracepoint counts sectors from the disk's start.
-    start: u64,
-    shift: u32,
-    written: Bitmap,
-    remapped: Bitmap,
-    emptied: Bitmap,
-    failures: Bitmap,
-    programs: Vec<Attached>,
+    attachment: Arc<Attachment>,
+    written: Marks,
+    remapped: Marks,
+    emptied: Marks,
+    failures: Marks,
     /// As of the last turn but one, and the last.
     skipped_runs: [u64; 2],
 }
 
-fn sysfs(device: u64) -> PathBuf {
-    format!("/sys/dev/block/{}:{}", fs::major(device), fs::minor(device)).into()
-}
-
-fn read_number(path: PathBuf) -> io::Result<u64> {
-    let text = std::fs::read_to_string(path)?;
-    text.trim().parse().map_err(io::Error::other)
-}
-
 impl DeviceWatch {
-    pub fn start(btf: &mut Btf, driver: Driver, device: u64) -> Result<Self, Fallback> {
+    pub fn start(driver: Driver, device: u64, scratch: &Scratch) -> Result<Self, Fallback> {
         if driver == Driver::Ext4 && journals_data(device).map_err(refused)? {
             return Err(Fallback::Unsupported("data=journal"));
         }
-        Self::attach(btf, driver, device).map_err(refused)
-    }
-
-    fn attach(btf: &mut Btf, driver: Driver, device: u64) -> io::Result<Self> {
-        release::check()?;
-        let start = match read_number(sysfs(device).join("start")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
-            sectors => sectors? << 9,
-        };
-        let size = (read_number(sysfs(device).join("size"))? << 9).next_power_of_two();
-        let shift = (size / MOST_MARKS).max(1 << FINEST_SHIFT).ilog2();
-        let mut watch = Self {
-            start,
-            shift,
-            written: Bitmap::new((size >> shift).div_ceil(64) as u32)?,
-            remapped: Bitmap::new(INODE_WORDS)?,
-            emptied: Bitmap::new(INODE_WORDS)?,
-            failures: Bitmap::new(1)?,
-            programs: Vec::new(),
+        let device = Device::examine(driver, device).map_err(refused)?;
+        let attachment = Attachment::to(device, scratch).map_err(refused)?;
+        Ok(Self {
+            written: attachment.written.new_reader(),
+            remapped: attachment.remapped.new_reader(),
+            emptied: attachment.emptied.new_reader(),
+            failures: attachment.failures.new_reader(),
             skipped_runs: [0; 2],
-        };
-        let number = fs::major(device) << 20 | fs::minor(device);
-        let writes = programs::mark_writes(btf, number, shift, &watch.written, &watch.failures)?;
-        watch.programs.push(writes);
-        watch.attach_hooks(btf, driver)?;
-        Ok(watch)
+            attachment,
+        })
     }
 
-    fn attach_hooks(&mut self, btf: &mut Btf, driver: Driver) -> io::Result<()> {
-        let mut offset = btf.offset("inode", "i_ino")?;
-        let hooks = match driver {
-            Driver::Ext4 => EXT4,
-            Driver::Xfs => {
-                btf.add_module("xfs")?;
-                offset += btf.offset("xfs_inode", "i_vnode")?;
-                XFS
-            }
-        };
-        let attach =
-            |hook: &Hook, marks| programs::mark_inodes(*hook, offset, marks, &self.failures);
-        for hook in hooks.remap {
-            self.programs.push(attach(hook, &self.remapped)?);
-        }
-        for hook in hooks.remap_if_present {
-            match attach(hook, &self.remapped) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                attached => self.programs.push(attached?),
-            }
-        }
-        for hook in hooks.empty {
-            self.programs.push(attach(hook, &self.emptied)?);
-        }
-        Ok(())
-    }
-
-    /// Differs once another medium has taken the device's number.
-    pub fn medium(device: u64) -> Option<u64> {
-        let of_disk = read_number(sysfs(device).join("diskseq"));
-        of_disk
-            .or_else(|_| read_number(sysfs(device).join("../diskseq")))
-            .ok()
+    pub fn probe(&self) -> Arc<ActivityProbe> {
+        self.attachment.probe.clone()
     }
 
     /// Why a file's writes would pass the watch by, if they would.
@@ -167,7 +63,7 @@ impl DeviceWatch {
 
     /// Begins a scan. The questions below are about all that happened since the scan before it began.
     pub fn turn(&mut self) -> io::Result<()> {
-        self.skipped_runs = [self.skipped_runs[1], self.count_skipped_runs()?];
+        self.skipped_runs = [self.skipped_runs[1], self.attachment.count_skipped_runs()?];
         self.written.take();
         self.remapped.take();
         self.emptied.take();
@@ -175,12 +71,9 @@ impl DeviceWatch {
         Ok(())
     }
 
-    fn count_skipped_runs(&self) -> io::Result<u64> {
-        self.programs.iter().map(Attached::skipped_runs).sum()
-    }
-
     pub fn has_gap(&self) -> io::Result<bool> {
-        Ok(self.failures.is_marked(0) || self.count_skipped_runs()? != self.skipped_runs[0])
+        Ok(self.failures.is_marked(0)
+            || self.attachment.count_skipped_runs()? != self.skipped_runs[0])
     }
 
     pub fn was_remapped(&self, inode: u64) -> bool {
@@ -193,25 +86,27 @@ impl DeviceWatch {
 
     /// The parts that were written of some bytes of a file, which lie at `address`.
     pub fn written(&self, bytes: Range<u64>, address: u64) -> impl Iterator<Item = Range<u64>> {
-        let first = self.start.saturating_add(address);
+        let first = self.attachment.device.start.saturating_add(address);
         let end = first.saturating_add(bytes.end - bytes.start);
-        let in_file =
-            move |mark: u64| bytes.start + ((mark << self.shift).clamp(first, end) - first);
+        let in_file = move |mark: u64| {
+            bytes.start + ((mark << self.attachment.shift).clamp(first, end) - first)
+        };
         self.set_marks(first..end)
             .map(move |mark| in_file(mark)..in_file(mark + 1))
     }
 
     /// Has the next scan find an extent's marks too.
     pub fn keep_marks(&self, length: u64, address: u64) {
-        let first = self.start.saturating_add(address);
+        let first = self.attachment.device.start.saturating_add(address);
         for mark in self.set_marks(first..first.saturating_add(length)) {
             self.written.mark(mark);
         }
     }
 
     fn set_marks(&self, on_disk: Range<u64>) -> impl Iterator<Item = u64> {
-        let marks = on_disk.start >> self.shift..on_disk.end.div_ceil(1 << self.shift);
-        marks.filter(|mark| self.written.is_marked(*mark))
+        let shift = self.attachment.shift;
+        self.written
+            .among(on_disk.start >> shift..on_disk.end.div_ceil(1 << shift))
     }
 }
 

@@ -1,12 +1,14 @@
 //! The BPF programs that watch ext4 and XFS at work.
 
 mod activity;
+mod attachment;
 mod device;
 mod programs;
 mod release;
 
 pub use activity::ActivityProbe;
-pub use device::{DeviceWatch, Driver};
+pub use attachment::{Driver, medium};
+pub use device::DeviceWatch;
 
 use crate::fallback::Fallback;
 use crate::kernel::bitmap::Bitmap;

@@ -186,6 +186,19 @@ fn one_huge_write_is_marked_from_its_first_block_to_its_last() {
 }
 
 #[test]
+fn a_neighbours_scans_on_the_same_device_hide_no_write() {
+    let disk = Mounted::new("ext4", 64);
+    let mut scanner = Scanner::new(&disk.path(), |_| {});
+    let mut neighbour = Scanner::new(&disk.path(), |_| {});
+    write_at(&scanner.file, SPOT, b"news");
+    File::open(&scanner.file).unwrap().sync_all().unwrap();
+    for _ in 0..3 {
+        assert_eq!(neighbour.scan(None), []);
+    }
+    assert!(scanner.lists_the_spot());
+}
+
+#[test]
 fn this_kernel_passes_the_check() {
     assert_eq!(holdfast_track::check_kernel(), Ok(()));
 }
