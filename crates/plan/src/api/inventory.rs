@@ -1,6 +1,6 @@
 //! NodeInventory: one node's pools and disks. It has the Node's name, and outlives it while volumes name it.
 
-use super::{NodeVolumeSpec, adoption, discovery, is_default};
+use super::{NodeVolumeSpec, adoption, backup, discovery, is_default, transfer};
 use crate::base::quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
@@ -35,6 +35,8 @@ pub struct NodeInventorySpec {
     pub discovery: Option<discovery::DiscoverySpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adoption: Option<adoption::AdoptionSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<backup::BackupAccess>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -108,6 +110,9 @@ pub struct NodeInventoryStatus {
     pub unowned: Vec<UnownedVolume>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discovery: Option<discovery::DiscoveryStatus>,
+    /// Where the controller reaches the agent for backups. Its target is the controller's fingerprint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup_offer: Option<transfer::Offer>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,10 +147,18 @@ pub enum Feature {
     Pause,
     /// It keeps standbys, and serves them.
     Standby,
+    /// It takes backups, and fills volumes from them.
+    Backup,
 }
 
 impl Feature {
-    pub const ALL: [Self; 4] = [Self::Lineage, Self::Tracker, Self::Pause, Self::Standby];
+    pub const ALL: [Self; 5] = [
+        Self::Lineage,
+        Self::Tracker,
+        Self::Pause,
+        Self::Standby,
+        Self::Backup,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -153,6 +166,7 @@ impl Feature {
             Self::Tracker => "tracker",
             Self::Pause => "pause",
             Self::Standby => "standby",
+            Self::Backup => "backup",
         }
     }
 

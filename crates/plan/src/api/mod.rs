@@ -1,6 +1,7 @@
 //! The objects of the `holdfast.storage` API group. Fields are only ever added, with a default.
 
 pub mod adoption;
+pub mod backup;
 pub mod discovery;
 mod inventory;
 pub mod kinds;
@@ -28,6 +29,9 @@ pub fn definitions() -> Vec<Value> {
         NodeVolume::crd(),
         NodeInventory::crd(),
         transfer::VolumeMove::crd(),
+        backup::VolumeBackup::crd(),
+        backup::StoredBackup::crd(),
+        backup::BackupTarget::crd(),
     ];
     let portable = |definition| {
         let mut json = serde_json::json!(definition);

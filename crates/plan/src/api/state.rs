@@ -1,6 +1,7 @@
 //! A NodeVolume's three states, read from the flags of its spec. `rules::transitions` changes them.
 
 use super::adoption::{Disposal, FolderSpec};
+use super::backup::{BackupSource, Takeover};
 use super::lineage::Lineage;
 use super::standby::Standby;
 use super::transfer::{Grant, Receive, SnapshotRef};
@@ -123,6 +124,16 @@ impl NodeVolumeSpec {
 
     pub fn standby(&self) -> Option<&Standby> {
         self.receive()?.standby.as_ref()
+    }
+
+    /// The backup that it is being filled from.
+    pub fn restoring(&self) -> Option<&BackupSource> {
+        self.filling()?.backup.as_deref()
+    }
+
+    /// It is being filled from a backup, for a claim that has another volume.
+    pub fn takeover(&self) -> Option<&Takeover> {
+        self.restoring()?.takeover.as_ref()
     }
 
     /// A fence holds whatever else the role is.

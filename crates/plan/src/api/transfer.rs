@@ -3,6 +3,7 @@
 //! Moves, clones, snapshots and restores all make a new NodeVolume that receives from an old one. The two agents never
 //! read each other's objects: the controller carries each one's address and key fingerprint to the other.
 
+use super::backup::BackupSource;
 use super::is_default;
 use super::standby::{Standby, StandbyGrant};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -62,6 +63,9 @@ pub struct Receive {
     pub group: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standby: Option<Standby>,
+    /// The volume is filled from a backup, and has no source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Box<BackupSource>>,
 }
 
 // Draft: whatever can be read while the source is in use; the volume stays incomplete. Final: the source, fenced and

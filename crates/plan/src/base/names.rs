@@ -18,6 +18,7 @@ pub const MAX_PAUSE: &str = "holdfast.storage/max-pause";
 pub const STANDBY: &str = "holdfast.storage/standby";
 pub const MAX_COPY_AGE: &str = "holdfast.storage/max-copy-age";
 pub const UNREACHABLE_GRACE: &str = "holdfast.storage/unreachable-grace";
+pub const BACKUP: &str = "holdfast.storage/backup";
 
 // Holdfast writes these on PVs.
 /// The NodeVolume behind a `local` or `hostPath` PV. A CSI PV has it as its volume handle.
@@ -74,7 +75,7 @@ pub const CLONE_TO: &str = "holdfast.storage/clone-to";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
-pub const SETTINGS: [&str; 10] = [
+pub const SETTINGS: [&str; 11] = [
     ON_LOSS,
     LOSS_GRACE,
     ON_DRAIN,
@@ -85,6 +86,7 @@ pub const SETTINGS: [&str; 10] = [
     MAX_COPY_AGE,
     UNREACHABLE_GRACE,
     MAX_PAUSE,
+    BACKUP,
 ];
 /// Those that Holdfast writes on claims and PVs.
 pub const MARKS: [&str; 17] = [

@@ -17,6 +17,9 @@ pub enum Kind {
     NodeVolume,
     NodeInventory,
     VolumeMove,
+    VolumeBackup,
+    StoredBackup,
+    BackupTarget,
     Snapshot,
     SnapshotContent,
     SnapshotClass,
@@ -26,6 +29,8 @@ pub enum Kind {
     Event,
     CsiDriver,
     CsiNode,
+    Secret,
+    Namespace,
 }
 
 impl Kind {
@@ -52,6 +57,9 @@ impl Kind {
             Self::NodeVolume => (OURS, "NodeVolume", "nodevolumes"),
             Self::NodeInventory => (OURS, "NodeInventory", "nodeinventories"),
             Self::VolumeMove => (OURS, "VolumeMove", "volumemoves"),
+            Self::VolumeBackup => (OURS, "VolumeBackup", "volumebackups"),
+            Self::StoredBackup => (OURS, "StoredBackup", "storedbackups"),
+            Self::BackupTarget => (OURS, "BackupTarget", "backuptargets"),
             Self::Snapshot => (SNAPSHOTS, "VolumeSnapshot", "volumesnapshots"),
             Self::SnapshotContent => (SNAPSHOTS, "VolumeSnapshotContent", "volumesnapshotcontents"),
             Self::SnapshotClass => (SNAPSHOTS, "VolumeSnapshotClass", "volumesnapshotclasses"),
@@ -69,6 +77,8 @@ impl Kind {
             Self::Event => ("v1", "Event", "events"),
             Self::CsiDriver => ("storage.k8s.io/v1", "CSIDriver", "csidrivers"),
             Self::CsiNode => ("storage.k8s.io/v1", "CSINode", "csinodes"),
+            Self::Secret => ("v1", "Secret", "secrets"),
+            Self::Namespace => ("v1", "Namespace", "namespaces"),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What users write: the chart's values, a class's parameters and discovery's settings.
 
 pub mod adopt;
+pub mod backup;
 pub mod discovery;
 pub mod guard;
 pub mod parameters;

@@ -1,6 +1,7 @@
 //! The chart's values, as the controller gets them.
 
 use super::adopt::AdoptSettings;
+use super::backup::BackupSettings;
 use super::discovery::settings::DiscoverySettings;
 use super::guard::GuardSettings;
 use crate::api::PoolSpec;
@@ -23,6 +24,7 @@ pub struct Settings {
     pub pools: Vec<PoolSetting>,
     pub recovery: Brakes,
     pub standby: StandbySettings,
+    pub backup: BackupSettings,
     pub discovery: DiscoverySettings,
     pub adopt: AdoptSettings,
     /// Nothing if the chart does not let the controller make pods.
@@ -99,6 +101,7 @@ impl Default for Settings {
             pools: vec![PoolSetting::default()],
             recovery: Brakes::default(),
             standby: StandbySettings::default(),
+            backup: BackupSettings::default(),
             discovery: DiscoverySettings::default(),
             adopt: AdoptSettings::default(),
             guard: None,
@@ -117,6 +120,10 @@ impl Settings {
         let settings: Self =
             serde_json::from_str(json).map_err(|error| BadSettings(error.to_string()))?;
         settings.standby.check()?;
+        settings
+            .backup
+            .check()
+            .map_err(|problem| BadSettings(problem.into()))?;
         for (index, setting) in settings.pools.iter().enumerate() {
             setting
                 .check()

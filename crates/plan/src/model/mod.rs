@@ -1,5 +1,6 @@
 //! The cluster as the controller has observed it. Any of it may be stale.
 
+mod backup;
 mod budget;
 mod capacity;
 mod claim;
@@ -20,6 +21,10 @@ mod table;
 mod volume_move;
 mod wire;
 
+pub use backup::{
+    Backup, BackupRequest, Target, UNFINISHED, asked_by, granted_to, in_repository,
+    of_backup_group, using_backup,
+};
 pub use budget::Budget;
 pub use capacity::Capacity;
 pub use claim::{Claim, DataSource};
@@ -84,6 +89,9 @@ world! {
     volumes: Volume,
     inventories: Inventory,
     moves: Move,
+    backup_requests: BackupRequest,
+    backups: Backup,
+    targets: Target,
     budgets: Budget,
     snapshots: Snapshot,
     contents: SnapshotContent,

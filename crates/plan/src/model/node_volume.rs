@@ -1,6 +1,9 @@
 //! A NodeVolume.
 
-use super::{By, Envelope, FILLING, Meta, View, filled_from, folders_on, of_lineage, of_snapshot};
+use super::{
+    By, Envelope, FILLING, Meta, View, filled_from, folders_on, of_lineage, of_snapshot,
+    using_backup,
+};
 use crate::api::standby::HeldInstant;
 use crate::api::transfer::{ReceiveState, ReceiveStatus, TransferStatus};
 use crate::api::{Health, NodeVolumeSpec, NodeVolumeStatus, VolumePhase};
@@ -52,6 +55,9 @@ impl View for Volume {
         if let Some(order) = spec.filling() {
             keys.push((By::Mark, FILLING.into()));
             keys.push((By::Mark, filled_from(&order.source)));
+        }
+        if let Some(source) = spec.restoring() {
+            keys.push((By::Mark, using_backup(&source.stored)));
         }
         keys
     }

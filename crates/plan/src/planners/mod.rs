@@ -2,6 +2,7 @@
 
 pub mod adoption;
 pub mod annotations;
+pub mod backups;
 pub mod capacity;
 pub mod copies;
 pub mod discovery;
@@ -59,4 +60,9 @@ pub const ALL: &[Planner] = &[
     copies::GROUPS,
     copies::SNAPSHOT_MOVES,
     copies::CLONE_GRANTS,
+    backups::SCHEDULE,
+    backups::CLASSES,
+    backups::REQUESTS,
+    backups::GRANTS,
+    backups::TAKEOVER,
 ];

@@ -135,8 +135,8 @@ impl Failover<'_> {
     }
 }
 
-/// The primary that was given up in this standby's favour.
-fn given_up_for<'a>(world: &'a World, standby: &'a Volume) -> Option<&'a Volume> {
+/// The primary that was given up in favour of this standby, or of this restored volume.
+pub fn given_up_for<'a>(world: &'a World, standby: &'a Volume) -> Option<&'a Volume> {
     let primary = volume_of(world, world.claim_behind(standby)?)?;
     let is_for_it = primary
         .spec
@@ -171,6 +171,11 @@ pub fn go_on(world: &World, standby: &Volume, now: Timestamp) -> Option<Step> {
             return Some(transitions::give_up(primary, member, now));
         }
     }
+    take_over(world, standby, false)
+}
+
+/// Gives the claim to the volume in whose favour its primary was given up.
+pub fn take_over(world: &World, standby: &Volume, stops_every_pod: bool) -> Option<Step> {
     let primary = given_up_for(world, standby)?;
     let pv = world.pv_naming(primary)?;
     let host = &world.inventories.named(&standby.spec.node)?.spec.hostname;
@@ -179,6 +184,7 @@ pub fn go_on(world: &World, standby: &Volume, now: Timestamp) -> Option<Step> {
         next.manifest = next.manifest.without_mount_options();
     }
     next.abandons_pods = true;
+    next.stops_every_pod = stops_every_pod;
     let step = next.order(standby, transitions::take_over(standby, primary));
     Some(step.guards([Guard::unchanged(pv), Guard::unchanged(primary)]))
 }
@@ -188,6 +194,7 @@ pub fn is_under_way(world: &World, claim: &Claim) -> bool {
     volumes.any(|volume| {
         let has_taken_over =
             is_getting_another_pv(volume) && !volume.spec.lineage().displaced.is_empty();
-        has_taken_over || volume.spec.standby().is_some() && given_up_for(world, volume).is_some()
+        let may_take_over = volume.spec.standby().is_some() || volume.spec.takeover().is_some();
+        has_taken_over || may_take_over && given_up_for(world, volume).is_some()
     })
 }

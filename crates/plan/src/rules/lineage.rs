@@ -80,6 +80,7 @@ impl<'a> DataCopy<'a> {
             && spec.predecessor().is_none()
             && spec.snapshot().is_none()
             && spec.standby().is_none()
+            && spec.takeover().is_none()
     }
 
     /// It holds a claim's data, no PV names it, and nobody is known to have wanted it gone.

@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod agents;
 pub mod annotations;
+pub mod backup;
 pub mod claim_details;
 pub mod clone_grant;
 pub mod copies;
@@ -18,6 +19,7 @@ pub mod placement;
 pub mod provision;
 pub mod pv;
 pub mod pv_swap;
+pub mod rebuild;
 pub mod retention;
 pub mod silence;
 pub mod snapshot_move;

@@ -15,11 +15,18 @@ pub fn is_being_moved(world: &World, claim: &Claim) -> bool {
         .is_some()
 }
 
+/// Whether a volume is being filled from a backup, to take this bound claim.
+pub fn is_being_restored(world: &World, claim: &Claim) -> bool {
+    let mut volumes = world.volumes.find(By::Claim, &claim.key().to_string());
+    volumes.any(|volume| volume.spec.takeover().is_some())
+}
+
 /// Whether the volume is in another planner's care: as one side of a PV swap or of a copy, as a
 /// snapshot, or while it is handed back.
 pub fn is_in_transit(world: &World, volume: &Volume) -> bool {
     matches!(volume.spec.role(), Role::Successor { .. } | Role::Standby)
         || world.successor_of(volume).is_some()
+        || volume.spec.takeover().is_some()
         || is_needed(world, volume)
         || is_being_handed_back(volume)
         || is_getting_another_pv(volume)

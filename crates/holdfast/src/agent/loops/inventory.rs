@@ -97,6 +97,7 @@ impl InventoryWriter {
             pools: listing.pools,
             unowned,
             discovery: self.report.discovery(),
+            backup_offer: None,
         }
     }
 }

@@ -82,6 +82,7 @@ fn spec_for(
         pools,
         discovery,
         adoption,
+        backup: world.settings.backup.access(),
     }
 }
 

@@ -5,22 +5,8 @@ use crate::base::object::Key;
 use crate::base::text::some_of;
 use crate::model::{View, Volume, World};
 use crate::rules::lineage::{self, DataCopy};
-use serde::Serialize;
+pub use crate::rules::rebuild::Action;
 use std::collections::BTreeMap;
-
-/// What is to happen to a claim. The names are public interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Action {
-    Create,
-    /// It exists, and is Pending.
-    Fill,
-    /// It exists with another volume, so a person must choose.
-    Choose,
-    /// Nobody wants it back.
-    LeaveOut,
-    /// It should come back, and cannot without a person's help.
-    Blocked,
-}
 
 pub struct Item<'a> {
     pub claim: Key,

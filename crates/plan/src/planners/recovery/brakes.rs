@@ -1,5 +1,6 @@
 //! Which members with lost volumes may be recovered now, and what holds the others back.
 
+use super::newest_copy::{self, NewestCopy};
 use super::policy::Policy;
 use super::record::Record;
 use crate::base::duration;
@@ -32,7 +33,7 @@ pub struct Member<'a> {
 pub struct Decision<'a> {
     pub member: Member<'a>,
     pub hold: Option<Hold>,
-    /// The member goes to its standbys, and does not start empty.
+    /// The member goes to its standbys or its backups, and does not start empty.
     pub restores: bool,
 }
 
@@ -51,6 +52,7 @@ pub enum Hold {
     /// Why there is no whole copy to restore.
     NoCopy(String),
     CopyTooOld(Duration),
+    BackupTooOld(Duration),
 }
 
 impl Hold {
@@ -82,8 +84,14 @@ impl Hold {
                 duration::format(*age),
                 names::MAX_COPY_AGE
             ),
+            Self::BackupTooOld(age) => format!(
+                "its newest backup was {} old, which is past its {}",
+                duration::format(*age),
+                names::MAX_COPY_AGE
+            ),
         };
         let (command, effect) = match self {
+            Self::BackupTooOld(_) => ("backup restore --in-place", "goes ahead anyway"),
             Self::NoCopy(_) => ("recover", "starts again empty"),
             _ if restores => ("failover", "goes ahead anyway"),
             _ => ("recover", "goes ahead anyway"),
@@ -125,6 +133,7 @@ pub fn members<'a>(world: &'a World, extra: impl Iterator<Item = &'a Pv>) -> Vec
         if (forced || loss.is_some() && !has_heir())
             && !ownership::is_being_moved(world, claim)
             && !failover::is_under_way(world, claim)
+            && (forced || !ownership::is_being_restored(world, claim))
         {
             members
                 .entry((&claim.key().namespace, membership(world, claim)))
@@ -326,16 +335,22 @@ fn hold_for_copy(
     policies: &[Option<Policy>],
     now: Timestamp,
 ) -> Option<Hold> {
-    let age = match failover::plan(world, member.lost.first()?.claim) {
-        Ok(failover) => failover.age_at(member.lost_at(world, now)),
+    let claims: Vec<&Claim> = member.lost.iter().map(|lost| lost.claim).collect();
+    let copy = match newest_copy::find(world, &claims, now) {
+        Ok(copy) => copy,
         Err(why) => return Some(Hold::NoCopy(why.into())),
     };
+    let age = member.lost_at(world, now).duration_since(copy.taken_at());
+    let age = Duration::try_from(age).unwrap_or_default();
     let oldest = policies
         .iter()
         .flatten()
         .filter_map(|policy| policy.max_copy_age)
         .min()?;
-    (age > oldest).then_some(Hold::CopyTooOld(age))
+    (age > oldest).then_some(match copy {
+        NewestCopy::Standby(_) => Hold::CopyTooOld(age),
+        NewestCopy::Backup(_) => Hold::BackupTooOld(age),
+    })
 }
 
 /// Judges afresh and does not trust the marks, which are written one PV at a time.

@@ -5,6 +5,7 @@ use crate::base::object::{Key, Kind};
 use crate::base::{duration, names};
 use crate::engine::{Planner, Step, Write, after};
 use crate::model::{Claim, Pv, View, World};
+use crate::rules::backup::catalog;
 use crate::rules::failover;
 use crate::rules::loss::{self, Loss, is_node_local, judge};
 use crate::rules::standby;
@@ -84,6 +85,11 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         ),
         _ if failover::plan(world, claim).is_ok() => format!(
             "Bring the data back, or go to its standby with `kubectl holdfast failover {} -n {}`",
+            claim.name(),
+            claim.key().namespace
+        ),
+        _ if catalog::newest_whole(world, claim).is_some() => format!(
+            "Bring the data back, or go to its backup with `kubectl holdfast backup restore --in-place {} -n {}`",
             claim.name(),
             claim.key().namespace
         ),

@@ -2,6 +2,7 @@
 
 mod brakes;
 pub mod loss;
+mod newest_copy;
 mod policy;
 mod record;
 mod replace;
@@ -13,9 +14,9 @@ pub use brakes::{Decision, Hold, assess};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::engine::{Planner, Step, after};
-use crate::model::{View, World};
-use crate::rules::failover;
+use crate::model::{Claim, View, World};
 use jiff::Timestamp;
+use newest_copy::NewestCopy;
 use std::time::Duration;
 
 /// The brakes look at whole workloads, unwatched, so they are tried again by the clock.
@@ -55,7 +56,7 @@ fn start(world: &World, _: &Key, now: Timestamp) -> Step {
         match hold {
             // Members are begun in separate rounds, so that one that cannot be written does not hold up the rest.
             None if step.writes.is_empty() && restores => {
-                step = step.and(fail_over(world, &member, now))
+                step = step.and(restore(world, &member, now))
             }
             None if step.writes.is_empty() => step = step.and(replace::begin(world, &member, now)),
             None => step = step.again_at(now),
@@ -79,16 +80,13 @@ fn start(world: &World, _: &Key, now: Timestamp) -> Step {
     step
 }
 
-fn fail_over(world: &World, member: &brakes::Member, now: Timestamp) -> Step {
-    let Some(Ok(failover)) = member
-        .lost
-        .first()
-        .map(|lost| failover::plan(world, lost.claim))
-    else {
-        return Step::idle();
+fn restore(world: &World, member: &brakes::Member, now: Timestamp) -> Step {
+    let claims: Vec<&Claim> = member.lost.iter().map(|lost| lost.claim).collect();
+    let step = match newest_copy::find(world, &claims, now) {
+        Ok(NewestCopy::Standby(failover)) => failover.begin(member.lost_at(world, now), now),
+        Ok(NewestCopy::Backup(restore)) => restore.begin(world, true),
+        Err(_) => return Step::idle(),
     };
     let losses = member.lost.iter().filter_map(|lost| lost.loss.as_ref());
-    failover
-        .begin(member.lost_at(world, now), now)
-        .guards(losses.flat_map(|loss| loss.evidence.clone()))
+    step.guards(losses.flat_map(|loss| loss.evidence.clone()))
 }

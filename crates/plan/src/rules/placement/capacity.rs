@@ -1,6 +1,6 @@
 //! The room on one node, counted for each filesystem.
 
-use crate::api::{FsType, PoolSpec, PoolState, PoolStatus, VolumeKind};
+use crate::api::{Feature, FsType, PoolSpec, PoolState, PoolStatus, VolumeKind};
 use crate::base::quantity::human;
 use crate::base::refusal::Refusal;
 use crate::base::selector;
@@ -28,6 +28,8 @@ pub struct Need {
     pub bytes: u64,
     /// It fits whatever has been promised already.
     pub unbounded: bool,
+    /// It is filled from a backup, which not every agent can do.
+    pub restores: bool,
     /// It goes to one of this class's bases, and to no pool.
     pub local_path: Option<Box<LocalPathClass>>,
 }
@@ -71,6 +73,7 @@ pub struct NodeCapacity<'a> {
     node: &'a Node,
     pools: Vec<(&'a PoolSpec, &'a PoolStatus)>,
     promised: BTreeMap<&'a str, u64>,
+    can_restore: bool,
 }
 
 impl Volume {
@@ -133,6 +136,7 @@ impl<'a> NodeCapacity<'a> {
             node,
             pools,
             promised,
+            can_restore: status.agent.has(Feature::Backup),
         })
     }
 
@@ -173,6 +177,9 @@ impl<'a> NodeCapacity<'a> {
         let pool = &need.parameters.pool;
         if !selector::topology_allows(&need.topologies, &self.node.labels) {
             return Err("the class's allowedTopologies leave the node out".into());
+        }
+        if need.restores && !self.can_restore {
+            return Err("its agent is too old to restore a backup (upgrade it)".into());
         }
         let local_path = need.local_path.as_deref();
         let mut cause = local_path.map_or_else(

@@ -22,6 +22,7 @@ pub fn is_attempt_for(volume: &Volume, claim: &Claim) -> bool {
         && !spec.fate().is_in_trash()
         && spec.predecessor().is_none()
         && spec.standby().is_none()
+        && spec.takeover().is_none()
         && !spec.is_existing()
 }
 

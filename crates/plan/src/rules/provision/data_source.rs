@@ -8,6 +8,7 @@ use crate::base::quantity::human;
 use crate::base::refusal::Refusal;
 use crate::model::{By, Claim, DataSource, View, Volume, World};
 use crate::refusal;
+use crate::rules::backup::source as backup;
 use crate::rules::copies::has_been_replaced;
 use crate::rules::copies::{class_allows_live_copy, shaped_like};
 use crate::rules::placement::Need;
@@ -21,10 +22,11 @@ pub struct ResolvedDataSource(Receive);
 impl ResolvedDataSource {
     /// Whether the volume is being filled from another source, as when the claim to be cloned has moved since.
     pub fn has_left(&self, attempt: &Volume) -> bool {
-        attempt
-            .spec
-            .filling()
-            .is_some_and(|order| order.source != self.0.source)
+        match attempt.spec.filling() {
+            Some(order) => order.source != self.0.source || order.backup != self.0.backup,
+            // A claim can be given a backup after a blank volume was ordered for it.
+            None => self.0.backup.is_some(),
+        }
     }
 
     /// What the new NodeVolume's spec says of it.
@@ -43,6 +45,9 @@ pub fn resolve_data_source(
     claim: &Claim,
     need: &mut Need,
 ) -> Result<Option<ResolvedDataSource>, Refusal> {
+    if let Some(order) = resolve_backup(world, claim, need)? {
+        return Ok(Some(ResolvedDataSource(order)));
+    }
     let Some(wanted) = &claim.source else {
         return Ok(None);
     };
@@ -129,6 +134,30 @@ pub fn resolve_data_source(
         goal,
         ..Receive::default()
     })))
+}
+
+/// Nothing if the claim is not to be filled from a backup.
+fn resolve_backup(
+    world: &World,
+    claim: &Claim,
+    need: &mut Need,
+) -> Result<Option<Receive>, Refusal> {
+    let mut attempts = world.volumes.find(By::Claim, &claim.key().to_string());
+    let begun = attempts.find(|it| is_attempt_for(it, claim) && it.spec.restoring().is_some());
+    if let Some(whole) = begun.filter(|it| it.is_filled()) {
+        need.parameters = shaped_like(&whole.spec, need.parameters.clone());
+        need.bytes = need.bytes.max(whole.spec.size_bytes);
+        need.restores = true;
+        return Ok(whole.spec.filling().cloned());
+    }
+    // Once the restore is under way, the VolumeBackup that it was asked from may go.
+    let under_way = begun.and_then(|it| world.backups.named(&it.spec.restoring()?.stored));
+    let Some(wanted) = under_way.map(Ok).or_else(|| backup::of_claim(world, claim)) else {
+        return Ok(None);
+    };
+    let wanted = wanted?;
+    backup::shape(wanted, need)?;
+    backup::order(world, wanted).map(Some)
 }
 
 fn is_readable(source: &Volume) -> bool {
@@ -228,7 +257,7 @@ fn find<'a>(
             Ok((volume, volume.spec.size_bytes))
         }
         (_, kind) => Err(refusal!(
-            "Holdfast fills volumes only from claims and VolumeSnapshots; a {kind} needs its own populator"
+            "Holdfast fills volumes only from claims, VolumeSnapshots and VolumeBackups; a {kind} needs its own populator"
         )),
     }
 }

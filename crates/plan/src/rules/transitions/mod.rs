@@ -361,6 +361,18 @@ pub fn finish_copy(copy: &Volume, taken_at: Time) -> Step {
     })
 }
 
+/// Lets go of a volume that was to take a claim with a backup's data. One that is whole waits in the trash.
+pub fn call_off_restore(new: &Volume, now: Timestamp) -> Step {
+    if !new.is_filled() {
+        return erase_if_unused(new).into();
+    }
+    advance(new, |spec, transfer| {
+        spec.existing = true;
+        spec.trash = Some(trash_entry(TrashReason::GivenUp, now, None));
+        transfer.receive = None;
+    })
+}
+
 /// Changes the details of the order that fills the volume.
 pub fn amend_filling(copy: &Volume, change: impl FnOnce(&mut Receive)) -> Step {
     edit(copy, |_, transfer| {

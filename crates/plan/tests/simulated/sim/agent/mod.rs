@@ -142,6 +142,7 @@ impl Agent {
             pools,
             unowned: self.pools.unowned(&self.objects, storage),
             discovery: None,
+            backup_offer: None,
         };
         if let Some(spec) = &inventory.spec.discovery {
             let entries = whole.scan(spec, &self.objects);

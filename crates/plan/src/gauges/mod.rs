@@ -1,5 +1,7 @@
 //! The figures that the controller publishes about the cluster.
 
+mod backups;
+
 use crate::api::PoolState;
 use crate::base::names;
 use crate::model::{By, FILLING, Volume};
@@ -60,7 +62,7 @@ pub fn of(world: &World, now: Timestamp) -> Vec<Gauge> {
             .map(|volume| volume.promised_bytes())
             .fold(0, u64::saturating_add);
         let [standby_age, standby_interval] = standbys(world, now);
-        vec![
+        let mut all = vec![
             standby_age,
             standby_interval,
             missing_standbys(world),
@@ -82,7 +84,9 @@ pub fn of(world: &World, now: Timestamp) -> Vec<Gauge> {
                 "Room that the trash holds in pools",
                 trash_bytes,
             ),
-        ]
+        ];
+        all.extend(backups::of(world, now));
+        all
     })
 }
 
@@ -119,7 +123,7 @@ fn paused(world: &World, now: Timestamp) -> Gauge {
             Some(Hold::NoHealthyMember(_)) => "NoHealthyMember",
             Some(Hold::TooManyNodes { .. }) => "TooManyNodesLost",
             Some(Hold::NoCopy(_)) => "NoWholeCopy",
-            Some(Hold::CopyTooOld(_)) => "CopyTooOld",
+            Some(Hold::CopyTooOld(_) | Hold::BackupTooOld(_)) => "CopyTooOld",
             Some(Hold::Grace(_) | Hold::Turn(_)) | None => continue,
         };
         let member = decision.member;
