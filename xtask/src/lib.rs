@@ -13,6 +13,7 @@ pub mod lint;
 pub mod objects;
 pub mod postgres;
 pub mod process;
+pub mod s3;
 pub mod tools;
 pub mod wait;
 pub mod workspace;

@@ -89,7 +89,7 @@ pub fn program(name: &str) -> Result<PathBuf> {
     }
     let _lock = install_lock()?;
     if !own.is_file() {
-        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(which).with_context(|| {
+        let installer = conda().with_context(|| {
             format!(
                 "{name} is missing or too old, and there is no micromamba, mamba or conda to install it with. Install \
                  one of those, or put Helm 4, etcd and Kubernetes 1.33 or newer (kubectl, kubelet, kube-apiserver, \
@@ -122,6 +122,46 @@ pub fn program(name: &str) -> Result<PathBuf> {
         .read()?;
     }
     Ok(own)
+}
+
+pub fn restic() -> Result<PathBuf> {
+    for_backups("restic", "restic=0.18")
+}
+
+pub fn minio() -> Result<PathBuf> {
+    for_backups("minio", "minio-server")
+}
+
+/// From the tools folder, or else from conda-forge into a folder of its own beside that.
+fn for_backups(name: &str, package: &str) -> Result<PathBuf> {
+    let given = workspace::tools().join("bin").join(name);
+    if given.is_file() {
+        return Ok(given);
+    }
+    let folder = workspace::tools().with_extension(name);
+    let own = folder.join("bin").join(name);
+    let _lock = install_lock()?;
+    if !own.is_file() {
+        let installer = conda().with_context(|| {
+            format!(
+                "{name} is missing, and there is no micromamba, mamba or conda to install it with. Install one of \
+                 those, or put it at {}",
+                given.display()
+            )
+        })?;
+        eprintln!(
+            "Installing {package} from conda-forge into {}",
+            folder.display()
+        );
+        cmd!(installer, "create", "-y", "-q", "-p", folder)
+            .args(["--override-channels", "-c", "conda-forge", package])
+            .read()?;
+    }
+    Ok(own)
+}
+
+fn conda() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(which)
 }
 
 fn is_new_enough(name: &str, path: &Path) -> bool {
