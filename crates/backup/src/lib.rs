@@ -6,8 +6,13 @@
 
 mod error;
 mod id;
+mod random;
+mod repository;
 mod store;
+mod target;
 
 pub use error::{Error, Result};
 pub use id::Id;
-pub use store::{Cancellable, LARGEST_OBJECT, Object, Store};
+pub use repository::{Access, BlobKind, Blobs, MasterKey, Passwords, Pruned, Repository, Snapshot};
+pub use store::{Cancellable, FolderStore, LARGEST_OBJECT, MOST_OBJECTS, Object, Store};
+pub use target::Target;

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 /// The most that one call reads or writes. A pack has about 16 MiB, unless one blob alone is larger.
 pub const LARGEST_OBJECT: u64 = 512 << 20;
 
+/// The most that one listing holds. As packs, these are 30 TiB.
+pub const MOST_OBJECTS: usize = 2_000_000;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Object {
     /// From the store's root.

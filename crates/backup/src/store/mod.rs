@@ -1,7 +1,12 @@
 //! Places that hold objects.
 
 mod cancellable;
+mod folder;
 mod interface;
+pub(crate) mod path;
+mod within;
 
 pub use cancellable::Cancellable;
-pub use interface::{LARGEST_OBJECT, Object, Store};
+pub use folder::FolderStore;
+pub use interface::{LARGEST_OBJECT, MOST_OBJECTS, Object, Store};
+pub(crate) use within::Within;
