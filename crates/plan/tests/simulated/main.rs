@@ -5,6 +5,7 @@
 mod sim;
 
 mod adoption;
+mod backups;
 mod clone_grants;
 mod copies;
 mod disasters;

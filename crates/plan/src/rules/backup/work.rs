@@ -1,7 +1,8 @@
 //! What the controller has to do in its targets, and what may run side by side.
 
+use super::catalog::{self, Standing};
 use super::order::{self, Order};
-use super::{catalog, retention};
+use super::retention;
 use crate::api::VolumePhase;
 use crate::api::backup::{BackupPhase, BackupSource};
 use crate::api::transfer::Offer;
@@ -29,25 +30,29 @@ pub enum Task {
         request: ObjectRef,
         order: Order,
     },
-    Restore {
-        volume: String,
-        node: String,
-        agent: Offer,
-        source: BackupSource,
-        most_bytes: u64,
-    },
+    Restore(Box<RestoreOrder>),
     /// Removes the group of the StoredBackup of this name, on a person's order or by retention.
     Delete(String),
     /// Reads the StoredBackup of this name back, in answer to this word if any.
     Verify(String, Option<String>),
-    Prune,
+    /// Frees room in this repository.
+    Prune(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct RestoreOrder {
+    pub volume: String,
+    pub node: String,
+    pub agent: Offer,
+    pub source: BackupSource,
+    pub most_bytes: u64,
 }
 
 impl Job {
     fn node(&self) -> Option<&str> {
         match &self.task {
             Task::BackUp { order, .. } => Some(&order.node),
-            Task::Restore { node, .. } => Some(node),
+            Task::Restore(order) => Some(&order.node),
             _ => None,
         }
     }
@@ -60,14 +65,14 @@ impl Job {
                 .iter()
                 .any(|it| other.repositories.contains(it));
         let either = |test: fn(&Task) -> bool| test(&self.task) || test(&other.task);
-        let one_reads = either(|task| matches!(task, Task::Restore { .. }));
-        let one_prunes = either(|task| matches!(task, Task::Prune));
+        let one_reads = either(|task| matches!(task, Task::Restore(_)));
+        let one_prunes = either(|task| matches!(task, Task::Prune(_)));
         self.id == other.id || shares && (one_prunes || !one_reads)
     }
 
     pub fn may_start_beside(&self, running: &[&Self], settings: &BackupSettings) -> bool {
         // Someone waits for a restore, so no number of backups holds it up.
-        let is_restore = |job: &Self| matches!(job.task, Task::Restore { .. });
+        let is_restore = |job: &Self| matches!(job.task, Task::Restore(_));
         let rivals = || {
             running
                 .iter()
@@ -113,7 +118,7 @@ pub fn ordered(world: &World, now: Timestamp) -> Vec<Job> {
             id: format!("prune {} {repository}", target.name()),
             target: target.name().into(),
             repositories: vec![repository.clone()],
-            task: Task::Prune,
+            task: Task::Prune(repository.clone()),
         })
     });
     restores
@@ -148,13 +153,13 @@ fn restore(world: &World, volume: &Volume) -> Option<Job> {
         id: format!("restore {}", volume.meta.uid),
         target: source.target.clone(),
         repositories: vec![source.repository.clone()],
-        task: Task::Restore {
+        task: Task::Restore(Box::new(RestoreOrder {
             volume: volume.name().into(),
             node: node.clone(),
             agent: order::agent_on(world, node).ok()?,
             source: source.clone(),
             most_bytes: volume.spec.footprint(volume.spec.size_bytes),
-        },
+        })),
     })
 }
 
@@ -241,12 +246,6 @@ pub fn snapshots_to_keep(world: &World, target: &str, repository: &str) -> Optio
         .collect()
 }
 
-/// Whether the claim of a backup of this cluster is gone.
-pub fn has_lost_its_claim(world: &World, backup: &Backup) -> bool {
-    let claim = world.claims.get(&backup.claim_key());
-    claim.is_none_or(|claim| claim.meta.uid != backup.record().claim.uid)
-}
-
 /// Says what the request waits for.
 pub fn hold(request: &BackupRequest, why: &str) -> Step {
     let status = &request.status;
@@ -273,4 +272,111 @@ pub fn fail(world: &World, request: &BackupRequest, why: &str, now: Timestamp) -
 pub fn open_request<'a>(world: &'a World, request: &ObjectRef) -> Option<&'a BackupRequest> {
     let found = world.backup_requests.get(&request.key);
     found.filter(|it| it.meta.uid == request.uid && !it.status.phase.is_finished())
+}
+
+/// Says why the job has not been done, where its user will look.
+pub fn tell_of_setback(
+    world: &World,
+    job: &Job,
+    why: &str,
+    is_lasting: bool,
+    now: Timestamp,
+) -> Step {
+    let step = match &job.task {
+        Task::BackUp { request, .. } => {
+            open_request(world, request).map(|request| match is_lasting {
+                true => fail(world, request, why, now),
+                false => hold(request, why),
+            })
+        }
+        Task::Restore(order) => {
+            let claim = world
+                .volumes
+                .named(&order.volume)
+                .and_then(|volume| world.claim_behind(volume));
+            claim.map(|claim| Step::idle().warn(claim, "RestoreWaiting", why))
+        }
+        Task::Delete(name) | Task::Verify(name, _) => {
+            let backup = world
+                .backups
+                .named(name)
+                .filter(|it| it.status.message.as_deref() != Some(why));
+            backup.map(|backup| Write::patch_status(backup, json!({"message": why})).into())
+        }
+        Task::Prune(_) => None,
+    };
+    step.unwrap_or_default()
+}
+
+/// Notes when the repository is next to be pruned, or that it need not be.
+pub fn prune_at(world: &World, target: &str, repository: &str, due: Option<Timestamp>) -> Step {
+    let note =
+        |target| Write::patch_status(target, json!({"pruning": {repository: due.map(stamp)}}));
+    world
+        .targets
+        .named(target)
+        .map(note)
+        .map(Step::from)
+        .unwrap_or_default()
+}
+
+/// Orders the group out of its target, if a person has asked for that or its retention has run out.
+pub fn confirm_deletion(world: &World, name: &str, now: Timestamp) -> Step {
+    let Some(backup) = world.backups.named(name) else {
+        return Step::idle();
+    };
+    if catalog::standing(world, backup) == Standing::Deleting {
+        return catalog::delete(world, backup);
+    }
+    if !retention::has_expired(world, backup, now) {
+        return Step::idle();
+    }
+    let message = format!(
+        "its policy keeps backup {name} of {} no longer",
+        stamp(backup.taken_at())
+    );
+    let step = catalog::delete(world, backup);
+    match world.claims.get(&backup.claim_key()) {
+        Some(claim) => step.inform(claim, "BackupExpired", message),
+        None => step.inform(backup, "BackupExpired", message),
+    }
+}
+
+/// `damage` is what reading all of the backup has found.
+pub fn report_reading(
+    world: &World,
+    name: &str,
+    word: Option<&str>,
+    damage: Option<&str>,
+    now: Timestamp,
+) -> Step {
+    let Some(backup) = world.backups.named(name) else {
+        return Step::idle();
+    };
+    let mut status = json!({"verifiedAt": stamp(now), "damage": damage, "message": null});
+    if let Some(word) = word {
+        status["verified"] = word.into();
+    }
+    let step = Step::from(Write::patch_status(backup, status));
+    let Some(damage) = damage else {
+        return step;
+    };
+    let message = format!("backup {name} cannot be restored: {damage}");
+    let step = step.warn(backup, "BackupDamaged", &message);
+    match world.claims.get(&backup.claim_key()) {
+        Some(claim) => step.warn(claim, "BackupDamaged", message),
+        None => step,
+    }
+}
+
+/// Has a backup read back that the restore into this volume found damaged.
+pub fn ask_for_reading(world: &World, name: &str, volume: &str) -> Step {
+    let backup = world
+        .backups
+        .named(name)
+        .filter(|backup| !backup.awaits_verification());
+    let backup = backup.filter(|backup| backup.spec.verify.as_deref() != Some(volume));
+    backup
+        .map(|backup| catalog::verify(backup, volume).into())
+        .unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! The simulated cluster, and the rounds in which its actors take turns.
 
 use super::api::Api;
+use super::backups::Bucket;
 use super::controller::{Controller, Faults};
 use super::kubernetes::{binder, kubelet, scheduler, stateful_sets};
 use super::machine::Machines;
@@ -22,6 +23,7 @@ pub struct Sim {
     pub api: Api,
     pub machines: Machines,
     pub network: Network,
+    pub bucket: Bucket,
     pub controller: Controller,
     pub controller_down: bool,
     /// Nodes that the scheduler rejects for a reason that Holdfast cannot see.
@@ -48,11 +50,13 @@ impl Sim {
         let mut settings = Settings::parse(&settings.to_string(), "holdfast").unwrap();
         settings.guard = Some(Default::default());
         settings.account_uid = Some("account".into());
+        settings.backup.fingerprint = settings.backup.is_on().then(|| "controller".into());
         Self {
             controller: Controller::start(settings, faults, &api),
             api,
             machines: Machines::new(),
             network: Network::default(),
+            bucket: Bucket::default(),
             controller_down: false,
             shunned: BTreeSet::new(),
             sick: BTreeSet::new(),
@@ -124,6 +128,11 @@ impl Sim {
             was_deaf = is_deaf;
             if !self.controller_down {
                 self.controller.run(&mut self.api, &mut self.events);
+                self.bucket.run(
+                    &self.controller.engine.world,
+                    &mut self.api,
+                    &mut self.machines,
+                );
                 let mut agents = self
                     .machines
                     .values()

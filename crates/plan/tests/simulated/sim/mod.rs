@@ -10,6 +10,7 @@ mod controller;
 
 mod machine;
 
+mod backups;
 mod network;
 
 mod oracle;

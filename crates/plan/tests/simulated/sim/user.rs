@@ -11,6 +11,7 @@ use holdfast_plan::model::World;
 use holdfast_plan::planners::lifecycle::rebuild::{self, Action};
 use holdfast_plan::planners::lifecycle::restore;
 use holdfast_plan::planners::recovery::request;
+use holdfast_plan::rules::backup::{catalog, takeover};
 use holdfast_plan::rules::{failover, loss};
 use serde_json::{Value, json};
 
@@ -205,6 +206,21 @@ impl Sim {
         })?;
         self.oracle.note_failover(&members);
         Ok(())
+    }
+
+    /// `backup restore --in-place`, of the claim's newest whole backup.
+    pub fn restore_in_place(&mut self, claim: &str) -> Result<(), String> {
+        let now = self.api.now;
+        self.command(|world| {
+            let newest = catalog::newest_whole(world, world.claims.get(&local(claim)).unwrap());
+            let group = catalog::group(world, newest.unwrap());
+            takeover::plan(world, &group, "default", now).map(|restore| restore.begin(world, false))
+        })
+    }
+
+    /// The oracle does not follow backups, so a scenario says which claims may go back to one.
+    pub fn expect_older_data(&mut self, claim: &str) {
+        self.oracle.note_choice(&self.uid(claim));
     }
 
     pub fn recover(&mut self, claim: &str) -> Result<(), String> {

@@ -19,6 +19,7 @@ use holdfast_plan::agent::pools::summary;
 use holdfast_plan::agent::volume as rules;
 use holdfast_plan::api::NodeVolume;
 use holdfast_plan::api::discovery::DiscoveryStatus;
+use holdfast_plan::api::transfer::Offer;
 use holdfast_plan::api::{AgentStatus, NodeInventoryStatus, NodeVolumeStatus};
 use holdfast_plan::base::object::Notice;
 use jiff::Timestamp;
@@ -142,7 +143,10 @@ impl Agent {
             pools,
             unowned: self.pools.unowned(&self.objects, storage),
             discovery: None,
-            backup_offer: None,
+            backup_offer: inventory.spec.backup.as_ref().map(|access| Offer {
+                target: access.fingerprint.clone(),
+                ..Offer::default()
+            }),
         };
         if let Some(spec) = &inventory.spec.discovery {
             let entries = whole.scan(spec, &self.objects);

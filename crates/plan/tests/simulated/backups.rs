@@ -1,0 +1,422 @@
+//! Backups, their retention, and restores.
+
+use crate::sim::*;
+use holdfast_plan::base::names;
+use holdfast_plan::model::Backup;
+use holdfast_plan::rules::backup::catalog::{self, Standing};
+use holdfast_plan::rules::backup::rebuild::{self, Action};
+
+const BOTH: [&str; 2] = ["data-db-0", "wal-db-0"];
+
+fn settings() -> Value {
+    keeping(2)
+}
+
+fn keeping(last: usize) -> Value {
+    json!({"backup": {
+        "targets": [{"name": "default", "url": "s3://bucket", "secret": "keys"}],
+        "policies": [{"name": "often", "schedule": "* * * * *", "keep": {"last": last}}],
+    }})
+}
+
+/// A database of two claims on node-1.
+fn database(sim: &mut Sim, nodes: usize, annotations: Value) {
+    // A run is due at the very moment at which the cluster starts.
+    sim.run(2);
+    sim.add_nodes(&vec![&[20][..]; nodes]);
+    sim.set_class(json!({"metadata": {"annotations": annotations}}));
+    sim.create(Kind::StatefulSet, stateful_set("db", 1, &["data", "wal"]));
+    sim.run_until("the pod", |sim| sim.ready_on("db-0") == "node-1");
+}
+
+fn request(name: &str, spec: Value) -> Value {
+    json!({"metadata": {"namespace": "default", "name": name}, "spec": spec})
+}
+
+/// Gives the writes that the backup of the data's claim holds.
+fn back_up(sim: &mut Sim, name: &str) -> Vec<u64> {
+    sim.create(Kind::VolumeBackup, request(name, json!({"claim": BOTH[0]})));
+    sim.run_until("the backup", |sim| {
+        sim.get(Kind::VolumeBackup, name)["status"]["phase"] == "Succeeded"
+    });
+    sim.run(3);
+    sim.bucket.snapshots[&snapshot_behind(sim, name)]
+        .content
+        .writes
+        .clone()
+}
+
+fn snapshot_behind(sim: &Sim, name: &str) -> String {
+    let request = sim.get(Kind::VolumeBackup, name);
+    text(&sim.get(Kind::StoredBackup, text(&request["status"]["stored"]))["spec"]["snapshot"])
+        .into()
+}
+
+fn volume_of(sim: &Sim, claim: &str) -> String {
+    text(&sim.pv_of(claim)["spec"]["csi"]["volumeHandle"]).into()
+}
+
+fn writes_in(sim: &Sim, claim: &str) -> Vec<u64> {
+    let id = volume_of(sim, claim);
+    let mut disks = sim
+        .machines
+        .values()
+        .flat_map(|machine| &machine.storage.disks);
+    disks
+        .find_map(|disk| disk.volumes.get(&id))
+        .unwrap()
+        .content
+        .writes
+        .clone()
+}
+
+/// Waits until the pod runs on new volumes, and checks that they began at the backup's instant.
+fn await_restore(sim: &mut Sim, old: &[String; 2], backed_up: &[u64], lost_write: u64) {
+    let is_new = |sim: &Sim| {
+        BOTH.iter()
+            .zip(old)
+            .all(|(claim, old)| !["", old].contains(&volume_of(sim, claim).as_str()))
+    };
+    sim.run_until("new volumes", is_new);
+    sim.run_until("the pod", |sim| {
+        !sim.ready_on("db-0").is_empty() && writes_in(sim, BOTH[0]).len() > backed_up.len()
+    });
+    let [data, wal] = BOTH.map(|claim| writes_in(sim, claim));
+    assert!(data.starts_with(backed_up) && !data.contains(&lost_write));
+    assert_eq!(data.len(), wal.len());
+}
+
+/// Makes sure that the pod writes something after the backup.
+fn write_more(sim: &mut Sim) -> u64 {
+    sim.run(1);
+    *writes_in(sim, BOTH[0]).last().unwrap()
+}
+
+fn claim_from(name: &str, kind: &str, source: &str) -> Value {
+    let source = json!({"apiGroup": names::DRIVER, "kind": kind, "name": source});
+    with(
+        claim(name, "1Gi"),
+        json!({"spec": {"dataSourceRef": source}}),
+    )
+}
+
+#[test]
+fn a_pods_claims_are_backed_up_together_and_a_new_claim_is_filled_from_one() {
+    under_all_faults(settings(), |sim| {
+        database(sim, 1, json!({}));
+        sim.bucket.tears_next_group = true;
+        let backed_up = back_up(sim, "first");
+        assert_eq!(sim.count(Kind::VolumeBackup), 2);
+        sim.create(Kind::Claim, claim_from("copy", "VolumeBackup", "first"));
+        sim.create(Kind::Pod, pod("copy", &["copy"]));
+        sim.run_until("the copy's pod", |sim| !sim.ready_on("copy").is_empty());
+        assert!(!backed_up.is_empty() && writes_in(sim, "copy").starts_with(&backed_up));
+
+        let world = sim.plugin().world;
+        let torn = world
+            .backups
+            .all()
+            .filter(|it| catalog::standing(&world, it) == Standing::Partial);
+        assert_eq!(torn.count(), 1);
+    });
+}
+
+#[test]
+fn no_object_of_another_namespace_leads_to_a_backup() {
+    let mut sim = Sim::new(&settings(), Faults::None);
+    database(&mut sim, 1, json!({}));
+    back_up(&mut sim, "first");
+    let stored = sim.get(Kind::VolumeBackup, "first")["status"]["stored"].clone();
+    let elsewhere = |object| with(object, json!({"metadata": {"namespace": "other"}}));
+    let forged = with(
+        request("forged", json!({"claim": BOTH[0]})),
+        json!({"status": {"phase": "Succeeded", "stored": stored}}),
+    );
+    sim.create(Kind::VolumeBackup, elsewhere(forged));
+    sim.create(
+        Kind::VolumeBackup,
+        elsewhere(request(
+            "named",
+            json!({"claim": BOTH[0], "stored": stored}),
+        )),
+    );
+    let ways = [
+        ("VolumeBackup", "forged"),
+        ("VolumeBackup", "named"),
+        ("VolumeBackup", "first"),
+        ("StoredBackup", text(&stored)),
+    ];
+    for (index, (kind, source)) in ways.into_iter().enumerate() {
+        let name = format!("other-{index}");
+        sim.create(Kind::Claim, elsewhere(claim_from(&name, kind, source)));
+        sim.create(Kind::Pod, elsewhere(pod(&name, &[&name])));
+    }
+    sim.run(20);
+    assert_eq!(sim.count(Kind::NodeVolume), 2);
+    assert!(sim.said("ProvisioningFailed", "no target holds the backup"));
+    assert!(sim.said("ProvisioningFailed", "allows this claim"));
+}
+
+#[test]
+fn a_restore_in_place_keeps_the_claims_and_puts_their_old_data_in_the_trash() {
+    under_all_faults(settings(), |sim| {
+        database(sim, 1, json!({}));
+        let backed_up = back_up(sim, "first");
+        let later = write_more(sim);
+        let old = BOTH.map(|claim| volume_of(sim, claim));
+        let uids = BOTH.map(|claim| sim.uid(claim));
+        BOTH.iter().for_each(|claim| sim.expect_older_data(claim));
+        sim.restore_in_place(BOTH[0]).unwrap();
+        assert!(sim.restore_in_place(BOTH[0]).is_err());
+        await_restore(sim, &old, &backed_up, later);
+        assert_eq!(BOTH.map(|claim| sim.uid(claim)), uids);
+        assert_eq!(
+            sim.contents("node-1"),
+            [
+                "data-db-0",
+                "data-db-0 (trash)",
+                "wal-db-0",
+                "wal-db-0 (trash)"
+            ]
+        );
+        assert!(sim.erased().is_empty());
+    });
+}
+
+fn restoring() -> Value {
+    json!({names::ON_LOSS: "restore", names::LOSS_GRACE: "5s"})
+}
+
+#[test]
+fn a_lost_volume_gets_the_newest_backup_that_is_not_damaged() {
+    under_all_faults(settings(), |sim| {
+        database(sim, 2, restoring());
+        let backed_up = back_up(sim, "first");
+        let later = write_more(sim);
+        back_up(sim, "second");
+        let damaged = snapshot_behind(sim, "second");
+        let request = sim.bucket.snapshots[&damaged].record.request.clone();
+        // A controller that died at the wrong moment has taken it twice.
+        for snapshot in sim.bucket.snapshots.values_mut() {
+            snapshot.is_damaged =
+                snapshot.record.request == request && snapshot.record.claim.name == BOTH[0];
+        }
+        let old = BOTH.map(|claim| volume_of(sim, claim));
+        BOTH.iter().for_each(|claim| sim.expect_older_data(claim));
+        sim.lose_node("node-1");
+        await_restore(sim, &old, &backed_up, later);
+        sim.boot("node-1");
+        sim.run(30);
+        assert_eq!(sim.ready_on("db-0"), "node-2");
+        assert_eq!(
+            sim.contents("node-1"),
+            ["data-db-0 (trash)", "wal-db-0 (trash)"]
+        );
+    });
+}
+
+#[test]
+fn a_volume_that_comes_back_during_its_restore_keeps_its_claim() {
+    under_all_faults(settings(), |sim| {
+        database(sim, 2, restoring());
+        back_up(sim, "first");
+        let old = BOTH.map(|claim| volume_of(sim, claim));
+        sim.bucket.is_down = true;
+        sim.lose_node("node-1");
+        sim.run_until("the restore to begin", |sim| {
+            sim.count(Kind::NodeVolume) == 4
+        });
+        sim.boot("node-1");
+        sim.run_until("it to be called off", |sim| {
+            sim.count(Kind::NodeVolume) == 2
+        });
+        sim.bucket.is_down = false;
+        sim.run_until("the pod", |sim| sim.ready_on("db-0") == "node-1");
+        assert_eq!(BOTH.map(|claim| volume_of(sim, claim)), old);
+    });
+}
+
+#[test]
+fn a_newer_standby_is_waited_for_and_an_old_backup_is_left_to_a_person() {
+    let mut sim = Sim::new(
+        &with(settings(), json!({"recovery": {"brakes": false}})),
+        Faults::None,
+    );
+    database(
+        &mut sim,
+        3,
+        with(
+            restoring(),
+            json!({names::STANDBY: "5s", names::MAX_COPY_AGE: "20s"}),
+        ),
+    );
+    back_up(&mut sim, "first");
+    sim.run(40);
+    let standby = sim
+        .api
+        .iter(Kind::NodeVolume)
+        .find(|it| it["spec"]["node"] != "node-1")
+        .unwrap();
+    let spare = text(&standby["spec"]["node"]).to_string();
+    sim.switch_off(&spare);
+    sim.destroy_node("node-1");
+    sim.run(30);
+    assert!(
+        sim.said("RecoveryPaused", "or the agent there is down"),
+        "{}",
+        sim.story()
+    );
+    sim.destroy_node(&spare);
+    sim.run(30);
+    assert!(
+        sim.said("RecoveryPaused", "its newest backup was"),
+        "{}",
+        sim.story()
+    );
+    assert!(!sim.said("RestoreStarted", ""));
+}
+
+/// The minute of each scheduled run that the target holds of the data's claim.
+fn runs(sim: &Sim) -> Vec<i64> {
+    let own = sim
+        .bucket
+        .snapshots
+        .values()
+        .filter(|it| it.record.claim.name == BOTH[0]);
+    own.filter_map(|it| Some(it.record.run.as_ref()?.due.as_ref()?.0.as_second() / 60 % 60))
+        .collect()
+}
+
+#[test]
+fn a_policy_makes_up_one_missed_run_and_lets_only_its_own_old_runs_go() {
+    for faults in [Faults::None]
+        .into_iter()
+        .chain((0..10).map(Faults::Seeded))
+    {
+        let mut sim = Sim::new(&settings(), faults);
+        database(&mut sim, 1, json!({names::BACKUP: "often"}));
+        back_up(&mut sim, "by-hand");
+        let by_hand = sim.bucket.snapshots.len();
+        sim.run_until("the first run", |sim| runs(sim) == [1]);
+        sim.run(5);
+        sim.controller_down = true;
+        sim.run(3 * 60);
+        sim.controller_down = false;
+        sim.run(15);
+        assert_eq!(runs(&sim), [1, 4], "{faults:?}");
+
+        // Asking for more runs pushes none out.
+        for name in ["a", "b", "c"] {
+            sim.create(
+                Kind::VolumeBackup,
+                request(name, json!({"claim": BOTH[0], "scheduled": true})),
+            );
+        }
+        sim.run(25);
+        assert_eq!(runs(&sim), [1, 4], "{faults:?}");
+        sim.run_until("the first to expire", |sim| runs(sim) == [4, 5]);
+        sim.run(10);
+
+        sim.api.delete(Kind::StatefulSet, &local("db"), None);
+        sim.api.delete(Kind::Pod, &local("db-0"), None);
+        BOTH.iter()
+            .for_each(|claim| sim.api.delete(Kind::Claim, &local(claim), None));
+        for kind in [Kind::VolumeBackup, Kind::StoredBackup, Kind::BackupTarget] {
+            sim.api
+                .list(kind)
+                .iter()
+                .for_each(|it| sim.api.delete(kind, &key(it), None));
+        }
+        sim.run(5 * 60);
+        assert_eq!(sim.bucket.snapshots.len(), by_hand + 4, "{faults:?}");
+        assert_eq!(sim.count(Kind::StoredBackup), by_hand + 4);
+    }
+}
+
+#[test]
+fn retention_keeps_the_last_good_backup_however_many_are_damaged() {
+    let mut sim = Sim::new(&keeping(1), Faults::None);
+    database(&mut sim, 1, json!({names::BACKUP: "often"}));
+    sim.run_until("the first run", |sim| sim.count(Kind::StoredBackup) == 2);
+    for count in [4, 6] {
+        sim.run_until("the next run", |sim| sim.count(Kind::StoredBackup) == count);
+        let newest = sim
+            .api
+            .iter(Kind::StoredBackup)
+            .max_by_key(|it| text(&it["spec"]["snapshot"]))
+            .unwrap()
+            .clone();
+        sim.patch_global(
+            Kind::StoredBackup,
+            name(&newest),
+            json!({"status": {"damage": "a pack is damaged"}}),
+        );
+        sim.run(20);
+    }
+    assert_eq!(runs(&sim), [1, 2, 3]);
+    sim.run_until("a whole run to replace them", |sim| runs(sim) == [4]);
+}
+
+#[test]
+fn a_new_cluster_brings_back_the_claims_that_were_wanted_and_removes_no_backup() {
+    let mut old = Sim::new(&settings(), Faults::None);
+    database(&mut old, 1, json!({names::BACKUP: "often"}));
+    old.annotate_claim(BOTH[0], json!({"team": "a"}));
+    old.start_app("scratch", "1Gi");
+    old.run(2 * 60 + 10);
+    old.delete_app("scratch");
+    old.run(10);
+    let held = old.bucket.snapshots.len();
+    let newest = old
+        .bucket
+        .snapshots
+        .values()
+        .rfind(|it| it.record.claim.name == BOTH[0]);
+    let backed_up = newest.unwrap().content.writes.clone();
+
+    // Its policy keeps fewer, and has no run due.
+    let mut values = keeping(1);
+    values["backup"]["policies"][0]["schedule"] = "0 3 * * *".into();
+    under_all_faults(values, |sim| {
+        sim.api.now = old.api.now;
+        sim.bucket = old.bucket.clone();
+        sim.bucket.cluster = "new".into();
+        sim.add_nodes(&[&[20], &[20]]);
+        sim.run(5);
+        let world = sim.plugin().world;
+        let all: Vec<&Backup> = world.backups.all().collect();
+        let items = rebuild::plan(&world, &all, None);
+        let actions: Vec<_> = items
+            .iter()
+            .map(|item| (item.claim.name.as_str(), item.action))
+            .collect();
+        assert_eq!(
+            actions,
+            [
+                (BOTH[0], Action::Create),
+                ("scratch", Action::LeaveOut),
+                (BOTH[1], Action::Create)
+            ]
+        );
+        for item in items.iter().filter(|item| item.action == Action::Create) {
+            sim.command(|_| rebuild::restore(&world, item.backup, &item.claim, None))
+                .unwrap();
+        }
+        sim.create(Kind::StatefulSet, stateful_set("db", 1, &["data", "wal"]));
+        sim.run_until("the pod", |sim| !sim.ready_on("db-0").is_empty());
+        assert!(writes_in(sim, BOTH[0]).starts_with(&backed_up));
+        assert_eq!(
+            sim.get(Kind::Claim, BOTH[0])["metadata"]["annotations"]["team"],
+            "a"
+        );
+        sim.run(5);
+        assert_eq!(sim.bucket.snapshots.len(), held);
+        assert!(
+            sim.plugin()
+                .world
+                .backups
+                .all()
+                .all(|it| it.spec.grants.is_empty())
+        );
+    });
+}
