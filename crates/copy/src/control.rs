@@ -66,7 +66,7 @@ impl Control {
         *self.progress.lock() = progress;
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         if self.is_cancelled() {
             Err(Error::Cancelled)
         } else {
@@ -87,7 +87,7 @@ impl Control {
     }
 
     /// Waits until `bytes` more are within the limit.
-    pub(crate) fn pace(&self, bytes: usize) -> Result<()> {
+    pub fn pace(&self, bytes: usize) -> Result<()> {
         const SLICE: Duration = Duration::from_millis(50);
         let rate = self.bytes_per_second.load(Relaxed);
         if rate == 0 {

@@ -11,6 +11,8 @@
 //! Such a receiver can also ask for a patch: all that the scan lists, with nothing compared. A patch needs no word from
 //! the receiver, so it can be written to an [`Aside`] while a pod is paused, and can follow a pass that is only staged.
 //!
+//! A backup has no second end. It takes a source's changes from an [`Export`], and gives them back to an [`Import`].
+//!
 //! All calls block. The source's contents and the peer's messages are both untrusted.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -22,11 +24,14 @@ mod control;
 mod entries;
 mod error;
 mod exchange;
+mod export;
 mod frame;
+mod import;
 mod link;
 mod links;
 mod local;
 mod manifest;
+mod measure;
 mod message;
 mod meta;
 mod patch;
@@ -45,12 +50,17 @@ mod walk;
 pub use aside::Aside;
 pub use control::{Budget, Control, Progress};
 pub use error::{Error, Result};
-pub use link::Link;
+pub use export::Export;
+pub use import::Import;
+pub use link::{Closer, Link};
 pub use local::copy_locally;
-pub use message::{Demand, Form, Party, Request};
+pub use measure::measure;
+pub use message::{Change, Demand, Form, Party, Request};
+pub use meta::Meta;
 pub use receive::{receive, stage};
 pub use reflink::reflink;
 pub use replica::{Replica, Tracking};
 pub use root::Root;
 pub use send::Sender;
 pub use staged::replay;
+pub use tree::{DEEPEST, deep_thread};

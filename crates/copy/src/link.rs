@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-pub(crate) type Closer = Arc<dyn Fn() + Send + Sync>;
+pub type Closer = Arc<dyn Fn() + Send + Sync>;
 
 pub struct Link {
     pub(crate) reader: Box<dyn Read + Send>,
@@ -25,6 +25,11 @@ impl Link {
             writer: Box::new(writer),
             closer: Arc::new(close),
         }
+    }
+
+    /// For another protocol than the engine's own.
+    pub fn into_parts(self) -> (Box<dyn Read + Send>, Box<dyn Write + Send>, Closer) {
+        (self.reader, self.writer, self.closer)
     }
 
     pub fn over(socket: UnixStream) -> io::Result<Self> {

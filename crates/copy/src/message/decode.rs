@@ -234,6 +234,7 @@ impl<'a> Input<'a> {
             22 => Change::Unchanged,
             23 => Change::Differed(self.long()?),
             24 => Change::DifferedAtRest(std::time::Duration::from_secs(self.long()?)),
+            25 => Change::Names(self.long()?),
             _ => return Err(UNKNOWN),
         })
     }

@@ -139,6 +139,7 @@ impl Encode for Change<'_> {
             Self::Unchanged => out.byte(22),
             Self::Differed(files) => out.byte(23).long(*files),
             Self::DifferedAtRest(rest) => out.byte(24).long(rest.as_secs()),
+            Self::Names(count) => out.byte(25).long(*count),
         };
     }
 }

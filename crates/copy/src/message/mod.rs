@@ -170,6 +170,8 @@ pub enum Change<'a> {
     Differed(u64),
     /// Before `Seal`: the image differed, and has not been written to for this long.
     DifferedAtRest(std::time::Duration),
+    /// The next entry is the first name of an inode that has so many. Only an [`crate::Export`] says so.
+    Names(u64),
 }
 
 impl<'a> Change<'a> {
