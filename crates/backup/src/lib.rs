@@ -8,8 +8,10 @@ mod error;
 mod id;
 mod random;
 mod repository;
+pub mod session;
 mod store;
 mod target;
+pub mod tree;
 
 pub use error::{Error, Result};
 pub use id::Id;
