@@ -40,6 +40,31 @@ standby:
   # The bytes a second that all the standbys on one node share, such as 100Mi. Empty for no limit.
   bandwidth: ""
 
+# docs/backups.md shows how to set these up.
+backup:
+  # The first is the default.
+  targets: []
+  # - name: default
+  #   url: s3://bucket/prefix  # or file:///path, a shared folder that is mounted on every node
+  #   endpoint: ""             # empty: AWS
+  #   region: ""
+  #   secret: backup-keys      # in Holdfast's namespace: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, RESTIC_PASSWORD
+  #   ca: ""                   # certificates in PEM that are trusted besides the public ones
+  #   proxy: ""                # one that needs a password belongs in the Secret, as HTTPS_PROXY
+  # A claim or its class names one in the annotation holdfast.storage/backup.
+  policies: []
+  # - name: nightly
+  #   target: default
+  #   schedule: "0 3 * * *"
+  #   timeZone: UTC
+  #   keep: {last: 3, daily: 7, weekly: 4}  # also hourly, monthly and yearly. With none, all stay
+  #   verify: "0 5 * * sun"                 # when each claim's newest backup is read back. Empty for never
+  # The bytes a second that all the backups of one node share, such as 100Mi. Empty for no limit.
+  bandwidth: ""
+  perNode: 2       # backups and restores at a time on one node
+  atOnce: 4        # and in the cluster: all their data passes through the controller
+  pruneDelay: 23h  # for how long unused data stays in the target
+
 discovery:
   storageClassMap: {}
   existingConfigMap: ""

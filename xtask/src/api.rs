@@ -65,8 +65,11 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
         "snapshot.storage.k8s.io/v1",
         false,
     ),
+    ("BackupTarget", "", "holdfast.storage/v1", false),
     ("NodeInventory", "", "holdfast.storage/v1", false),
     ("NodeVolume", "", "holdfast.storage/v1", false),
+    ("StoredBackup", "", "holdfast.storage/v1", false),
+    ("VolumeBackup", "", "holdfast.storage/v1", true),
     ("VolumeMove", "", "holdfast.storage/v1", true),
 ];
 

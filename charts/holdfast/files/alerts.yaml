@@ -36,6 +36,34 @@ groups:
         annotations:
           summary: The standby of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} on {{ $labels.node }} is late
           description: Run kubectl describe pvc {{ $labels.persistentvolumeclaim }} -n {{ $labels.namespace }}
+      - alert: HoldfastBackupLate
+        expr: holdfast_backup_late > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduled backup of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is over an hour late
+          description: Run kubectl get volumebackups -o wide -n {{ $labels.namespace }}
+      - alert: HoldfastBackupFailed
+        expr: holdfast_backup_failed > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The latest backup of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} failed
+          description: Run kubectl get volumebackups -o wide -n {{ $labels.namespace }}
+      - alert: HoldfastBackupDamaged
+        expr: holdfast_backup_damaged > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A backup of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} cannot be restored
+          description: Run kubectl holdfast backup list {{ $labels.persistentvolumeclaim }} -n {{ $labels.namespace }}
+      - alert: HoldfastBackupTargetNotReady
+        expr: holdfast_backup_target_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Backup target {{ $labels.target }} cannot be used
+          description: Run kubectl holdfast doctor
       - alert: HoldfastNoLeader
         expr: absent(holdfast_controller_leader == 1)
         for: 5m

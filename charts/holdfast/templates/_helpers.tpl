@@ -15,7 +15,7 @@ app.kubernetes.io/component: {{ . }}
 {{- end }}
 
 {{- define "holdfast.settings" -}}
-{{- $settings := pick .Values "pools" "capacityTracking" "discovery" "adopt" "recovery" "standby" }}
+{{- $settings := pick .Values "pools" "capacityTracking" "discovery" "adopt" "recovery" "standby" "backup" }}
 {{- if (.Values.admissionPolicy).enabled }}
 {{- $_ := set $settings "guard" (dict
   "image" (include "holdfast.image" .)

@@ -26,6 +26,24 @@
     {{- fail (printf "storageClasses: %s uses the pool %s, which is not in pools; add it there, or use one of %v" .name $pool (uniq $pools)) }}
   {{- end }}
 {{- end }}
+{{- $backup := .Values.backup | default dict }}
+{{- range $list := list "targets" "policies" }}
+  {{- $names := list }}
+  {{- range get $backup $list | default list }}
+    {{- if has .name $names }}
+      {{- fail (printf "backup.%s: %s is listed twice; give each its own name" $list .name) }}
+    {{- end }}
+    {{- $names = append $names .name }}
+  {{- end }}
+{{- end }}
+{{- if and $backup.policies (not $backup.targets) }}
+  {{- fail "backup.policies: a policy needs a target; add one to backup.targets" }}
+{{- end }}
+{{- range $backup.targets }}
+  {{- if contains "@" (printf "%s %s" (.endpoint | default "") (.proxy | default "")) }}
+    {{- fail (printf "backup.targets: the endpoint or proxy of %s holds a password, which would show in a ConfigMap; put a proxy's URL in the Secret as HTTPS_PROXY" .name) }}
+  {{- end }}
+{{- end }}
 {{- $localPath := dig "adopt" "localPath" dict .Values.AsMap }}
 {{- if and $localPath.enabled (dig "create" "enabled" false $localPath) $localPath.create.storageClass }}
   {{- $name := $localPath.create.storageClass }}

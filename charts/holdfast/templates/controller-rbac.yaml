@@ -30,11 +30,18 @@ rules:
     resources: [csistoragecapacities]
     verbs: [get, list, watch]
   - apiGroups: [holdfast.storage]
-    resources: [nodevolumes, nodeinventories, volumemoves]
+    resources: [nodevolumes, nodeinventories, volumemoves, volumebackups, storedbackups, backuptargets]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [holdfast.storage]
-    resources: [volumemoves/status]
+    resources: [volumemoves/status, volumebackups/status, storedbackups/status, backuptargets/status]
     verbs: [patch]
+  {{- if (.Values.backup).targets }}
+  # Its UID tells this cluster's backups from another's.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -68,6 +75,15 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, patch, update, delete]
+  {{- $secrets := list }}
+  {{- range (.Values.backup).targets }}{{ $secrets = append $secrets .secret }}{{ end }}
+  {{- /* A rule with no names would open every Secret. */}}
+  {{- with compact $secrets | uniq }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

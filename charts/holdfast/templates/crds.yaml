@@ -348,6 +348,47 @@ spec:
                     description: The volume is filled from another, and cannot be mounted before it is complete.
                     nullable: true
                     properties:
+                      backup:
+                        description: The volume is filled from a backup, and has no source.
+                        nullable: true
+                        properties:
+                          bytes:
+                            default: 0
+                            description: The room that its data needs.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          repository:
+                            default: ""
+                            type: string
+                          snapshot:
+                            default: ""
+                            type: string
+                          stored:
+                            default: ""
+                            description: The StoredBackup's name.
+                            type: string
+                          takeover:
+                            description: Once it is whole, the volume takes a bound claim from the volume that has it.
+                            nullable: true
+                            properties:
+                              from:
+                                default: ""
+                                type: string
+                              group:
+                                default: []
+                                description: The volumes that take over together, this one among them.
+                                items:
+                                  type: string
+                                type: array
+                              ifLost:
+                                description: Only while that volume is lost.
+                                type: boolean
+                            type: object
+                          target:
+                            default: ""
+                            type: string
+                        type: object
                       bytesPerSecond:
                         format: int64
                         minimum: 0.0
@@ -1168,6 +1209,20 @@ spec:
                     description: The provisioners that Holdfast stands in for, and since when.
                     type: object
                 type: object
+              backup:
+                description: Lets the controller call on an agent for backups.
+                nullable: true
+                properties:
+                  fingerprint:
+                    default: ""
+                    description: Of the key that the leading controller has made.
+                    type: string
+                  folders:
+                    description: The shared folders of `file://` targets.
+                    items:
+                      type: string
+                    type: array
+                type: object
               discovery:
                 description: What one node's agent looks for.
                 nullable: true
@@ -1416,6 +1471,23 @@ spec:
                     nullable: true
                     type: string
                   version:
+                    default: ""
+                    type: string
+                type: object
+              backupOffer:
+                description: >-
+                  Where the controller reaches the agent for backups. Its target is the
+                  controller's fingerprint.
+                nullable: true
+                properties:
+                  address:
+                    default: ""
+                    type: string
+                  fingerprint:
+                    default: ""
+                    description: Of the key that the source's agent made for this transfer.
+                    type: string
+                  target:
                     default: ""
                     type: string
                 type: object
@@ -1871,6 +1943,499 @@ spec:
         required:
         - spec
         title: VolumeMove
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: volumebackups.holdfast.storage
+spec:
+  group: holdfast.storage
+  names:
+    categories:
+    - holdfast
+    kind: VolumeBackup
+    plural: volumebackups
+    singular: volumebackup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claim
+      name: Claim
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.stored
+      name: Backup
+      type: string
+    - jsonPath: .status.takenAt
+      name: Taken
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A backup of a claim. Creating one takes it, and a claim's dataSourceRef can
+          name it.
+        properties:
+          spec:
+            description: Backs up a claim, and the other claims of its pods, at one instant.
+            properties:
+              claim:
+                description: A bound claim in this namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+              scheduled:
+                description: It is a run of the claim's policy, and so falls under that policy's retention.
+                type: boolean
+              stored:
+                description: >-
+                  It takes no backup, and stands for the StoredBackup of this name, which is of a
+                  claim in this namespace.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              target:
+                description: >-
+                  The name of a target in the chart's values. Without it, that of the claim's
+                  policy, or else the first.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+            required:
+            - claim
+            type: object
+            x-kubernetes-validations:
+            - message: a backup cannot change; create another
+              rule: self == oldSelf
+          status:
+            description: Written by the controller.
+            nullable: true
+            properties:
+              finishedAt:
+                description: When it ended, however it did.
+                format: date-time
+                nullable: true
+                type: string
+              message:
+                description: What it waits for, or why it failed.
+                nullable: true
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+              progress:
+                default:
+                  bytesPerSecond: 0
+                  doneBytes: 0
+                  doneFiles: 0
+                  sentBytes: 0
+                  totalBytes: 0
+                description: The sum over the claims that are backed up together.
+                properties:
+                  bytesPerSecond:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  doneBytes:
+                    default: 0
+                    description: Bytes that this pass has sent or found unchanged.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  doneFiles:
+                    default: 0
+                    description: Files, folders and links that this pass has dealt with.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  sentBytes:
+                    default: 0
+                    description: Bytes that this pass had to send.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  totalBytes:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              stored:
+                description: The StoredBackup that holds this claim's data.
+                nullable: true
+                type: string
+              takenAt:
+                description: It holds all that was written before this time.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: VolumeBackup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: storedbackups.holdfast.storage
+spec:
+  group: holdfast.storage
+  names:
+    categories:
+    - holdfast
+    kind: StoredBackup
+    plural: storedbackups
+    singular: storedbackup
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.record.claim.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.record.claim.name
+      name: Claim
+      type: string
+    - jsonPath: .spec.target
+      name: Target
+      type: string
+    - jsonPath: .spec.record.bytes
+      name: Bytes
+      type: integer
+    - jsonPath: .spec.record.takenAt
+      name: Taken
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One claim's backup in a target. The controller makes it again if it is deleted.
+        properties:
+          spec:
+            description: >-
+              Where the backup lies and what it holds, as the controller found it, and an
+              administrator's orders.
+            properties:
+              claimDeleted:
+                description: Its claim was deleted while that cluster still ran.
+                type: boolean
+              delete:
+                description: >-
+                  Removes it and the rest of its group from the target. It must repeat the
+                  snapshot's id.
+                nullable: true
+                type: string
+              foreign:
+                description: The cluster that took it is another than this one.
+                type: boolean
+              grants:
+                description: >-
+                  The claims that may name it as their data source, as `namespace/name`. With
+                  `/uid` too, one that names none gets it.
+                items:
+                  type: string
+                type: array
+              record:
+                default:
+                  bytes: 0
+                  claim:
+                    name: ""
+                    namespace: ""
+                    uid: ""
+                  claimDetails: {}
+                  cluster: ""
+                  epoch: ""
+                  files: 0
+                  group: ""
+                  kind: directory
+                  members: []
+                  request: ""
+                  sizeBytes: 0
+                  volume: ""
+                description: >-
+                  What Holdfast keeps in a backup's restic snapshot. A new cluster needs nothing
+                  else.
+                properties:
+                  block:
+                    type: boolean
+                  bytes:
+                    default: 0
+                    description: The room that its data needs.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  claim:
+                    default:
+                      name: ""
+                      namespace: ""
+                      uid: ""
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        default: ""
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                  claimDetails:
+                    default: {}
+                    description: >-
+                      What it takes, besides its name, class and size, to make the volume's claim
+                      again.
+                    properties:
+                      accessModes:
+                        description: Absent for ReadWriteOnce alone.
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      deleted:
+                        description: Someone has deleted it.
+                        type: boolean
+                      ephemeral:
+                        description: It was made for one pod, and ends with it.
+                        type: boolean
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      retain:
+                        description: Its PV's reclaim policy is Retain.
+                        type: boolean
+                    type: object
+                  cluster:
+                    default: ""
+                    description: The UID of the `kube-system` namespace of the cluster that took it.
+                    type: string
+                  epoch:
+                    default: ""
+                    type: string
+                  files:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  fsType:
+                    enum:
+                    - ext4
+                    - xfs
+                    - null
+                    nullable: true
+                    type: string
+                  group:
+                    default: ""
+                    description: Equal for the backups of one instant.
+                    type: string
+                  kind:
+                    default: directory
+                    description: What it is restored as.
+                    enum:
+                    - directory
+                    - image
+                    - disk
+                    type: string
+                  members:
+                    default: []
+                    description: The names of their claims, this one among them.
+                    items:
+                      type: string
+                    type: array
+                  request:
+                    default: ""
+                    description: The UID of the VolumeBackup that asked for it.
+                    type: string
+                  run:
+                    description: The scheduled run that it stands for, if any.
+                    nullable: true
+                    properties:
+                      due:
+                        description: When it was due, by the controller's clock.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      policy:
+                        default: ""
+                        type: string
+                    type: object
+                  sizeBytes:
+                    default: 0
+                    description: The volume's size.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  storageClass:
+                    nullable: true
+                    type: string
+                  takenAt:
+                    description: It holds all that was written before this time.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  volume:
+                    default: ""
+                    description: The NodeVolume that was read, and its epoch.
+                    type: string
+                type: object
+              repository:
+                default: ""
+                description: The repository's folder in the target.
+                type: string
+              snapshot:
+                default: ""
+                description: The id of its restic snapshot.
+                type: string
+              target:
+                default: ""
+                type: string
+              url:
+                default: ""
+                description: What `restic -r` takes.
+                type: string
+              verify:
+                description: A new word here has it read back in full.
+                nullable: true
+                type: string
+            type: object
+          status:
+            description: Written by the controller.
+            nullable: true
+            properties:
+              damage:
+                description: Why it cannot be restored.
+                nullable: true
+                type: string
+              message:
+                description: Why an order has not been carried out yet.
+                nullable: true
+                type: string
+              missing:
+                description: The target does not list it, and this cluster did not remove it.
+                type: boolean
+              verified:
+                description: The `verify` that was last answered.
+                nullable: true
+                type: string
+              verifiedAt:
+                description: When it was last read back.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: StoredBackup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: backuptargets.holdfast.storage
+spec:
+  group: holdfast.storage
+  names:
+    categories:
+    - holdfast
+    kind: BackupTarget
+    plural: backuptargets
+    singular: backuptarget
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.url
+      name: URL
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          How one of the backup targets in the chart's values is. Written by the
+          controller.
+        properties:
+          spec:
+            description: Where the chart's values say that the target is.
+            properties:
+              url:
+                default: ""
+                description: As restic writes it, with the endpoint.
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              id:
+                description: >-
+                  The id stored on it. A target with another, or with none, is refused until this
+                  object is deleted.
+                nullable: true
+                type: string
+              message:
+                description: The cause and the remedy, unless it is ready.
+                nullable: true
+                type: string
+              problems:
+                description: What is wrong with its policies or its repositories, each with its remedy.
+                items:
+                  type: string
+                type: array
+              pruning:
+                additionalProperties:
+                  format: date-time
+                  type: string
+                description: The repositories that have room to be freed, and when that is next tried.
+                type: object
+              ready:
+                default: false
+                description: It answers, and each of its backups has a StoredBackup.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: BackupTarget
         type: object
     served: true
     storage: true
