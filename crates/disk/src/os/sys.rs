@@ -157,3 +157,12 @@ pub fn enforces_project_quotas(fd: impl AsFd) -> Result<bool> {
     unsafe { project_quotactl(fd, Q_XGETQSTATV, 0, &mut state) }
         .map(|_| state.flags & PROJECTS_ENFORCED != 0)
 }
+
+/// Gives the memory that this process has freed back to the kernel. glibc would keep much of it for later.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and any thread may call it at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -290,7 +290,8 @@ impl Agent {
             trackers: Trackers::new(self.objects.clone(), Scratch::new(scratch)),
             operations: self.operations.clone(),
         };
-        Ok(Transfers::start(options, self.objects.clone(), self.pooled.clone(), sources).await)
+        let report = self.report.clone();
+        Ok(Transfers::start(options, self.pooled.clone(), report, sources).await)
     }
 
     fn inventory_writer(&self) -> InventoryWriter {

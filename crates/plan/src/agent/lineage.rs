@@ -5,6 +5,9 @@ use crate::api::{CopyRecord, NodeVolume, NodeVolumeSpec, Trash, TrashReason};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+/// The key under which a record's `roots` has the folder that backups were taken of. No standby has such an id.
+pub const BACKUP_ROOT: &str = "/backup";
+
 /// What a record of any release says.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flags {
@@ -79,7 +82,7 @@ pub fn aligned(before: Option<&CopyRecord>, volume: &NodeVolume) -> CopyRecord {
     }
     record
         .roots
-        .retain(|standby, _| spec.lineage().standbys.contains(standby));
+        .retain(|key, _| key == BACKUP_ROOT || spec.lineage().standbys.contains(key));
     record.lineage.unread = false;
     // A controller of the first release rebuilds objects without them.
     if record.claim_details.is_none() {

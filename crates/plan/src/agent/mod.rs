@@ -1,5 +1,6 @@
 //! What an agent decides about its own node, from what it has seen on the disks.
 
+pub mod backup;
 pub mod capacity;
 pub mod copy;
 pub mod disks;

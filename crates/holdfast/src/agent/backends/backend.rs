@@ -3,8 +3,9 @@
 use holdfast_disk::Pods;
 use holdfast_disk::mount::{self, MountOptions};
 use holdfast_disk::{Data, Error, Result, Usage, Volume, Writers};
+use holdfast_plan::agent::backup;
 use holdfast_plan::agent::volume::{Found, Outcome};
-use holdfast_plan::api::{NodeVolume, NodeVolumeSpec};
+use holdfast_plan::api::{CopyRecord, NodeVolume, NodeVolumeSpec};
 use std::path::{Path, PathBuf};
 
 /// The methods that take an id block. Their caller holds the volume's lock, except for `open_source`.
@@ -60,6 +61,9 @@ pub trait Source: Sync {
         Ok(())
     }
 
+    /// Fails unless it is fit for a backup that was ordered in this epoch. Hold the volume's lock.
+    fn check_worth_backing_up(&self, epoch: &str) -> Result<()>;
+
     /// The volume in its pool, which may be able to reflink, snapshot or freeze it.
     fn in_pool(&self) -> Option<&Volume>;
 }
@@ -99,6 +103,20 @@ pub struct Figures {
     pub size_bytes: u64,
     /// A raw device has only its size.
     pub usage: Option<Usage>,
+}
+
+pub(super) fn check_history_for_backup(
+    id: &str,
+    record: &CopyRecord,
+    object: Option<&NodeVolume>,
+    epoch: &str,
+) -> Result<()> {
+    match backup::forbids(id, record, object, epoch) {
+        Some(why) => Err(Error::NotNow(format!(
+            "volume {id} is not backed up: {why}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn check_mounted(id: &str, path: &Path) -> Result<()> {

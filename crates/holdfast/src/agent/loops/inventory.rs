@@ -97,7 +97,7 @@ impl InventoryWriter {
             pools: listing.pools,
             unowned,
             discovery: self.report.discovery(),
-            backup_offer: None,
+            backup_offer: self.report.backup_offer(),
         }
     }
 }

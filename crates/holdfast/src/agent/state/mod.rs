@@ -18,7 +18,7 @@ mod standby_links;
 pub use allocations::{Allocation, Allocations, Measurement};
 pub use blocking::blocking;
 pub use disk_metrics::{DiskMetrics, mode_label};
-pub use holds::Holds;
+pub use holds::{Holds, Vigil};
 pub use locks::{Locks, VolumeLock};
 pub use machine::Machine;
 pub use objects::Objects;

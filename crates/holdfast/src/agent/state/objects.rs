@@ -1,6 +1,7 @@
 //! This node's NodeInventory and NodeVolumes as last seen, and which volumes need looking at again.
 
 use super::signals::Signal;
+use holdfast_plan::api::backup::BackupAccess;
 use holdfast_plan::api::discovery::DiscoverySpec;
 use holdfast_plan::api::transfer::Grant;
 use holdfast_plan::api::{NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec};
@@ -50,6 +51,10 @@ impl Objects {
 
     pub fn discovery_spec(&self) -> Option<DiscoverySpec> {
         self.known.lock().settings.discovery.clone()
+    }
+
+    pub fn backup_access(&self) -> Option<BackupAccess> {
+        self.known.lock().settings.backup.clone()
     }
 
     /// For an agent that has no API server.

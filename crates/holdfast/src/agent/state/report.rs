@@ -3,6 +3,7 @@
 use super::signals::Signals;
 use holdfast_plan::api::UnownedVolume;
 use holdfast_plan::api::discovery::DiscoveryStatus;
+use holdfast_plan::api::transfer::Offer;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ pub struct NodeReport {
 struct Findings {
     registered: bool,
     discovery: Option<DiscoveryStatus>,
+    backup_offer: Option<Offer>,
     unowned_in_pools: Vec<UnownedVolume>,
     unowned_on_disks: Vec<UnownedVolume>,
 }
@@ -40,6 +42,17 @@ impl NodeReport {
     /// For the agent's last write, which the caller makes. False if there is nothing to take back.
     pub fn withdraw_registration(&self) -> bool {
         std::mem::take(&mut self.findings.lock().registered)
+    }
+
+    pub fn backup_offer(&self) -> Option<Offer> {
+        self.findings.lock().backup_offer.clone()
+    }
+
+    pub fn set_backup_offer(&self, offer: Option<Offer>) {
+        let before = std::mem::replace(&mut self.findings.lock().backup_offer, offer.clone());
+        if before != offer {
+            self.signals.inventory.raise();
+        }
     }
 
     pub fn discovery(&self) -> Option<DiscoveryStatus> {

@@ -9,6 +9,7 @@ pub struct Signals {
     pub pool_scan: Signal,
     pub disk_scan: Signal,
     pub inventory: Signal,
+    pub backup_access: Signal,
 }
 
 /// It has one listener. Raised while that is busy, it stays raised.

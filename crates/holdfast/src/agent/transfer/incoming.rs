@@ -3,6 +3,7 @@
 use super::fill::Filler;
 use crate::agent::backends::pooled::Pooled;
 use crate::agent::state::{Objects, Signal};
+use holdfast_backup::session::{RestoreOrder, Session};
 use holdfast_copy::Budget;
 use holdfast_plan::api::transfer::{Receive, ReceiveStatus};
 use parking_lot::Mutex;
@@ -32,11 +33,14 @@ pub struct IncomingCopies {
 pub struct Purpose {
     group: Vec<String>,
     pub is_standby: bool,
+    pub is_from_backup: bool,
 }
 
 impl Purpose {
     pub fn of(id: &str, order: &Receive) -> Self {
-        let group = if order.group.is_empty() {
+        let is_from_backup = order.backup.is_some();
+        // A group's backups are of one instant already, so each is restored by itself.
+        let group = if order.group.is_empty() || is_from_backup {
             vec![id.into()]
         } else {
             order.group.clone()
@@ -44,6 +48,7 @@ impl Purpose {
         Self {
             group,
             is_standby: order.standby.is_some(),
+            is_from_backup,
         }
     }
 }
@@ -58,6 +63,8 @@ pub struct IncomingCopy {
     pub stopped: AtomicBool,
     /// How many pauses in a row have given no instant.
     pub misses: AtomicU32,
+    /// The controller's latest call to restore a backup, until it is taken up.
+    pub call: Mutex<Option<(Session, RestoreOrder)>>,
     /// Held while a pass may be writing.
     pub running: tokio::sync::Mutex<()>,
 }
@@ -76,7 +83,7 @@ impl IncomingCopies {
         }
     }
 
-    fn copy_into(&self, id: &str) -> Option<Arc<IncomingCopy>> {
+    pub fn copy_into(&self, id: &str) -> Option<Arc<IncomingCopy>> {
         self.copies
             .lock()
             .values()

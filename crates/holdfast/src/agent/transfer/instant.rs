@@ -2,19 +2,16 @@
 
 use super::engine::{not_now, refusal, root_of};
 use super::meeting::{NoInstant, Verdict};
+use super::room;
 use super::source::{Member, Pass, Sources, is_freezable};
 use super::stillness::{self, missed};
-use super::trackers::{Tracked, has_room_for};
+use super::trackers::Tracked;
 use crate::agent::backends::Source;
 use holdfast_copy::{Aside, Party, Result, Root};
 use holdfast_disk::Volume;
 use holdfast_plan::agent::pause::Limit;
 use holdfast_track::{Changes, Subject};
-use std::fs::File;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-
-/// No disk is read faster, so there is no sense in keeping a pod waiting for more.
-const MOST_BYTES_A_SECOND: u128 = 4 << 30;
 
 /// One pass's place in a meeting.
 #[derive(Clone, Copy)]
@@ -130,20 +127,6 @@ impl Seat<'_> {
         let _ = self.source.flush();
     }
 
-    fn file_for(self, bytes: u64) -> Result<File, NoInstant> {
-        let file = match self.source.in_pool() {
-            Some(volume) => volume.pool.nameless_file().map_err(missed)?,
-            None => self.sources.trackers.scratch.file().map_err(missed)?,
-        };
-        if !has_room_for(&file, bytes) {
-            return Err(missed(format_args!(
-                "its node has no room to set {} MiB of changes aside; free some",
-                bytes >> 20
-            )));
-        }
-        Ok(file)
-    }
-
     fn set_aside(
         self,
         root: Root,
@@ -153,22 +136,11 @@ impl Seat<'_> {
         if !changes.is_incremental {
             return Err(NoInstant::NotYet);
         }
-        if is_paused
-            && u128::from(changes.bytes) * 1000
-                > MOST_BYTES_A_SECOND * self.limit.longest.as_millis()
-        {
-            let cause = changes
-                .fallback
-                .as_ref()
-                .map(|fallback| format!(", as {fallback}"))
-                .unwrap_or_default();
-            return Err(missed(format_args!(
-                "{} MiB would have to be read in the pause{cause}, and {}",
-                changes.bytes >> 20,
-                self.limit.remedy()
-            )));
+        if is_paused {
+            room::check_fits_pause(changes.bytes, changes.fallback.as_ref(), self.limit)?;
         }
-        Aside::write(root, changes, self.file_for(changes.bytes)?).map_err(missed)
+        let file = room::file_for(self.sources, self.source, changes.bytes)?;
+        Aside::write(root, changes, file).map_err(missed)
     }
 }
 

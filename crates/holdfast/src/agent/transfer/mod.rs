@@ -1,5 +1,6 @@
 //! Copies between volumes. The target's agent runs the passes, and the source's serves them.
 
+mod backup;
 mod engine;
 mod fill;
 mod freezer;
@@ -11,6 +12,7 @@ mod point_in_time;
 mod progress;
 mod receive;
 mod respite;
+mod room;
 mod send;
 mod server;
 mod source;
@@ -23,11 +25,12 @@ pub use freezer::Freezer;
 pub use source::Sources;
 pub use trackers::Trackers;
 
+use self::backup::Backups;
 use self::fill::Filler;
 use self::incoming::IncomingCopies;
 use self::server::Server;
 use crate::agent::backends::pooled::Pooled;
-use crate::agent::state::{Objects, blocking};
+use crate::agent::state::{NodeReport, Objects, blocking};
 use holdfast_plan::agent::copy::{self as plan, Duty};
 use holdfast_plan::agent::volume::Found;
 use holdfast_plan::api::transfer::TransferStatus;
@@ -62,10 +65,11 @@ impl Transfers {
     /// Call once the pools are known.
     pub async fn start(
         options: &Options,
-        objects: Arc<Objects>,
         pooled: Arc<Pooled>,
+        report: Arc<NodeReport>,
         sources: Sources,
     ) -> Self {
+        let objects = sources.objects.clone();
         for (id, volume) in objects.volumes() {
             if !volume.spec.lineage().standbys.is_empty() {
                 sources.standby_links.doubt(&id);
@@ -77,11 +81,14 @@ impl Transfers {
         blocking(move || point_in_time::remove_stale_snapshots(&all, &named)).await;
 
         let sources = Arc::new(sources);
-        let address = SocketAddr::new(options.transfer_address, options.transfer_port);
-        let server = Arc::new(Server::new(address, objects.clone(), sources.clone()));
-        tokio::spawn(server.clone().listen());
+        let signals = pooled.signals.clone();
         let filler = Filler::new(pools, sources.clone());
         let incoming = Arc::new(IncomingCopies::new(objects.clone(), filler, pooled));
+        let address = SocketAddr::new(options.transfer_address, options.transfer_port);
+        let backups = Backups::new(incoming.clone());
+        let server = Arc::new(Server::new(address, sources.clone(), backups));
+        tokio::spawn(server.clone().listen());
+        tokio::spawn(server.clone().follow_backup_access(signals, report));
         Self {
             objects,
             sources,

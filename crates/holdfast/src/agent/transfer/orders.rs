@@ -15,7 +15,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-const REPORT_EVERY: Duration = Duration::from_secs(1);
+pub const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 /// By the target's id.
 pub type Orders = BTreeMap<String, Receive>;
@@ -168,7 +168,7 @@ impl Desk<'_> {
         }
     }
 
-    fn report_progress(self, id: &str, progress: Progress) {
+    pub fn report_progress(self, id: &str, progress: Progress) {
         if progress == Progress::default() {
             return;
         }

@@ -19,7 +19,10 @@ impl Meter {
     }
 
     pub fn read(&mut self, control: &Control) -> Progress {
-        let counts = control.progress();
+        self.take(control.progress())
+    }
+
+    pub fn take(&mut self, counts: holdfast_copy::Progress) -> Progress {
         let mut rate = self.last.bytes_per_second;
         if counts.done > self.last.done_bytes {
             let advance = counts.done - self.last.done_bytes;

@@ -1,9 +1,12 @@
-//! Lets the agents that the controller names, and nobody else, fetch volumes from this one.
+//! Lets the agents that the controller names, and nobody else, fetch volumes from this one. The controller
+//! itself comes in for backups.
 
+use super::backup::Backups;
 use super::engine::new_key;
 use super::send;
 use super::source::Sources;
-use crate::agent::state::{Objects, Signal};
+use crate::agent::state::{NodeReport, Objects, Signal, Signals};
+use holdfast_backup::session::DOOR;
 use holdfast_copy::tls::{self, Admission, Key};
 use holdfast_copy::{Control, Error, Result, Sender};
 use holdfast_plan::api::transfer::{Grant, Offer};
@@ -24,6 +27,7 @@ pub struct Server {
     address: SocketAddr,
     objects: Arc<Objects>,
     sources: Arc<Sources>,
+    backups: Backups,
     /// By the target's id.
     offers: Mutex<HashMap<String, Offered>>,
     offers_changed: Signal,
@@ -44,6 +48,12 @@ impl Drop for Offered {
     }
 }
 
+enum Visitor {
+    Agent(Ticket),
+    /// With the key that it was answered with.
+    Controller(Arc<Key>),
+}
+
 /// The offer that a connection has proved its right to.
 struct Ticket {
     target: String,
@@ -51,11 +61,12 @@ struct Ticket {
 }
 
 impl Server {
-    pub fn new(address: SocketAddr, objects: Arc<Objects>, sources: Arc<Sources>) -> Self {
+    pub fn new(address: SocketAddr, sources: Arc<Sources>, backups: Backups) -> Self {
         Self {
             address,
-            objects,
+            objects: sources.objects.clone(),
             sources,
+            backups,
             offers: Mutex::default(),
             offers_changed: Signal::default(),
             strangers: Arc::new(Semaphore::new(STRANGERS)),
@@ -111,8 +122,25 @@ impl Server {
         made
     }
 
+    /// Keeps the offer to the controller as the NodeInventory wants it.
+    pub async fn follow_backup_access(
+        self: Arc<Self>,
+        signals: Arc<Signals>,
+        report: Arc<NodeReport>,
+    ) {
+        loop {
+            let offer = self
+                .backups
+                .door
+                .align(self.objects.backup_access(), self.address);
+            self.offers_changed.raise();
+            report.set_backup_offer(offer);
+            signals.backup_access.raised().await;
+        }
+    }
+
     fn has_offers(&self) -> bool {
-        !self.offers.lock().is_empty()
+        !self.offers.lock().is_empty() || self.backups.door.is_open()
     }
 
     /// The port is open only while something is on offer.
@@ -151,8 +179,12 @@ impl Server {
     }
 
     fn serve(&self, socket: TcpStream, turn: OwnedSemaphorePermit) -> Result<()> {
-        let (link, ticket) = tls::accept(socket, |name| self.admission_for(name))?;
+        let (link, visitor) = tls::accept(socket, |name| self.admission_for(name))?;
         drop(turn);
+        let ticket = match visitor {
+            Visitor::Agent(ticket) => ticket,
+            Visitor::Controller(key) => return self.backups.serve(link, &key),
+        };
         let session = Arc::new(Control::default());
         let source = self
             .begin_session(&ticket, session.clone())
@@ -169,7 +201,10 @@ impl Server {
         Ok(())
     }
 
-    fn admission_for(&self, server_name: &str) -> Option<Admission<Ticket>> {
+    fn admission_for(&self, server_name: &str) -> Option<Admission<Visitor>> {
+        if server_name == tls::server_name(DOOR) {
+            return self.backups.door.admission(Visitor::Controller);
+        }
         let offers = self.offers.lock();
         let (target, offered) = offers
             .iter()
@@ -177,10 +212,10 @@ impl Server {
         Some(Admission {
             key: offered.key.clone(),
             peer_fingerprint: offered.peer_fingerprint.clone(),
-            grant: Ticket {
+            grant: Visitor::Agent(Ticket {
                 target: target.clone(),
                 key: offered.key.clone(),
-            },
+            }),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::incoming::{IncomingCopies, IncomingCopy};
 use super::orders::Desk;
-use super::{receive, standby};
+use super::{backup, receive, standby};
 use holdfast_plan::api::transfer::{Receive, ReceiveStatus};
 use std::sync::Arc;
 
@@ -24,6 +24,8 @@ async fn run(copies: Arc<IncomingCopies>, copy: Arc<IncomingCopy>) {
     };
     if copy.purpose.is_standby {
         standby::run(desk).await;
+    } else if copy.purpose.is_from_backup {
+        backup::restore::run(desk).await;
     } else {
         receive::run(desk).await;
     }

@@ -50,12 +50,7 @@ impl Trackers {
         let tracked = by_target.entry(target.into()).or_insert_with(|| {
             self.runtime
                 .spawn(self.clone().tend(source.into(), target.into()));
-            Arc::new(Mutex::new(Tracked {
-                tracker: Tracker::new(self.scratch.clone()),
-                is_coarse: false,
-                untold_miss: None,
-                burdened_pool: None,
-            }))
+            Arc::new(Mutex::new(Tracked::new(self.scratch.clone())))
         });
         tracked.clone()
     }
@@ -80,7 +75,7 @@ impl Trackers {
         let is_on_offer = self.objects.grant(source, target).is_some();
         let is_wanted = tracked
             .try_lock()
-            .is_none_or(|idle| is_on_offer && idle.burdened_pool.as_ref().is_none_or(has_room));
+            .is_none_or(|idle| is_on_offer && !idle.is_a_burden());
         if !is_wanted {
             self.by_target.lock().remove(target);
         }
@@ -89,6 +84,22 @@ impl Trackers {
 }
 
 impl Tracked {
+    pub fn new(scratch: Scratch) -> Self {
+        Self {
+            tracker: Tracker::new(scratch),
+            is_coarse: false,
+            untold_miss: None,
+            burdened_pool: None,
+        }
+    }
+
+    /// It keeps a snapshot in a pool that is nearly full.
+    pub fn is_a_burden(&self) -> bool {
+        self.burdened_pool
+            .as_ref()
+            .is_some_and(|pool| !has_room(pool))
+    }
+
     /// Runs a pass, and cancels it if its snapshot is about to fill the pool. The next pass then takes none.
     pub fn while_there_is_room<T>(
         &mut self,

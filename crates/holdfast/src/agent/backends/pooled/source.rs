@@ -3,7 +3,7 @@
 use super::Pooled;
 use super::record::copy_of;
 use super::updates::check_root;
-use crate::agent::backends::backend::Source;
+use crate::agent::backends::backend::{Source, check_history_for_backup};
 use holdfast_disk::{Data, Error, Filling, Result, Stage, Volume, Writers};
 use holdfast_plan::agent::lineage;
 
@@ -63,6 +63,29 @@ impl Source for PooledSource<'_> {
 
     fn check_worth_following(&self, standby: &str) -> Result<()> {
         self.pooled.check_worth_following(&self.volume, standby)
+    }
+
+    fn check_worth_backing_up(&self, epoch: &str) -> Result<()> {
+        let record = &self.volume.record;
+        let id = &record.id;
+        if let Some(damage) = &record.damage {
+            return Err(Error::Damaged(format!(
+                "volume {id} is damaged, so its backups stay as they are: {damage}"
+            )));
+        }
+        let object = self.pooled.objects.volume(id);
+        check_history_for_backup(id, &copy_of(record)?, object.as_deref(), epoch)?;
+        if !self.is_unguarded() {
+            return Ok(());
+        }
+        if self.pooled.first_root(&self.volume, lineage::BACKUP_ROOT)?
+            != self.volume.root_identity()?
+        {
+            return Err(Error::Damaged(format!(
+                "the folder of volume {id} has been replaced by another, so its backups stay as they are; restore one in place, or clone the claim to keep what it holds now"
+            )));
+        }
+        Ok(())
     }
 
     fn in_pool(&self) -> Option<&Volume> {

@@ -4,6 +4,7 @@ use super::Pooled;
 use super::record::copy_of;
 use holdfast_copy::{Root, replay};
 use holdfast_disk::{Data, Error, Filling, Result, Volume};
+use holdfast_plan::agent::lineage::BACKUP_ROOT;
 use holdfast_plan::agent::standby::{self as plan, Sibling, Verdict};
 use holdfast_plan::api::standby::{HeldInstant, Update};
 use holdfast_plan::api::{CopyRecord, NodeVolume};
@@ -113,13 +114,19 @@ impl Pooled {
         if !volume.is_unguarded() {
             return Ok(());
         }
-        if copy_of(&volume.record)?.roots.contains_key(standby) {
-            return Ok(());
+        self.first_root(volume, standby).map(drop)
+    }
+
+    /// The folder that this reader was first given. If it is a new reader, the present one goes on record.
+    pub(super) fn first_root(&self, volume: &Volume, reader: &str) -> Result<String> {
+        if let Some(known) = copy_of(&volume.record)?.roots.remove(reader) {
+            return Ok(known);
         }
         let root = volume.root_identity()?;
-        amend(&mut self.pools.open_volume(id)?, |copy| {
-            copy.roots.insert(standby.into(), root);
-        })
+        amend(&mut self.pools.open_volume(&volume.record.id)?, |copy| {
+            copy.roots.insert(reader.into(), root.clone());
+        })?;
+        Ok(root)
     }
 }
 
@@ -128,7 +135,8 @@ pub(super) fn check_root(volume: &Volume) -> Result<()> {
     if !volume.is_unguarded() {
         return Ok(());
     }
-    let known = copy_of(&volume.record)?.roots;
+    let mut known = copy_of(&volume.record)?.roots;
+    known.remove(BACKUP_ROOT);
     if known.is_empty() {
         return Ok(());
     }

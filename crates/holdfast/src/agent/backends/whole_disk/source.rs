@@ -3,15 +3,18 @@
 use super::WholeDisks;
 use super::inspector::Search;
 use super::ledger::Stage;
-use crate::agent::backends::backend::Source;
+use crate::agent::backends::backend::{Source, check_history_for_backup};
 use holdfast_disk::whole_disk::WholeDisk;
 use holdfast_disk::{Data, Error, Result, Volume, Writers};
 use holdfast_plan::agent::lineage;
+use holdfast_plan::api::CopyRecord;
 use holdfast_plan::api::discovery::PublishAs;
 
 /// A tenant's disk, open, with its identity checked.
 pub(super) struct HeldDisk<'a> {
     backend: &'a WholeDisks,
+    id: String,
+    history: CopyRecord,
     disk: WholeDisk,
     fenced: bool,
     publish_as: PublishAs,
@@ -29,7 +32,8 @@ impl<'a> HeldDisk<'a> {
             return Err(Error::Missing(format!("volume {id} is being wiped")));
         }
         let object = backend.objects.volume(id);
-        if let Some(why) = lineage::forbids_reading(&entry.history(id), object.as_deref()) {
+        let history = entry.history(id);
+        if let Some(why) = lineage::forbids_reading(&history, object.as_deref()) {
             return Err(Error::NotNow(why.into()));
         }
         let spec = &entry.description;
@@ -41,6 +45,8 @@ impl<'a> HeldDisk<'a> {
         let located = backend.inspector()?.locate(spec, Search::AsPublished)?;
         Ok(Self {
             backend,
+            id: id.into(),
+            history,
             disk: located.disk,
             fenced: entry.fenced,
             publish_as: spec
@@ -75,6 +81,11 @@ impl Source for HeldDisk<'_> {
 
     fn writers(&self) -> Result<Writers> {
         self.disk.pods().map(Writers::Pods)
+    }
+
+    fn check_worth_backing_up(&self, epoch: &str) -> Result<()> {
+        let object = self.backend.objects.volume(&self.id);
+        check_history_for_backup(&self.id, &self.history, object.as_deref(), epoch)
     }
 
     fn in_pool(&self) -> Option<&Volume> {
