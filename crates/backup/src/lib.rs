@@ -16,5 +16,7 @@ pub mod tree;
 pub use error::{Error, Result};
 pub use id::Id;
 pub use repository::{Access, BlobKind, Blobs, MasterKey, Passwords, Pruned, Repository, Snapshot};
-pub use store::{Cancellable, FolderStore, LARGEST_OBJECT, MOST_OBJECTS, Object, Store};
+pub use store::{
+    Cancellable, FolderStore, LARGEST_OBJECT, MOST_OBJECTS, Object, S3Settings, S3Store, Store,
+};
 pub use target::Target;
