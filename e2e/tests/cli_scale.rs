@@ -104,7 +104,7 @@ fn waiting_for_5000_claims_makes_no_request_for_each() {
         "one for each kind that the cluster serves: {watches:?}"
     );
     assert!(
-        lists.len() <= 12 + CLAIMS / 200,
+        lists.len() <= 13 + CLAIMS / 200,
         "a request for each kind and each page: {lists:?}"
     );
     assert_eq!(gets, [""], "only /version");

@@ -31,6 +31,9 @@ fn facts(objects: &[&str]) -> Facts {
             NodeVolume,
             NodeInventory,
             VolumeMove,
+            VolumeBackup,
+            StoredBackup,
+            BackupTarget,
         ]
         .into_iter()
         .find(|kind| kind.as_str() == name);
@@ -559,4 +562,157 @@ fn doctor_names_a_kernel_that_refuses_the_tracker_unless_all_pools_are_btrfs() {
     assert!(refused[0].message.contains("it lacks BTF"));
     assert_eq!(findings("it lacks BTF", "btrfs"), []);
     assert_eq!(findings("null", "xfs"), []);
+}
+
+const OWN: &str = "PersistentVolumeClaim: {metadata: {name: data, uid: claim}, spec: {volumeName: v}, status: {phase: Bound}}";
+
+/// A backup of `data` alone.
+fn stored(name: &str, minute: u32, cluster: &str, status: &str) -> String {
+    let record = format!(
+        "claim: {{namespace: '', name: data, uid: claim}}, cluster: {cluster}, group: {name}, members: [data], takenAt: '{}'",
+        at(minute)
+    );
+    let foreign = cluster != "here";
+    format!(
+        "StoredBackup: {{metadata: {{name: {name}}}, spec: {{foreign: {foreign}, record: {{{record}}}}}, status: {{{status}}}}}"
+    )
+}
+
+fn request(name: &str, status: &str) -> String {
+    format!(
+        "VolumeBackup: {{metadata: {{name: {name}}}, spec: {{claim: data}}, status: {{{status}}}}}"
+    )
+}
+
+/// A volume that is being filled from a backup since minute 10.
+fn being_filled(takeover: &str, state: &str) -> String {
+    let spec = format!(
+        "node: a, pool: p, kind: directory, sizeBytes: 4096, claim: {{namespace: '', name: data, uid: claim}}, transfer: {{receive: {{source: '', backup: {{stored: b1, bytes: 2048, {takeover}}}}}}}"
+    );
+    let status =
+        format!("transfer: {{receive: {{state: {state}, progress: {{doneBytes: 1024}}}}}}");
+    format!(
+        "NodeVolume: {{metadata: {{name: new, creationTimestamp: '{}'}}, spec: {{{spec}}}, status: {{{status}}}}}",
+        at(10)
+    )
+}
+
+fn backup_findings(objects: &[&str]) -> Vec<String> {
+    let facts = facts(objects);
+    let mut findings = doctor::examine(&Judge::new(&facts, at(30).parse().unwrap()));
+    findings.retain(|finding| finding.code.contains("Backup"));
+    let manual = include_str!("../../../docs/cli.md");
+    let brief = |finding: doctor::Finding| {
+        assert!(
+            manual.contains(&format!("`{}`", finding.code)),
+            "{finding:?}"
+        );
+        format!(
+            "{:?} {} {}",
+            finding.severity, finding.code, finding.subject
+        )
+    };
+    findings.into_iter().map(brief).collect()
+}
+
+#[test]
+fn a_lost_claim_is_offered_its_newest_whole_backup_and_never_a_rivals() {
+    let gone = pv("v", "kubernetes.io/hostname", "gone");
+    let remedy = |backups: &[String]| judge(&[OWN, NODES, &gone, &backups.join("\n")]).remedy;
+    let own = stored("b1", 10, "here", "");
+    let offer = "--in-place` to go back to its backup, which is 20m old, or ";
+    assert!(remedy(&[own.clone(), stored("b2", 20, "here", "damage: pack")]).contains(offer));
+    let rivals = [stored("b3", 5, "there", ""), stored("b4", 25, "there", "")];
+    assert!(remedy(&[&rivals[..], &[own]].concat()).contains(offer));
+    assert!(remedy(&rivals).contains("which is 5m old"));
+    let strangers = [&rivals[..], &[stored("b5", 10, "elsewhere", "")]].concat();
+    assert!(!remedy(&strangers).contains("backup"));
+    assert!(!remedy(&[stored("b1", 10, "here", "missing: true")]).contains("backup"));
+}
+
+#[test]
+fn a_restore_is_progress_until_it_fails() {
+    let gone = pv("v", "kubernetes.io/hostname", "gone");
+    let in_place = judge(&[
+        OWN,
+        NODES,
+        &gone,
+        &being_filled("takeover: {from: v}", "Copying"),
+    ]);
+    assert_eq!(in_place.reason, Reason::Restoring);
+    assert!(
+        in_place.message.contains("on a (1Ki of 2Ki)"),
+        "{in_place:?}"
+    );
+
+    let immediate = CLASS.replace("WaitForFirstConsumer", "Immediate");
+    let reason = |state: &str, failed_at: u32| {
+        let failure = event("claim", "ProvisioningFailed", failed_at, "no");
+        judge(&[&immediate, PENDING, &being_filled("", state), &failure]).reason
+    };
+    assert_eq!(reason("Copying", 5), Reason::Provisioning);
+    assert_eq!(reason("Failed", 5), Reason::ProvisioningFailed);
+    assert_eq!(reason("Waiting", 15), Reason::ProvisioningFailed);
+}
+
+#[test]
+fn a_claim_waits_for_the_backup_that_is_its_source() {
+    let immediate = CLASS.replace("WaitForFirstConsumer", "Immediate");
+    let source = "c, dataSourceRef: {apiGroup: holdfast.storage, kind: VolumeBackup, name: r}}}";
+    let claim = PENDING.replace("c}}", source);
+    let told = event(
+        "claim",
+        "ProvisioningFailed",
+        5,
+        "waiting for VolumeBackup r to succeed",
+    );
+    let reason = |status: &str| judge(&[&immediate, &claim, &told, &request("r", status)]).reason;
+    assert_eq!(reason("phase: Running"), Reason::Provisioning);
+    assert_eq!(reason("phase: Failed"), Reason::ProvisioningFailed);
+    let succeeded = format!("phase: Succeeded, finishedAt: '{}'", at(6));
+    assert_eq!(reason(&succeeded), Reason::Provisioning);
+}
+
+#[test]
+fn doctor_names_what_is_wrong_with_backups_until_it_is_mended() {
+    let target = "BackupTarget: {metadata: {name: t}, spec: {}, status: {message: denied, problems: [cron]}}";
+    let named = |policy: &str| {
+        OWN.replace(
+            "uid: claim",
+            &format!("uid: claim, annotations: {{holdfast.storage/backup: {policy}}}"),
+        )
+    };
+    let told = event(
+        "claim",
+        "BadAnnotation",
+        5,
+        "no backup policy is named \"nihgtly\"",
+    );
+    let ended = |name, phase: &str, minute| {
+        request(
+            name,
+            &format!("phase: {phase}, finishedAt: '{}'", at(minute)),
+        )
+    };
+    let past = [
+        told,
+        ended("r1", "Failed", 5),
+        stored("b1", 10, "here", "damage: pack"),
+    ]
+    .join("\n");
+    assert_eq!(
+        backup_findings(&[target, &named("nihgtly"), &past]),
+        [
+            "Error BackupDamaged backup/b1",
+            "Error BackupTargetNotReady backuptarget/t",
+            "Warning BackupFailed claim/data",
+            "Warning BackupTargetProblem backuptarget/t",
+            "Warning UnknownBackupPolicy claim/data",
+        ]
+    );
+    let since = [ended("r0", "Succeeded", 20), stored("b2", 20, "here", "")].join("\n");
+    assert_eq!(
+        backup_findings(&[&named("nightly"), &past, &since]),
+        ["Warning BackupDamaged backup/b1"]
+    );
 }

@@ -87,7 +87,13 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     if options.no_wait {
         return Ok(Exit::Fine);
     }
-    wait::for_clone(&client, key, options.to.is_some(), options.timeout).await
+    wait::for_copies(
+        &client,
+        vec![key],
+        options.to.is_some(),
+        Some(options.timeout),
+    )
+    .await
 }
 
 impl Options {

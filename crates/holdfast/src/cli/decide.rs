@@ -17,7 +17,8 @@ pub async fn observe(cluster: &Cluster, kinds: &[Kind], namespace: &str) -> anyh
     Ok(engine)
 }
 
-/// Adds kinds that an earlier release of the command did not read, and that a user's role may thus not allow.
+/// Adds kinds that an earlier release of the command did not read, and that a user's role may thus not allow, nor
+/// the cluster serve.
 pub async fn observe_if_allowed(
     engine: &mut Engine,
     cluster: &Cluster,
@@ -31,6 +32,7 @@ pub async fn observe_if_allowed(
                     kind.as_str()
                 ));
             }
+            Err(error) if error.downcast_ref().and_then(ApiError::code) == Some(404) => {}
             outcome => outcome?,
         }
     }
@@ -47,7 +49,7 @@ async fn list_into(
     let mut collection = Collection::all(kind);
     if matches!(
         kind,
-        Kind::Claim | Kind::Pod | Kind::StatefulSet | Kind::VolumeMove
+        Kind::Claim | Kind::Pod | Kind::StatefulSet | Kind::VolumeMove | Kind::VolumeBackup
     ) {
         collection.namespace = namespace.into();
     }

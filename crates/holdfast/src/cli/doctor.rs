@@ -30,7 +30,8 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
         options.selection.namespace(&client),
         options.selection.selector.as_deref(),
     );
-    let kinds = [FOR_CLAIMS, &[Kind::NodeInventory]].concat();
+    let own = [Kind::NodeInventory, Kind::StoredBackup, Kind::BackupTarget];
+    let kinds = [FOR_CLAIMS, &own].concat();
     let mut facts = Observer::read_widely(client.clone().into(), &subject, &kinds)
         .await?
         .into_facts();

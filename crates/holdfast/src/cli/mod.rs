@@ -1,6 +1,8 @@
 //! The command line. A subcommand is a module with `Options` and `run`, and one line in each list below.
 
+mod backup;
 mod check_adoption;
+mod check_backup;
 mod check_config;
 mod clone;
 mod completion;
@@ -57,6 +59,8 @@ enum Command {
     Drain(moving::drain::Options),
     /// Make a new claim with a copy of another's data, in any namespace
     Clone(clone::Options),
+    /// Take, list, restore, verify or delete backups
+    Backup(backup::Options),
     /// Check another provisioner's ConfigMap offline, and print the equivalent chart values
     CheckConfig(check_config::Options),
     /// Print a shell completion script
@@ -96,6 +100,7 @@ impl Command {
             Self::Move(options) => moving::claim::run(options).await,
             Self::Drain(options) => moving::drain::run(options).await,
             Self::Clone(options) => clone::run(options).await,
+            Self::Backup(options) => backup::run(options).await,
             Self::CheckConfig(options) => check_config::run(options),
             Self::Completion(options) => completion::run(options),
             #[cfg(target_os = "linux")]
@@ -160,10 +165,13 @@ fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     }
     if at > 1
         && let Some(word) = arguments.get(at)
-        && Command::command().find_subcommand(word).is_some()
+        && let Some(subcommand) = Command::command().find_subcommand(word)
     {
-        let subcommand = arguments.remove(at);
-        arguments.insert(1, subcommand);
+        let has_action = arguments
+            .get(at + 1)
+            .is_some_and(|next| subcommand.find_subcommand(next).is_some());
+        let words = 1 + usize::from(has_action);
+        arguments[1..at + words].rotate_right(words);
     }
     arguments
 }

@@ -21,6 +21,7 @@ pub const FOR_CLAIMS: &[Kind] = &[
     Kind::Capacity,
     Kind::NodeVolume,
     Kind::VolumeMove,
+    Kind::VolumeBackup,
 ];
 /// The bulk of a busy cluster's Events, none of which a diagnosis reads.
 const NOT_ROUTINE: &str = "involvedObject.kind!=Node,involvedObject.kind!=ReplicaSet,involvedObject.kind!=Job,\
@@ -48,7 +49,12 @@ impl Subject {
     fn collections(&self, kind: Kind) -> Vec<Collection> {
         let namespaced = matches!(
             kind,
-            Kind::Claim | Kind::Pod | Kind::Event | Kind::StatefulSet | Kind::VolumeMove
+            Kind::Claim
+                | Kind::Pod
+                | Kind::Event
+                | Kind::StatefulSet
+                | Kind::VolumeMove
+                | Kind::VolumeBackup
         );
         let fields = if kind == Kind::Event { NOT_ROUTINE } else { "" };
         let mut everywhere = Collection::with_fields(kind, fields);

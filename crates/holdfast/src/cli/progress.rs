@@ -90,6 +90,11 @@ impl Progress {
             .is_none_or(|last| elapsed.saturating_sub(last) >= LONGEST_SILENCE)
         {
             terminal::note(&summary);
+            for (key, judgement) in &round.judgements {
+                if judgement.shows_progress {
+                    terminal::note(&format!("[{clock}] {key}: {}", judgement.message));
+                }
+            }
             self.last_line = Some(elapsed);
         }
     }

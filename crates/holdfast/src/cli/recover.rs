@@ -2,7 +2,7 @@
 
 use super::confirm::Confirmation;
 use super::connection::{Connection, claim_name};
-use super::decide::{carry_out, observe};
+use super::decide::{carry_out, observe, observe_if_allowed};
 use super::output::Output;
 use super::table::Table;
 use super::{Exit, terminal};
@@ -10,6 +10,7 @@ use crate::cluster::Cluster;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::model::{Claim, View, World};
 use holdfast_plan::planners::recovery::request::{self, Item};
+use holdfast_plan::rules::backup::{catalog, rebuild};
 use holdfast_plan::rules::failover;
 use serde_json::json;
 
@@ -50,7 +51,9 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
         client.default_namespace().to_string()
     };
     let cluster = Cluster::from(client);
-    let world = observe(&cluster, &KINDS, &namespace).await?.world;
+    let mut engine = observe(&cluster, &KINDS, &namespace).await?;
+    observe_if_allowed(&mut engine, &cluster, &[Kind::StoredBackup]).await?;
+    let world = engine.world;
     let claims = chosen(&world, &options, &namespace)?;
     let (items, step) =
         request::plan(&world, &claims).map_err(|cause| Exit::Failed.because(cause))?;
@@ -67,11 +70,19 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
          EMPTY. Data that returns is kept, not erased.",
     );
     for item in &items {
+        let key = item.claim.key();
         if let Ok(standby) = failover::plan(&world, item.claim) {
-            let key = item.claim.key();
             terminal::note(&format!(
                 "Claim {key} has a standby on {}, with its data as of {:.0}. To keep that, run `kubectl holdfast failover {} -n {}` instead.",
                 standby.node, standby.taken_at, key.name, key.namespace
+            ));
+        }
+        if let Ok(backup) = rebuild::choose(&world, &catalog::of_name(&world, key)) {
+            terminal::note(&format!(
+                "Claim {key} has a backup, with its data as of {:.0}. To get that, run `kubectl holdfast backup restore {} -n {} --in-place` instead.",
+                backup.taken_at(),
+                key.name,
+                key.namespace
             ));
         }
     }

@@ -7,11 +7,13 @@ use super::output::Output;
 use super::table::{Cell, Table};
 use super::terminal::{self, Tone};
 
+use holdfast_plan::base::duration;
 use holdfast_plan::base::object::Kind;
 use holdfast_plan::base::quantity::human;
 use holdfast_plan::diagnosis::usage::{self, NodeRow, VolumeRow};
 use holdfast_plan::diagnosis::{Facts, Judge};
 use serde_json::{Value, json};
+use std::time::Duration;
 
 const BAR_CELLS: u128 = 10;
 /// The columns after these are shown only with `-o wide`.
@@ -34,7 +36,7 @@ pub async fn volumes(options: Options) -> anyhow::Result<Exit> {
     let facts = Observer::read(
         client.clone().into(),
         &Subject::claims(namespace, selector),
-        FOR_CLAIMS,
+        &[FOR_CLAIMS, &[Kind::StoredBackup]].concat(),
     )
     .await?
     .into_facts();
@@ -117,7 +119,12 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
     } else {
         &[]
     };
-    let mut table = Table::new(&[&headings[first..end], standby_columns].concat());
+    let backup_columns = if rows.iter().any(|row| row.backup.is_some()) {
+        &["BACKUP-AGE"][..]
+    } else {
+        &[]
+    };
+    let mut table = Table::new(&[&headings[first..end], standby_columns, backup_columns].concat());
     for row in rows {
         let known = |text: &Option<String>| Cell::from(text.as_deref().unwrap_or_default());
         let cells = [
@@ -135,16 +142,14 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
             (&row.volume).into(),
             known(&row.path),
         ];
-        let age = row
-            .standby_age_seconds
-            .map(|age| holdfast_plan::base::duration::format(std::time::Duration::from_secs(age)));
-        let standby = [known(&row.standby_node), known(&age)];
+        let standby = [known(&row.standby_node), age(row.standby_age_seconds)];
         table.row(
             cells
                 .into_iter()
                 .take(end)
                 .skip(first)
-                .chain(standby)
+                .chain(standby.into_iter().take(standby_columns.len()))
+                .chain([age(row.backup_age_seconds)])
                 .collect(),
         );
     }
@@ -215,6 +220,11 @@ pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
         }
     }
     table
+}
+
+fn age(seconds: Option<u64>) -> Cell {
+    let text = seconds.map(Duration::from_secs).map(duration::format);
+    text.unwrap_or_default().into()
 }
 
 fn yes_or_no(fact: bool) -> &'static str {

@@ -92,17 +92,18 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     conclude(&round, outcome)
 }
 
-/// Waits for one new claim as the command would, and tells on standard error how it stands.
-pub async fn for_clone(
+/// Waits for new claims that have a data source as the command would, and tells on standard error how they stand.
+pub async fn for_copies(
     client: &kube::Client,
-    claim: Key,
+    claims: Vec<Key>,
     until_bound: bool,
-    timeout: Duration,
+    timeout: Option<Duration>,
 ) -> anyhow::Result<Exit> {
-    let named: Claims = [(claim, Expected::default())].into_iter().collect();
+    let expect = |claim| (claim, Expected::default());
+    let named: Claims = claims.into_iter().map(expect).collect();
     let observer = observe(client, &Selection::default(), Some(&named)).await?;
     let rules = Rules {
-        timeout,
+        timeout: timeout.unwrap_or(Duration::MAX),
         settle: CLONE_SETTLE,
         until_bound,
         strict: false,

@@ -9,6 +9,9 @@ use crate::base::{names, quantity};
 
 impl<'a> Judge<'a> {
     pub(super) fn bound(&self, claim: &'a Claim) -> Judgement {
+        if let Some(restoring) = self.restoring_in_place(claim) {
+            return restoring;
+        }
         if self.is_between_pvs(claim) && self.is_moving(claim) {
             return Reason::Moving
                 .because("Its volume is changing node, and it will be Bound again.");
@@ -69,9 +72,11 @@ impl<'a> Judge<'a> {
         } else {
             "delete the claim and its pod to start again empty".into()
         };
-        let failover = self.offer_failover(claim);
-        let start_again = match &failover {
-            Some(failover) => format!("{failover}, or {start_again}"),
+        let offers = [self.offer_failover(claim), self.offer_restore(claim)];
+        let offers = offers.into_iter().flatten();
+        let copies = offers.reduce(|first, second| format!("{first}, or {second}"));
+        let start_again = match &copies {
+            Some(copies) => format!("{copies}, or {start_again}"),
             None => start_again,
         };
         let place = location(pv).unwrap_or_default();
@@ -99,8 +104,8 @@ impl<'a> Judge<'a> {
             let down = Reason::NodeNotReady.because(format!(
                 "Its volume is on node {place}, which is not ready."
             ));
-            let otherwise = failover
-                .map(|failover| format!(" If it is off, {failover}."))
+            let otherwise = copies
+                .map(|copies| format!(" If it is off, {copies}."))
                 .unwrap_or_default();
             return Some(down.remedy(format!(
                 "Bring the node back; the data waits there.{otherwise}"

@@ -3,9 +3,11 @@
 use super::views::{
     self, Capacity, Claim, Class, Driver, Event, Node, Pod, Pv, Registration, StatefulSet,
 };
+use crate::api::backup::{BackupTarget, VolumeBackup};
 use crate::api::transfer::VolumeMove;
 use crate::api::{NodeInventory, NodeVolume};
 use crate::base::object::{Key, Kind};
+use crate::model::{Meta, Source, Store, World};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,10 +29,46 @@ pub struct Facts {
     pub volumes: Objects<NodeVolume>,
     pub inventories: Objects<NodeInventory>,
     pub moves: Objects<VolumeMove>,
+    pub backup_requests: Objects<VolumeBackup>,
+    pub targets: Objects<BackupTarget>,
+    pub catalog: Catalog,
     /// Kinds that the user may not list. That none is here then proves nothing.
     pub denied: BTreeSet<Kind>,
     /// Pods and claims were read in every namespace.
     pub all_namespaces: bool,
+}
+
+/// The StoredBackups, in the form that the controller's rules read.
+#[derive(Default)]
+pub struct Catalog(World);
+
+impl Catalog {
+    pub fn read<'a, T>(&'a self, rule: impl FnOnce(&'a World) -> T) -> T {
+        self.0.unwatched(|| rule(&self.0))
+    }
+}
+
+impl std::fmt::Debug for Catalog {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.read(|world| formatter.debug_list().entries(world.backups.all()).finish())
+    }
+}
+
+impl Shelf for Catalog {
+    fn put(&mut self, _: Key, json: &str, _: &Value) -> serde_json::Result<()> {
+        self.0.backups.put(json, Source::Watch).map(drop)
+    }
+
+    fn remove(&mut self, key: &Key) {
+        let gone: Option<Meta> = self.0.backups.peek(key).cloned();
+        if let Some(gone) = gone {
+            self.0.backups.remove(&gone);
+        }
+    }
+
+    fn clear(&mut self, _: &str) {
+        *self = Self::default();
+    }
 }
 
 trait Shelf {
@@ -55,7 +93,7 @@ macro_rules! kept {
 }
 
 kept!(view: Claim, Pod, Event, StatefulSet, Pv, Class, Node, Driver, Registration, Capacity);
-kept!(whole: NodeVolume, NodeInventory, VolumeMove);
+kept!(whole: NodeVolume, NodeInventory, VolumeMove, VolumeBackup, BackupTarget);
 
 fn view<'a, T: From<&'a Value>>(_: &str, object: &'a Value) -> serde_json::Result<T> {
     Ok(object.into())
@@ -96,6 +134,9 @@ impl Facts {
             Kind::NodeVolume => &mut self.volumes,
             Kind::NodeInventory => &mut self.inventories,
             Kind::VolumeMove => &mut self.moves,
+            Kind::VolumeBackup => &mut self.backup_requests,
+            Kind::BackupTarget => &mut self.targets,
+            Kind::StoredBackup => &mut self.catalog,
             _ => return None,
         })
     }
@@ -151,7 +192,15 @@ impl Facts {
 
     /// A sentence on what the user's rights hid, if they hid anything.
     pub fn unchecked(&self) -> Option<String> {
-        let kinds: Vec<&str> = self.denied.iter().map(|kind| kind.as_str()).collect();
+        // Backups only add detail to a judgement, and roles that were made before them do not name them.
+        let is_missed = |kind: &&Kind| {
+            !matches!(
+                kind,
+                Kind::VolumeBackup | Kind::StoredBackup | Kind::BackupTarget
+            )
+        };
+        let missed = self.denied.iter().filter(is_missed);
+        let kinds: Vec<&str> = missed.map(|kind| kind.as_str()).collect();
         if kinds.is_empty() {
             return None;
         }

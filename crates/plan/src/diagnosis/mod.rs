@@ -1,5 +1,6 @@
 //! What is wrong with a claim or a cluster, and what to do about it. It needs no Holdfast in the cluster.
 
+mod backups;
 mod bound;
 pub mod chain;
 mod consumers;

@@ -120,6 +120,9 @@ impl<'a> Judge<'a> {
         if let Some(invalid) = invalid_class(class) {
             return invalid;
         }
+        if let Some(restoring) = self.restoring_anew(claim) {
+            return restoring;
+        }
         // Published room already counts a volume that is being made, so it says nothing once one may be.
         let failure = self
             .provisioning_failure(claim)
@@ -136,12 +139,16 @@ impl<'a> Judge<'a> {
     }
 
     /// Provisioners announce every retry, so only a success ends a failure.
-    fn provisioning_failure(&self, claim: &Claim) -> Option<&'a Event> {
+    pub(super) fn provisioning_failure(&self, claim: &Claim) -> Option<&'a Event> {
         let latest = self.latest(
             &claim.meta.uid,
             &["ProvisioningFailed", "ProvisioningSucceeded"],
         );
-        latest.filter(|event| event.reason == "ProvisioningFailed")
+        // The wait for a backup that has since been taken is over.
+        let taken = self.source_request(claim).and_then(|it| it.finished_at);
+        let is_over =
+            |event: &Event| event.message.contains("waiting for VolumeBackup") && taken.is_some();
+        latest.filter(|event| event.reason == "ProvisioningFailed" && !is_over(event))
     }
 
     /// Nothing is wrong with the storage: the claim waits for a pod, or for the scheduler to place one.
@@ -201,6 +208,9 @@ impl<'a> Judge<'a> {
         }
         if unplaced && (pods.is_empty() || failure.is_none()) {
             return self.awaiting(claim, pods);
+        }
+        if let Some(restoring) = self.restoring_anew(claim) {
+            return restoring;
         }
         if let Some(event) = failure {
             return provisioning_failed(claim, event);

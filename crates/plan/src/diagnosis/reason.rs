@@ -52,6 +52,7 @@ reasons! {
     Binding: Progressing at Volume,
     Resizing: Progressing at Volume,
     Moving: Progressing at Volume,
+    Restoring: Progressing at Volume,
     Deleting: Progressing at Claim,
     Undetermined: Progressing at Class,
     ClaimNotFound: Blocked at Claim,
@@ -86,6 +87,8 @@ pub struct Judgement {
     pub remedy: String,
     /// What does not block the claim now, and does under `--strict`.
     pub warnings: Vec<Judgement>,
+    /// The message has figures that change, so it is worth repeating.
+    pub shows_progress: bool,
 }
 
 impl Reason {
@@ -95,6 +98,7 @@ impl Reason {
             message: message.into(),
             remedy: String::new(),
             warnings: Vec::new(),
+            shows_progress: false,
         }
     }
 }

@@ -5,6 +5,7 @@ use super::{Facts, Judge, State};
 use crate::api::{NodeVolume, PoolState, PoolStatus};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
+use crate::model::View;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +27,11 @@ pub struct VolumeRow {
     pub standby_node: Option<String>,
     /// Null until the standby is whole.
     pub standby_age_seconds: Option<u64>,
+    /// The name of its newest whole backup.
+    pub backup: Option<String>,
+    pub backup_age_seconds: Option<u64>,
 }
+
 impl VolumeRow {
     fn with(self, volume: &NodeVolume) -> Self {
         let status = volume.status.as_ref();
@@ -57,7 +62,10 @@ pub fn claimed_volumes(judge: &Judge) -> Vec<VolumeRow> {
             _ => format!("{:?}", judgement.reason),
         };
         let standby = judge.standby(claim);
+        let backup = judge.backup(claim);
         let row = VolumeRow {
+            backup: backup.map(|it| it.name().into()),
+            backup_age_seconds: backup.map(|it| judge.age_of(it.taken_at()).as_secs()),
             standby_node: standby.as_ref().map(|it| it.node.into()),
             standby_age_seconds: standby.and_then(|it| Some(it.age?.as_secs())),
             namespace: claim.meta.key.namespace.clone(),

@@ -1,6 +1,6 @@
 //! The few fields of Kubernetes' objects that a diagnosis reads. An absent field reads as empty.
 
-use crate::base::object::Key;
+use crate::base::object::{Key, Kind};
 use crate::base::selector::Labels;
 use crate::base::{names, quantity};
 use crate::model::{PvSource, derived};
@@ -124,6 +124,8 @@ pub struct Claim {
     pub selector: Option<LabelSelector>,
     pub resize_error: Option<String>,
     pub resize_needs_mount: bool,
+    /// The VolumeBackup that is its data source.
+    pub backup_request: Option<String>,
 }
 
 impl From<&Value> for Claim {
@@ -137,7 +139,11 @@ impl From<&Value> for Claim {
             .iter()
             .find(|error| error["status"] == "True")
             .map(|error| text(&error["message"]));
+        let source = &spec["dataSourceRef"];
+        let is_backup =
+            source["apiGroup"] == names::DRIVER && source["kind"] == Kind::VolumeBackup.as_str();
         Self {
+            backup_request: is_backup.then(|| text(&source["name"])),
             meta: Meta::of(object),
             phase: text(&status["phase"]),
             class: class_of(object).map(String::from),

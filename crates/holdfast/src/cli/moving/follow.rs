@@ -26,7 +26,7 @@ struct Followed<'a> {
     logged_at: Instant,
 }
 
-pub async fn follow(
+pub(super) async fn follow(
     cluster: &Cluster,
     keys: &[Key],
     hoped_for: MovePhase,

@@ -3,7 +3,7 @@
 pub mod claim;
 pub mod drain;
 pub mod failover;
-mod follow;
+pub mod follow;
 mod snapshots;
 
 use super::confirm::Confirmation;

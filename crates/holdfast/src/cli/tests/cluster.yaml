@@ -87,3 +87,6 @@ NodeInventory:
       pools: [{name: default, path: /mnt/nvme, id: p2, state: Offline, message: nothing is mounted there}]
   - {metadata: {name: c}, spec: {}, status: {agent: {version: 9.1.0, kubeletDir: /var/lib/kubelet}}}
   - {metadata: {name: gone}, spec: {}}
+StoredBackup:
+  - metadata: {name: 5f2c9a41d07be836}
+    spec: {record: {claim: {namespace: db, name: data, uid: ""}, group: g, members: [data], takenAt: "1969-12-31T21:00:00Z"}}

@@ -16,5 +16,35 @@ fn flags_may_come_before_the_subcommand() {
         subcommand_first(words("h -n controller -A completion x")),
         words("h completion -n controller -A x")
     );
+    assert_eq!(
+        subcommand_first(words("h -n db backup list data")),
+        words("h backup list -n db data")
+    );
     assert_eq!(subcommand_first(words("h -n")), words("h -n"));
+}
+
+#[test]
+fn a_restore_refuses_flags_that_it_would_have_to_ignore() {
+    let parses = |flags: &str| {
+        let line = format!("h backup restore {flags}");
+        Command::try_parse_from(line.split_whitespace()).is_ok()
+    };
+    for flags in [
+        "data --at 2h --claim new --class c --to-namespace b --alone",
+        "data --in-place --yes",
+        "--all -A --at 2h --class c --target t --existing keep",
+    ] {
+        assert!(parses(flags), "{flags}");
+    }
+    for flags in [
+        "",
+        "data --all",
+        "data -A",
+        "data --in-place --claim new",
+        "data --in-place --class c",
+        "--all --in-place",
+        "--all --to-namespace b",
+    ] {
+        assert!(!parses(flags), "{flags}");
+    }
 }

@@ -19,7 +19,17 @@ fn with_cluster(test: impl FnOnce(&Judge)) {
         all_namespaces: true,
         ..Facts::default()
     };
-    for kind in [FOR_CLAIMS, &[Kind::Claim, Kind::NodeInventory]].concat() {
+    for kind in [
+        FOR_CLAIMS,
+        &[
+            Kind::Claim,
+            Kind::NodeInventory,
+            Kind::StoredBackup,
+            Kind::BackupTarget,
+        ],
+    ]
+    .concat()
+    {
         for object in objects[kind.as_str()].as_array().into_iter().flatten() {
             facts.put(kind, &object.to_string()).unwrap();
         }

@@ -70,6 +70,9 @@ const NARROW_COLUMNS: usize = 9;
 const LAST_COLUMNS: [(&str, &str); 2] = [("COPY", "copy"), ("LAST-MOUNTED", "lastMountedAt")];
 
 fn cell(value: &Value) -> String {
+    if let Some(words) = value.as_array() {
+        return Vec::from_iter(words.iter().map(cell)).join(",");
+    }
     match value.as_u64() {
         Some(bytes) => human(bytes),
         None => value.as_str().unwrap_or_default().into(),

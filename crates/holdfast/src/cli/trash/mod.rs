@@ -1,7 +1,7 @@
 //! `trash`: lists, restores and purges data that no PV names.
 
-mod listing;
-mod rebuild;
+pub mod listing;
+pub mod rebuild;
 mod restore;
 
 use super::Exit;

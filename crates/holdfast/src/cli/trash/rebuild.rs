@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Existing {
-    /// The claim keeps its volume, and the data that was found stays in the trash
+    /// The claim keeps its volume, and the data that was found stays where it is
     Keep,
     /// The claim's pods are stopped, it gets the data that was found, and its volume goes to the trash
     Replace,
@@ -90,12 +90,7 @@ async fn restore_all(
     let namespaces: BTreeSet<&str> = new_claims
         .map(|item| item.claim.namespace.as_str())
         .collect();
-    for namespace in namespaces {
-        let created = cluster.ensure_namespace(namespace).await;
-        if created.with_context(|| format!("creating namespace {namespace}"))? {
-            terminal::note(&format!("Created namespace {namespace}."));
-        }
-    }
+    create_namespaces(cluster, namespaces).await?;
     let mut left = 0;
     for item in items
         .iter()
@@ -110,6 +105,19 @@ async fn restore_all(
         }
     }
     Ok(left)
+}
+
+pub async fn create_namespaces(
+    cluster: &Cluster,
+    namespaces: BTreeSet<&str>,
+) -> anyhow::Result<()> {
+    for namespace in namespaces {
+        let created = cluster.ensure_namespace(namespace).await;
+        if created.with_context(|| format!("creating namespace {namespace}"))? {
+            terminal::note(&format!("Created namespace {namespace}."));
+        }
+    }
+    Ok(())
 }
 
 async fn restore_one(

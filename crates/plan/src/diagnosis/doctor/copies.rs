@@ -10,7 +10,9 @@ use crate::diagnosis::judge::Judge;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What the agents of the nodes that are up have reported.
-fn reports<'a>(judge: &Judge<'a>) -> impl Iterator<Item = (&'a Key, &'a NodeInventoryStatus)> {
+pub(super) fn reports<'a>(
+    judge: &Judge<'a>,
+) -> impl Iterator<Item = (&'a Key, &'a NodeInventoryStatus)> {
     let facts = judge.facts;
     let is_up = |key: &Key| facts.nodes.get(key).is_some_and(|node| !node.down);
     let inventories = facts.inventories.iter().filter(move |(key, _)| is_up(key));

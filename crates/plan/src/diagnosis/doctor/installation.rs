@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Nothing if our pods may lie outside what was read.
-fn pods<'a>(facts: &'a Facts, component: &str) -> Option<Vec<&'a Pod>> {
+pub(super) fn pods<'a>(facts: &'a Facts, component: &str) -> Option<Vec<&'a Pod>> {
     let has = |pod: &Pod, key: &str, value: &str| {
         pod.meta.labels.get(key).is_some_and(|label| label == value)
     };

@@ -5,6 +5,7 @@
 
 mod adoption;
 mod annotations;
+mod backups;
 mod claims;
 mod copies;
 mod disks;
@@ -30,6 +31,11 @@ const CHECKS: &[Check] = &[
     copies::loose_pins,
     copies::other_data,
     standbys::missing_or_late,
+    backups::targets,
+    backups::old_agents,
+    backups::unknown_policies,
+    backups::failed_or_late,
+    backups::damaged,
     annotations::unknown,
     disks::discovery,
     adoption::provisioners,

@@ -15,12 +15,63 @@ pub use crate::rules::rebuild::Action;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
+const RIVALS: &str =
+    "two clusters have backed up a claim of this name; restore a backup by its name";
+
 pub struct Item<'a> {
     pub claim: Key,
     /// The backup that it is to get, or else its newest.
     pub backup: &'a Backup,
     pub action: Action,
     pub note: String,
+}
+
+/// The newest whole one of `all`, which are of claims of one name. Of two clusters' claims, only this one's counts.
+pub fn choose<'a>(world: &World, all: &[&'a Backup]) -> Result<&'a Backup, Refusal> {
+    let newest_of = |backups: &[&'a Backup]| backups.iter().copied().max_by_key(|it| it.taken_at());
+    let newest =
+        newest_of(all).ok_or("it has no such backup; see `kubectl holdfast backup list`")?;
+    let mut candidates = all.to_vec();
+    if has_rival(newest, all) {
+        candidates.retain(|backup| !backup.spec.foreign);
+    }
+    let newest = newest_of(&candidates).ok_or(RIVALS)?;
+    candidates.retain(|backup| catalog::is_whole(world, backup));
+    let chosen = newest_of(&candidates).unwrap_or(newest);
+    catalog::check_whole(world, chosen).map(|()| chosen)
+}
+
+/// The names for a group's claims, if the first is to be called `wanted`.
+pub fn new_names(former: &[&str], wanted: Option<&str>) -> Result<Vec<String>, Refusal> {
+    const LONGEST_NAME: usize = 253;
+    let (Some(wanted), [first, others @ ..]) = (wanted, former) else {
+        return Ok(former.iter().copied().map(String::from).collect());
+    };
+    let mut names = vec![wanted.to_string()];
+    for other in others {
+        let name = renamed_like(first, wanted, other);
+        if name.len() > LONGEST_NAME || names.contains(&name) {
+            return Err(refusal!(
+                "claim {other} of its group cannot be called {name}; choose another name with --claim"
+            ));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
+
+/// Changes `other` as `from` was changed to `to`.
+fn renamed_like(from: &str, to: &str, other: &str) -> String {
+    if let Some((before, after)) = to.split_once(from) {
+        return format!("{before}{other}{after}");
+    }
+    // A StatefulSet's claims are a template's name and then the pod's.
+    let for_another_pod = from.match_indices('-').find_map(|(at, _)| {
+        let (template, pod) = from.split_at(at);
+        let new_pod = to.strip_prefix(template).filter(|it| it.starts_with('-'))?;
+        Some(format!("{}{new_pod}", other.strip_suffix(pod)?))
+    });
+    for_another_pod.unwrap_or_else(|| format!("{to}-{other}"))
 }
 
 /// Has the claim of this name filled from the backup: a new one, or one that still waits for its pod.
@@ -176,10 +227,7 @@ fn judge<'a>(
     let (action, note) = if newest.spec.claim_deleted {
         (Action::LeaveOut, "it had been deleted on purpose".into())
     } else if has_rival(newest, all) {
-        (
-            Action::Blocked,
-            "two clusters have backed up a claim of this name; restore a backup by its name".into(),
-        )
+        (Action::Blocked, RIVALS.into())
     } else if let Some(volume) = in_trash {
         let note = format!(
             "volume {} in the trash may be newer; see `kubectl holdfast trash restore`",
@@ -209,4 +257,22 @@ fn has_rival(newest: &Backup, all: &[&Backup]) -> bool {
         .partition(|it| it.record().cluster == newest.record().cluster);
     let began = own.into_iter().map(Backup::taken_at).min();
     others.into_iter().map(Backup::taken_at).max() > began
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rest_of_a_group_is_renamed_as_its_first_claim_was() {
+        for (former, wanted, other) in [
+            (["data", "wal"], "data", "wal"),
+            (["data", "wal"], "old-data-2", "old-wal-2"),
+            (["data", "wal"], "copy", "copy-wal"),
+            (["pg-data-db-0", "wal-db-0"], "pg-data-test-3", "wal-test-3"),
+        ] {
+            assert_eq!(new_names(&former, Some(wanted)).unwrap(), [wanted, other]);
+        }
+        assert!(new_names(&["data", "wal"], Some(&"a".repeat(253))).is_err());
+    }
 }
