@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod artifacts;
+pub mod bucket;
 pub mod chart;
 pub mod cluster;
 pub mod first_release;

@@ -9,7 +9,8 @@ use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
 
-const OBJECTS: &str = "*:pvc pv nodevolumes nodeinventories *:volumemoves storageclasses *:csistoragecapacities *:pods nodes";
+const OBJECTS: &str = "*:pvc pv nodevolumes nodeinventories *:volumemoves *:volumebackups storedbackups \
+    backuptargets storageclasses *:csistoragecapacities *:pods nodes";
 
 impl Cluster {
     /// Does the work, and writes a report if it fails.

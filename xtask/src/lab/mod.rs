@@ -22,11 +22,13 @@ use crate::image::{self, Image, Layer};
 use crate::process::{Run, is_root};
 use crate::{artifacts, cmd, tools};
 use anyhow::{Context, Result, ensure};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -34,7 +36,8 @@ use std::sync::OnceLock;
 pub const ROOT: &str = "/var/tmp/holdfast-lab";
 /// The address of the `kubernetes` Service, so that no kube-proxy is needed.
 const API_ADDRESS: &str = "10.96.0.1";
-const BRIDGE_ADDRESS: &str = "10.213.0.1";
+/// Where nodes and pods reach what listens on the cluster's own network.
+pub const BRIDGE_ADDRESS: &str = "10.213.0.1";
 /// The host that runs the control plane.
 pub const CONTROL: &str = "control";
 
@@ -199,6 +202,17 @@ impl Lab {
             command.env_remove(proxy);
         }
         command
+    }
+
+    /// The sockets that `work` opens, and the programs that it starts, are on the cluster's network.
+    pub fn on_network<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let network = fs::File::open(network_path(&self.name))?;
+        let enter_and_work = || {
+            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+            work()
+        };
+        let ended = std::thread::scope(|scope| scope.spawn(enter_and_work).join());
+        ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     pub fn kubectl(&self) -> Result<Command> {

@@ -50,6 +50,8 @@ struct Program {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         tools::for_cluster()?;
+        tools::restic()?;
+        tools::minio()?;
         artifacts::lab_init()?;
         let dist = self.build.folder()?;
         let programs = build()?;
