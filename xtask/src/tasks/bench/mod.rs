@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: speed and memory, as ratios to a floor that is measured in the same run.
 
+mod backup;
 mod copy;
 mod cpu;
 mod fio;
@@ -45,6 +46,13 @@ enum Other {
         #[command(flatten)]
         build: Build,
     },
+    /// Backups and restores, beside restic on the same data and the same S3 server
+    Backup {
+        #[command(flatten)]
+        sizes: backup::Arguments,
+        #[command(flatten)]
+        build: Build,
+    },
     /// The real API server and controller, with many simulated nodes
     Scale {
         #[command(flatten)]
@@ -65,6 +73,7 @@ impl Arguments {
                 build,
             }) => prepare(&build).and_then(|()| sizes.run(&last_pass, pairs)),
             Some(Other::Standby { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
+            Some(Other::Backup { sizes, build }) => prepare(&build).and_then(|()| sizes.run()),
             Some(Other::Scale { sizes, build }) => {
                 prepare_optimised(&build).and_then(|()| sizes.run())
             }

@@ -3,7 +3,7 @@
 mod downtime;
 mod pause;
 mod rsync;
-mod subject;
+pub mod subject;
 mod tracked_writes;
 
 use super::pairs::{compare, heading};

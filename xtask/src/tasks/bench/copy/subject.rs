@@ -98,8 +98,12 @@ impl<'a> Subject<'a> {
             .read()
     }
 
+    pub fn claim(&self) -> String {
+        format!("data-{}-0", self.set)
+    }
+
     fn volume(&self) -> Result<String> {
-        let pv = self.cluster.wait_bound(&format!("data-{}-0", self.set))?;
+        let pv = self.cluster.wait_bound(&self.claim())?;
         Ok(text(&pv["spec"]["csi"]["volumeHandle"]).into())
     }
 
@@ -130,7 +134,7 @@ impl<'a> Subject<'a> {
         let api = self.cluster.api()?;
         let started = Instant::now();
         let order = json!({"apiVersion": "holdfast.storage/v1", "kind": "VolumeMove", "metadata": {"generateName": "bench-"},
-            "spec": {"claim": format!("data-{}-0", self.set), "keepOld": "0s"}});
+            "spec": {"claim": self.claim(), "keepOld": "0s"}});
         let target = format!("volumemove/{}", name(&api.post("volumemoves", &order)?));
         loop {
             let order = api.get(&target)?;
@@ -192,7 +196,7 @@ impl<'a> Subject<'a> {
         let volume = self.volume()?;
         self.exec("touch /orders")?;
         self.cluster.remove(&format!("statefulset/{}", self.set))?;
-        self.cluster.remove(&format!("pvc/data-{}-0", self.set))?;
+        self.cluster.remove(&format!("pvc/{}", self.claim()))?;
         self.await_erase(&volume)
     }
 }
