@@ -60,6 +60,12 @@ impl Cache {
         self.changed.notify_one();
     }
 
+    /// Takes in the answer to a write that no planner made.
+    pub fn written(&self, kind: Kind, json: &str, now: Timestamp) {
+        self.engine().written(kind, json, now);
+        self.changed.notify_one();
+    }
+
     pub async fn changed(&self) {
         self.changed.notified().await;
     }

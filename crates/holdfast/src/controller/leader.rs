@@ -1,5 +1,7 @@
 //! One term as leader: watches feed the engine, and its steps are applied side by side.
 
+#[cfg(target_os = "linux")]
+use super::backups;
 use super::cache::Cache;
 use super::listing::Listing;
 use super::metrics::Metrics;
@@ -31,7 +33,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const ONCE_GROUPS_ARE_USED: [Kind; 2] = [Kind::GroupSnapshot, Kind::GroupClass];
 
 /// Never returns.
-pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settings: Settings) {
+pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, mut settings: Settings) {
+    #[cfg(target_os = "linux")]
+    let identity = backups::Identity::new(&mut settings);
     let collections = collections(&settings);
     let engine = Engine::new(settings, planners::ALL, Timestamp::now());
     let cache = Arc::new(Cache::new(engine, collections.len()));
@@ -58,6 +62,19 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
     }
     tracing::info!("every kind is listed; serving");
 
+    #[cfg(target_os = "linux")]
+    let backing_up = backups::serve(cluster, events, &cache, identity);
+    #[cfg(not(target_os = "linux"))]
+    let backing_up = std::future::pending();
+    tokio::select! {
+        () = plan_and_apply(cluster, events, metrics, &cache) => {}
+        () = backing_up => {}
+        // A watch ends only by a panic, and a cache that is not fed must not be acted on.
+        _ = watches.join_next() => {}
+    }
+}
+
+async fn plan_and_apply(cluster: &Cluster, events: &Events, metrics: &Metrics, cache: &Cache) {
     let mut running = FuturesUnordered::new();
     loop {
         for _ in 0..PLANS_PER_TURN {
@@ -74,7 +91,7 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
                     events.post(notice);
                 }
             } else {
-                running.push(execute(cluster, events, metrics, &cache, job));
+                running.push(execute(cluster, events, metrics, cache, job));
             }
         }
         let due = if running.len() < CONCURRENT_STEPS && cache.is_current() {
@@ -86,8 +103,6 @@ pub async fn serve(cluster: &Cluster, events: &Events, metrics: &Metrics, settin
             Some(()) = running.next() => {}
             () = cache.changed() => {}
             () = sleep_until(due) => {}
-            // A watch ends only by a panic, and a cache that is not fed must not be acted on.
-            _ = watches.join_next() => return,
         }
     }
 }
@@ -116,6 +131,10 @@ fn collections(settings: &Settings) -> Vec<(Collection, Option<Key>)> {
             Kind::ConfigMap => continue,
             _ if ONCE_GROUPS_ARE_USED.contains(&kind) => continue,
             Kind::GroupContent => collection = dispensable(kind),
+            Kind::StoredBackup | Kind::BackupTarget if !settings.backup.is_on() => continue,
+            Kind::VolumeBackup | Kind::StoredBackup | Kind::BackupTarget => {
+                collection = dispensable(kind)
+            }
             Kind::Snapshot | Kind::SnapshotContent | Kind::SnapshotClass => {
                 collection.optional = true
             }

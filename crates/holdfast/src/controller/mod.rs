@@ -1,6 +1,8 @@
 //! The controller: it decides, and never touches a disk.
 
 mod account;
+#[cfg(target_os = "linux")]
+mod backups;
 mod cache;
 mod leader;
 mod lease;
