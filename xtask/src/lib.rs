@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod artifacts;
+pub mod bucket;
 pub mod chart;
 pub mod cluster;
 pub mod first_release;
@@ -13,6 +14,7 @@ pub mod lint;
 pub mod objects;
 pub mod postgres;
 pub mod process;
+pub mod s3;
 pub mod tools;
 pub mod wait;
 pub mod workspace;
