@@ -10,7 +10,7 @@ use crate::cli::exit::Exit;
 use crate::cli::output::Output;
 use crate::cli::table::Table;
 use crate::cli::terminal;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, StepError};
 use holdfast_plan::api::transfer::MovePhase;
 use holdfast_plan::base::duration;
 use holdfast_plan::base::object::Key;
@@ -135,8 +135,40 @@ async fn without_last_writes(
         .confirmation
         .ask(&format!("Fail over to {}?", plan.node))?
     {
-        carry_out(cluster, &plan.begin(now, now)).await?;
+        begin(cluster, plan).await?;
         terminal::note("The failover has begun; `kubectl holdfast wait` follows it.");
     }
     Ok(Exit::Fine)
+}
+
+/// A standby reports each update, so the plan that was shown is made again from what is true now.
+async fn begin(cluster: &Cluster, shown: &Failover<'_>) -> anyhow::Result<()> {
+    const TRIES: usize = 10;
+    let volumes = |plan: &Failover| -> Vec<[String; 2]> {
+        let members = plan.members.iter();
+        members
+            .map(|(member, standby)| [member.volume.name().into(), standby.name().into()])
+            .collect()
+    };
+    let changed = || Exit::Failed.because("its volumes changed meanwhile; try again");
+    let (first, _) = shown.members.first().ok_or_else(changed)?;
+    for _ in 0..TRIES {
+        let world = observe(cluster).await?.world;
+        let claim = world.claims.get(first.claim.key()).ok_or_else(changed)?;
+        if failover::is_under_way(&world, claim) {
+            return Ok(());
+        }
+        let is_as_shown = |plan: &Failover| {
+            let mut members = plan.members.iter();
+            members.any(|(member, _)| loss::trouble(&world, member.pv).is_some())
+                && volumes(plan) == volumes(shown)
+        };
+        let plan = failover::plan(&world, claim).ok().filter(is_as_shown);
+        let now = Timestamp::now();
+        match carry_out(cluster, &plan.ok_or_else(changed)?.begin(now, now)).await {
+            Err(error) if matches!(error.downcast_ref(), Some(StepError::Stale(_))) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(changed())
 }
