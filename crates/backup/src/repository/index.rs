@@ -2,7 +2,7 @@
 
 use super::format::blob::{Blob, BlobKind};
 use super::format::index_file::{IndexFile, ListedPack};
-use super::format::key::MasterKey;
+use super::format::key::{MasterKey, OVERHEAD};
 use super::format::layout::Folder;
 use super::format::{document, pack};
 use super::table::{Entry, Table};
@@ -127,6 +127,7 @@ impl Index {
             blob: copy.blob(),
         };
         let mut locations: Vec<_> = self.table.copies(kind, id).map(locate).collect();
+        locations.retain(|location| location.blob.length as usize <= kind.largest() + OVERHEAD);
         if locations.is_empty() {
             return Err(self.lack(kind, id));
         }

@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::repository::format::blob::{Blob, BlobKind};
 use crate::repository::format::pack;
+use crate::repository::index::Standing;
 use crate::repository::table::Entry;
 use std::collections::HashSet;
 
@@ -17,7 +18,9 @@ const MOST_SMALL_PACKS: usize = 32;
 pub fn repack(survey: &mut Survey) -> Result<Packs> {
     let used = used_bytes(survey);
     for number in survey.numbers() {
-        if used[number as usize] == 0 {
+        let state = survey.index.pack(number);
+        let is_gone = state.standing == Standing::Unlisted && state.size.is_none();
+        if used[number as usize] == 0 && !is_gone {
             survey.retire(number);
         }
     }

@@ -12,7 +12,7 @@ use crate::random::random;
 use crate::store::path;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::time::{Duration, Instant};
 use ureq::http::{self, Method, Response};
 use ureq::{Agent, Body};
@@ -20,6 +20,8 @@ use ureq::{Agent, Body};
 const PATIENCE: Duration = Duration::from_secs(45);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// It fits a socket's buffer, so it is sent before any refusal comes.
+const SMALL_BODY: usize = 1024;
 const LONGEST_COMPLAINT: u64 = 64 << 10;
 
 pub struct Request<'a> {
@@ -101,12 +103,34 @@ impl Client {
             _ => signed.body(()).map(|ready| self.agent.run(ready)),
         };
         let sent = sent.unwrap_or_else(|cause| Err(cause.into()));
+        if is_retry && request.body.len() > SMALL_BODY && sent.as_ref().is_err_and(is_hang_up) {
+            self.probe(request, failed)?;
+        }
         let response = sent.map_err(|cause| failed.breakdown(&cause))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         Err(failed.refusal(status.as_u16(), &self.hear(response, failed)?))
+    }
+
+    /// MinIO invites the body and then hangs up, if it is full or lacks the bucket. A small write gets the reason.
+    fn probe(&self, write: &Request, failed: &Failed) -> Result<()> {
+        let name = format!("{}probe", path::TEMPORARY);
+        let send = |method, body| {
+            let request = Request {
+                method,
+                key: path::join(path::split(&write.key).0, &name),
+                range: None,
+                body,
+                ..*write
+            };
+            self.send(&request, Id::of(body), false, failed).map(drop)
+        };
+        send(Method::PUT, &[0; SMALL_BODY])?;
+        // A prune removes it otherwise.
+        send(Method::DELETE, &[]).ok();
+        Ok(())
     }
 
     fn sign(&self, request: &Request, body: Id) -> http::request::Builder {
@@ -144,6 +168,11 @@ impl Client {
         }
         Ok(complaint)
     }
+}
+
+fn is_hang_up(cause: &ureq::Error) -> bool {
+    let kinds = [ErrorKind::ConnectionReset, ErrorKind::BrokenPipe];
+    matches!(cause, ureq::Error::Io(inner) if kinds.contains(&inner.kind()))
 }
 
 pub fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

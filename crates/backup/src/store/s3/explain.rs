@@ -62,7 +62,7 @@ impl Failed<'_> {
                 "{answer}. The store is full: make room, raise its quota, or keep fewer backups"
             )),
             _ if is_passing(status, &complaint.code) => Error::Unavailable(format!(
-                "{answer}. If this lasts, check the store's health and its limits on requests"
+                "{answer}. If this lasts, check the store's health, its free space and its limits on requests"
             )),
             (407, _) => Error::Denied(
                 "the proxy refuses us. Check the user and password in its address".into(),
@@ -101,10 +101,10 @@ impl Failed<'_> {
             )),
             Some(rustls::Error::InvalidMessage(_)) => self.not_s3("it does not speak TLS"),
             _ if self.settings.proxy.is_some() => Error::Unavailable(format!(
-                "cannot reach {origin} through the proxy: {words}. Check the proxy, the target's endpoint, and that the store is up"
+                "cannot reach {origin} through the proxy: {words}. Check the proxy, the target's endpoint, and that the store is up and has room"
             )),
             _ => Error::Unavailable(format!(
-                "cannot reach {origin}: {words}. Check the target's endpoint, and that the store is up"
+                "cannot reach {origin}: {words}. Check the target's endpoint, and that the store is up and has room"
             )),
         }
     }
