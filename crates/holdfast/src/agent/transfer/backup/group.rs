@@ -106,7 +106,7 @@ fn run(
             id: &order.volume,
             source: &**source,
             root: root_of(data),
-            limit: Limit::new(Some(granted), is_freezable(&**source)).within_probes(),
+            limit: Limit::new(Some(granted), is_freezable(&**source)),
             control: session.control(),
         };
         let chain = Chain::new(session, blobs, seat.root.is_image());

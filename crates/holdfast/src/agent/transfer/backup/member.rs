@@ -6,6 +6,7 @@ use super::seat::Seat;
 use crate::agent::state::Vigil;
 use crate::agent::transfer::meeting::{NoInstant, Verdict};
 use crate::agent::transfer::room;
+use crate::agent::transfer::source::is_freezable;
 use crate::agent::transfer::stillness::missed;
 use crate::agent::transfer::trackers::Tracked;
 use holdfast_backup::tree::Merged;
@@ -13,6 +14,7 @@ use holdfast_backup::{Error, Result};
 use holdfast_copy::{Aside, Party, measure};
 use holdfast_plan::agent::backup as plan;
 use holdfast_plan::agent::copy::Series;
+use holdfast_plan::agent::pause::Limit;
 use holdfast_plan::api::transfer::{Goal, PassReport};
 use holdfast_track::{Changes, Fallback, Subject, Tracker};
 use jiff::Timestamp;
@@ -25,6 +27,8 @@ const MEDDLING: &str = "something outside its pods changes its files; stop that"
 
 pub struct Member<'a> {
     seat: Seat<'a>,
+    /// The seat's limit, before the pods' probes shorten it.
+    granted: Limit,
     pub chain: Chain<'a>,
     tracked: Tracked,
     way: Way,
@@ -56,6 +60,7 @@ impl<'a> Member<'a> {
         };
         Self {
             seat,
+            granted: seat.limit,
             chain,
             tracked,
             way: Way::Changes,
@@ -65,6 +70,7 @@ impl<'a> Member<'a> {
 
     /// Chooses the way, and reads what can be read ahead of the instant. A later try keeps the passes of the earlier.
     pub fn begin(&mut self, is_alone: bool, is_first_try: bool) -> Result<()> {
+        self.seat.limit = self.granted.within_probes();
         let seat = self.seat;
         self.series = Series::default();
         if matches!(self.way, Way::Changes) && !is_first_try {
@@ -119,6 +125,10 @@ impl<'a> Member<'a> {
             return self.chain.read(seat.root, None).map(drop);
         }
         drop(lock);
+        // A frozen filesystem holds up only writes, and a probe's limit would leave no large image a chance.
+        if is_freezable(seat.source) {
+            self.seat.limit = self.granted;
+        }
         self.way = match seat.twin() {
             Some(_) => Way::Twin(None),
             None => Way::Whole {
@@ -206,9 +216,11 @@ impl<'a> Member<'a> {
                 self.capture(is_paused)
             }),
         };
-        if verdict.is_err() && matches!(self.way, Way::Snapshot(_) | Way::Twin(_)) {
-            // It would keep blocks for nothing while the next try is waited for.
-            self.way = Way::Twin(None);
+        // These would keep blocks for nothing until the next try.
+        match &mut self.way {
+            Way::Snapshot(snapshot) if verdict.is_err() => *snapshot = None,
+            Way::Twin(twin) if verdict.is_err() => *twin = None,
+            _ => {}
         }
         Ok(verdict.map(|()| time))
     }
