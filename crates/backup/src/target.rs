@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 const MARKER: &str = "holdfast-target";
-const LONGEST_NAME: usize = 128;
+const LONGEST_NAME: usize = 255;
 
 /// It tells an empty or unmounted target from a new one, and a wrong password from a right one.
 #[derive(Serialize, Deserialize)]

@@ -126,7 +126,7 @@ pub struct StoredBackupSpec {
     /// Its claim was deleted while that cluster still ran.
     #[serde(skip_serializing_if = "is_default")]
     pub claim_deleted: bool,
-    /// The claims that may name it as their data source, as `namespace/name`. With `/uid` too, one that names none gets it.
+    /// The claims that may be filled from it by its name, as `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub grants: Vec<String>,
     /// A new word here has it read back in full.
@@ -153,6 +153,9 @@ pub struct StoredBackupStatus {
     /// The target does not list it, and this cluster did not remove it.
     #[serde(skip_serializing_if = "is_default")]
     pub missing: bool,
+    /// The controller saw its claim being deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub saw_deletion: bool,
     /// Why an order has not been carried out yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
@@ -241,6 +244,9 @@ pub struct BackupTargetStatus {
     /// What is wrong with its policies or its repositories, each with its remedy.
     #[serde(skip_serializing_if = "is_default")]
     pub problems: Vec<String>,
+    /// How many of its repositories may hold backups that have no StoredBackup, as they cannot be read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreadable: usize,
     /// The repositories that have room to be freed, and when that is next tried.
     #[serde(skip_serializing_if = "is_default")]
     pub pruning: BTreeMap<String, Time>,
@@ -255,31 +261,4 @@ pub struct BackupAccess {
     /// The shared folders of `file://` targets.
     #[serde(skip_serializing_if = "is_default")]
     pub folders: Vec<String>,
-}
-
-/// The backup that a volume is filled from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct BackupSource {
-    /// The StoredBackup's name.
-    pub stored: String,
-    pub target: String,
-    pub repository: String,
-    pub snapshot: String,
-    /// The room that its data needs.
-    pub bytes: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub takeover: Option<Takeover>,
-}
-
-/// Once it is whole, the volume takes a bound claim from the volume that has it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Takeover {
-    pub from: String,
-    /// The volumes that take over together, this one among them.
-    pub group: Vec<String>,
-    /// Only while that volume is lost.
-    #[serde(skip_serializing_if = "is_default")]
-    pub if_lost: bool,
 }

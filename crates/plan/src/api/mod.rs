@@ -7,6 +7,7 @@ mod inventory;
 pub mod kinds;
 pub mod lineage;
 mod record;
+pub mod restore;
 pub mod standby;
 mod state;
 pub mod transfer;

@@ -1,8 +1,8 @@
 //! A NodeVolume's three states, read from the flags of its spec. `rules::transitions` changes them.
 
 use super::adoption::{Disposal, FolderSpec};
-use super::backup::{BackupSource, Takeover};
 use super::lineage::Lineage;
+use super::restore::{BackupSource, Takeover};
 use super::standby::Standby;
 use super::transfer::{Grant, Receive, SnapshotRef};
 use super::{NodeVolumeSpec, Trash, TrashReason, Unfinished};

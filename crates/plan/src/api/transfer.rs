@@ -3,8 +3,8 @@
 //! Moves, clones, snapshots and restores all make a new NodeVolume that receives from an old one. The two agents never
 //! read each other's objects: the controller carries each one's address and key fingerprint to the other.
 
-use super::backup::BackupSource;
 use super::is_default;
+use super::restore::BackupSource;
 use super::standby::{Standby, StandbyGrant};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;

@@ -72,6 +72,8 @@ pub const MOVE_TO: &str = "holdfast.storage/move-to";
 pub const MOVE_FAILED: &str = "holdfast.storage/move-failed";
 /// On a claim: the claims in other namespaces that may be filled from it.
 pub const CLONE_TO: &str = "holdfast.storage/clone-to";
+/// On a claim that was made with no data source: the StoredBackup that it is to be filled from.
+pub const FILL_FROM: &str = "holdfast.storage/fill-from";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
@@ -89,7 +91,7 @@ pub const SETTINGS: [&str; 11] = [
     BACKUP,
 ];
 /// Those that Holdfast writes on claims and PVs.
-pub const MARKS: [&str; 17] = [
+pub const MARKS: [&str; 18] = [
     VOLUME,
     VOLUME_SPEC,
     ADOPTED_FROM,
@@ -106,6 +108,7 @@ pub const MARKS: [&str; 17] = [
     DOWN_SINCE,
     SILENCE,
     CLONE_TO,
+    FILL_FROM,
     RETAINED_FOR_SWAP,
 ];
 

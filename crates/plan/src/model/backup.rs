@@ -26,11 +26,6 @@ pub fn using_backup(stored: &str) -> String {
     format!("backup {stored}")
 }
 
-/// The mark of the StoredBackups that have this grant.
-pub fn granted_to(grant: &str) -> String {
-    format!("grant {grant}")
-}
-
 /// The mark of the StoredBackups in one repository.
 pub fn in_repository(target: &str, repository: &str) -> String {
     format!("repository {target} {repository}")
@@ -121,11 +116,6 @@ impl View for Backup {
             (By::Mark, asked_by(&spec.record.request)),
             (By::Mark, in_repository(&spec.target, &spec.repository)),
         ];
-        keys.extend(
-            spec.grants
-                .iter()
-                .map(|grant| (By::Mark, granted_to(grant))),
-        );
         if self.is_doomed() || self.awaits_verification() {
             keys.push((By::Mark, UNFINISHED.into()));
         }

@@ -22,8 +22,8 @@ mod volume_move;
 mod wire;
 
 pub use backup::{
-    Backup, BackupRequest, Target, UNFINISHED, asked_by, granted_to, in_repository,
-    of_backup_group, using_backup,
+    Backup, BackupRequest, Target, UNFINISHED, asked_by, in_repository, of_backup_group,
+    using_backup,
 };
 pub use budget::Budget;
 pub use capacity::Capacity;

@@ -63,6 +63,6 @@ pub const ALL: &[Planner] = &[
     backups::SCHEDULE,
     backups::CLASSES,
     backups::REQUESTS,
-    backups::GRANTS,
+    backups::CLAIMS,
     backups::TAKEOVER,
 ];

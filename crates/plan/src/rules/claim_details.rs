@@ -18,6 +18,7 @@ pub fn is_from_binding(key: &str) -> bool {
             names::RECOVERING,
             names::REBOUND,
             names::CLONE_TO,
+            names::FILL_FROM,
         ]
         .contains(&key)
 }

@@ -2,9 +2,10 @@
 
 use crate::sim::*;
 use holdfast_plan::base::names;
-use holdfast_plan::model::Backup;
+use holdfast_plan::model::{Backup, World};
 use holdfast_plan::rules::backup::catalog::{self, Standing};
 use holdfast_plan::rules::backup::rebuild::{self, Action};
+use holdfast_plan::rules::backup::takeover;
 
 const BOTH: [&str; 2] = ["data-db-0", "wal-db-0"];
 
@@ -419,4 +420,114 @@ fn a_new_cluster_brings_back_the_claims_that_were_wanted_and_removes_no_backup()
                 .all(|it| it.spec.grants.is_empty())
         );
     });
+}
+
+/// A database in a first cluster, which has two backups of it. Gives a second cluster with the same target.
+fn second_cluster() -> (Sim, [Vec<u64>; 2]) {
+    let mut old = Sim::new(&settings(), Faults::None);
+    database(&mut old, 1, json!({}));
+    let backed_up = ["first", "second"].map(|name| back_up(&mut old, name));
+    let mut sim = Sim::new(&settings(), Faults::None);
+    sim.api.now = old.api.now;
+    sim.bucket = old.bucket;
+    sim.bucket.cluster = "new".into();
+    sim.add_nodes(&[&[20]]);
+    sim.create(Kind::Claim, claim(BOTH[0], "1Gi"));
+    sim.run(5);
+    (sim, backed_up)
+}
+
+/// Promises the waiting claim its backup of this age, where 0 is the newest.
+fn promise(sim: &mut Sim, age: usize) {
+    let key = local(BOTH[0]);
+    sim.command(|world| rebuild::restore(world, catalog::of_name(world, &key)[age], &key, None))
+        .unwrap();
+    sim.run(1);
+}
+
+#[test]
+fn a_waiting_claim_gets_the_backup_that_it_was_last_promised() {
+    for (first, last) in [(0, 1), (1, 0)] {
+        let (mut sim, backed_up) = second_cluster();
+        promise(&mut sim, first);
+        promise(&mut sim, last);
+        sim.create(Kind::Pod, pod("db", &[BOTH[0]]));
+        sim.run_until("the pod", |sim| !sim.ready_on("db").is_empty());
+        let writes = writes_in(&sim, BOTH[0]);
+        assert!(writes.starts_with(&backed_up[0]));
+        assert_eq!(writes.starts_with(&backed_up[1]), last == 0);
+    }
+}
+
+#[test]
+fn a_claim_whose_promised_backup_goes_never_starts_empty() {
+    let (mut sim, _) = second_cluster();
+    promise(&mut sim, 0);
+    sim.bucket.snapshots.clear();
+    sim.run(1);
+    sim.create(Kind::Pod, pod("db", &[BOTH[0]]));
+    sim.run(30);
+    assert_eq!(sim.count(Kind::NodeVolume), 0);
+    assert!(sim.said("ProvisioningFailed", "allows this claim"));
+}
+
+#[test]
+fn a_loss_is_not_mended_from_a_backup_that_lacks_another_claim_of_the_pod() {
+    let mut sim = Sim::new(&settings(), Faults::None);
+    sim.add_nodes(&[&[20], &[20]]);
+    sim.set_class(json!({"metadata": {"annotations": restoring()}}));
+    sim.start_app(BOTH[0], "1Gi");
+    sim.run(5);
+    back_up(&mut sim, "alone");
+    sim.api.delete(Kind::Pod, &local(BOTH[0]), None);
+    sim.create(Kind::Claim, claim(BOTH[1], "1Gi"));
+    sim.create(Kind::Pod, pod("db", &BOTH));
+    sim.run_until("the pod", |sim| sim.ready_on("db") == "node-1");
+    let id = volume_of(&sim, BOTH[0]);
+    sim.patch_global(
+        Kind::Node,
+        "node-1",
+        json!({"spec": {"taints": [{"key": names::OUT_OF_SERVICE_TAINT, "effect": "NoSchedule"}]}}),
+    );
+    sim.switch_off("node-1");
+    sim.run(60);
+    assert!(
+        sim.said("RecoveryPaused", "just the claims of its pod"),
+        "{}",
+        sim.story()
+    );
+    assert_eq!(volume_of(&sim, BOTH[0]), id);
+}
+
+#[test]
+fn a_restore_in_place_can_be_cancelled() {
+    under_all_faults(settings(), |sim| {
+        database(sim, 1, json!({}));
+        back_up(sim, "first");
+        let old = BOTH.map(|claim| volume_of(sim, claim));
+        sim.bucket.is_down = true;
+        sim.restore_in_place(BOTH[0]).unwrap();
+        sim.run(5);
+        let cancel = |world: &World| {
+            takeover::cancel(world, world.claims.get(&local(BOTH[1])).unwrap()).ok_or("none")
+        };
+        sim.command(cancel).unwrap();
+        sim.run_until("it to be called off", |sim| {
+            sim.count(Kind::NodeVolume) == 2
+        });
+        sim.bucket.is_down = false;
+        assert_eq!(BOTH.map(|claim| volume_of(sim, claim)), old);
+    });
+}
+
+#[test]
+fn a_claim_that_a_restore_of_etcd_forgot_does_not_pass_for_deleted() {
+    let mut sim = Sim::new(&settings(), Faults::None);
+    let before = sim.back_up_api();
+    database(&mut sim, 1, json!({}));
+    back_up(&mut sim, "first");
+    sim.restore_api(&before, Revision::Bumped);
+    sim.run(60);
+    assert_eq!(sim.count(Kind::StoredBackup), 2);
+    assert!(sim.bucket.deleted_claims.is_empty());
 }

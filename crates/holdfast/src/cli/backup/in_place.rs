@@ -2,11 +2,11 @@
 
 use super::follow::{Look, Waiting, get};
 use crate::cli::confirm::Confirmation;
-use crate::cli::decide::carry_out;
+use crate::cli::decide::{carry_out, observe};
 use crate::cli::output::Output;
 use crate::cli::trash::listing::print;
 use crate::cli::{Exit, terminal};
-use crate::cluster::{Cluster, Collection, Seen};
+use crate::cluster::{Cluster, Collection, Seen, StepError};
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::refusal::Refusal;
 use holdfast_plan::diagnosis::views::Event;
@@ -30,6 +30,7 @@ pub const KINDS: [Kind; 9] = [
     Kind::Class,
     Kind::StatefulSet,
 ];
+const CANCEL_TRIES: usize = 10;
 /// The Event that says why a restore was called off follows the deed.
 const EVENT_DELAY: Duration = Duration::from_secs(5);
 
@@ -88,6 +89,36 @@ pub async fn run(
         follow(cluster, parts, request.waiting).await?;
     }
     Ok(Exit::Fine)
+}
+
+pub async fn cancel(
+    cluster: &Cluster,
+    key: &Key,
+    confirmation: Confirmation,
+) -> anyhow::Result<Exit> {
+    // The volume's progress may be reported between the reading and the order.
+    for _ in 0..CANCEL_TRIES {
+        let world = observe(cluster, &[Kind::Claim, Kind::NodeVolume], &key.namespace)
+            .await?
+            .world;
+        let step = world
+            .claims
+            .get(key)
+            .and_then(|claim| takeover::cancel(&world, claim));
+        let step = step.ok_or_else(|| {
+            Exit::Failed.because(format!("no restore in place of claim {key} is under way"))
+        })?;
+        if !confirmation.allows_changes() {
+            return Ok(Exit::Fine);
+        }
+        match carry_out(cluster, &step).await {
+            Err(error) if matches!(error.downcast_ref(), Some(StepError::Stale(_))) => continue,
+            outcome => outcome?,
+        }
+        terminal::note("The restore is called off, unless its claims have begun to change over.");
+        return Ok(Exit::Fine);
+    }
+    Err(Exit::Failed.because("its volume keeps changing; try again"))
 }
 
 /// The step is idle if an earlier command has begun the same restore.

@@ -100,7 +100,30 @@ pub async fn run(client: &kube::Client, request: &Request<'_>) -> anyhow::Result
     if !binding.is_empty() && !request.waiting.no_wait {
         wait::for_copies(client, binding, false, request.waiting.timeout).await?;
     }
-    Ok(if left == 0 { Exit::Fine } else { Exit::Failed })
+    let is_complete = note_unreadable(&world, request.filter.target.as_deref()) && left == 0;
+    Ok(if is_complete {
+        Exit::Fine
+    } else {
+        Exit::Failed
+    })
+}
+
+/// False if a target may hold claims that the plan knows nothing of.
+fn note_unreadable(world: &World, only: Option<&str>) -> bool {
+    let mut is_all_read = true;
+    for target in world.targets.all() {
+        let status = &target.status;
+        if status.unreadable > 0 && only.is_none_or(|name| name == target.name()) {
+            is_all_read = false;
+            terminal::note(&format!(
+                "Claims may be missing, as {} repositories of target {} cannot be read: {}",
+                status.unreadable,
+                target.name(),
+                status.problems.join("; ")
+            ));
+        }
+    }
+    is_all_read
 }
 
 fn waits_for_pod(world: &World, items: &[Item], key: &Key, class: Option<&str>) -> bool {

@@ -37,6 +37,9 @@ pub struct Options {
     /// Put the data under the existing claim, and stop its pods. The volume that it has goes to the trash
     #[arg(long, conflicts_with = "all")]
     in_place: bool,
+    /// Call off the restore in place that this claim is waiting for
+    #[arg(long, conflicts_with_all = ["all", "claim", "to_namespace", "class", "alone"])]
+    cancel: bool,
     /// Leave out the claims that were backed up together with this one
     #[arg(long, conflicts_with = "all")]
     alone: bool,
@@ -83,6 +86,9 @@ pub async fn run(options: &Options) -> anyhow::Result<Exit> {
         return rebuild::run(&client, &request).await;
     };
     let key = Key::new(cluster.default_namespace(), name);
+    if options.cancel {
+        return in_place::cancel(&cluster, &key, options.confirmation).await;
+    }
     let world = options.observe(&cluster, &key).await?;
     let backup = options.filter.find(&world, &key)?;
     options.filter.note_passed_over(&world, &key, backup);

@@ -10,7 +10,7 @@ use holdfast_backup::{Error, Result};
 use holdfast_plan::rules::backup::mirror;
 use holdfast_plan::rules::backup::work::{self, Job, Task};
 use jiff::Timestamp;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,6 +30,7 @@ pub async fn run(desk: &Desk<'_>, keepers: &[Keeper<'_>]) {
     desk.report(mirror::drop_unnamed_targets).await;
     let mut running = FuturesUnordered::new();
     let mut under_way: Vec<Job> = Vec::new();
+    let mut started = HashSet::new();
     let mut setbacks: HashMap<String, Setback> = HashMap::new();
     let mut routine_at = Instant::now();
     loop {
@@ -45,6 +46,7 @@ pub async fn run(desk: &Desk<'_>, keepers: &[Keeper<'_>]) {
             Some(ended) = running.next() => {
                 let (job, outcome): (Job, Outcome) = ended;
                 under_way.retain(|other| other.id != job.id);
+                started.remove(&job.id);
                 note(&mut setbacks, job, outcome);
                 continue;
             }
@@ -65,10 +67,18 @@ pub async fn run(desk: &Desk<'_>, keepers: &[Keeper<'_>]) {
             let is_resting = setbacks
                 .get(&job.id)
                 .is_some_and(|it| it.at.elapsed() < it.wait);
-            if !is_resting && job.may_start_beside(&Vec::from_iter(&under_way), &desk.settings) {
-                under_way.push(job.clone());
-                running.push(attempt(keeper, state, job));
+            if is_resting || started.contains(&job.id) {
+                continue;
             }
+            // A job that is only told that its target is down takes no other's turn.
+            if state.is_ok() {
+                if !job.may_start_beside(&Vec::from_iter(&under_way), &desk.settings) {
+                    continue;
+                }
+                under_way.push(job.clone());
+            }
+            started.insert(job.id.clone());
+            running.push(attempt(keeper, state, job));
         }
     }
 }

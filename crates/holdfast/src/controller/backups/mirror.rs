@@ -22,7 +22,9 @@ pub struct Mirror<'a> {
     pub turn: tokio::sync::Mutex<()>,
     /// The names of the StoredBackups that there should be.
     expected: Mutex<BTreeSet<String>>,
-    /// By repository.
+    /// Why not all of a repository could be listed, by its name.
+    unreadable: Mutex<BTreeMap<String, String>>,
+    /// Any other, by its subject.
     problems: Mutex<BTreeMap<String, String>>,
 }
 
@@ -33,6 +35,7 @@ impl<'a> Mirror<'a> {
             setting,
             turn: tokio::sync::Mutex::default(),
             expected: Mutex::default(),
+            unreadable: Mutex::default(),
             problems: Mutex::default(),
         }
     }
@@ -54,15 +57,17 @@ impl<'a> Mirror<'a> {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        self.problems.lock().values().cloned().collect()
+        let mut all: Vec<String> = self.unreadable.lock().values().cloned().collect();
+        all.extend(self.problems.lock().values().cloned());
+        all
+    }
+
+    pub fn count_unreadable(&self) -> usize {
+        self.unreadable.lock().len()
     }
 
     pub fn note_problem(&self, subject: &str, problem: Option<String>) {
-        let mut problems = self.problems.lock();
-        match problem {
-            Some(problem) => problems.insert(subject.into(), problem),
-            None => problems.remove(subject),
-        };
+        note(&self.problems, subject, problem);
     }
 
     /// A repository that cannot be read holds up no other.
@@ -76,11 +81,14 @@ impl<'a> Mirror<'a> {
                 .read(|world| mirror::repositories(world, &self.setting.name))
                 .await,
         );
+        self.unreadable
+            .lock()
+            .retain(|name, _| repositories.contains(name));
         for repository in repositories {
             match self.refresh(opened, &repository).await {
                 Err(error) if error.is_lasting() => {
                     let problem = format!("the backups in {repository} cannot be listed: {error}");
-                    self.note_problem(&repository, Some(problem));
+                    note(&self.unreadable, &repository, Some(problem));
                 }
                 outcome => outcome?,
             }
@@ -101,7 +109,7 @@ impl<'a> Mirror<'a> {
         let opened = opened.clone();
         let name = repository.to_string();
         let (listing, problem) = on_thread(move || list(&opened, &name, known)).await?;
-        self.note_problem(repository, problem);
+        note(&self.unreadable, repository, problem);
         let place = self.place(repository);
         self.desk
             .change(|world| mirror::align(world, place, &listing))
@@ -141,6 +149,14 @@ impl<'a> Mirror<'a> {
     }
 }
 
+fn note(problems: &Mutex<BTreeMap<String, String>>, subject: &str, problem: Option<String>) {
+    let mut problems = problems.lock();
+    match problem {
+        Some(problem) => problems.insert(subject.into(), problem),
+        None => problems.remove(subject),
+    };
+}
+
 /// Only snapshots that are not `known` are read. Also says if one of those cannot be.
 fn list(
     opened: &Opened,
@@ -149,7 +165,10 @@ fn list(
 ) -> Result<(Listing, Option<String>)> {
     let mut listing = Listing::default();
     let mut problem = None;
-    if !opened.store.list(&format!("{name}/snapshots"))?.is_empty() {
+    if opened.store.list(&format!("{name}/snapshots"))?.is_empty() {
+        // Opening it moves it to a new password. One that was only half made has no key to move.
+        let _ = opened.target.repository(name);
+    } else {
         let repository = opened.target.repository(name)?;
         for id in repository.snapshot_ids()? {
             let read = |id: Id| Ok(serde_json::from_value(repository.snapshot(id)?.details).ok());

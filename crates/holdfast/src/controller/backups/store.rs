@@ -13,9 +13,6 @@ use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// The object in which a target keeps its id.
-const MARKER: &str = "holdfast-target";
-
 /// A Secret's data. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -82,7 +79,6 @@ pub struct Opened {
     pub store: Arc<dyn Store>,
     pub target: Target,
     pub keys: Keys,
-    marker: Vec<u8>,
 }
 
 impl Opened {
@@ -121,7 +117,6 @@ impl Opened {
         };
         let target = Target::open(store.clone(), passwords, known_id.as_deref())?;
         Ok(Self {
-            marker: store.read(MARKER)?,
             store,
             target,
             keys,
@@ -130,13 +125,9 @@ impl Opened {
 
     /// Fails if the target has been emptied, unmounted or swapped since it was opened. It blocks.
     pub fn check(&self) -> Result<()> {
-        match self.store.read(MARKER) {
-            Ok(marker) if marker == self.marker => Ok(()),
-            Ok(_) | Err(Error::Absent(_)) => Err(Error::Unavailable(
-                "the target has changed, and is being opened again".into(),
-            )),
-            Err(error) => Err(error),
-        }
+        // Opening it again shows whether that lasts.
+        let checked = self.target.check_present();
+        checked.map_err(|error| Error::Unavailable(error.to_string()))
     }
 }
 

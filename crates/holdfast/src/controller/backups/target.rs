@@ -96,7 +96,7 @@ impl<'a> Keeper<'a> {
         let problem = noted
             .err()
             .map(|error| format!("cannot record that a claim was deleted: {error}"));
-        self.mirror.note_problem("", problem);
+        self.mirror.note_problem("deleted claims", problem);
         Ok(opened)
     }
 
@@ -147,12 +147,17 @@ impl<'a> Keeper<'a> {
         problems.extend(self.mirror.problems());
         problems.truncate(MOST_PROBLEMS);
         let ready = trouble.is_none();
+        let unreadable = self.mirror.count_unreadable();
         let said = &target.status;
         let mut step = Step::idle();
-        if said.ready != ready || said.message != message || said.problems != problems {
+        if said.ready != ready
+            || said.message != message
+            || said.problems != problems
+            || said.unreadable != unreadable
+        {
             step = step.write(Write::patch_status(
                 target,
-                json!({"ready": ready, "message": message, "problems": problems}),
+                json!({"ready": ready, "message": message, "problems": problems, "unreadable": unreadable}),
             ));
         }
         if let Some(message) = message {

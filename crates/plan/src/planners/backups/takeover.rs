@@ -3,14 +3,15 @@
 //! As in a failover, the first write that puts an old volume in the trash commits the whole group.
 
 use crate::api::VolumePhase;
-use crate::api::backup::Takeover;
+use crate::api::restore::Takeover;
 use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
 use crate::base::{duration, names};
 use crate::engine::{Guard, Planner, Step, after, stamp};
 use crate::model::{Backup, View, Volume, World};
 use crate::refusal;
-use crate::rules::backup::catalog;
+use crate::rules::backup::takeover::newest_for_loss;
+use crate::rules::backup::{catalog, work};
 use crate::rules::copies::{Original, trouble_with};
 use crate::rules::ownership::{is_being_moved, is_changing_pv};
 use crate::rules::transitions::{self, standby::give_up};
@@ -21,6 +22,8 @@ use std::time::Duration;
 
 /// A group's volumes are created one by one.
 const GATHERING: Duration = Duration::from_secs(30);
+const COOLING_OFF: Duration = Duration::from_secs(60);
+const NODE_PATIENCE: Duration = Duration::from_secs(5 * 60);
 
 pub const TAKEOVER: Planner = Planner {
     name: "backup-takeover",
@@ -63,6 +66,25 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     if group.len() < takeover.group.len() && now < gathered {
         return Step::until(gathered);
     }
+    // Recovery would at once ask the same node again.
+    let cooled = after(new.meta.created, COOLING_OFF);
+    if takeover.if_lost && now < cooled && group.iter().any(|it| it.phase() == VolumePhase::Refused)
+    {
+        return Step::until(cooled);
+    }
+    let down_since = world
+        .nodes
+        .named(&new.spec.node)
+        .and_then(|node| node.down_since);
+    let patience_ends = down_since.map(|since| after(since, NODE_PATIENCE));
+    if patience_ends.is_some_and(|end| end <= now) {
+        return call_off(
+            world,
+            new,
+            &refusal!("node {} stays down", new.spec.node),
+            now,
+        );
+    }
     let members = match check(world, takeover, &group) {
         Ok(members) => members,
         Err(why) => return call_off(world, new, &why, now),
@@ -71,9 +93,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     if members.iter().all(is_whole) && agents::is_live(world, &new.spec.node) {
         return commit(world, &members, takeover, now);
     }
-    match world.claim_behind(new).zip(trouble_with(new)) {
-        Some((claim, why)) => Step::idle().warn(claim, "RestoreWaiting", why),
-        None => Step::idle(),
+    let waiting = patience_ends.map(Step::until).unwrap_or_default();
+    match trouble_with(new) {
+        Some(why) => waiting.and(work::tell_restore_waits(world, new, why)),
+        None => waiting,
     }
 }
 
@@ -101,7 +124,17 @@ fn check<'a>(
     {
         return Err("its own volume is back".into());
     }
+    if takeover.if_lost && members.iter().any(|member| has_newer_backup(world, member)) {
+        return Err("a newer backup has turned up".into());
+    }
     Ok(members)
+}
+
+/// After a restore of etcd, the newest backups are known only once their target has been listed.
+fn has_newer_backup(world: &World, member: &Member) -> bool {
+    let newest = newest_for_loss(world, &[member.old.claim]);
+    let both = newest.zip(backup_of(world, member.new));
+    both.is_some_and(|(newest, chosen)| newest.taken_at() > chosen.taken_at())
 }
 
 fn check_member<'a>(world: &'a World, new: &'a Volume) -> Result<Member<'a>, Refusal> {
@@ -110,6 +143,9 @@ fn check_member<'a>(world: &'a World, new: &'a Volume) -> Result<Member<'a>, Ref
         .spec
         .takeover()
         .ok_or("that of another claim of its group was")?;
+    if takeover.cancel {
+        return Err("someone has cancelled it".into());
+    }
     if new.phase() == VolumePhase::Refused || new.health().is_gone() {
         return Err(refusal!("{node}: {}", new.message()));
     }

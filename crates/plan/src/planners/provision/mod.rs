@@ -183,7 +183,8 @@ fn advance(world: &World, group: &Group, home: &Node, volume: &Volume, now: Time
     let mut volumes = group.members.iter().filter_map(|member| member.volume);
     let made =
         volumes.all(|other| other.phase() == VolumePhase::Ready && other.spec.node == home.name());
-    if request.data_source.is_some() && !volume.is_filled() {
+    let is_a_copy = request.data_source.is_some() || volume.spec.filling().is_some();
+    if is_a_copy && !volume.is_filled() {
         let waiting = volume
             .answer_deadline()
             .map(Step::until)

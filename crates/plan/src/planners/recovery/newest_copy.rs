@@ -31,11 +31,11 @@ pub fn find<'a>(
 ) -> Result<NewestCopy<'a>, Refusal> {
     let first = lost.first().ok_or("no claim is lost")?;
     let failover = failover::plan(world, first);
-    let Some(backup) = takeover::newest_of_all(world, lost) else {
+    let Some(backup) = takeover::newest_for_loss(world, lost) else {
         let has_backups = !catalog::of_claim(world, first).is_empty();
         return failover.map(NewestCopy::Standby).map_err(|why| {
             if has_backups {
-                refusal!("{why}, and no whole backup has all of its pod's lost claims")
+                refusal!("{why}, and no whole backup has just the claims of its pod; `kubectl holdfast backup restore --in-place` can use another")
             } else {
                 why
             }

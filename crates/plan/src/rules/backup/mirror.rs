@@ -132,7 +132,8 @@ pub fn changed_claims(world: &World, target: &str) -> BTreeMap<String, bool> {
         .filter(|backup| !backup.spec.foreign && !backup.status.missing && !backup.is_doomed());
     own.filter_map(|backup| {
         let claim = world.claims.get(&backup.claim_key());
-        let is_deleted = claim.is_none_or(|claim| claim.meta.uid != backup.record().claim.uid);
+        let is_absent = claim.is_none_or(|claim| claim.meta.uid != backup.record().claim.uid);
+        let is_deleted = is_absent && (backup.status.saw_deletion || backup.spec.claim_deleted);
         (is_deleted != backup.spec.claim_deleted)
             .then(|| (backup.spec.repository.clone(), is_deleted))
     })

@@ -85,7 +85,7 @@ pub fn plan(world: &World, request: &BackupRequest, now: Timestamp) -> Result<Or
     let group = group_of(world, claim)?;
     let node = &group.members[0].volume.spec.node;
     let run = policy
-        .filter(|_| request.spec.scheduled)
+        .filter(|_| request.spec.scheduled && request.spec.target.is_none())
         .and_then(|policy| {
             Some(Run {
                 policy: policy.name.clone(),

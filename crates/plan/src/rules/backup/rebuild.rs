@@ -3,14 +3,13 @@
 use super::catalog::{self, Standing};
 use super::source;
 use crate::base::object::{Key, Kind};
-use crate::base::quantity;
 use crate::base::refusal::Refusal;
+use crate::base::{names, quantity};
 use crate::engine::{Guard, Step, Write};
 use crate::model::{Backup, By, Claim, View, World};
 use crate::refusal;
 use crate::rules::claim_details::access_modes;
 use crate::rules::lineage::DataCopy;
-use crate::rules::provision::may_serve;
 pub use crate::rules::rebuild::Action;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -85,11 +84,15 @@ pub fn restore(
     let record = backup.record();
     if let Some(claim) = world.claims.get(key) {
         check_fillable(world, backup, claim)?;
-        let grant = match claim.source {
-            Some(_) => key.to_string(),
-            None => source::grant_to_fill(claim),
-        };
-        return Ok(Step::from(source::grant(backup, grant)).guard(Guard::unchanged(claim)));
+        let step = Step::from(source::grant(backup, key)).guard(Guard::unchanged(claim));
+        if claim.source.is_some() {
+            return Ok(step);
+        }
+        // A data source cannot be added. With this mark, the claim still waits if its backup goes.
+        return Ok(step.write(Write::annotate(
+            claim,
+            json!({names::FILL_FROM: backup.name()}),
+        )));
     }
     let class = class
         .or(record.storage_class.as_deref())
@@ -111,7 +114,7 @@ pub fn restore(
         claim["metadata"]["labels"] = json!(record.claim_details.labels);
         claim["metadata"]["annotations"] = json!(record.claim_details.annotations);
     }
-    let step = Step::from(source::grant(backup, key.to_string()));
+    let step = Step::from(source::grant(backup, key));
     Ok(step.write(Write::create(Kind::Claim, claim)))
 }
 
@@ -122,7 +125,7 @@ fn check_class(world: &World, name: &str) -> Result<(), Refusal> {
         refusal!("there is no StorageClass {name:?}; create it, or name another with --class")
     })?;
     let has_free_pvs = world.pvs.find(By::AvailableClass, name).next().is_some();
-    if has_free_pvs || !may_serve(class) {
+    if has_free_pvs || class.provisioner != names::DRIVER {
         return Err(refusal!(
             "StorageClass {name} would not fill the claim; name one of Holdfast's pools' with --class"
         ));
@@ -131,10 +134,7 @@ fn check_class(world: &World, name: &str) -> Result<(), Refusal> {
 }
 
 fn has_asked_for(claim: &Claim, backup: &Backup) -> bool {
-    claim
-        .source
-        .as_ref()
-        .is_some_and(|it| it.kind == Kind::StoredBackup.as_str() && it.name == backup.name())
+    source::stored_named_by(claim) == Some(backup.name())
 }
 
 fn check_fillable(world: &World, backup: &Backup, claim: &Claim) -> Result<(), Refusal> {

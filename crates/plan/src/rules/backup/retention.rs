@@ -1,6 +1,6 @@
 //! Which scheduled backups a policy lets go. No other backup is ever touched.
 
-use super::catalog;
+use super::{catalog, source};
 use crate::config::backup::{Keep, Policy};
 use crate::model::{Backup, By, View, World, in_repository};
 use jiff::Timestamp;
@@ -11,6 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 pub fn has_expired(world: &World, backup: &Backup, now: Timestamp) -> bool {
     let group = catalog::group(world, backup);
     !group.is_empty()
+        && !group
+            .iter()
+            .any(|member| source::is_promised(world, member))
         && group
             .iter()
             .all(|member| is_spent(world, member, now) == Some(true))

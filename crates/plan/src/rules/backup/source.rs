@@ -2,53 +2,74 @@
 
 use super::catalog;
 use crate::api::NodeVolumeSpec;
-use crate::api::backup::{BackupRecord, BackupSource};
+use crate::api::backup::BackupRecord;
+use crate::api::restore::BackupSource;
 use crate::api::transfer::{Goal, Receive};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
 use crate::engine::Write;
-use crate::model::{Backup, BackupRequest, By, Claim, View, World, granted_to};
+use crate::model::{Backup, BackupRequest, Claim, View, World};
 use crate::refusal;
 use crate::rules::copies::shaped_like;
 use crate::rules::placement::Need;
 use serde_json::{Value, json};
 
-/// The backup that the claim asks for or was given. Nothing if that is none.
-pub fn of_claim<'a>(world: &'a World, claim: &Claim) -> Option<Result<&'a Backup, Refusal>> {
-    let Some(wanted) = &claim.source else {
-        let mut given = world
-            .backups
-            .find(By::Mark, &granted_to(&grant_to_fill(claim)));
-        return given.next().map(Ok);
-    };
-    let name = &wanted.name;
+/// The name in the claim's data source, if that is of this kind of ours and in no other namespace.
+fn source_of_kind(claim: &Claim, kind: Kind) -> Option<&str> {
+    let wanted = claim.source.as_ref()?;
     let is_here = |namespace: &String| namespace.is_empty() || *namespace == claim.key().namespace;
-    if wanted.api_group.as_deref() != Some(names::DRIVER) || !wanted.namespace.iter().all(is_here) {
-        None
-    } else if wanted.kind == Kind::VolumeBackup.as_str() {
+    let is_ours =
+        wanted.api_group.as_deref() == Some(names::DRIVER) && wanted.kind == kind.as_str();
+    (is_ours && wanted.namespace.iter().all(is_here)).then_some(&wanted.name)
+}
+
+pub fn stored_named_by(claim: &Claim) -> Option<&str> {
+    match claim.source {
+        Some(_) => source_of_kind(claim, Kind::StoredBackup),
+        None => claim.annotation(names::FILL_FROM),
+    }
+}
+
+/// The backup that the claim asks for. Nothing if it asks for none.
+pub fn of_claim<'a>(world: &'a World, claim: &Claim) -> Option<Result<&'a Backup, Refusal>> {
+    if let Some(name) = source_of_kind(claim, Kind::VolumeBackup) {
         let request = world
             .backup_requests
             .get(&Key::new(&claim.key().namespace, name));
         let request = request.ok_or_else(|| refusal!("VolumeBackup {name} does not exist"));
-        Some(request.and_then(|request| behind(world, request)))
-    } else if wanted.kind == Kind::StoredBackup.as_str() {
-        // Whether it exists is not told to someone without its grant.
-        let backup = world.backups.named(name);
-        let backup = backup.filter(|backup| backup.spec.grants.contains(&claim.key().to_string()));
-        Some(backup.ok_or_else(|| {
-            refusal!("no backup {name} allows this claim to be filled from it; run `kubectl holdfast backup restore`")
-        }))
-    } else {
-        None
+        return Some(request.and_then(|request| behind(world, request)));
     }
+    let name = stored_named_by(claim)?;
+    // Whether it exists is not told to someone without its grant.
+    let backup = world.backups.named(name);
+    let backup = backup.filter(|backup| backup.spec.grants.contains(&claim.key().to_string()));
+    Some(backup.ok_or_else(|| {
+        refusal!("no backup {name} allows this claim to be filled from it; run `kubectl holdfast backup restore`")
+    }))
+}
+
+/// The claim that a grant is for, if it exists.
+pub fn grantee<'a>(world: &'a World, grant: &str) -> Option<&'a Claim> {
+    let (namespace, name) = grant.split_once('/')?;
+    world.claims.get(&Key::new(namespace, name))
+}
+
+/// A claim has been promised it, and waits for its pod.
+pub fn is_promised(world: &World, backup: &Backup) -> bool {
+    let mut claims = backup
+        .spec
+        .grants
+        .iter()
+        .filter_map(|grant| grantee(world, grant));
+    claims.any(|claim| claim.is_pending() && stored_named_by(claim) == Some(backup.name()))
 }
 
 /// A namespace's users may be able to write all of a VolumeBackup, so only the StoredBackup says whose data it is.
 pub fn behind<'a>(world: &'a World, request: &BackupRequest) -> Result<&'a Backup, Refusal> {
     let name = request.name();
     let stored = request.stored().ok_or_else(|| {
-        refusal!("waiting for VolumeBackup {name} to succeed; its status says why it has not")
+        refusal!("waiting for VolumeBackup {name}, which has not succeeded; its status says why")
     })?;
     let is_own =
         |backup: &&Backup| !backup.spec.foreign && backup.claim_key() == request.claim_key();
@@ -60,11 +81,8 @@ pub fn behind<'a>(world: &'a World, request: &BackupRequest) -> Result<&'a Backu
     })
 }
 
-pub fn grant_to_fill(claim: &Claim) -> String {
-    format!("{}/{}", claim.key(), claim.meta.uid)
-}
-
-pub fn grant(backup: &Backup, grant: String) -> Write {
+pub fn grant(backup: &Backup, claim: &Key) -> Write {
+    let grant = claim.to_string();
     let mut grants = backup.spec.grants.clone();
     grants.retain(|other| *other != grant);
     grants.push(grant);

@@ -4,23 +4,25 @@
 
 use super::{catalog, source};
 use crate::api::NodeVolumeSpec;
-use crate::api::backup::Takeover;
 use crate::api::lineage::Lineage;
+use crate::api::restore::Takeover;
 use crate::api::transfer::Receive;
 use crate::base::names;
 use crate::base::object::Key;
 use crate::base::refusal::Refusal;
+use crate::config::parameters::Parameters;
 use crate::engine::{Guard, Step, Write};
-use crate::model::{Backup, Claim, Node, Pod, View, World};
+use crate::model::{Backup, By, Claim, Node, Pod, View, World};
 use crate::refusal;
 use crate::rules::claim_details::is_ephemeral;
 use crate::rules::copies::Original;
 use crate::rules::ownership::{is_being_moved, is_being_restored, is_changing_pv};
 use crate::rules::placement::{self, Need, NodeCapacity, Placement};
-use crate::rules::provision::class_need;
+use crate::rules::standby::Group;
 use crate::rules::workload::{gather, volume_of};
-use crate::rules::{followers, lineage};
+use crate::rules::{followers, lineage, loss, transitions};
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 
 pub struct Restore<'a> {
     /// At least one.
@@ -30,20 +32,41 @@ pub struct Restore<'a> {
     orders: Vec<Receive>,
 }
 
-/// The newest whole backup that has all of these claims, as the backup of the first.
-pub fn newest_of_all<'a>(world: &'a World, claims: &[&Claim]) -> Option<&'a Backup> {
-    let has_all = |backup: &&Backup| {
-        let group = catalog::group(world, backup);
-        let is_in_it = |claim: &&Claim| {
-            group
-                .iter()
-                .any(|member| member.record().claim.uid == claim.meta.uid)
-        };
-        catalog::is_whole(world, backup) && claims.iter().all(is_in_it)
+/// The newest whole backup that suits these lost claims of one pod, as the backup of the first.
+///
+/// It has every claim that is used together with them, or the pod would start on two instants. It has no other
+/// claim that still has its volume.
+pub fn newest_for_loss<'a>(world: &'a World, lost: &[&Claim]) -> Option<&'a Backup> {
+    let first = lost.first()?;
+    let group = Group::of(world, first)?;
+    let tied = group.members.iter().map(|member| member.claim);
+    let wanted: BTreeSet<&str> = tied
+        .chain(lost.iter().copied())
+        .map(|claim| claim.meta.uid.as_str())
+        .collect();
+    let is_lost = |backup: &Backup| {
+        let claim = world.claims.get(&backup.claim_key());
+        let claim = claim.filter(|claim| claim.meta.uid == backup.record().claim.uid);
+        claim
+            .and_then(|claim| loss::judge(world, world.pv_of(claim)?))
+            .is_some()
     };
-    catalog::of_claim(world, claims.first()?)
-        .into_iter()
-        .find(has_all)
+    let suits = |backup: &&Backup| {
+        let group = catalog::group(world, backup).into_iter();
+        let (own, others): (Vec<&Backup>, Vec<&Backup>) =
+            group.partition(|it| wanted.contains(&*it.record().claim.uid));
+        catalog::is_whole(world, backup)
+            && own.len() == wanted.len()
+            && others.into_iter().all(is_lost)
+    };
+    catalog::of_claim(world, first).into_iter().find(suits)
+}
+
+/// Asks for the restore into this bound claim to be called off. Nothing if there is none.
+pub fn cancel(world: &World, claim: &Claim) -> Option<Step> {
+    let mut volumes = world.volumes.find(By::Claim, &claim.key().to_string());
+    let new = volumes.find(|volume| volume.spec.takeover().is_some())?;
+    Some(transitions::cancel_restore(new))
 }
 
 /// Gives each backup to the claim of its name in `namespace`.
@@ -59,13 +82,14 @@ pub fn plan<'a>(
     for &backup in backups {
         let original = original(world, &Key::new(namespace, &backup.record().claim.name))?;
         let mut need = original.need(world, None);
+        // The old volume's pool may have gone with its node.
         let of_class = world
             .class_of(original.claim)
-            .and_then(|class| class_need(world, class).ok());
+            .and_then(|class| Parameters::parse(&class.parameters).ok());
         if let Some(of_class) =
             of_class.filter(|_| placement::pool_name(world, original.volume).is_none())
         {
-            need.parameters.pool = of_class.parameters.pool;
+            need.parameters.pool = of_class.pool;
         }
         need.bytes = original
             .size_of_copy()
@@ -172,6 +196,7 @@ impl Restore<'_> {
                 from: original.volume.name().into(),
                 group: ids.clone(),
                 if_lost,
+                cancel: false,
             };
             let message = format!(
                 "restoring backup {} of {:.0} to {node}; the claim gets it once it is whole",

@@ -4,7 +4,8 @@ use super::catalog::{self, Standing};
 use super::order::{self, Order};
 use super::retention;
 use crate::api::VolumePhase;
-use crate::api::backup::{BackupPhase, BackupSource};
+use crate::api::backup::BackupPhase;
+use crate::api::restore::BackupSource;
 use crate::api::transfer::Offer;
 use crate::base::object::ObjectRef;
 use crate::config::backup::BackupSettings;
@@ -289,13 +290,10 @@ pub fn tell_of_setback(
                 false => hold(request, why),
             })
         }
-        Task::Restore(order) => {
-            let claim = world
-                .volumes
-                .named(&order.volume)
-                .and_then(|volume| world.claim_behind(volume));
-            claim.map(|claim| Step::idle().warn(claim, "RestoreWaiting", why))
-        }
+        Task::Restore(order) => world
+            .volumes
+            .named(&order.volume)
+            .map(|volume| tell_restore_waits(world, volume, why)),
         Task::Delete(name) | Task::Verify(name, _) => {
             let backup = world
                 .backups
@@ -379,4 +377,19 @@ pub fn ask_for_reading(world: &World, name: &str, volume: &str) -> Step {
     backup
         .map(|backup| catalog::verify(backup, volume).into())
         .unwrap_or_default()
+}
+
+pub fn tell_restore_waits(world: &World, volume: &Volume, why: &str) -> Step {
+    let Some(claim) = world.claim_behind(volume) else {
+        return Step::idle();
+    };
+    let message = match volume.spec.takeover() {
+        Some(takeover) if !takeover.if_lost => format!(
+            "{why}. The restore goes on once it can, unless `kubectl holdfast backup restore {} -n {} --cancel` calls it off",
+            claim.name(),
+            claim.key().namespace
+        ),
+        _ => why.into(),
+    };
+    Step::idle().warn(claim, "RestoreWaiting", message)
 }

@@ -48,11 +48,6 @@ pub fn serves(world: &World, class: &Class) -> bool {
     class.provisioner == names::DRIVER || world.settings.adopt.covers(&class.provisioner)
 }
 
-/// For the command line, which cannot tell whether the values have Holdfast stand in for the class's provisioner.
-pub fn may_serve(class: &Class) -> bool {
-    class.provisioner == names::DRIVER
-}
-
 fn claim_need(claim: &Claim, class: &Class, need: Need) -> Result<Need, Refusal> {
     // The hostpath provisioners took any mode, and manifests rely on that. The pods then share one node.
     let takes_any_mode = adopt::is_host_path(&class.provisioner);

@@ -361,6 +361,16 @@ pub fn finish_copy(copy: &Volume, taken_at: Time) -> Step {
     })
 }
 
+/// Only the controller calls a restore off, as only it can tell that the claims have not begun to change over.
+pub fn cancel_restore(new: &Volume) -> Step {
+    amend_filling(new, |order| {
+        let takeover = order.backup.as_mut().and_then(|it| it.takeover.as_mut());
+        takeover
+            .into_iter()
+            .for_each(|takeover| takeover.cancel = true);
+    })
+}
+
 /// Lets go of a volume that was to take a claim with a backup's data. One that is whole waits in the trash.
 pub fn call_off_restore(new: &Volume, now: Timestamp) -> Step {
     if !new.is_filled() {
