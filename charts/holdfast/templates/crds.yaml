@@ -372,6 +372,9 @@ spec:
                             description: Once it is whole, the volume takes a bound claim from the volume that has it.
                             nullable: true
                             properties:
+                              cancel:
+                                description: Calls it off, unless the claims have begun to change over.
+                                type: boolean
                               from:
                                 default: ""
                                 type: string
@@ -2155,9 +2158,7 @@ spec:
                 description: The cluster that took it is another than this one.
                 type: boolean
               grants:
-                description: >-
-                  The claims that may name it as their data source, as `namespace/name`. With
-                  `/uid` too, one that names none gets it.
+                description: The claims that may be filled from it by its name, as `namespace/name`.
                 items:
                   type: string
                 type: array
@@ -2344,6 +2345,9 @@ spec:
               missing:
                 description: The target does not list it, and this cluster did not remove it.
                 type: boolean
+              sawDeletion:
+                description: The controller saw its claim being deleted.
+                type: boolean
               verified:
                 description: The `verify` that was last answered.
                 nullable: true
@@ -2432,6 +2436,13 @@ spec:
                 default: false
                 description: It answers, and each of its backups has a StoredBackup.
                 type: boolean
+              unreadable:
+                description: >-
+                  How many of its repositories may hold backups that have no StoredBackup, as
+                  they cannot be read.
+                format: int64
+                minimum: 0.0
+                type: integer
             type: object
         required:
         - spec
