@@ -28,6 +28,8 @@ fn database(sim: &mut Sim, nodes: usize, annotations: Value) {
     sim.set_class(json!({"metadata": {"annotations": annotations}}));
     sim.create(Kind::StatefulSet, stateful_set("db", 1, &["data", "wal"]));
     sim.run_until("the pod", |sim| sim.ready_on("db-0") == "node-1");
+    // The controller's watch may lag.
+    sim.run(3);
 }
 
 fn request(name: &str, spec: Value) -> Value {
@@ -260,14 +262,14 @@ fn a_newer_standby_is_waited_for_and_an_old_backup_is_left_to_a_person() {
         .unwrap();
     let spare = text(&standby["spec"]["node"]).to_string();
     sim.switch_off(&spare);
-    sim.destroy_node("node-1");
+    sim.lose_node("node-1");
     sim.run(30);
     assert!(
         sim.said("RecoveryPaused", "or the agent there is down"),
         "{}",
         sim.story()
     );
-    sim.destroy_node(&spare);
+    sim.lose_node(&spare);
     sim.run(30);
     assert!(
         sim.said("RecoveryPaused", "its newest backup was"),
@@ -341,6 +343,9 @@ fn retention_keeps_the_last_good_backup_however_many_are_damaged() {
     sim.run_until("the first run", |sim| sim.count(Kind::StoredBackup) == 2);
     for count in [4, 6] {
         sim.run_until("the next run", |sim| sim.count(Kind::StoredBackup) == count);
+        // The damage is found after the run has succeeded, and before retention has acted.
+        sim.bucket.is_down = true;
+        sim.run(1);
         let newest = sim
             .api
             .iter(Kind::StoredBackup)
@@ -352,6 +357,7 @@ fn retention_keeps_the_last_good_backup_however_many_are_damaged() {
             name(&newest),
             json!({"status": {"damage": "a pack is damaged"}}),
         );
+        sim.bucket.is_down = false;
         sim.run(20);
     }
     assert_eq!(runs(&sim), [1, 2, 3]);

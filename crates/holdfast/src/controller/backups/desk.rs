@@ -90,7 +90,12 @@ impl<'a> Desk<'a> {
                 Ok(()) => return Ok(()),
                 Err(StepError::Stale(_)) => sleep(MOMENT).await,
                 Err(StepError::Failed { action, source }) => {
-                    return Err(Error::Unavailable(format!("cannot {action}: {source}")));
+                    let message = format!("cannot {action}: {source}");
+                    // An object that is invalid stays so, and must not hold up the rest.
+                    return Err(match source.code() {
+                        Some(400 | 413 | 422) => Error::Failed(message),
+                        _ => Error::Unavailable(message),
+                    });
                 }
             }
         }

@@ -12,8 +12,9 @@ use holdfast_plan::base::names;
 use holdfast_plan::base::object::ObjectRef;
 use holdfast_plan::engine::{Step, Write};
 use holdfast_plan::model::World;
+use holdfast_plan::rules::backup::catalog;
 use holdfast_plan::rules::backup::order::{self, Member, Order};
-use holdfast_plan::rules::backup::work::open_request;
+use holdfast_plan::rules::backup::work::{ask_for_reading, open_request};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
@@ -23,13 +24,47 @@ use tokio::sync::watch;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
+/// An API object holds no larger number exactly.
+const LARGEST_FIGURE: u64 = 1 << 53;
+
 pub async fn run(
     keeper: &Keeper<'_>,
     opened: &Arc<Opened>,
     request: &ObjectRef,
     order: &Order,
 ) -> Result<()> {
+    let damage = match take(keeper, opened, request, order).await {
+        Err(error) if error.is_damage() => error,
+        outcome => return outcome,
+    };
+    // Only a reading sets a bad pack aside, and until then every backup would build on it.
+    let ask = |world: &World| {
+        let parents = order
+            .members
+            .iter()
+            .filter_map(|member| member.parent.as_ref());
+        let names = parents.map(|snapshot| catalog::name_of(&order.target, snapshot));
+        names
+            .map(|name| ask_for_reading(world, &name, &request.uid))
+            .fold(Step::idle(), Step::and)
+    };
+    if keeper.desk.read(ask).await.writes.is_empty() {
+        return Err(damage);
+    }
+    keeper.desk.change(ask).await?;
+    Err(Error::Unavailable(format!(
+        "reading the last backup back first, as {damage}"
+    )))
+}
+
+async fn take(
+    keeper: &Keeper<'_>,
+    opened: &Arc<Opened>,
+    request: &ObjectRef,
+    order: &Order,
+) -> Result<()> {
     let desk = keeper.desk;
+    let began = Timestamp::now();
     let (progress, watched) = watch::channel(session::Progress::default());
     let sending = {
         let opened = opened.clone();
@@ -58,13 +93,19 @@ pub async fn run(
     let group = names::digest(&[&request.uid, &Timestamp::now().to_string()]);
     let mut snapshots = Vec::new();
     for ((member, source), sent) in order.members.iter().zip(sources).zip(&taken.members) {
+        if sent.bytes.max(sent.files) > LARGEST_FIGURE {
+            return Err(Error::Failed(format!(
+                "the agent on {} reports a size that no volume has",
+                order.node
+            )));
+        }
         let record = BackupRecord {
             cluster: desk.home.uid.clone(),
             group: group.clone(),
             bytes: sent.bytes,
             files: sent.files,
-            // An agent's clock must not put its backup before all later ones.
-            taken_at: Some(Time(taken.instant.min(Timestamp::now()))),
+            // An agent's clock must not change the order of backups.
+            taken_at: Some(Time(taken.instant.max(began).min(Timestamp::now()))),
             ..member.record.clone()
         };
         snapshots.push((source.repository, snapshot(&record, sent)));

@@ -9,7 +9,7 @@ use crate::model::{Backup, BackupRequest, By, Claim, View, World, asked_by};
 use crate::refusal;
 use crate::rules::copies::Original;
 use crate::rules::standby::Group;
-use crate::rules::workload::volume_of;
+use crate::rules::workload::{gather, volume_of};
 use crate::rules::{agents, claim_details, lineage, loss, pause};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -141,6 +141,17 @@ fn group_of<'a>(world: &'a World, claim: &'a Claim) -> Result<Group<'a>, Obstacl
         return Err(Passing(
             "waiting for a move, a failover or a restore of its claims to end".into(),
         ));
+    }
+    // Its pod may be writing to a claim that the cache does not show as bound yet.
+    let is_arriving = |other: &&Claim| match world.pv_of(other) {
+        Some(pv) => pv.volume_id().is_some() && world.volume_of(pv).is_none(),
+        None => other.volume_name.is_some() || other.selected_node().is_some(),
+    };
+    if let Some(other) = gather(world, claim).0.into_values().find(is_arriving) {
+        return Err(Passing(refusal!(
+            "waiting for claim {} of its pod to be bound",
+            other.name()
+        )));
     }
     for member in &group.members {
         let name = member.claim.name();

@@ -94,12 +94,15 @@ pub fn reference(backup: &Backup) -> Value {
     json!({"apiGroup": names::DRIVER, "kind": Kind::StoredBackup.as_str(), "name": backup.name()})
 }
 
-/// The least size that holds the data. A directory may have held more than its size.
+/// The least size that holds the data. A directory may have held more than its size, and an image have grown.
 pub fn least_size(record: &BackupRecord) -> u64 {
-    if record.kind.rules().is_sealed() {
+    let rules = record.kind.rules();
+    if rules.is_sealed() && rules.footprint(record.fs_type, record.size_bytes) >= record.bytes {
         return record.size_bytes;
     }
-    record.bytes.div_ceil(1 << 20).saturating_mul(1 << 20)
+    // A quota also counts the blocks that map a scattered file.
+    let roomy = record.bytes.saturating_add(record.bytes / 64);
+    roomy.div_ceil(1 << 20).saturating_mul(1 << 20)
 }
 
 /// Fits `need` to the backup, which keeps its kind and filesystem in any class.
@@ -145,4 +148,26 @@ pub fn order(world: &World, backup: &Backup) -> Result<Receive, Refusal> {
         backup: Some(source.into()),
         ..Receive::default()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::VolumeKind;
+
+    #[test]
+    fn a_restore_has_room_for_what_the_backup_holds() {
+        let least = |kind, size_mib: u64, held_mib: u64| {
+            let record = BackupRecord {
+                kind,
+                size_bytes: size_mib << 20,
+                bytes: held_mib << 20,
+                ..BackupRecord::default()
+            };
+            least_size(&record) >> 20
+        };
+        assert_eq!(least(VolumeKind::Image, 64, 64), 64);
+        assert_eq!(least(VolumeKind::Image, 64, 128), 130);
+        assert_eq!(least(VolumeKind::Directory, 64, 1024), 1040);
+    }
 }

@@ -367,15 +367,15 @@ pub fn report_reading(
     }
 }
 
-/// Has a backup read back that the restore into this volume found damaged.
-pub fn ask_for_reading(world: &World, name: &str, volume: &str) -> Step {
+/// Has a backup read back in which the work that `word` stands for has met damage, unless that was done.
+pub fn ask_for_reading(world: &World, name: &str, word: &str) -> Step {
     let backup = world
         .backups
         .named(name)
         .filter(|backup| !backup.awaits_verification());
-    let backup = backup.filter(|backup| backup.spec.verify.as_deref() != Some(volume));
+    let backup = backup.filter(|backup| backup.spec.verify.as_deref() != Some(word));
     backup
-        .map(|backup| catalog::verify(backup, volume).into())
+        .map(|backup| catalog::verify(backup, word).into())
         .unwrap_or_default()
 }
 
