@@ -101,7 +101,7 @@ pub fn wrong_settings_are_named_and_no_secret_is(c: &Site) {
 
 /// In any object but a Secret, in any pod's log, or in what the plugin prints.
 fn assert_no_secret_shows(c: &Cluster) {
-    let kinds = "holdfast,nodevolumes,nodeinventories,events,pods,configmaps,deployments,daemonsets,leases,pv,pvc";
+    let kinds = "volumebackups,storedbackups,backuptargets,nodevolumes,nodeinventories,events,pods,configmaps,deployments,daemonsets,leases,pv,pvc";
     let objects = c.kubectl(&format!("get {kinds} -A -o json")).ok();
     assert!(objects.contains("BackupTarget"));
     let mut places = vec![objects];
