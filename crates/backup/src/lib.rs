@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
+mod bounded;
 mod error;
 mod id;
 mod random;
@@ -11,6 +12,8 @@ mod repository;
 pub mod session;
 mod store;
 mod target;
+#[cfg(test)]
+mod testing;
 pub mod tree;
 
 pub use error::{Error, Result};

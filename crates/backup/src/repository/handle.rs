@@ -5,6 +5,8 @@ use super::format::document;
 use super::format::key::MasterKey;
 use super::format::layout::Folder;
 use super::format::snapshot::{Snapshot, SnapshotFile};
+use super::index::MOST_FOR_NODES;
+use super::index_quota::IndexQuota;
 use super::node_store::{Access, NodeStore};
 use super::upkeep::{self, Pruned, Survey};
 use crate::error::{Error, Result};
@@ -41,7 +43,12 @@ impl Repository {
 
     pub fn store_for_node(&self, access: Access) -> Arc<dyn Store> {
         let store = self.store.clone();
-        Arc::new(NodeStore { store, access })
+        let quota = IndexQuota::new(self.key.clone(), MOST_FOR_NODES);
+        Arc::new(NodeStore {
+            store,
+            access,
+            quota,
+        })
     }
 
     /// In the order of the ids.

@@ -4,6 +4,7 @@ mod blobs;
 pub(crate) mod format;
 mod handle;
 mod index;
+mod index_quota;
 pub(crate) mod keyring;
 pub(crate) mod keys;
 mod node_store;

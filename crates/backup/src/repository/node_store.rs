@@ -1,6 +1,7 @@
 //! What a node may do to a repository: read packs and index files, and perhaps add some.
 
 use super::format::layout::Folder;
+use super::index_quota::IndexQuota;
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::store::{Object, Store};
@@ -18,6 +19,7 @@ pub enum Access {
 pub struct NodeStore {
     pub store: Arc<dyn Store>,
     pub access: Access,
+    pub quota: IndexQuota,
 }
 
 fn id_in(path: &str) -> Option<Id> {
@@ -56,7 +58,10 @@ impl Store for NodeStore {
         if self.access != Access::Append || id_in(path) != Some(Id::of(bytes)) {
             return Err(refusal("write these bytes to", path));
         }
-        self.store.write(path, bytes)
+        match Folder::Index.id_in(path) {
+            Some(id) => self.quota.write(&*self.store, id, bytes),
+            None => self.store.write(path, bytes),
+        }
     }
 
     fn delete(&self, path: &str) -> Result<()> {

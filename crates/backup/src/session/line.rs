@@ -1,6 +1,6 @@
 //! One end of a link, which many threads can use. One thread of its own listens, and another shows that it is alive.
 
-use super::frame::{self, breach, broken};
+use super::frame::{self, LONGEST_PAYLOAD, breach, broken};
 use super::message::{Call, Greeting, Message, Order, Progress, Request, Taken, VERSION};
 use crate::error::{Error, Result};
 use holdfast_copy::{Closer, Control, Link};
@@ -12,8 +12,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// So many requests may be unanswered. Each can hold a pack, so this bounds the memory of whoever answers.
+/// So many requests may be unanswered.
 pub const IN_FLIGHT: usize = 4;
+/// And so much they may weigh together: the largest object, with ordinary packs beside it.
+const BYTES_IN_FLIGHT: usize = LONGEST_PAYLOAD + (96 << 20);
 const BEAT: Duration = Duration::from_millis(500);
 /// How often a request that waits looks for a cancel.
 const WHILE_WAITING: Duration = Duration::from_millis(100);
@@ -37,12 +39,55 @@ struct State {
     ending: Option<Result<Option<Taken>>>,
     heard: Progress,
     last_number: u64,
-    /// This end's requests, each with its answer once that has come.
-    asked: HashMap<u64, Option<Result<Vec<u8>>>>,
+    /// This end's requests.
+    asked: HashMap<u64, Asked>,
     /// When the last of them was made or answered.
     used_at: Instant,
     /// The other end's requests, which no thread has taken yet.
     waiting: VecDeque<(Request, Vec<u8>)>,
+    /// The weight of the other end's requests whose answers have not set out.
+    owed: usize,
+}
+
+struct Asked {
+    call: Call,
+    weight: usize,
+    answer: Option<Result<Vec<u8>>>,
+}
+
+impl State {
+    fn may_ask(&self, weight: usize) -> bool {
+        let in_flight: usize = self.asked.values().map(|asked| asked.weight).sum();
+        self.asked.len() < IN_FLIGHT && in_flight + weight <= BYTES_IN_FLIGHT
+    }
+
+    /// Decides on a message before its payload takes any memory.
+    fn admit(&mut self, message: &Message, payload: usize) -> Result<()> {
+        match message {
+            Message::Beat(_) | Message::Finished(_) => frame::check_payload(payload, 0),
+            Message::Request(request) => {
+                frame::check_payload(payload, request.call.longest_payload())?;
+                self.owed += request.call.weight(payload);
+                if self.waiting.len() >= IN_FLIGHT || self.owed > BYTES_IN_FLIGHT {
+                    return Err(breach("too many requests or bytes at once"));
+                }
+                Ok(())
+            }
+            Message::Answer { number, outcome } => {
+                let open = self
+                    .asked
+                    .get(number)
+                    .filter(|asked| asked.answer.is_none());
+                let call = open.ok_or_else(|| breach("an answer to no request"))?.call;
+                let most = if outcome.is_ok() {
+                    call.longest_answer()
+                } else {
+                    0
+                };
+                frame::check_payload(payload, most)
+            }
+        }
+    }
 }
 
 /// When a line ends by itself.
@@ -66,7 +111,8 @@ impl Line {
     /// An order that cannot be read still leaves a line on which to say so.
     pub fn pick_up(link: Link, control: Arc<Control>) -> Result<(Self, Result<Order>)> {
         let (mut reader, writer, close) = link.into_parts();
-        let (greeting, _) = frame::read::<Greeting<Box<RawValue>>>(&mut reader)?;
+        let (greeting, payload) = frame::read_message::<Greeting<Box<RawValue>>>(&mut reader)?;
+        frame::check_payload(payload, 0)?;
         let order = match greeting.version {
             VERSION => frame::parse(greeting.order.get().as_bytes()),
             other => Err(Error::Failed(format!(
@@ -93,6 +139,7 @@ impl Line {
                 asked: HashMap::new(),
                 used_at: Instant::now(),
                 waiting: VecDeque::new(),
+                owed: 0,
             }),
             changed: Condvar::new(),
             control,
@@ -159,14 +206,37 @@ impl Shared {
         }
     }
 
+    pub fn answer(&self, number: u64, weight: usize, answer: Result<Vec<u8>>) {
+        let (outcome, bytes) = match answer {
+            Ok(bytes) => (Ok(()), bytes),
+            Err(error) => (Err(error), Vec::new()),
+        };
+        let mut writer = self.writer.lock();
+        // Any sooner, answers could pile up for an end that does not read. Any later, its next request could come first.
+        self.state.lock().owed -= weight;
+        let written = frame::write(&mut *writer, &Message::Answer { number, outcome }, &bytes);
+        drop(writer);
+        if let Err(error) = written {
+            self.end(Err(error));
+        }
+    }
+
     pub fn ask(&self, store: usize, path: &str, call: Call, payload: &[u8]) -> Result<Vec<u8>> {
+        let weight = call.weight(payload.len());
         let mut state = self.state.lock();
-        while state.asked.len() >= IN_FLIGHT {
+        while !state.may_ask(weight) {
             self.wait(&mut state)?;
         }
         state.last_number += 1;
         let number = state.last_number;
-        state.asked.insert(number, None);
+        state.asked.insert(
+            number,
+            Asked {
+                call,
+                weight,
+                answer: None,
+            },
+        );
         state.used_at = Instant::now();
         let request = Message::Request(Request {
             number,
@@ -176,7 +246,8 @@ impl Shared {
         });
         MutexGuard::unlocked(&mut state, || self.send(&request, payload));
         loop {
-            if let Some(answer) = state.asked.get_mut(&number).and_then(Option::take) {
+            let asked = state.asked.get_mut(&number);
+            if let Some(answer) = asked.and_then(|asked| asked.answer.take()) {
                 state.asked.remove(&number);
                 self.changed.notify_all();
                 return answer;
@@ -211,18 +282,17 @@ impl Shared {
     /// It waits for nothing but the link, so it always hears the other end's beats.
     fn listen(&self, reader: &mut dyn Read) -> Result<Option<Taken>> {
         loop {
-            let (message, payload) = frame::read(reader)?;
+            let (message, length) = frame::read_message(reader)?;
+            self.state.lock().admit(&message, length)?;
+            let payload = frame::read_bytes(reader, length)?;
             let mut state = self.state.lock();
             match message {
                 Message::Beat(progress) => state.heard = progress,
-                Message::Request(_) if state.waiting.len() >= IN_FLIGHT => {
-                    return Err(breach("too many requests at once"));
-                }
                 Message::Request(request) => state.waiting.push_back((request, payload)),
                 Message::Answer { number, outcome } => {
-                    let place = state.asked.get_mut(&number);
-                    *place.ok_or_else(|| breach("an answer to no request"))? =
-                        Some(outcome.map(|()| payload));
+                    if let Some(asked) = state.asked.get_mut(&number) {
+                        asked.answer = Some(outcome.map(|()| payload));
+                    }
                     state.used_at = Instant::now();
                 }
                 Message::Finished(outcome) => return outcome,

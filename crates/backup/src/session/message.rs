@@ -1,5 +1,6 @@
 //! The messages of version 1 of the protocol. They travel as JSON, and an object's bytes follow them as they are.
 
+use super::frame::LONGEST_PAYLOAD;
 use crate::error::Result;
 use crate::id::Id;
 use crate::repository::MasterKey;
@@ -78,6 +79,29 @@ pub enum Call {
     ReadRange { offset: u64, length: u64 },
     Write,
     Delete,
+}
+
+impl Call {
+    /// Of the request's payload.
+    pub fn longest_payload(self) -> usize {
+        match self {
+            Self::Write => LONGEST_PAYLOAD,
+            _ => 0,
+        }
+    }
+
+    pub fn longest_answer(self) -> usize {
+        match self {
+            Self::List | Self::Folders | Self::Read => LONGEST_PAYLOAD,
+            Self::ReadRange { length, .. } => length.min(LONGEST_PAYLOAD as u64) as usize,
+            Self::Write | Self::Delete => 0,
+        }
+    }
+
+    /// What the request and its answer may hold together. Both ends work it out alike.
+    pub fn weight(self, payload: usize) -> usize {
+        payload.min(LONGEST_PAYLOAD) + self.longest_answer()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

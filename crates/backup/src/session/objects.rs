@@ -2,7 +2,7 @@
 
 use super::frame::{self, breach, broken};
 use super::line::{IN_FLIGHT, Line};
-use super::message::{Call, Message, Request};
+use super::message::{Call, Request};
 use crate::error::{Error, Result};
 use crate::store::{LARGEST_OBJECT, Object, Store};
 use serde::Serialize;
@@ -17,11 +17,11 @@ pub struct Remote<T>(pub T);
 
 impl<T: Ask> Store for Remote<T> {
     fn list(&self, folder: &str) -> Result<Vec<Object>> {
-        frame::parse(&self.0.ask(folder, Call::List, &[])?)
+        frame::parse_listing(&self.0.ask(folder, Call::List, &[])?)
     }
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        frame::parse(&self.0.ask(folder, Call::Folders, &[])?)
+        frame::parse_listing(&self.0.ask(folder, Call::Folders, &[])?)
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>> {
@@ -62,12 +62,8 @@ pub fn serve_during<T>(line: &Line, stores: &[Arc<dyn Store>], work: impl FnOnce
 
 fn serve(line: &Line, stores: &[Arc<dyn Store>]) {
     while let Some((request, payload)) = line.next_request() {
-        let (outcome, bytes) = match answer(stores, &request, payload) {
-            Ok(bytes) => (Ok(()), bytes),
-            Err(error) => (Err(error), Vec::new()),
-        };
-        let number = request.number;
-        line.send(&Message::Answer { number, outcome }, &bytes);
+        let weight = request.call.weight(payload.len());
+        line.answer(request.number, weight, answer(stores, &request, payload));
     }
 }
 

@@ -3,10 +3,8 @@
 use super::node::{DATA, IMAGE, Kind, Node};
 use crate::error::{Error, Result};
 use crate::id::Id;
+use crate::repository::format::nodes::Nodes;
 use crate::repository::{BlobKind, Blobs};
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use std::ops::Range;
 
 /// About two million files, or 6 TiB of data in the files of one folder.
 pub const LONGEST: usize = 448 << 20;
@@ -14,15 +12,8 @@ pub const LONGEST: usize = 448 << 20;
 #[derive(Default)]
 pub struct Listing {
     id: Option<Id>,
-    text: Vec<u8>,
-    unread: std::vec::IntoIter<Range<usize>>,
+    unread: Nodes,
     next: Option<Node>,
-}
-
-#[derive(Deserialize)]
-struct Outline<'a> {
-    #[serde(borrow)]
-    nodes: Option<Vec<&'a RawValue>>,
 }
 
 pub fn damaged(tree: Id, problem: impl std::fmt::Display) -> Error {
@@ -50,17 +41,9 @@ pub fn top_node(blobs: &Blobs, tree: Id) -> Result<Node> {
 impl Listing {
     pub fn load(blobs: &Blobs, id: Id) -> Result<Self> {
         let text = blobs.read(BlobKind::Tree, id)?;
-        let outline: Outline =
-            serde_json::from_slice(&text).map_err(|cause| damaged(id, cause.to_string()))?;
-        let place = |node: &RawValue| {
-            let start = node.get().as_ptr().addr() - text.as_ptr().addr();
-            start..start + node.get().len()
-        };
-        let places: Vec<_> = outline.nodes.into_iter().flatten().map(place).collect();
         let mut listing = Self {
             id: Some(id),
-            text,
-            unread: places.into_iter(),
+            unread: Nodes::new(text).map_err(|cause| damaged(id, cause.to_string()))?,
             next: None,
         };
         listing.next = listing.parse_next()?;
@@ -68,7 +51,7 @@ impl Listing {
     }
 
     pub fn bytes(&self) -> usize {
-        self.text.len()
+        self.unread.bytes()
     }
 
     pub fn next_name(&self) -> Option<&[u8]> {
@@ -87,11 +70,11 @@ impl Listing {
     }
 
     fn parse_next(&mut self) -> Result<Option<Node>> {
-        let Some((id, place)) = self.id.zip(self.unread.next()) else {
+        let Some(id) = self.id else {
             return Ok(None);
         };
-        serde_json::from_slice(&self.text[place])
-            .map(Some)
+        self.unread
+            .take()
             .map_err(|cause| damaged(id, cause.to_string()))
     }
 }
@@ -99,10 +82,16 @@ impl Listing {
 pub struct ListingWriter(Vec<u8>);
 
 const OPENING: &[u8] = br#"{"nodes":["#;
+const CLOSING: &[u8] = b"]}\n";
 
 impl ListingWriter {
     pub fn new() -> Self {
         Self(OPENING.into())
+    }
+
+    /// As it would be stored.
+    pub fn bytes(&self) -> usize {
+        self.0.len() + CLOSING.len()
     }
 
     pub fn put(&mut self, node: &Node) -> Result<()> {
@@ -122,7 +111,7 @@ impl ListingWriter {
     }
 
     pub fn store(mut self, blobs: &Blobs) -> Result<Id> {
-        self.0.extend(b"]}\n");
+        self.0.extend(CLOSING);
         blobs.add(BlobKind::Tree, self.0)
     }
 }

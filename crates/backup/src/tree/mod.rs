@@ -7,6 +7,7 @@
 mod failure;
 mod holes;
 mod listing;
+mod memory;
 mod merge;
 mod node;
 mod quoting;

@@ -2,6 +2,7 @@
 
 use super::holes::{Holes, PAGE};
 use super::quoting::{quote, unquote};
+use crate::bounded;
 use crate::id::Id;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -19,6 +20,8 @@ const SPECIAL_BITS: [(u32, u32); 3] = [(0o4000, 1 << 23), (0o2000, 1 << 22), (0o
 /// restic reads no time before the year 0 or after 9999.
 const SECONDS: std::ops::RangeInclusive<i64> = -62_167_219_200..=253_402_207_199;
 const NANOSECONDS: i128 = 1_000_000_000;
+/// Linux lists no more than 64 KiB of their names.
+const MOST_ATTRIBUTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,7 +72,10 @@ pub struct Node {
     linktarget: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     linktarget_raw: Option<Bytes>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "read_attributes"
+    )]
     extended_attributes: Vec<Attribute>,
     #[serde(skip_serializing_if = "is_zero")]
     pub device: u64,
@@ -90,6 +96,12 @@ pub struct Totals {
     /// The room that a restore needs.
     pub bytes: u64,
     pub files: u64,
+    /// The most bytes of lists that a restore has open at once, from this folder down.
+    #[serde(default)]
+    pub lists: usize,
+    /// The memory that a restore needs if all files with several names wait for another at once.
+    #[serde(default)]
+    pub links: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +121,8 @@ impl Totals {
     pub fn add(&mut self, more: Self) {
         self.bytes = self.bytes.saturating_add(more.bytes);
         self.files = self.files.saturating_add(more.files);
+        self.lists = self.lists.max(more.lists);
+        self.links = self.links.saturating_add(more.links);
     }
 }
 
@@ -192,11 +206,13 @@ impl Node {
 
     /// The numbers come from the first name, so they stay as they are when the volume moves.
     pub fn share_inode(&mut self, first_path: &[u8], names: u64) {
-        let digest = Id::of(first_path).0;
-        let words = digest.as_chunks().0;
-        self.inode = u64::from_le_bytes(words[0]);
-        self.device_id = u64::from_le_bytes(words[1]);
+        (self.device_id, self.inode) = inode_of(first_path);
         self.links = names;
+    }
+
+    /// Whether its inode has several names, of which this path is the first.
+    pub fn is_first_name(&self, path: &[u8]) -> bool {
+        self.shared_inode() == Some(inode_of(path))
     }
 
     pub fn take_holes(&mut self) -> Holes {
@@ -230,9 +246,16 @@ impl Node {
                 .own_room()
                 .saturating_add(Holes::room(holes, self.size)),
             files: 1,
+            ..Totals::default()
         });
         totals
     }
+}
+
+fn inode_of(first_path: &[u8]) -> (u64, u64) {
+    let digest = Id::of(first_path).0;
+    let words = digest.as_chunks().0;
+    (u64::from_le_bytes(words[1]), u64::from_le_bytes(words[0]))
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -275,6 +298,10 @@ fn write_name<S: Serializer>(name: &[u8], serializer: S) -> Result<S::Ok, S::Err
 fn read_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
     let text = String::deserialize(deserializer)?;
     unquote(&text).ok_or_else(|| de::Error::custom("a name with a broken escape"))
+}
+
+fn read_attributes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Attribute>, D::Error> {
+    bounded::list(deserializer, MOST_ATTRIBUTES)
 }
 
 impl Serialize for Bytes {

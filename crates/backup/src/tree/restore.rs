@@ -2,7 +2,8 @@
 
 use super::failure::from_engine;
 use super::holes::{Holes, PAGE};
-use super::listing::{self, Listing, damaged, top_node};
+use super::listing::{Listing, damaged, top_node};
+use super::memory::{self, MOST_MEMORY};
 use super::node::{Kind, Node};
 use super::segments::{SEGMENT, ZEROS};
 use crate::error::{Error, Result};
@@ -12,10 +13,6 @@ use holdfast_copy::{Change, Import, Meta, Root};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-/// For the lists of the folders that are open, and the paths of the files with names still to come.
-const MOST_MEMORY: usize = 2 * listing::LONGEST;
-/// What one such path costs besides its bytes.
-const FOR_A_PATH: usize = 96;
 static BLANK: [u8; SEGMENT as usize] = [0; _];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -191,13 +188,15 @@ impl Restorer<'_> {
         };
         match self.linked.entry(inode) {
             Entry::Vacant(unseen) => {
-                unseen.insert(([&self.path, name].concat(), node.links - 1));
-                self.remember(FOR_A_PATH + self.path.len() + name.len())?;
+                let first = [&self.path, name].concat();
+                let cost = memory::for_link(&first);
+                unseen.insert((first, node.links - 1));
+                self.remember(cost)?;
                 Ok(None)
             }
             Entry::Occupied(seen) if seen.get().1 == 1 => {
                 let (first, _) = seen.remove();
-                self.memory -= FOR_A_PATH + first.len();
+                self.memory -= memory::for_link(&first);
                 Ok(Some(first))
             }
             Entry::Occupied(mut seen) => {

@@ -196,10 +196,13 @@ fn a_node_can_add_packs_and_index_files_and_nothing_else() {
     assert!(is_denied(node.delete(pack).err()));
     let reader = repository.store_for_node(Access::Read);
     assert!(is_denied(reader.write(&format!("index/{id}"), b"x").err()));
+    assert!(is_denied(node.write(&format!("index/{id}"), b"x").err()));
     assert_eq!(lab.list(""), before);
 
     // Nor does nonsense under a fitting name harm a backup.
-    node.write(&format!("index/{id}"), b"x").unwrap();
+    node.write(&format!("data/{:02x}/{id}", id.0[0]), b"x")
+        .unwrap();
+    std::fs::write(lab.path(&format!("r/index/{id}")), b"x").unwrap();
     backup.restore(&repository).unwrap();
 }
 

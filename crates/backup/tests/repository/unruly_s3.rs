@@ -158,3 +158,15 @@ fn requests_go_through_the_proxy() {
     settings.proxy = Some("socks5://127.0.0.1:1".into());
     assert_says(S3Store::new(settings), "proxy is not valid");
 }
+
+#[test]
+fn a_write_has_the_checksum_that_object_lock_demands() {
+    let (store, mock) = facing([answer(200, "ETag: \"1\"\r\n", "")]);
+    store.write("a", b"abc").unwrap();
+    let head = &mock.heads()[0];
+    assert!(
+        head.contains(&"Content-MD5: kAFQmDzST7DWlj99KOF/cg==".to_lowercase()),
+        "{head}"
+    );
+    assert!(head.contains("signedheaders=content-md5;host;"), "{head}");
+}

@@ -269,7 +269,12 @@ fn frames_that_break_the_rules_end_the_session() {
     let vault = Vault::new();
     let beat = r#"{"Beat":{"done_bytes":0,"total_bytes":0,"done_files":0,"sent_bytes":0}}"#;
     let stray = r#"{"Answer":{"number":1,"outcome":{"Ok":null}}}"#;
+    let request =
+        |call| format!(r#"{{"Request":{{"number":1,"store":0,"path":"","call":"{call}"}}}}"#);
     for (bytes, what) in [
+        (frame(beat, 1), "does not allow"),
+        (frame(&request("Read"), 1), "does not allow"),
+        (frame(stray, 1), "no request"),
         (frame(beat, u32::MAX), "too long"),
         (vec![0xff; 8], "too long"),
         (frame("{]", 0), "cannot be read"),
@@ -291,6 +296,21 @@ fn frames_that_break_the_rules_end_the_session() {
         near.read_to_end(&mut said).unwrap();
         assert!(String::from_utf8_lossy(&said).contains("upgrade the older one"));
     });
+}
+
+#[test]
+fn neither_end_can_have_two_of_the_largest_objects_in_flight() {
+    let [mut near, far] = pair();
+    near.write_all(&frame(r#"{"version":1,"order":{"Folder":""}}"#, 0))
+        .unwrap();
+    // Nothing serves this end, so the first request stays open.
+    let (session, _) = Session::accept(link(far), Arc::default()).unwrap();
+    for (call, length) in [("Read", 0), ("Write", 512 << 20)] {
+        let text = format!(r#"{{"Request":{{"number":1,"store":0,"path":"","call":"{call}"}}}}"#);
+        near.write_all(&frame(&text, length)).unwrap();
+    }
+    let error = session.store(0).delete("a").unwrap_err();
+    assert!(error.to_string().contains("bytes at once"), "{error}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::format::blob::BlobKind;
 use super::format::key::MasterKey;
 use super::index::{Index, Location};
 use super::reader::Reader;
-use super::walk::{Tree, Walk};
+use super::walk::Walk;
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::store::Store;
@@ -131,13 +131,11 @@ impl Blobs {
 
     /// Reads the trees, and checks that [`has`](Self::has) holds for every blob below this one.
     pub fn check_whole(&self, tree: Id) -> Result<()> {
+        self.require(BlobKind::Tree, tree)?;
         let mut walk = Walk::new(&[tree]);
         while let Some(id) = walk.next_tree() {
-            self.require(BlobKind::Tree, id)?;
-            let tree = Tree::parse(id, &self.read(BlobKind::Tree, id)?)?;
-            tree.data()
-                .try_for_each(|id| self.require(BlobKind::Data, id))?;
-            walk.descend(&tree);
+            let json = self.read(BlobKind::Tree, id)?;
+            walk.descend(id, json, |kind, id| self.require(kind, id).map(|()| true))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A piece of a file, or a folder's listing: compressed if that helps, and sealed.
 
-use super::key::MasterKey;
+use super::key::{MasterKey, OVERHEAD};
 use crate::error::{Error, Result};
 use crate::id::Id;
 use serde::{Deserialize, Serialize};
@@ -81,8 +81,16 @@ impl Blob {
         Ok((blob, sealed))
     }
 
+    /// Padding can make one so and leave what it holds as it was. Such a copy is never read.
+    pub fn is_overlong(&self) -> bool {
+        self.length as usize > self.kind.largest() + OVERHEAD
+    }
+
     /// `None` unless these bytes give exactly what the id names.
     pub fn open(&self, key: &MasterKey, sealed: &[u8]) -> Option<Vec<u8>> {
+        if self.is_overlong() {
+            return None;
+        }
         let mut plain = key.unseal(sealed)?;
         if self.uncompressed_length != 0 {
             plain = self.expand(&plain)?;

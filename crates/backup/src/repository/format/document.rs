@@ -27,20 +27,23 @@ pub fn read<T: DeserializeOwned>(
     folder: Folder,
     id: Id,
 ) -> Result<T> {
-    let path = folder.path(id);
+    decode(key, &folder.path(id), &folder.read(store, id)?)
+}
+
+pub fn decode<T: DeserializeOwned>(key: &MasterKey, path: &str, sealed: &[u8]) -> Result<T> {
     let plain = key
-        .unseal(&folder.read(store, id)?)
-        .ok_or_else(|| Error::damaged(&path, "the repository's key does not open it"))?;
+        .unseal(sealed)
+        .ok_or_else(|| Error::damaged(path, "the repository's key does not open it"))?;
     let json = match plain.split_first() {
         Some((&COMPRESSED, compressed)) => expand(compressed)
-            .map_err(|cause| Error::damaged(&path, format!("it does not decompress: {cause}")))?,
+            .map_err(|cause| Error::damaged(path, format!("it does not decompress: {cause}")))?,
         _ => plain,
     };
     if json.len() as u64 > LARGEST {
         let problem = format!("it holds more than {LARGEST} bytes");
         return Err(Error::damaged(path, problem));
     }
-    text::from_json(&path, &json)
+    text::from_json(path, &json)
 }
 
 fn expand(compressed: &[u8]) -> io::Result<Vec<u8>> {

@@ -7,6 +7,7 @@ pub mod index_file;
 pub mod key;
 pub mod key_file;
 pub mod layout;
+pub mod nodes;
 pub mod pack;
 pub mod snapshot;
 pub mod text;

@@ -9,11 +9,13 @@ pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub fn from_json<T: DeserializeOwned>(path: &str, json: &[u8]) -> Result<T> {
-    // The parser's own words may quote what was decrypted.
-    serde_json::from_slice(json).map_err(|cause| {
-        let place = format!("line {}, column {}", cause.line(), cause.column());
-        Error::damaged(path, format!("its JSON is not as expected at {place}"))
-    })
+    serde_json::from_slice(json).map_err(|cause| unexpected(path, &cause))
+}
+
+/// The parser's own words are left out, as they may quote what was decrypted.
+pub fn unexpected(path: &str, cause: &serde_json::Error) -> Error {
+    let place = format!("line {}, column {}", cause.line(), cause.column());
+    Error::damaged(path, format!("its JSON is not as expected at {place}"))
 }
 
 /// For `#[serde(with)]`.

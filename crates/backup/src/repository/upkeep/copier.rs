@@ -1,7 +1,7 @@
 //! Copying blobs into new packs, as they are sealed.
 
 use super::survey::Survey;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::repository::format::blob::Blob;
 use crate::repository::format::layout::Folder;
 use crate::repository::format::pack::Pack;
@@ -42,6 +42,12 @@ pub fn good_bytes<'a>(survey: &Survey, blob: &Blob, pack: &'a [u8]) -> Option<&'
 }
 
 fn send(survey: &mut Survey, mut pack: Pack) -> Result<()> {
+    if !survey.index.has_room_for(&pack.blobs) {
+        return Err(Error::Full(
+            "the repository's index is full. Delete some of its backups, and wait for a prune"
+                .into(),
+        ));
+    }
     pack.finish(&survey.key)?;
     let id = Folder::Data.write(&*survey.store, &pack.bytes)?;
     survey.index.add_pack(id, &pack.blobs);

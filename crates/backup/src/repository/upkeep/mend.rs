@@ -36,7 +36,8 @@ fn examine(survey: &mut Survey, number: u32, listed: &[Blob]) -> Result<bool> {
     let before = *survey.index.pack(number);
     let bytes = survey.read_pack(number)?;
     survey.examined.insert(number);
-    let header = pack::header_in(&survey.key, &bytes);
+    let header = pack::header_in(&survey.key, &bytes)
+        .filter(|header| header == listed || survey.index.has_room_for(header));
     let is_corrected = header.as_ref().is_some_and(|header| header != listed);
     let blobs = header.as_deref().unwrap_or(listed);
     if is_corrected {
@@ -66,9 +67,6 @@ fn examine(survey: &mut Survey, number: u32, listed: &[Blob]) -> Result<bool> {
 
 /// The pack's own header outranks the index files.
 fn correct(survey: &mut Survey, number: u32, blobs: &[Blob]) {
-    let index = &mut survey.index;
-    index.table.settle().retain(|entry| entry.pack != number);
-    index.packs[number as usize].indexed_size = pack::EMPTY_SIZE;
-    index.add_blobs(number, blobs);
+    survey.index.replace_blobs(number, blobs);
     survey.corrected.insert(number);
 }

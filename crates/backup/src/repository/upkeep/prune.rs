@@ -137,3 +137,64 @@ impl Prune<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::repository::format::blob::Blob;
+    use crate::repository::format::document;
+    use crate::repository::format::index_file::{IndexFile, ListedPack};
+    use crate::repository::format::layout::Folder;
+    use crate::repository::format::pack::Pack;
+    use crate::repository::upkeep::Survey;
+    use crate::repository::{BlobKind, Blobs};
+    use crate::testing::empty_repository;
+    use jiff::Timestamp;
+    use std::time::Duration;
+
+    #[test]
+    fn a_padded_copy_does_not_displace_the_real_one() {
+        let (_folder, store, key) = empty_repository();
+        let plain = vec![7; 1000];
+        let blobs = Blobs::open(store.clone(), &key).unwrap();
+        let id = blobs.add(BlobKind::Data, plain.clone()).unwrap();
+        let tree = serde_json::json!({"nodes": [{"content": [id]}]});
+        let tree = blobs.add(BlobKind::Tree, tree.to_string().into()).unwrap();
+        blobs.flush().unwrap();
+
+        let padding = BlobKind::Data.largest();
+        let mut padded = zstd::bulk::compress(&plain, 0).unwrap();
+        padded.extend(zstd::zstd_safe::MAGIC_SKIPPABLE_START.to_le_bytes());
+        padded.extend((padding as u32).to_le_bytes());
+        padded.resize(padded.len() + padding, 0);
+        let sealed = key.seal(&padded).unwrap();
+        let blob = Blob {
+            id,
+            kind: BlobKind::Data,
+            offset: 0,
+            length: sealed.len() as u32,
+            uncompressed_length: plain.len() as u32,
+        };
+        assert!(blob.open(&key, &sealed).is_none());
+        let mut pack = Pack::default();
+        pack.push(blob, &sealed);
+        pack.finish(&key).unwrap();
+        let pack = Folder::Data.write(&*store, &pack.bytes).unwrap();
+        let file = IndexFile {
+            packs: vec![ListedPack {
+                id: pack,
+                blobs: vec![blob],
+                time: None,
+            }],
+            ..IndexFile::default()
+        };
+        Folder::Index
+            .write(&*store, &document::encode(&key, &file).unwrap())
+            .unwrap();
+
+        let survey = Survey::take(store.clone(), key.clone(), vec![tree], Timestamp::now());
+        super::prune(survey.unwrap(), &[], Duration::ZERO).unwrap();
+        assert!(Folder::Data.read(&*store, pack).is_err());
+        let blobs = Blobs::open(store, &key).unwrap();
+        assert_eq!(blobs.read(BlobKind::Data, id), Ok(plain));
+    }
+}

@@ -8,7 +8,7 @@ use crate::repository::format::pack;
 use crate::repository::index::{Index, Standing};
 use crate::repository::reader::Reader;
 use crate::repository::table::Entry;
-use crate::repository::walk::{Tree, Walk};
+use crate::repository::walk::Walk;
 use crate::store::Store;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -72,7 +72,11 @@ impl Survey {
                 continue;
             };
             match pack::read_header(&*self.store, &self.key, state.id, size) {
-                Ok(blobs) => self.index.add_blobs(number, &blobs),
+                Ok(blobs) if self.index.has_room_for(&blobs) => {
+                    self.index.add_blobs(number, &blobs)
+                }
+                // It counts as a pack with an unreadable header, which stays while any blob is lacking.
+                Ok(_) => {}
                 Err(damage) if damage.is_damage() => {}
                 Err(other) => return Err(other),
             }
@@ -90,17 +94,26 @@ impl Survey {
             self.mark_blob(BlobKind::Tree, id);
             let copies = self.index.locate(BlobKind::Tree, id);
             let json = copies.and_then(|copies| reader.read(&copies));
-            match json.and_then(|json| Tree::parse(id, &json)) {
-                Ok(tree) => {
-                    tree.data()
-                        .for_each(|id| self.mark_blob(BlobKind::Data, id));
-                    walk.descend(&tree);
-                }
+            let mark = |kind, id| Ok(self.mark_reference(kind, id));
+            match json.and_then(|json| walk.descend(id, json, mark)) {
+                Ok(()) => {}
                 Err(damage) if damage.is_damage() => self.unreadable_tree = Some(damage),
                 Err(other) => return Err(other),
             }
         }
         Ok(())
+    }
+
+    /// Returns false for a tree that is not to be found.
+    fn mark_reference(&mut self, kind: BlobKind, id: Id) -> bool {
+        self.mark_blob(kind, id);
+        if kind == BlobKind::Tree
+            && let Err(lack) = self.index.locate(kind, id)
+        {
+            self.unreadable_tree = Some(lack);
+            return false;
+        }
+        true
     }
 
     fn mark_blob(&mut self, kind: BlobKind, id: Id) {

@@ -143,6 +143,7 @@ impl Client {
             query: &query,
             range: request.range.as_deref(),
             body,
+            upload: (request.method == Method::PUT).then_some(request.body),
         };
         let now = Timestamp::now();
         let now = now.checked_add(*self.skew.lock()).unwrap_or(now);

@@ -2,7 +2,9 @@
 
 use super::settings::S3Settings;
 use crate::id::{Id, hex};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use md5::{Digest, Md5};
 use ring::hmac;
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
@@ -15,6 +17,8 @@ pub struct Unsigned<'a> {
     pub query: &'a str,
     pub range: Option<&'a str>,
     pub body: Id,
+    /// The body itself, of a PUT.
+    pub upload: Option<&'a [u8]>,
 }
 
 /// All the headers of the request, which is then good for 15 minutes.
@@ -25,7 +29,13 @@ pub fn headers(
 ) -> Vec<(&'static str, String)> {
     let time = now.strftime("%Y%m%dT%H%M%SZ").to_string();
     // In the order of their names.
-    let mut headers = vec![("host", request.host.to_owned())];
+    let mut headers = Vec::new();
+    // Object Lock demands this or an `x-amz-checksum-` header, and some stores refuse those.
+    let md5 = request
+        .upload
+        .map(|bytes| BASE64_STANDARD.encode(Md5::digest(bytes)));
+    headers.extend(md5.map(|md5| ("content-md5", md5)));
+    headers.push(("host", request.host.to_owned()));
     headers.extend(request.range.map(|range| ("range", range.to_owned())));
     headers.push(("x-amz-content-sha256", request.body.to_string()));
     headers.push(("x-amz-date", time.clone()));
@@ -95,6 +105,7 @@ mod tests {
             query: "",
             range: Some("bytes=0-9"),
             body: Id::of(b""),
+            upload: None,
         };
         let mut headers = headers(&request, &settings, "2013-05-24T00:00:00Z".parse().unwrap());
         let signature = "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41";
