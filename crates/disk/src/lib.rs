@@ -11,7 +11,7 @@ mod volume;
 pub mod whole_disk;
 
 pub use os::pods::Pods;
-pub use os::sys::release_memory;
+pub use os::sys::{keep_no_large_buffers, release_memory};
 pub use os::{Error, Folder, Host, IoContext, Location, Result, Usage};
 pub use os::{cgroup, effect, filesystem, mount, mount_table};
 pub use pool::Pool;

@@ -166,3 +166,13 @@ pub fn release_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// Has each large buffer go back to the kernel once it is freed. glibc would keep some for every thread.
+pub fn keep_no_large_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and only stores a number under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}

@@ -122,6 +122,7 @@ async fn attempt(keeper: &Keeper<'_>, state: Result<Arc<Opened>>, job: Job) -> (
         Task::Verify(name, word) => chores::verify(keeper, &opened, name, word.as_deref()).await,
         Task::Prune(repository) => chores::prune(keeper, &opened, repository).await,
     };
+    holdfast_disk::release_memory();
     let Err(error) = outcome else {
         return (job, Outcome::Done);
     };

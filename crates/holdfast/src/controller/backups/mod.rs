@@ -38,6 +38,7 @@ pub async fn serve(cluster: &Cluster, events: &Events, cache: &Cache, identity: 
     let Some(Identity(key)) = identity else {
         return std::future::pending().await;
     };
+    holdfast_disk::keep_no_large_buffers();
     let desk = Desk::new(cluster, events, cache, key).await;
     let targets = desk.settings.targets.iter();
     let keepers: Vec<Keeper> = targets.map(|setting| Keeper::new(&desk, setting)).collect();

@@ -41,6 +41,7 @@ impl Backups {
     pub fn serve(&self, link: Link, key: &Arc<Key>) -> holdfast_copy::Result<()> {
         let control = Arc::new(Control::drawing_on(self.budget.clone()));
         self.door.enter(key, &control)?;
+        holdfast_disk::keep_no_large_buffers();
         match Session::accept(link, control) {
             Ok((session, order)) => self.obey(session, order),
             Err(error) => tracing::warn!(%error, "cannot take the controller's order"),
