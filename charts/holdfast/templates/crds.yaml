@@ -484,6 +484,11 @@ spec:
                           moving:
                             description: A move is to make it the primary.
                             type: boolean
+                          set:
+                            description: Tells a group's standbys from those that replace them on the same node.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
                         type: object
                     type: object
                   send:
@@ -1226,6 +1231,11 @@ spec:
                       type: string
                     type: array
                 type: object
+              closedPools:
+                additionalProperties:
+                  type: string
+                description: "The pools that take no new volume: each one's id, and the path that it had. Written by `drain --disk`."
+                type: object
               discovery:
                 description: What one node's agent looks for.
                 nullable: true
@@ -1757,6 +1767,15 @@ spec:
                   Evict even a pod that no controller will create again, or whose Job would count
                   that as a failure.
                 type: boolean
+              fromPools:
+                description: |-
+                  The ids of the pools that the claim is to leave. Its own node is then tried first, and there only the volumes in
+                  those pools move.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 256
+                type: array
               ignoreBudgets:
                 description: >-
                   Delete the pods instead of evicting them, so that no disruption budget holds

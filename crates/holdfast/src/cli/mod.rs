@@ -44,7 +44,7 @@ enum Command {
     /// Check the installation and the cluster's storage
     Doctor(doctor::Options),
     /// List volumes, with their use and health
-    Volumes(usage::Options),
+    Volumes(usage::VolumeOptions),
     /// List nodes and their pools
     Nodes(usage::Options),
     /// Give up lost or unreachable volumes, and replace their claims
@@ -55,8 +55,10 @@ enum Command {
     Trash(trash::Options),
     /// Move a claim's volume to another node, with its pod
     Move(moving::claim::Options),
-    /// Cordon a node and move every claim's volume and every snapshot off it
+    /// Cordon a node and move every claim's volume and every snapshot off it, or empty one of its disks
     Drain(moving::drain::Options),
+    /// Propose the fewest moves that relieve full disks or fill new ones, and run them
+    Rebalance(moving::rebalance::Options),
     /// Make a new claim with a copy of another's data, in any namespace
     Clone(clone::Options),
     /// Take, list, restore, verify or delete backups
@@ -99,6 +101,7 @@ impl Command {
             Self::Trash(options) => trash::run(options).await,
             Self::Move(options) => moving::claim::run(options).await,
             Self::Drain(options) => moving::drain::run(options).await,
+            Self::Rebalance(options) => moving::rebalance::run(options).await,
             Self::Clone(options) => clone::run(options).await,
             Self::Backup(options) => backup::run(options).await,
             Self::CheckConfig(options) => check_config::run(options),

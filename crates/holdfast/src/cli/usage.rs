@@ -1,22 +1,23 @@
 //! `volumes` and `nodes`.
 
 use super::Exit;
-use super::connection::{Connection, Selection};
+use super::connection::{Connection, Selection, node_name};
 use super::observer::{FOR_CLAIMS, Observer, Subject};
 use super::output::Output;
 use super::table::{Cell, Table};
 use super::terminal::{self, Tone};
 
+use holdfast_plan::api::PoolState;
 use holdfast_plan::base::duration;
 use holdfast_plan::base::object::Kind;
 use holdfast_plan::base::quantity::human;
-use holdfast_plan::diagnosis::usage::{self, NodeRow, VolumeRow};
+use holdfast_plan::diagnosis::usage::{self, NodeRow, Place, PoolRow, VolumeRow};
 use holdfast_plan::diagnosis::{Facts, Judge};
 use serde_json::{Value, json};
 use std::time::Duration;
 
 const BAR_CELLS: u128 = 10;
-/// The columns after these are shown only with `-o wide`.
+/// The columns of `volumes` after these are shown only with `-o wide`.
 const NARROW_COLUMNS: usize = 9;
 
 #[derive(Debug, clap::Args)]
@@ -29,23 +30,63 @@ pub struct Options {
     connection: Connection,
 }
 
-pub async fn volumes(options: Options) -> anyhow::Result<Exit> {
+#[derive(Debug, clap::Args)]
+pub struct VolumeOptions {
+    /// Only those on this node
+    #[arg(long, value_parser = node_name)]
+    node: Option<String>,
+    /// Only those in the pools of this name
+    #[arg(long)]
+    pool: Option<String>,
+    /// Only those on this disk: a pool's path, its mount point or its device
+    #[arg(long, value_name = "PATH")]
+    disk: Option<String>,
+    #[command(flatten)]
+    listing: Options,
+}
+
+pub async fn volumes(asked: VolumeOptions) -> anyhow::Result<Exit> {
+    let options = &asked.listing;
+    let place = Place {
+        node: asked.node.as_deref(),
+        pool: asked.pool.as_deref(),
+        disk: asked.disk.as_deref(),
+    };
+    let asks_for_pools = place.pool.or(place.disk).is_some();
+    let is_narrowed = asks_for_pools || place.node.is_some();
+    let with_disks = is_narrowed || options.output.is_wide();
+    let mut kinds = [FOR_CLAIMS, &[Kind::StoredBackup]].concat();
+    if with_disks || options.output.is_data() {
+        kinds.push(Kind::NodeInventory);
+    }
     let client = options.connection.connect().await?;
     let namespace = options.selection.namespace(&client);
     let selector = options.selection.selector.as_deref();
     let facts = Observer::read(
         client.clone().into(),
         &Subject::claims(namespace, selector),
-        &[FOR_CLAIMS, &[Kind::StoredBackup]].concat(),
+        &kinds,
     )
     .await?
     .into_facts();
+    if asks_for_pools && !(facts.sees(Kind::NodeInventory) && facts.sees(Kind::NodeVolume)) {
+        return Err(Exit::NoAccess.because(
+            "you may not list nodeinventories and nodevolumes of holdfast.storage, which say where volumes lie",
+        ));
+    }
     let mut rows = usage::claimed_volumes(&Judge::new(&facts, jiff::Timestamp::now()));
     let selected = |row: &VolumeRow| {
         selector.is_none() && namespace.is_none_or(|namespace| namespace == row.namespace)
     };
     rows.extend(usage::released_volumes(&facts).into_iter().filter(selected));
-    let table = volume_table(&rows, namespace.is_none(), options.output.is_wide());
+    rows.retain(|row| place.has_row(&facts, row));
+    if is_narrowed {
+        for (sort, count) in place.others(&facts, &rows) {
+            terminal::note(&format!("Also there, and not listed: {sort} ({count})."));
+        }
+    }
+    let wide = options.output.is_wide();
+    let table = volume_table(&rows, namespace.is_none(), wide, with_disks);
     let nothing = namespace.map_or("No volumes found.".into(), |namespace| {
         format!("No volumes found in namespace {namespace}.")
     });
@@ -96,7 +137,12 @@ fn show(
     Ok(Exit::Fine)
 }
 
-pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Table {
+pub fn volume_table(
+    rows: &[VolumeRow],
+    with_namespace: bool,
+    wide: bool,
+    with_disks: bool,
+) -> Table {
     let headings = [
         "NAMESPACE",
         "CLAIM",
@@ -124,7 +170,18 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
     } else {
         &[]
     };
-    let mut table = Table::new(&[&headings[first..end], standby_columns, backup_columns].concat());
+    let disk_columns = if with_disks {
+        &["POOL", "DISK", "DEVICE"][..]
+    } else {
+        &[]
+    };
+    let columns = [
+        &headings[first..end],
+        standby_columns,
+        backup_columns,
+        disk_columns,
+    ];
+    let mut table = Table::new(&columns.concat());
     for row in rows {
         let known = |text: &Option<String>| Cell::from(text.as_deref().unwrap_or_default());
         let cells = [
@@ -149,7 +206,8 @@ pub fn volume_table(rows: &[VolumeRow], with_namespace: bool, wide: bool) -> Tab
                 .take(end)
                 .skip(first)
                 .chain(standby.into_iter().take(standby_columns.len()))
-                .chain([age(row.backup_age_seconds)])
+                .chain(backup_columns.iter().map(|_| age(row.backup_age_seconds)))
+                .chain([&row.pool, &row.disk, &row.device].map(known))
                 .collect(),
         );
     }
@@ -171,55 +229,64 @@ pub fn node_table(rows: &[NodeRow], wide: bool) -> Table {
         "PATH",
         "DEVICE",
         "FILESYSTEM",
+        "TRACKING",
     ];
-    let end = if wide { headings.len() } else { NARROW_COLUMNS };
-    let mut table = Table::new(&headings[..end]);
+    let is_shown = |heading: &&str| wide || !["AGENT", "PATH"].contains(heading);
+    let shown: Vec<&str> = headings.into_iter().filter(is_shown).collect();
+    let mut table = Table::new(&shown);
     for node in rows {
-        let version = node.agent_version.as_deref().unwrap_or_default();
+        let mut add = |pool: Option<&PoolRow>, volumes: usize| {
+            let cell = |heading: &&str| node_cell(heading, node, pool, volumes);
+            table.row(shown.iter().map(cell).collect());
+        };
         for pool in &node.pools {
-            let state = if node.health == "Ready" {
-                format!("{:?}", pool.state)
-            } else {
-                node.health.into()
-            };
-            table.row(vec![
-                (&node.name).into(),
-                (&pool.name).into(),
-                pool.volumes.to_string().into(),
-                human(pool.size_bytes).into(),
-                human(pool.promised_bytes).into(),
-                human(pool.used_bytes).into(),
-                bar(pool.used_bytes, pool.size_bytes),
-                yes_or_no(pool.enforced).into(),
-                health(&state),
-                version.into(),
-                (&pool.path).into(),
-                (&pool.device).into(),
-                (&pool.fs_type).into(),
-            ]);
+            add(Some(pool), pool.volumes);
         }
         // Whole disks, and volumes whose pool is no longer listed.
         let in_pools = node.pools.iter().map(|pool| pool.volumes).sum();
         let elsewhere = node.volumes.saturating_sub(in_pools);
         if node.pools.is_empty() || elsewhere > 0 {
-            let blank = || Cell::from("");
-            let known = [(&node.name).into(), blank(), elsewhere.to_string().into()];
-            let rest = [
-                blank(),
-                blank(),
-                blank(),
-                blank(),
-                blank(),
-                health(node.health),
-                version.into(),
-                blank(),
-                blank(),
-                blank(),
-            ];
-            table.row(known.into_iter().chain(rest).collect());
+            add(None, elsewhere);
         }
     }
     table
+}
+
+fn node_cell(heading: &str, node: &NodeRow, pool: Option<&PoolRow>, volumes: usize) -> Cell {
+    match (heading, pool) {
+        ("NODE", _) => (&node.name).into(),
+        ("VOLUMES", _) => volumes.to_string().into(),
+        ("AGENT", _) => node.agent_version.as_deref().unwrap_or_default().into(),
+        ("HEALTH", Some(pool)) if node.health == "Ready" => health(&pool_state(pool)),
+        ("HEALTH", _) => health(node.health),
+        (_, Some(pool)) => pool_cell(heading, pool).unwrap_or_else(|| "".into()),
+        (_, None) => "".into(),
+    }
+}
+
+/// Nothing for what is not known, as the figures of a disk that is away.
+fn pool_cell(heading: &str, pool: &PoolRow) -> Option<Cell> {
+    Some(match heading {
+        "POOL" => (&pool.name).into(),
+        "SIZE" if pool.size_bytes > 0 => human(pool.size_bytes).into(),
+        "PROMISED" => human(pool.promised_bytes).into(),
+        "USED" => human(pool.used_bytes?).into(),
+        "USE" => bar(pool.used_bytes?, pool.size_bytes),
+        "ENFORCED" => yes_or_no(pool.enforced).into(),
+        "PATH" => (&pool.path).into(),
+        "DEVICE" => (&pool.device).into(),
+        "FILESYSTEM" => (&pool.fs_type).into(),
+        "TRACKING" => pool.tracking?.into(),
+        _ => return None,
+    })
+}
+
+fn pool_state(pool: &PoolRow) -> String {
+    match pool.state {
+        _ if pool.emptied => "Emptied".into(),
+        PoolState::Ready if pool.closed => "Closed".into(),
+        state => format!("{state:?}"),
+    }
 }
 
 fn age(seconds: Option<u64>) -> Cell {
@@ -237,6 +304,7 @@ fn health(word: &str) -> Cell {
         "OverSize" | "Released" | "Moving" | "Resizing" | "ResizeAwaitingPod" | "Deleting" => {
             Tone::Warning
         }
+        "Closed" | "Emptied" => Tone::Plain,
         _ => Tone::Bad,
     };
     Cell(tone, word.into())

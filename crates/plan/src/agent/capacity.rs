@@ -56,7 +56,9 @@ pub fn steady_use(reported: Option<u64>, measured: Option<u64>, size: u64) -> Op
     };
     let slack = (size / 20).clamp(MIB, 1024 * MIB).max(old / 100);
     let has_crossed = (old > size) != (new > size);
-    if old.abs_diff(new) < slack && !has_crossed {
+    // A large volume's first data is well within the slack.
+    let has_doubled = new > old.saturating_mul(2).saturating_add(MIB);
+    if old.abs_diff(new) < slack && !has_crossed && !has_doubled {
         reported
     } else {
         measured
@@ -119,6 +121,7 @@ mod tests {
         assert!(worth_writing(&with(50 * GIB), &with(48 * GIB)));
         assert_eq!(steady_use(Some(0), Some(MIB), GIB), Some(0));
         assert_eq!(steady_use(Some(GIB), Some(GIB + 1), GIB), Some(GIB + 1));
+        assert_eq!(steady_use(Some(4096), Some(9 * MIB), GIB), Some(9 * MIB));
         assert_eq!(steady_use(Some(7), None, GIB), Some(7));
     }
 }

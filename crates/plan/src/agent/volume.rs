@@ -212,7 +212,11 @@ pub fn report(volume: &NodeVolume, found: &Found, outcome: &Outcome) -> NodeVolu
         && facts.stage != Stage::Creating
     {
         status.size_bytes = facts.size_bytes;
-        status.used_bytes = steady_use(last.used_bytes, facts.used_bytes, facts.size_bytes);
+        // That it was empty before a pod had it says nothing of now.
+        let has_news = !last.handed_out || facts.used_bytes.is_some();
+        let is_outdated = |used: u64| used == 0 && facts.handed_out && has_news;
+        let reported = last.used_bytes.filter(|used| !is_outdated(*used));
+        status.used_bytes = steady_use(reported, facts.used_bytes, facts.size_bytes);
         status.enforced = facts.enforced;
         status.path = Some(facts.path.clone());
         let last_mount = facts

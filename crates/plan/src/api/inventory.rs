@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The settings that apply to this node. Written by the controller.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +38,15 @@ pub struct NodeInventorySpec {
     pub adoption: Option<adoption::AdoptionSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<backup::BackupAccess>,
+    /// The pools that take no new volume: each one's id, and the path that it had. Written by `drain --disk`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed_pools: BTreeMap<String, String>,
+}
+
+impl NodeInventorySpec {
+    pub fn is_closed(&self, pool_id: &str) -> bool {
+        self.closed_pools.contains_key(pool_id)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -17,6 +17,9 @@ pub struct Standby {
     /// What the volume holds already, if it was the primary until a move.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inherited: Option<HeldInstant>,
+    /// Tells a group's standbys from those that replace them on the same node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub set: u32,
     /// A move is to make it the primary.
     #[serde(skip_serializing_if = "is_default")]
     pub moving: bool,

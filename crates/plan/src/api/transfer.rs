@@ -252,6 +252,11 @@ pub struct VolumeMoveSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub pool: Option<String>,
+    /// The ids of the pools that the claim is to leave. Its own node is then tried first, and there only the volumes in
+    /// those pools move.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 256), inner(length(max = 253)))]
+    pub from_pools: Vec<String>,
     /// Bytes a second for each volume, as a quantity such as `50Mi`. It can be changed during the move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(

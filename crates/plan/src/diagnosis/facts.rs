@@ -5,9 +5,10 @@ use super::views::{
 };
 use crate::api::backup::{BackupTarget, VolumeBackup};
 use crate::api::transfer::VolumeMove;
-use crate::api::{NodeInventory, NodeVolume};
+use crate::api::{NodeInventory, NodeVolume, PoolStatus};
 use crate::base::object::{Key, Kind};
 use crate::model::{Meta, Source, Store, World};
+use crate::rules::closed_pools;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -119,6 +120,12 @@ impl<T: Kept> Shelf for Objects<T> {
 }
 
 impl Facts {
+    /// Whether the pool is closed, and is known to have nothing outside the trash.
+    pub fn is_emptied(&self, inventory: &NodeInventory, pool: &PoolStatus) -> bool {
+        let volumes = self.volumes.values().map(|volume| &volume.spec);
+        self.sees(Kind::NodeVolume) && closed_pools::is_emptied(&inventory.spec, pool, volumes)
+    }
+
     fn shelf(&mut self, kind: Kind) -> Option<&mut dyn Shelf> {
         Some(match kind {
             Kind::Claim => &mut self.claims,

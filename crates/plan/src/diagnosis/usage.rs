@@ -2,10 +2,14 @@
 
 use super::judge::location;
 use super::{Facts, Judge, State};
-use crate::api::{NodeVolume, PoolState, PoolStatus};
+use crate::api::{
+    AgentStatus, Feature, NodeInventory, NodeVolume, NodeVolumeSpec, PoolState, PoolStatus,
+};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
-use crate::model::View;
+use crate::base::paths;
+use crate::model::{POOL_NAME, View};
+use crate::rules::closed_pools;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,12 +34,97 @@ pub struct VolumeRow {
     /// The name of its newest whole backup.
     pub backup: Option<String>,
     pub backup_age_seconds: Option<u64>,
+    /// The name of its pool.
+    pub pool: Option<String>,
+    /// The path of its pool, or of its discovered disk.
+    pub disk: Option<String>,
+    pub device: Option<String>,
+    /// Its NodeVolume's name.
+    #[serde(skip)]
+    id: Option<String>,
+}
+
+/// Where the volumes that are asked for lie. What is not given does not narrow them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place<'a> {
+    pub node: Option<&'a str>,
+    pub pool: Option<&'a str>,
+    /// A pool's path, mount point, device or id, or a discovered disk's path.
+    pub disk: Option<&'a str>,
+}
+
+impl Place<'_> {
+    pub fn has_row(self, facts: &Facts, row: &VolumeRow) -> bool {
+        let id = row.id.as_deref();
+        match id.and_then(|id| facts.volumes.get(&Key::global(id))) {
+            Some(volume) => self.has(facts, &volume.spec),
+            None => {
+                let is_on_node = self
+                    .node
+                    .is_none_or(|node| row.node.as_deref() == Some(node));
+                is_on_node && self.pool.is_none() && self.disk.is_none()
+            }
+        }
+    }
+
+    fn has(self, facts: &Facts, spec: &NodeVolumeSpec) -> bool {
+        let is_in_pool = |name| pool_of(facts, spec).is_some_and(|pool| pool.name == name);
+        let is_on_disk = |disk| match &spec.disk {
+            Some(whole) => whole.path == paths::clean(disk),
+            None => closed_pools::named(pools_on(facts, &spec.node), disk)
+                .iter()
+                .any(|pool| pool.id == spec.pool),
+        };
+        self.node.is_none_or(|node| node == spec.node)
+            && self.pool.is_none_or(is_in_pool)
+            && self.disk.is_none_or(is_on_disk)
+    }
+
+    /// What lies there besides these rows, counted by sort.
+    pub fn others(self, facts: &Facts, rows: &[VolumeRow]) -> BTreeMap<&'static str, usize> {
+        let listed: BTreeSet<&str> = rows.iter().filter_map(|row| row.id.as_deref()).collect();
+        let mut counts = BTreeMap::new();
+        for (key, NodeVolume { spec, .. }) in &facts.volumes {
+            if listed.contains(key.name.as_str()) || !self.has(facts, spec) {
+                continue;
+            }
+            let sort = if spec.fate().is_in_trash() {
+                "volumes in the trash"
+            } else if spec.snapshot().is_some() {
+                "snapshots"
+            } else if spec.standby().is_some() {
+                "standbys"
+            } else {
+                "other volumes"
+            };
+            *counts.entry(sort).or_default() += 1;
+        }
+        counts
+    }
+}
+
+fn pools_on<'a>(facts: &'a Facts, node: &str) -> &'a [PoolStatus] {
+    let inventory = facts.inventories.get(&Key::global(node));
+    let status = inventory.and_then(|inventory| inventory.status.as_ref());
+    status.map_or(&[], |status| &status.pools)
+}
+
+fn pool_of<'a>(facts: &'a Facts, spec: &NodeVolumeSpec) -> Option<&'a PoolStatus> {
+    let mut pools = pools_on(facts, &spec.node).iter();
+    pools.find(|pool| pool.id == spec.pool && !pool.id.is_empty())
 }
 
 impl VolumeRow {
-    fn with(self, volume: &NodeVolume) -> Self {
+    fn with(self, facts: &Facts, volume: &NodeVolume) -> Self {
         let status = volume.status.as_ref();
+        let pool = pool_of(facts, &volume.spec);
+        let whole_disk = volume.spec.disk.as_ref().map(|disk| &disk.path);
+        let known = |text: Option<&String>| text.filter(|text| !text.is_empty()).cloned();
         Self {
+            id: volume.metadata.name.clone(),
+            pool: known(pool.map(|pool| &pool.name)),
+            disk: known(pool.map(|pool| &pool.path).or(whole_disk)),
+            device: known(pool.map(|pool| &pool.device)),
             node: Some(volume.spec.node.clone()),
             kind: Some(volume.spec.kind.as_str()),
             used_bytes: status.and_then(|status| status.used_bytes),
@@ -79,7 +168,7 @@ pub fn claimed_volumes(judge: &Judge) -> Vec<VolumeRow> {
             ..VolumeRow::default()
         };
         match volume {
-            Some(volume) => row.with(volume),
+            Some(volume) => row.with(judge.facts, volume),
             None => row,
         }
     });
@@ -103,7 +192,7 @@ pub fn released_volumes(facts: &Facts) -> Vec<VolumeRow> {
                 health: "Released".into(),
                 ..VolumeRow::default()
             };
-            Some(row.with(facts.node_volume(pv)?))
+            Some(row.with(facts, facts.node_volume(pv)?))
         });
     rows.collect()
 }
@@ -128,11 +217,20 @@ pub struct PoolRow {
     pub fs_type: String,
     pub state: PoolState,
     pub size_bytes: u64,
-    pub used_bytes: u64,
+    /// Null while its disk is away.
+    pub used_bytes: Option<u64>,
     pub promised_bytes: u64,
     pub volumes: usize,
     /// Directories here are held to their size.
     pub enforced: bool,
+    pub id: String,
+    pub mount_point: String,
+    /// What a copy's later passes know to have changed: `blocks`, `files`, or `no`. Null if its filesystem is unknown.
+    pub tracking: Option<&'static str>,
+    /// It takes no new volume.
+    pub closed: bool,
+    /// It is closed, and has nothing outside the trash.
+    pub emptied: bool,
 }
 
 /// Each Node, and with `departed` each inventory that has outlived its Node.
@@ -146,10 +244,8 @@ pub fn nodes(facts: &Facts, departed: bool) -> Vec<NodeRow> {
         keys.extend(facts.inventories.keys());
     }
     let row = |key: &Key| {
-        let status = facts
-            .inventories
-            .get(key)
-            .and_then(|inventory| inventory.status.as_ref());
+        let inventory = facts.inventories.get(key);
+        let status = inventory.and_then(|inventory| inventory.status.as_ref());
         let agent = status
             .map(|status| &status.agent)
             .filter(|agent| !agent.version.is_empty());
@@ -174,17 +270,34 @@ pub fn nodes(facts: &Facts, departed: bool) -> Vec<NodeRow> {
             health,
             agent_version: agent.map(|agent| agent.version.clone()),
             volumes: here.len(),
-            pools: status
+            pools: pools_on(facts, &key.name)
                 .iter()
-                .flat_map(|status| &status.pools)
-                .map(|pool| pool_row(pool, here))
+                .filter_map(|pool| Some(pool_row(facts, inventory?, pool, here)))
                 .collect(),
         }
     };
     keys.into_iter().map(row).collect()
 }
 
-fn pool_row(pool: &PoolStatus, on_node: &[&NodeVolume]) -> PoolRow {
+fn tracking(agent: &AgentStatus, pool: &PoolStatus) -> Option<&'static str> {
+    Some(match pool.fs_type.as_str() {
+        "" => return None,
+        _ if !agent.has(Feature::Tracker) => "no",
+        "btrfs" if pool.name != POOL_NAME => "blocks",
+        "ext4" | "xfs" if agent.tracker_refusal.is_none() => "blocks",
+        "btrfs" | "ext4" | "xfs" => "files",
+        _ => "no",
+    })
+}
+
+fn pool_row(
+    facts: &Facts,
+    inventory: &NodeInventory,
+    pool: &PoolStatus,
+    on_node: &[&NodeVolume],
+) -> PoolRow {
+    let status = inventory.status.as_ref();
+    let used = pool.total_bytes.saturating_sub(pool.available_bytes);
     let volumes = on_node.iter().filter(|volume| volume.spec.pool == pool.id);
     PoolRow {
         name: pool.name.clone(),
@@ -193,12 +306,17 @@ fn pool_row(pool: &PoolStatus, on_node: &[&NodeVolume]) -> PoolRow {
         fs_type: pool.fs_type.clone(),
         state: pool.state,
         size_bytes: pool.total_bytes,
-        used_bytes: pool.total_bytes.saturating_sub(pool.available_bytes),
+        used_bytes: (pool.total_bytes > 0).then_some(used),
         promised_bytes: volumes
             .clone()
             .map(|volume| volume.spec.promised_bytes(volume.status.as_ref()))
             .fold(0, u64::saturating_add),
         volumes: volumes.count(),
         enforced: pool.quotas,
+        id: pool.id.clone(),
+        mount_point: pool.mount_point.clone(),
+        tracking: status.and_then(|status| tracking(&status.agent, pool)),
+        closed: inventory.spec.is_closed(&pool.id),
+        emptied: facts.is_emptied(inventory, pool),
     }
 }

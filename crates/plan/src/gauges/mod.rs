@@ -7,7 +7,7 @@ use crate::base::names;
 use crate::model::{By, FILLING, Volume};
 use crate::model::{View, World};
 use crate::planners::recovery::{self, Hold};
-use crate::rules::{agents, standby};
+use crate::rules::{agents, closed_pools, standby};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
@@ -153,6 +153,10 @@ fn unavailable_pools(world: &World) -> Gauge {
         }
         for pool in &status.pools {
             if pool.state == PoolState::Ready {
+                continue;
+            }
+            let volumes = world.volumes.find(By::Node, inventory.name());
+            if closed_pools::is_emptied(&inventory.spec, pool, volumes.map(|it| &it.spec)) {
                 continue;
             }
             let state = format!("{:?}", pool.state);

@@ -6,6 +6,7 @@ pub mod annotations;
 pub mod backup;
 pub mod claim_details;
 pub mod clone_grant;
+pub mod closed_pools;
 pub mod copies;
 pub mod discovery;
 pub mod erasure;

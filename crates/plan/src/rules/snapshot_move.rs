@@ -1,4 +1,4 @@
-//! The order that takes a snapshot to another node, and the copy that it asks for.
+//! The order that takes a snapshot to another node or disk, and the copy that it asks for.
 
 use super::copies::need_for_snapshot;
 use super::placement::{self, Need, NodeCapacity};
@@ -23,6 +23,9 @@ pub struct SnapshotMove {
     /// The name of the pool there. Without it, that of the present pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
+    /// The ids of the pools that it is to leave. With them, the node may be its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from_pools: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_per_second: Option<u64>,
     /// Tells one try from the next, so that each has a copy of its own.
@@ -52,7 +55,10 @@ impl SnapshotMove {
     }
 
     pub fn need(&self, world: &World, old: &Volume) -> Need {
-        need_for_snapshot(world, old, self.pool.as_deref())
+        Need {
+            leaves: self.from_pools.clone(),
+            ..need_for_snapshot(world, old, self.pool.as_deref())
+        }
     }
 
     /// The new copy, or why the target cannot take it.
@@ -101,21 +107,21 @@ impl SnapshotMove {
         now: Timestamp,
     ) -> Result<placement::Slot, Refusal> {
         let room = NodeCapacity::named(world, &self.node, now)?;
-        check_target(world, old, &self.node)?;
+        self.check_target(world, old, &self.node)?;
         let slots = room.fit(&[&self.need(world, old)])?;
         Ok(slots.into_iter().next().ok_or("no pool can take it")?)
     }
-}
 
-pub fn check_target(world: &World, old: &Volume, node: &str) -> Result<(), Refusal> {
-    if node == old.spec.node {
-        return Err("the snapshot is there already".into());
+    pub fn check_target(&self, world: &World, old: &Volume, node: &str) -> Result<(), Refusal> {
+        if node == old.spec.node && !self.from_pools.contains(&old.spec.pool) {
+            return Err("the snapshot is there already".into());
+        }
+        // Agents learned to pause and to keep a handle on record in the same release.
+        if agents::has_feature(world, node, Feature::Pause) != Some(true) {
+            return Err("its agent is too old to keep a snapshot's handle; upgrade it".into());
+        }
+        Ok(())
     }
-    // Agents learned to pause and to keep a handle on record in the same release.
-    if agents::has_feature(world, node, Feature::Pause) != Some(true) {
-        return Err("its agent is too old to keep a snapshot's handle; upgrade it".into());
-    }
-    Ok(())
 }
 
 /// A snapshot that is in use, or that was retained when its content was deleted, as Velero does after each backup.

@@ -10,6 +10,7 @@ mod clone_grants;
 mod copies;
 mod disasters;
 mod discovery;
+mod emptying;
 mod growth;
 mod lifecycle;
 mod moves;

@@ -48,7 +48,7 @@ pub async fn run(
 
     let plan = preflight(&world, &claim.namespace, &spec, "", jiff::Timestamp::now())
         .map_err(|why| Exit::Failed.because(why.into_text()))?;
-    flags.show(std::slice::from_ref(&plan), &[], &[])?;
+    flags.show(&plan)?;
     if !flags.confirmation.ask(&format!("Move to {}?", plan.to))? {
         return Ok(Exit::Fine);
     }

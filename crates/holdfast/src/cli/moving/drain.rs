@@ -1,119 +1,75 @@
-//! `drain`: every claim's volume and every snapshot off one node. The controller sees to it that a workload's members go one at a time.
+//! `drain`: every claim's volume and every snapshot off one node or disk. The controller sees to it that a workload's members go one at a time.
 
-use super::follow::follow;
-use super::{Flags, failed, observe, order, snapshots};
+use super::cargo::Cargo;
+use super::{Flags, Narrowing, check_node, disk, failed, observe};
 use crate::cli::connection::{Selection, node_name};
 use crate::cli::{Exit, terminal};
 use crate::cluster::Cluster;
-use holdfast_plan::api::transfer::MovePhase;
 use holdfast_plan::base::object::{Key, Kind};
-use holdfast_plan::model::View;
-use holdfast_plan::planners::copies::evacuation::{self, Wishes};
+use holdfast_plan::engine::Engine;
 use holdfast_plan::planners::moves::drain;
 use serde_json::json;
-use std::time::Instant;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The node to empty. Claims of all namespaces move, unless -n or -l narrows them
     #[arg(value_parser = node_name)]
     node: String,
+    /// Empty only this disk, and leave the node schedulable: a pool's path, its mount point or its device
+    #[arg(long, value_name = "PATH")]
+    disk: Option<String>,
+    /// Open the disk to new volumes again, and undo its unfinished moves
+    #[arg(long, visible_alias = "undo", requires = "disk", conflicts_with_all = ["to", "pool", "bandwidth", "keep_old", "stall_timeout", "force", "ignore_budgets", "selector"])]
+    cancel: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     flags: Flags,
 }
 
-pub async fn run(
-    Options {
-        node,
-        selection,
-        flags,
-    }: Options,
-) -> anyhow::Result<Exit> {
-    let template = flags.spec("")?;
+pub async fn run(options: Options) -> anyhow::Result<Exit> {
+    let Options { node, flags, .. } = &options;
+    flags.spec("")?;
+    if options.disk.is_none() && flags.to.as_ref() == Some(node) {
+        return Err(Exit::BadInput.because(format!(
+            "--to names {node}, the node to be emptied; name another, or empty one of its disks with --disk"
+        )));
+    }
     let cluster = Cluster::from(flags.connection.connect().await?);
-    let mut engine = observe(&cluster).await?;
-    if engine.world.nodes.named(&node).is_none() {
-        return Err(
-            Exit::BadInput.because(format!("there is no node {node}; see kubectl get nodes"))
-        );
-    }
-    let mut claims = drain::claims_on(&engine.world, &node);
-    let namespace = flags.connection.namespace.clone();
-    let namespace = namespace.filter(|_| !selection.all_namespaces);
-    if let Some(namespace) = &namespace {
-        claims.retain(|claim| claim.namespace == *namespace);
-    }
-    if let Some(selector) = &selection.selector {
-        let labelled = super::labelled_claims(&cluster, selector).await?;
-        claims.retain(|claim| labelled.contains(claim));
-    }
-
-    // A drain that is run again joins the moves that it began before.
-    let mut moves = Vec::new();
-    let mut unmoved = Vec::new();
-    for claim in claims {
-        match engine.world.move_holding(&claim) {
-            Some(running) => moves.push(running.key().clone()),
-            None => unmoved.push(claim),
+    let engine = observe(&cluster).await?;
+    check_node(&engine.world, node)?;
+    let narrowing = Narrowing::read(&cluster, &options.selection, flags).await?;
+    match &options.disk {
+        None => empty_node(&cluster, engine, node, &narrowing, flags).await,
+        Some(path) if options.cancel => {
+            disk::reopen(&cluster, &engine.world, node, path, flags).await
         }
+        Some(path) => disk::empty(&cluster, engine, node, path, &narrowing, flags).await,
     }
-    moves.sort();
-    moves.dedup();
-    let now = jiff::Timestamp::now();
-    let (plans, mut left) = drain::plan(&mut engine, &unmoved, &template, now);
-    let wishes = Wishes {
-        namespace,
-        to: flags.to.clone(),
-        pool: flags.pool.clone(),
-        bytes_per_second: flags.bandwidth,
-    };
-    // A selector speaks of claims, and a snapshot outlives its claim.
-    let (departures, stuck) = match selection.selector {
-        Some(_) => Default::default(),
-        None => evacuation::plan(&mut engine, &node, &wishes, now),
-    };
-    left.extend(stuck);
-    flags.show(&plans, &departures, &left)?;
-    let departing: Vec<&str> = departures.iter().map(|one| one.volume.as_str()).collect();
-    for remark in drain::remarks(&engine.world, &node, &departing) {
+}
+
+async fn empty_node(
+    cluster: &Cluster,
+    mut engine: Engine,
+    node: &str,
+    narrowing: &Narrowing,
+    flags: &Flags,
+) -> anyhow::Result<Exit> {
+    let cargo = Cargo::plan(&mut engine, node, &[], narrowing, flags)?;
+    cargo.show(flags, None)?;
+    let departing = Vec::from_iter(cargo.departures.iter().map(|one| one.volume.as_str()));
+    for remark in drain::remarks(&engine.world, node, &departing) {
         terminal::note(&remark);
     }
-
-    let whole = if left.is_empty() {
-        Exit::Fine
-    } else {
-        Exit::Failed
-    };
-    let count = plans.len() + departures.len();
-    if !flags
-        .confirmation
-        .ask(&format!("Cordon {node} and start {count} moves?"))?
-    {
-        return Ok(whole);
+    let question = format!("Cordon {node} and start {} moves?", cargo.count());
+    if !flags.confirmation.ask(&question)? {
+        return Ok(cargo.outlook());
     }
     let cordon = json!({"spec": {"unschedulable": true}});
     cluster
-        .patch(Kind::Node, &Key::global(&node), "", &cordon)
+        .patch(Kind::Node, &Key::global(node), "", &cordon)
         .await
         .map_err(|error| failed("cordoning", error))?;
     terminal::note(&format!("Cordoned {node}."));
-    for plan in &plans {
-        moves.push(order(&cluster, plan, flags.spec(&plan.claim)?).await?);
-    }
-    let ordered = snapshots::order(&cluster, &departures).await;
-    let deadline = flags
-        .timeout
-        .and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut outcomes = vec![whole];
-    if ordered.len() < departures.len() {
-        outcomes.push(Exit::Failed);
-    }
-    outcomes.push(follow(&cluster, &moves, MovePhase::Succeeded, &flags).await?);
-    if !flags.no_wait {
-        outcomes.push(snapshots::follow(&cluster, &ordered, deadline).await?);
-    }
-    let failure = outcomes.into_iter().find(|exit| *exit != Exit::Fine);
-    Ok(failure.unwrap_or(Exit::Fine))
+    cargo.send(cluster, flags, flags.deadline()).await
 }

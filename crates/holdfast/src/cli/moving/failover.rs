@@ -92,7 +92,7 @@ async fn by_a_move(
     let spec = flags.spec(&claim.name)?;
     let plan = preflight(world, &claim.namespace, &spec, "", Timestamp::now())
         .map_err(|why| Exit::Failed.because(why.into_text()))?;
-    flags.show(std::slice::from_ref(&plan), &[], &[])?;
+    flags.show(&plan)?;
     terminal::note("Its node is alive, so the last changes are sent and nothing is lost.");
     if !flags.confirmation.ask(&format!("Fail over to {node}?"))? {
         return Ok(Exit::Fine);

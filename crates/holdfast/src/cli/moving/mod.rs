@@ -1,13 +1,17 @@
-//! `move` and `drain`. Both show what the controller's own preflight says, create VolumeMoves, and follow them.
+//! `move`, `drain` and `rebalance`. All show what the controller's own preflight says, create VolumeMoves, and follow them.
 
+mod cargo;
 pub mod claim;
+mod disk;
 pub mod drain;
 pub mod failover;
 pub mod follow;
+mod pulling;
+pub mod rebalance;
 mod snapshots;
 
 use super::confirm::Confirmation;
-use super::connection::{Connection, node_name};
+use super::connection::{Connection, Selection, node_name};
 use super::output::Output;
 use super::table::Table;
 use super::terminal::Palette;
@@ -17,11 +21,11 @@ use holdfast_plan::api::transfer::VolumeMoveSpec;
 use holdfast_plan::base::object::{Key, Kind};
 use holdfast_plan::base::{duration, quantity};
 use holdfast_plan::engine::Engine;
-use holdfast_plan::model::{Meta, Move, View};
+use holdfast_plan::model::{Meta, Move, View, World};
 use holdfast_plan::planners::copies::evacuation::Departure;
 use holdfast_plan::planners::moves::MovePlan;
 use serde_json::{Value, json};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Debug, clap::Args)]
 struct Flags {
@@ -60,12 +64,46 @@ struct Flags {
     output: Output,
 }
 
+/// What the plan of a disk's drain or of a rebalance shows beside its moves.
+struct Aside {
+    table: Option<Table>,
+    /// An object, whose fields join the plan's.
+    data: Value,
+}
+
+/// The claims that `-n` and `-l` leave to a command that otherwise takes those of all namespaces.
+struct Narrowing {
+    namespace: Option<String>,
+    labelled: Option<Vec<Key>>,
+}
+
+impl Narrowing {
+    async fn read(cluster: &Cluster, selection: &Selection, flags: &Flags) -> anyhow::Result<Self> {
+        let namespace = flags.connection.namespace.clone();
+        let labelled = match &selection.selector {
+            Some(selector) => Some(labelled_claims(cluster, selector).await?),
+            None => None,
+        };
+        Ok(Self {
+            namespace: namespace.filter(|_| !selection.all_namespaces),
+            labelled,
+        })
+    }
+
+    fn allows(&self, claim: &Key) -> bool {
+        let namespace = self.namespace.as_ref();
+        namespace.is_none_or(|only| *only == claim.namespace)
+            && self.labelled.as_ref().is_none_or(|all| all.contains(claim))
+    }
+}
+
 impl Flags {
     fn spec(&self, claim: &str) -> anyhow::Result<VolumeMoveSpec> {
         let spec = VolumeMoveSpec {
             claim: claim.into(),
             to: self.to.clone(),
             pool: self.pool.clone(),
+            from_pools: Vec::new(),
             bandwidth: self.bandwidth.map(quantity::exact),
             keep_old: self.keep_old.map(duration::format),
             stall_timeout: self.stall_timeout.map(duration::format),
@@ -77,18 +115,29 @@ impl Flags {
         Ok(spec)
     }
 
+    fn deadline(&self) -> Option<Instant> {
+        Instant::now().checked_add(self.timeout?)
+    }
+
+    fn show(&self, plan: &MovePlan) -> anyhow::Result<()> {
+        self.show_beside(std::slice::from_ref(plan), &[], &[], None)
+    }
+
     /// Shows the plan: as data if that is all there will be, and otherwise as text beside the data to come.
-    fn show(
+    fn show_beside(
         &self,
         plans: &[MovePlan],
         departures: &[Departure],
         left: &[String],
+        aside: Option<Aside>,
     ) -> anyhow::Result<()> {
         let text = |palette| {
             let of_claims = (!plans.is_empty()).then(|| table(plans, palette));
             let of_snapshots =
                 (!departures.is_empty()).then(|| snapshots::table(departures, palette));
-            Vec::from_iter(of_claims.into_iter().chain(of_snapshots)).join("\n")
+            let other = aside.as_ref().and_then(|aside| aside.table.as_ref());
+            let tables = [of_claims, of_snapshots, other.map(|it| it.render(palette))];
+            Vec::from_iter(tables.into_iter().flatten()).join("\n")
         };
         if self.output.is_data() && !self.confirmation.dry_run {
             for line in text(Palette::default()).lines() {
@@ -97,7 +146,10 @@ impl Flags {
         } else {
             let moves: Vec<Value> = plans.iter().map(as_data).collect();
             let snapshots: Vec<Value> = departures.iter().map(snapshots::as_data).collect();
-            let data = json!({"moves": moves, "snapshots": snapshots, "left": left});
+            let mut data = aside.as_ref().map_or(json!({}), |aside| aside.data.clone());
+            data["moves"] = moves.into();
+            data["snapshots"] = snapshots.into();
+            data["left"] = left.into();
             self.output.print(&data, text)?;
         }
         for plan in plans {
@@ -119,7 +171,7 @@ impl Flags {
 }
 
 fn table(plans: &[MovePlan], palette: Palette) -> String {
-    let mut table = Table::new(&[
+    let headings = [
         "NAMESPACE",
         "CLAIM",
         "SIZE",
@@ -128,9 +180,18 @@ fn table(plans: &[MovePlan], palette: Palette) -> String {
         "WORKLOAD",
         "RESTARTS",
         "DOWNTIME",
-    ]);
+        "FROM-DISK",
+        "TO-DISK",
+    ];
+    let is_about_disks = |plan: &MovePlan| plan.from == plan.to || !plan.from_pools.is_empty();
+    let hidden = if plans.iter().any(is_about_disks) {
+        0
+    } else {
+        2
+    };
+    let mut table = Table::new(&headings[..headings.len() - hidden]);
     for plan in plans {
-        for (moved, spec) in &plan.volumes {
+        for ((moved, spec), [from_disk, to_disk]) in plan.volumes.iter().zip(&plan.disks) {
             let size = quantity::human(spec.size_bytes);
             let pods = plan.pods.join(",");
             let downtime = duration::format(Duration::from_secs(plan.downtime.seconds));
@@ -143,6 +204,8 @@ fn table(plans: &[MovePlan], palette: Palette) -> String {
                 &plan.workload,
                 &pods,
                 &format!("~{downtime}"),
+                from_disk,
+                to_disk,
             ];
             table.row(cells.into_iter().map(Into::into).collect());
         }
@@ -154,7 +217,10 @@ fn as_data(plan: &MovePlan) -> Value {
     let claims = plan
         .volumes
         .iter()
-        .map(|(moved, spec)| json!({"name": moved.claim, "sizeBytes": spec.size_bytes}));
+        .zip(&plan.disks)
+        .map(|((moved, spec), [from, to])| {
+            json!({"name": moved.claim, "sizeBytes": spec.size_bytes, "fromDisk": from, "toDisk": to})
+        });
     json!({
         "namespace": plan.namespace,
         "claims": claims.collect::<Vec<_>>(),
@@ -174,6 +240,14 @@ fn failed(step: &str, error: ApiError) -> anyhow::Error {
         ""
     };
     anyhow::Error::from(error).context(format!("{step}{remedy}"))
+}
+
+fn check_node(world: &World, node: &str) -> anyhow::Result<()> {
+    if world.nodes.named(node).is_none() {
+        let why = format!("there is no node {node}; see kubectl get nodes");
+        return Err(Exit::BadInput.because(why));
+    }
+    Ok(())
 }
 
 /// The cluster as the controller sees it, read once.
@@ -200,11 +274,16 @@ async fn order(cluster: &Cluster, plan: &MovePlan, spec: VolumeMoveSpec) -> anyh
     let stem = spec.claim[..spec.claim.len().min(50)]
         .trim_end_matches(['.', '-'])
         .to_owned();
+    let spec = VolumeMoveSpec {
+        to: Some(plan.to.clone()),
+        from_pools: plan.from_pools.clone(),
+        ..spec
+    };
     let object = json!({
         "apiVersion": Kind::VolumeMove.api_version(),
         "kind": Move::KIND.as_str(),
         "metadata": {"generateName": format!("{stem}-")},
-        "spec": VolumeMoveSpec { to: Some(plan.to.clone()), ..spec },
+        "spec": spec,
     });
     let created = cluster
         .create(Kind::VolumeMove, &plan.namespace, &object)

@@ -76,7 +76,7 @@ NodeInventory:
   - metadata: {name: a}
     spec: {}
     status:
-      agent: {version: 9.1.0}
+      agent: {version: 9.1.0, features: [tracker]}
       pools:
         - {name: default, path: /var/lib/holdfast, id: p1, state: Ready, onRootDisk: true, device: /dev/sda1, fsType: ext4,
            totalBytes: 107374182400, availableBytes: 12884901888}

@@ -24,6 +24,17 @@ fn flags_may_come_before_the_subcommand() {
 }
 
 #[test]
+fn a_drain_and_a_rebalance_refuse_flags_that_make_no_sense() {
+    let parses = |line: &str| Command::try_parse_from(format!("h {line}").split(' ')).is_ok();
+    assert!(parses("drain a --disk /mnt/a --undo"));
+    assert!(parses("rebalance --threshold 70% --tolerance 5"));
+    assert!(!parses("drain a --cancel"));
+    assert!(!parses("drain a --disk /mnt/a --cancel --to b"));
+    assert!(!parses("rebalance --threshold 0"));
+    assert!(!parses("rebalance --threshold 101"));
+}
+
+#[test]
 fn a_restore_refuses_flags_that_it_would_have_to_ignore() {
     let parses = |flags: &str| {
         let line = format!("h backup restore {flags}");

@@ -93,7 +93,7 @@ fn tables() {
         let nodes = diagnosis::usage::nodes(judge.facts, true);
         let tables = [false, true].map(|wide| {
             [
-                usage::volume_table(&volumes, wide, wide),
+                usage::volume_table(&volumes, wide, wide, wide),
                 usage::node_table(&nodes, wide),
             ]
         });

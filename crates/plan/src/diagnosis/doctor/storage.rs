@@ -2,7 +2,7 @@
 
 use super::Finding;
 use super::Severity::{Error, Note, Warning};
-use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason};
+use crate::api::{Health, NodeVolume, PoolState, PoolStatus, TrashReason, is_served};
 use crate::base::object::Kind;
 use crate::base::{names, quantity};
 use crate::config::parameters::Parameters;
@@ -43,13 +43,34 @@ pub fn pools(judge: &Judge) -> Vec<Finding> {
         };
         let subject = format!("node/{}", key.name);
         for pool in &status.pools {
-            findings.extend(examine_pool(pool, &subject, has_directories(pool)));
+            let is_emptied = facts.is_emptied(inventory, pool);
+            if inventory.spec.is_closed(&pool.id) {
+                findings.push(closed(pool, &subject, is_emptied));
+            }
+            if !is_emptied {
+                findings.extend(examine_pool(pool, &subject, has_directories(pool)));
+            }
         }
         for volume in &status.unowned {
             findings.push(set_aside(&volume.id, &key.name, TrashReason::Unowned));
         }
     }
     findings
+}
+
+fn closed(pool: &PoolStatus, subject: &str, is_emptied: bool) -> Finding {
+    let (state, remedy) = match (is_emptied, is_served(pool)) {
+        (true, false) => (
+            "was emptied, and its disk is gone",
+            "Put a new disk there, or remove the pool from the chart's values.",
+        ),
+        _ => (
+            "is closed to new volumes",
+            "`kubectl holdfast drain NODE --disk PATH` says when its disk can be pulled, and with --cancel opens it again.",
+        ),
+    };
+    let message = format!("Pool {} at {} {state}.", pool.name, pool.path);
+    Note.finding("PoolClosed", subject, message, remedy)
 }
 
 fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<Finding> {
@@ -98,7 +119,7 @@ fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<
             "PoolNearlyFull",
             subject,
             message,
-            "Free some space, move volumes away, or add a disk.",
+            "Free some space, add a disk, or run `kubectl holdfast rebalance`.",
         ));
     }
     if pool.on_root_disk {

@@ -1,4 +1,4 @@
-//! Plans where the snapshots of a node that is being drained go, each with the room that the earlier ones will take.
+//! Plans where the snapshots of a node or a disk that is being drained go, each with the room that the earlier ones will take.
 
 use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
@@ -7,7 +7,7 @@ use crate::engine::{Engine, Write, stamp};
 use crate::model::{By, Node, View, Volume, World};
 use crate::refusal;
 use crate::rules::placement;
-use crate::rules::snapshot_move::{SnapshotMove, check_source, check_target, is_worth_moving};
+use crate::rules::snapshot_move::{SnapshotMove, check_source, is_worth_moving};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -16,6 +16,8 @@ use serde_json::json;
 pub struct Wishes {
     /// Only the snapshots that were taken in this namespace.
     pub namespace: Option<String>,
+    /// Only those in the pools with these ids, which may go to the node's other disks.
+    pub from_pools: Vec<String>,
     pub to: Option<String>,
     pub pool: Option<String>,
     pub bytes_per_second: Option<u64>,
@@ -60,9 +62,11 @@ fn snapshots_on(world: &World, node: &str, wishes: &Wishes) -> Vec<(String, Key)
         Some((volume.name().to_owned(), key))
     };
     let namespace = wishes.namespace.as_ref();
+    let pools = &wishes.from_pools;
     world
         .volumes
         .find(By::Node, node)
+        .filter(|volume| pools.is_empty() || pools.contains(&volume.spec.pool))
         .filter(|volume| is_worth_moving(world, volume))
         .filter_map(named)
         .filter(|(_, key)| namespace.is_none_or(|only| *only == key.namespace))
@@ -93,12 +97,13 @@ fn depart(
     }
     check_source(world, old)?;
     let mut order = SnapshotMove {
-        node: wishes.to.clone().unwrap_or_default(),
+        node: wishes.to.clone().unwrap_or(old.spec.node.clone()),
+        from_pools: wishes.from_pools.clone(),
         pool: wishes.pool.clone(),
         bytes_per_second: wishes.bytes_per_second,
         ordered_at: now,
     };
-    if wishes.to.is_none() {
+    if wishes.to.is_none() && order.new_copy(world, old, now).is_err() {
         order.node = choose_node(world, old, &order, now)?.name().into();
     }
     let spec = order.new_copy(world, old, now)?;
@@ -119,7 +124,7 @@ fn choose_node<'a>(
 ) -> Result<&'a Node, Refusal> {
     let need = order.need(world, old);
     let accept = |node: &Node| {
-        check_target(world, old, node.name())?;
+        order.check_target(world, old, node.name())?;
         if node.cordoned {
             return Err("the node is cordoned".into());
         }

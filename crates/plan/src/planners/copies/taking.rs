@@ -91,7 +91,8 @@ impl Request<'_> {
 fn take_room(world: &World, room: &mut NodeCapacity, source: &Volume) -> Result<String, Refusal> {
     let old = &source.spec;
     let bytes = source.promised_bytes().max(1);
-    let pool = if old.rules().lies_in_pool() && room.free_in(&old.pool) >= bytes {
+    let is_open = old.rules().lies_in_pool() && !room.is_closed(&old.pool);
+    let pool = if is_open && room.free_in(&old.pool) >= bytes {
         old.pool.clone()
     } else {
         let slots = room

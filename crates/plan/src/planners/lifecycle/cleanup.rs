@@ -5,12 +5,12 @@ use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{Pv, Volume, World};
-use crate::rules::erasure;
 use crate::rules::lineage::DataCopy;
 use crate::rules::lineage::siblings;
 use crate::rules::ownership::is_in_transit;
 use crate::rules::provision::is_attempt_for;
 use crate::rules::transitions::{self, erase_if_unused, trash};
+use crate::rules::{closed_pools, erasure};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
@@ -66,6 +66,16 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     }
     if is_needless_offer(world, volume) {
         return unnamed.write(Write::delete(volume));
+    }
+    if has_left_with_its_disk(world, volume) {
+        let message = "its disk was drained and is gone, so it is forgotten and not erased";
+        return unnamed
+            .guard(Guard::as_cached(
+                &world.inventories,
+                &Key::global(&spec.node),
+            ))
+            .write(Write::delete(volume))
+            .inform(volume, "Forgotten", message);
     }
     if spec.fate().has_erase_order() && !volume.erase_was_declined() {
         return Step::idle();
@@ -194,6 +204,15 @@ fn discard(world: &World, copy: &Volume, unnamed: Step, now: Timestamp) -> Step 
 fn keep(volume: &Volume, why: &Refusal) -> Step {
     let message = format!("it stays in the trash, as {why}; see `kubectl holdfast trash list`");
     Step::idle().warn(volume, "LastCopyKept", message)
+}
+
+/// No agent will carry out its erase. If the disk does come back, the agent reports it and it returns to the trash.
+fn has_left_with_its_disk(world: &World, volume: &Volume) -> bool {
+    let fate = volume.spec.fate();
+    fate.is_in_trash()
+        && fate.has_erase_order()
+        && volume.health() == Health::Offline
+        && closed_pools::was_pulled_with(world, volume)
 }
 
 /// A disk that never had a tenant, and that no agent can look at. If it returns, it is judged as any new disk is.

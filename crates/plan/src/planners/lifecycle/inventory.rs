@@ -83,6 +83,9 @@ fn spec_for(
         discovery,
         adoption,
         backup: world.settings.backup.access(),
+        closed_pools: current
+            .map(|spec| spec.closed_pools.clone())
+            .unwrap_or_default(),
     }
 }
 

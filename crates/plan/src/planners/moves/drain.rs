@@ -1,4 +1,4 @@
-//! Plans the moves that empty a node, each with the room that the earlier ones will take.
+//! Plans the moves that empty a node or one of its disks, each with the room that the earlier ones will take.
 
 use super::MovePlan;
 use super::preflight;
@@ -13,9 +13,15 @@ use serde_json::json;
 
 /// The claims whose volumes are on the node, or are leaving it now.
 pub fn claims_on(world: &World, node: &str) -> Vec<Key> {
+    claims_in(world, node, &[])
+}
+
+/// The same for the node's pools with these ids, or with none for all that it has.
+pub fn claims_in(world: &World, node: &str, pools: &[String]) -> Vec<Key> {
     let live = world
         .volumes
         .find(By::Node, node)
+        .filter(|volume| pools.is_empty() || pools.contains(&volume.spec.pool))
         .filter(|volume| !volume.spec.fate().is_in_trash());
     let held = |volume: &Volume| match world.pv_naming(volume) {
         Some(pv) => world.claim_of(pv),
@@ -63,20 +69,22 @@ pub fn plan(
         ) {
             Err(obstacle) => left.push(format!("{key}: {}", obstacle.into_text())),
             Ok(plan) => {
-                for (moved, spec) in &plan.volumes {
-                    let version = u64::MAX.to_string();
-                    let metadata = json!({"name": moved.target, "resourceVersion": version, "creationTimestamp": stamp(now)});
-                    engine.written(
-                        Kind::NodeVolume,
-                        &json!({"metadata": metadata, "spec": spec}).to_string(),
-                        now,
-                    );
-                }
+                assume(engine, &plan, now);
                 plans.push(plan);
             }
         }
     }
     (plans, left)
+}
+
+/// Adds the plan's new copies to the engine's world, so that later plans count their room.
+pub(super) fn assume(engine: &mut Engine, plan: &MovePlan, now: Timestamp) {
+    for (moved, spec) in &plan.volumes {
+        let version = u64::MAX.to_string();
+        let metadata = json!({"name": moved.target, "resourceVersion": version, "creationTimestamp": stamp(now)});
+        let planned = json!({"metadata": metadata, "spec": spec});
+        engine.written(Kind::NodeVolume, &planned.to_string(), now);
+    }
 }
 
 /// The data that no move takes, which whoever retires the node must know of. `departing` names the snapshots that go.

@@ -1,4 +1,4 @@
-//! Moves a pod's volumes to another node.
+//! Moves a pod's volumes to another node, or to other disks of their own.
 //!
 //! The phase in the VolumeMove's status is the intent, and is written before the phase's effects. The order is what
 //! rules out two writers: the PV is withdrawn before the pod is evicted, so its replacement cannot mount the old copy,
@@ -7,10 +7,12 @@
 mod downtime;
 pub mod drain;
 mod gates;
+pub mod holdings;
 mod leftovers;
 mod obstacle;
 mod pods;
 mod preflight;
+pub mod rebalance;
 mod start;
 mod stranded;
 mod switch;

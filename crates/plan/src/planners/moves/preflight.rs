@@ -33,6 +33,10 @@ pub struct MovePlan {
     pub workload: String,
     /// Each with the spec of its new copy.
     pub volumes: Vec<(MovedVolume, NodeVolumeSpec)>,
+    /// For each volume, the paths of its old pool and its new one.
+    pub disks: Vec<[String; 2]>,
+    /// The ids of the pools that it was asked to leave.
+    pub from_pools: Vec<String>,
     /// The pods that will be evicted.
     pub pods: Vec<String>,
     /// What the user may not expect, each with its remedy.
@@ -87,23 +91,54 @@ pub fn preflight(
     now: Timestamp,
 ) -> Result<MovePlan, Obstacle> {
     check(spec)?;
+    let claim = world.claims.get(&Key::new(namespace, &spec.claim));
+    let home = claim
+        .and_then(|claim| volume_of(world, claim))
+        .filter(|_| spec.to.is_none() && !spec.from_pools.is_empty());
+    let Some(home) = home else {
+        return plan_move(world, namespace, spec, uid, now);
+    };
+    let within_node = VolumeMoveSpec {
+        to: Some(home.spec.node.clone()),
+        ..spec.clone()
+    };
+    plan_move(world, namespace, &within_node, uid, now)
+        .or_else(|_| plan_move(world, namespace, spec, uid, now))
+}
+
+fn plan_move(
+    world: &World,
+    namespace: &str,
+    spec: &VolumeMoveSpec,
+    uid: &str,
+    now: Timestamp,
+) -> Result<MovePlan, Obstacle> {
     let key = Key::new(namespace, &spec.claim);
     let asked = world.claims.get(&key).ok_or(refusal!(
         "there is no claim {key}; check its name and namespace"
     ))?;
     let first = moving_claim(world, asked, uid)?;
     let from = &first.source.spec.node;
+    let is_leaving = |volume: &Volume| spec.from_pools.contains(&volume.spec.pool);
+    if !spec.from_pools.is_empty() && !is_leaving(first.source) {
+        return Err(refusal!("claim {key} is not on the disk that it was to leave").into());
+    }
+    let changes_disk = !spec.from_pools.is_empty() && spec.to.as_ref() == Some(from);
     let workload = membership(world, asked).workload;
     let (claims, pods) = standby::gather_with_standbys(world, asked);
-    let is_here = |claim: &&&Claim| {
-        volume_of(world, claim).is_some_and(|it| it.spec.node == *from) && !is_ephemeral(claim)
-    };
+    let must_go = |it: &Volume| it.spec.node == *from && (!changes_disk || is_leaving(it));
+    let is_here =
+        |claim: &&&Claim| volume_of(world, claim).is_some_and(must_go) && !is_ephemeral(claim);
     let mut all: Vec<MovingClaim> = claims
         .values()
         .filter(is_here)
         .map(|claim| moving_claim(world, claim, uid))
         .collect::<Result<_, _>>()?;
-    let users: Vec<&Pod> = pods.into_values().collect();
+    let is_stopped = |pod: &&Pod| {
+        let mut used = pod.claim_keys();
+        !changes_disk || used.any(|key| all.iter().any(|moving| *moving.claim.key() == key))
+    };
+    let users: Vec<&Pod> = pods.into_values().filter(is_stopped).collect();
     let scheduled: Vec<&Pod> = users
         .iter()
         .copied()
@@ -123,13 +158,17 @@ pub fn preflight(
 
     let needs: Vec<Need> = all
         .iter()
-        .map(|moving| moving.original().need(world, spec.pool.as_deref()))
+        .map(|moving| Need {
+            leaves: spec.from_pools.clone(),
+            ..moving.original().need(world, spec.pool.as_deref())
+        })
         .collect();
     let stays_in_its_pool = all
         .iter()
         .all(|moving| pool_name(world, moving.source) == spec.pool.as_deref());
     let stays_put = |node: &Node| {
-        node.name() == from && (spec.to.is_none() || spec.pool.is_none() || stays_in_its_pool)
+        let changes_pool = spec.to.is_some() && spec.pool.is_some() && !stays_in_its_pool;
+        node.name() == from && !changes_pool && !changes_disk
     };
     let going: Vec<&Key> = claims
         .values()
@@ -157,6 +196,7 @@ pub fn preflight(
     let is_wanted =
         |node: &Node| spec.to.as_ref().is_none_or(|to| to == node.name()) && accept(node).is_ok();
     let is_fresh = spec.pool.is_some()
+        || changes_disk
         || all
             .iter()
             .any(|moving| world.volumes.named(&moving.target).is_some());
@@ -193,15 +233,25 @@ pub fn preflight(
 
     let mut slots = slots.into_iter();
     let limit = bandwidth(spec)?;
-    let volumes =
-        all.iter()
-            .zip(needs.iter().zip(reserved))
-            .filter_map(|(moving, (need, reserved))| {
-                let pool = reserved
-                    .map(|copy| copy.spec.pool.clone())
-                    .or_else(|| Some(slots.next()?.pool))?;
-                Some(moving.order(node, pool, need, limit))
-            });
+    let volumes: Vec<(MovedVolume, NodeVolumeSpec)> = all
+        .iter()
+        .zip(needs.iter().zip(reserved))
+        .filter_map(|(moving, (need, reserved))| {
+            let pool = reserved
+                .map(|copy| copy.spec.pool.clone())
+                .or_else(|| Some(slots.next()?.pool))?;
+            Some(moving.order(node, pool, need, limit))
+        })
+        .collect();
+    let path_of = |spec: &NodeVolumeSpec| {
+        let path = world.unwatched(|| placement::pool_path(world, spec));
+        path.unwrap_or_default().to_owned()
+    };
+    let disks = all
+        .iter()
+        .zip(&volumes)
+        .map(|(moving, (_, new))| [path_of(&moving.source.spec), path_of(new)])
+        .collect();
     let subjects = all.iter().map(|moving| Subject {
         claim: moving.claim.name(),
         source: moving.source,
@@ -214,7 +264,9 @@ pub fn preflight(
         from: from.clone(),
         to: node.name().into(),
         workload,
-        volumes: volumes.collect(),
+        volumes,
+        disks,
+        from_pools: spec.from_pools.clone(),
         pods: scheduled.iter().map(|pod| pod.name().into()).collect(),
         warnings,
     })

@@ -92,11 +92,14 @@ impl<'a> Moving<'a> {
                 .map(|(moved, _)| moved.clone())
                 .collect();
         });
-        let step = step.and(self.reserve(&plan)).inform(
-            order,
-            "MoveStarted",
-            format!("copying from {from} to {to}"),
-        );
+        let message = if from == to {
+            format!("copying to another disk of {to}")
+        } else {
+            format!("copying from {from} to {to}")
+        };
+        let step = step
+            .and(self.reserve(&plan))
+            .inform(order, "MoveStarted", message);
         Ok(plan.warnings.iter().fold(step, |step, warning| {
             step.warn(order, "MoveCaution", warning)
         }))

@@ -12,7 +12,7 @@ use crate::engine::{Guard, Step, Write};
 use crate::model::{Claim, Pod, View, Volume};
 use crate::refusal;
 use crate::rules::standby;
-use crate::rules::{pv_swap, transitions};
+use crate::rules::{closed_pools, pv_swap, transitions};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
@@ -197,7 +197,12 @@ impl Moving<'_> {
         } else {
             format!("stays in the trash for {kept}")
         };
-        let message = format!("moved to {}; the old copy {fate}", self.to());
+        let place = if self.order.status.from == self.order.status.to {
+            format!("another disk of {}", self.to())
+        } else {
+            self.to().into()
+        };
+        let message = format!("moved to {place}; the old copy {fate}");
         let step = self.enter(MovePhase::Succeeded, |status| {
             status.message = Some(message.clone())
         });
@@ -254,6 +259,7 @@ impl Moving<'_> {
             let old = self.world.volumes.named(&moved.source);
             old.is_some_and(|old| {
                 old.spec.rules().lies_in_pool()
+                    && !closed_pools::holds(self.world, old)
                     && standby::is_open_to_standbys(self.world, &old.spec.node)
             })
         };

@@ -1,13 +1,14 @@
 //! Finds a node for a group's standbys, and creates those that are missing.
 
 use super::{amend, is_marked};
+use crate::api::standby::Standby;
 use crate::api::transfer::Receive;
 use crate::api::{Feature, VolumePhase};
 use crate::base::names;
 use crate::base::object::{Key, Kind};
 use crate::base::refusal::Refusal;
 use crate::engine::{Planner, Step, Write, after};
-use crate::model::{Claim, Node, View, World};
+use crate::model::{Claim, Node, View, Volume, World};
 use crate::refusal;
 use crate::rules::claim_details::is_ephemeral;
 use crate::rules::copies::Original;
@@ -145,7 +146,8 @@ impl<'a> Placing<'a> {
         let slots = self.world.unwatched(|| {
             NodeCapacity::on(self.world, node, self.now)?.fit(&Vec::from_iter(&needs))
         })?;
-        Ok(self.create(&missing, &needs, Placement { node, slots }, site.ids()))
+        let placement = Placement { node, slots };
+        Ok(self.create(&missing, &needs, placement, site.set, site.ids()))
     }
 
     fn search(&self, home: &str) -> Result<Step, Refusal> {
@@ -170,10 +172,17 @@ impl<'a> Placing<'a> {
         let demands = world.unwatched(|| {
             followers::demands(world, self.claim, &group.pods, &Vec::from_iter(&going))
         });
-        let taken: Vec<&str> = group
+        let present: Vec<&Volume> = group
             .members
             .iter()
             .flat_map(|member| standby::of_claim(world, member.claim))
+            .collect();
+        // Standbys that only have to leave a disk may go to their node's others.
+        let mut closed = group.sites(world);
+        closed.retain(|site| site.is_on_closed_disk(world));
+        let taken: Vec<&str> = present
+            .iter()
+            .filter(|it| !closed.iter().any(|site| site.has(it)))
             .map(|it| it.spec.node.as_str())
             .collect();
         let accept = |node: &Node| -> Result<(), Refusal> {
@@ -206,15 +215,22 @@ impl<'a> Placing<'a> {
         let seed = &self.claim.meta.uid;
         let placement = placement::search(world, &wanted, seed, now, in_another_zone)
             .or_else(|_| placement::search(world, &wanted, seed, now, accept))?;
-        Ok(self.create(&group.members, &needs, placement, Vec::new()))
+        let sites = present.iter().map(|it| standby::site_of(it));
+        let beside = sites.filter(|(node, _)| *node == placement.node.name());
+        let set = beside
+            .map(|(_, set)| set.wrapping_add(1))
+            .max()
+            .unwrap_or(0);
+        Ok(self.create(&group.members, &needs, placement, set, Vec::new()))
     }
 
-    /// `ids` are those that the node has already.
+    /// `ids` are those that the set has already.
     fn create(
         &self,
         members: &[Original],
         needs: &[Need],
         placement: Placement,
+        set: u32,
         mut ids: Vec<String>,
     ) -> Step {
         let node = placement.node.name();
@@ -240,6 +256,10 @@ impl<'a> Placing<'a> {
         for ((member, need), slot) in members.iter().zip(needs).zip(placement.slots) {
             let mut order = Receive {
                 source: member.volume.name().into(),
+                standby: Some(Standby {
+                    set,
+                    ..Standby::default()
+                }),
                 ..Receive::default()
             };
             amend(

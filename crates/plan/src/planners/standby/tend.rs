@@ -125,7 +125,7 @@ impl Tending<'_> {
         let site = group
             .sites(world)
             .into_iter()
-            .find(|site| site.node == standby.spec.node);
+            .find(|site| site.has(standby));
         let ids = site.map(|site| site.ids()).unwrap_or_default();
         let following = transitions::follow(standby, primary, own.size_of_copy(), |order| {
             amend(order, world, group, setting, ids)
@@ -163,7 +163,7 @@ impl Tending<'_> {
         let best = group.best_site(world, now)?;
         let is_replaced =
             best.is_whole() && group.can_stay_at(world, &best, now) || standby.instant().is_none();
-        (best.node != standby.spec.node && is_replaced)
+        (!best.has(standby) && is_replaced)
             .then(|| self.retire(&format!("the one on {} takes its place", best.node), false))
     }
 

@@ -1,6 +1,6 @@
 //! The room on one node, counted for each filesystem.
 
-use crate::api::{Feature, FsType, PoolSpec, PoolState, PoolStatus, VolumeKind};
+use crate::api::{Feature, FsType, NodeInventorySpec, PoolSpec, PoolState, PoolStatus, VolumeKind};
 use crate::base::quantity::human;
 use crate::base::refusal::Refusal;
 use crate::base::selector;
@@ -32,6 +32,8 @@ pub struct Need {
     pub restores: bool,
     /// It goes to one of this class's bases, and to no pool.
     pub local_path: Option<Box<LocalPathClass>>,
+    /// The ids of the pools that it is moving out of.
+    pub leaves: Vec<String>,
 }
 
 /// Where on a node a need fits, and as what.
@@ -71,6 +73,7 @@ impl From<NodeUnusable> for Refusal {
 #[derive(Clone)]
 pub struct NodeCapacity<'a> {
     node: &'a Node,
+    settings: &'a NodeInventorySpec,
     pools: Vec<(&'a PoolSpec, &'a PoolStatus)>,
     promised: BTreeMap<&'a str, u64>,
     can_restore: bool,
@@ -134,6 +137,7 @@ impl<'a> NodeCapacity<'a> {
         }
         Ok(Self {
             node,
+            settings: &inventory.spec,
             pools,
             promised,
             can_restore: status.agent.has(Feature::Backup),
@@ -164,6 +168,16 @@ impl<'a> NodeCapacity<'a> {
             .map_or(0, |(spec, status)| self.free(spec, status))
     }
 
+    /// A closed pool takes no new volume, though those in it may still grow.
+    pub fn is_closed(&self, pool_id: &str) -> bool {
+        self.settings.is_closed(pool_id)
+    }
+
+    pub fn spec_of(&self, pool_id: &str) -> Option<&PoolSpec> {
+        let (spec, _) = self.pools.iter().find(|(_, status)| status.id == pool_id)?;
+        Some(spec)
+    }
+
     /// Counts a volume that is yet to be ordered against the pool with this id.
     pub fn promise(&mut self, pool_id: &str, bytes: u64) {
         if let Some((_, status)) = self.pools.iter().find(|(_, status)| status.id == pool_id) {
@@ -191,6 +205,12 @@ impl<'a> NodeCapacity<'a> {
             |spec: &PoolSpec| local_path.map_or(spec.name == *pool, |class| class.may_use(spec));
         for &(spec, status) in self.pools.iter().filter(|(spec, _)| is_wanted(spec)) {
             match need.parameters.kind_on(status.quotas, need.block) {
+                _ if self.is_closed(&status.id) || need.leaves.contains(&status.id) => {
+                    cause = format!(
+                        "the disk at {} is being emptied, and no other of pool {:?} can take it",
+                        status.path, spec.name
+                    );
+                }
                 _ if status.state != PoolState::Ready => {
                     let detail = status.message.as_deref().unwrap_or("see its NodeInventory");
                     cause = format!(

@@ -6,6 +6,7 @@ mod suitability;
 pub use capacity::{Need, NodeCapacity, NodeUnusable, Slot};
 pub use suitability::{Suitability, pod_could_run};
 
+use crate::api::NodeVolumeSpec;
 use crate::base::names;
 use crate::base::refusal::Refusal;
 use crate::model::{Node, View, Volume, World};
@@ -69,6 +70,13 @@ fn summary(mut refusals: Vec<String>) -> String {
             count - SHOWN
         ),
     }
+}
+
+/// Nothing for a discovered disk.
+pub fn pool_path<'a>(world: &'a World, spec: &NodeVolumeSpec) -> Option<&'a str> {
+    let status = world.inventories.named(&spec.node)?.status.as_ref()?;
+    let mut pools = status.pools.iter().filter(|pool| !pool.id.is_empty());
+    Some(&pools.find(|pool| pool.id == spec.pool)?.path)
 }
 
 /// Nothing for a discovered disk or an adopted folder.

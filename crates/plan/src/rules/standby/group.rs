@@ -6,6 +6,7 @@ use crate::base::refusal::Refusal;
 use crate::engine::after;
 use crate::model::{Claim, Pod, View, Volume, World};
 use crate::rules::claim_details::is_ephemeral;
+use crate::rules::closed_pools;
 use crate::rules::copies::Original;
 use crate::rules::ownership::{is_being_moved, is_changing_pv};
 use crate::rules::workload::{gather, volume_of};
@@ -27,6 +28,8 @@ pub struct Group<'a> {
 /// A group's standbys on one node.
 pub struct Site<'a> {
     pub node: &'a str,
+    /// A node has two sets while those on a closed disk are made again on its others.
+    pub set: u32,
     /// One for each member.
     pub standbys: Vec<Option<&'a Volume>>,
 }
@@ -85,21 +88,18 @@ impl<'a> Group<'a> {
             let primary = member.volume;
             of_claim(world, member.claim).filter(move |it| stands_for(it, primary))
         };
-        let nodes: BTreeSet<&str> = self
-            .members
-            .iter()
-            .flat_map(own)
-            .map(|standby| standby.spec.node.as_str())
-            .collect();
-        let site = |node| Site {
+        let places: BTreeSet<(&str, u32)> =
+            self.members.iter().flat_map(own).map(site_of).collect();
+        let site = |(node, set)| Site {
             node,
+            set,
             standbys: self
                 .members
                 .iter()
-                .map(|member| own(member).find(|it| it.spec.node == node))
+                .map(|member| own(member).find(|it| site_of(it) == (node, set)))
                 .collect(),
         };
-        nodes.into_iter().map(site).collect()
+        places.into_iter().map(site).collect()
     }
 
     /// The site that is to stay.
@@ -123,7 +123,14 @@ impl<'a> Group<'a> {
             && is_there
             && super::is_open_to_standbys(world, site.node)
             && !site.present().any(is_broken)
+            && !site.is_on_closed_disk(world)
     }
+}
+
+/// A standby's node, and its set there.
+pub fn site_of(standby: &Volume) -> (&str, u32) {
+    let set = standby.spec.standby().map_or(0, |it| it.set);
+    (&standby.spec.node, set)
 }
 
 /// Claims stay together while their pod is away, as their standbys remember them.
@@ -163,6 +170,15 @@ fn is_broken(standby: &Volume) -> bool {
 impl<'a> Site<'a> {
     pub fn present(&self) -> impl Iterator<Item = &'a Volume> {
         self.standbys.iter().flatten().copied()
+    }
+
+    pub fn has(&self, standby: &Volume) -> bool {
+        site_of(standby) == (self.node, self.set)
+    }
+
+    pub fn is_on_closed_disk(&self, world: &World) -> bool {
+        self.present()
+            .any(|standby| closed_pools::holds(world, standby))
     }
 
     pub fn is_complete(&self) -> bool {

@@ -3,12 +3,12 @@
 mod group;
 mod setting;
 
-pub use group::{Group, Site, gather_with_standbys};
+pub use group::{Group, Site, gather_with_standbys, site_of};
 pub use setting::{Setting, interval_asked_of};
 
-use super::agents;
 use super::copies::Original;
 use super::lineage::DataCopy;
+use super::{agents, closed_pools};
 use crate::agent::standby::IDLE_REPORT;
 use crate::api::{Feature, Health, VolumePhase};
 use crate::model::{By, Claim, Node, View, Volume, World};
@@ -101,14 +101,15 @@ pub fn to_move_onto<'a>(
         let follows_it = standby.spec.receive().is_some_and(|order| {
             order.source == original.volume.name() && order.group.len() == originals.len()
         });
-        follows_it && is_large_enough && is_whole(standby.into())
+        let can_stay = !closed_pools::holds(world, standby);
+        follows_it && is_large_enough && can_stay && is_whole(standby.into())
     };
     of_claim(world, originals.first()?.claim).find_map(|first| {
         let node = world.nodes.named(&first.spec.node)?;
         let is_taken = first.spec.predecessor().is_some();
         let there = |original: &Original<'a>| {
             of_claim(world, original.claim).find(|standby| {
-                standby.spec.node == node.name() && (is_taken || is_ready(original, standby))
+                site_of(standby) == site_of(first) && (is_taken || is_ready(original, standby))
             })
         };
         let standbys = originals.iter().map(there).collect::<Option<_>>()?;

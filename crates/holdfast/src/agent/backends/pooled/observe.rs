@@ -77,7 +77,7 @@ impl Pooled {
             Err(error) => Some((health_of(error), error.to_string())),
             Ok(_) => self.trouble(volume, has_stopped),
         };
-        let is_known_empty = !record.handed_out && !record.is_block();
+        let is_known_empty = !record.handed_out && !record.is_block() && record.filling.is_none();
         let used_bytes = usage.map(|usage| usage.used_bytes);
         Facts {
             stage: match record.stage {
