@@ -30,6 +30,8 @@ spec:
       {{- end }}
       # The watchdog that ends a pause must outlive the agent's container.
       hostPID: true
+      # An agent that a hung disk keeps from ending is replaced only after this.
+      terminationGracePeriodSeconds: 15
       containers:
         - name: agent
           {{- include "holdfast.container" (list . "agent") | nindent 10 }}

@@ -1593,6 +1593,46 @@ spec:
                     device:
                       default: ""
                       type: string
+                    diskHealth:
+                      nullable: true
+                      properties:
+                        criticalWarning:
+                          description: The bits of an NVMe drive's critical warning.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        failing:
+                          description: Why the disk counts as failing. Its pool then takes no new volume.
+                          nullable: true
+                          type: string
+                        filesystemErrors:
+                          description: The errors that ext4 or btrfs has on record.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        lastErrorAt:
+                          description: When either count was last seen to rise, if that was within a day.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        mediaErrors:
+                          description: The errors in its data that an NVMe drive could not repair, in all its life.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        slow:
+                          description: Its requests took a second or more on average, over five minutes.
+                          type: boolean
+                        wearPercent:
+                          description: How much of an NVMe drive's rated life is used. It may pass 100.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
                     filesystem:
                       default: ""
                       description: Equal for pools that share one filesystem, and so its room.
@@ -1652,6 +1692,9 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
+                    unresponsive:
+                      description: It is Offline because its disk does not answer.
+                      type: boolean
                   type: object
                 type: array
               summary:

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Each disk is mounted right at a pool's path, or lies unplugged. Beneath them all is the root disk.
 #[derive(Default)]
 struct Node {
-    /// A mount point, and the id on its disk: empty if that is blank, `EIO` if it fails.
+    /// A mount point, and the id on its disk: empty if that is blank, `EIO` if it fails, `hung` if it does not answer.
     mounts: BTreeMap<&'static str, String>,
     paths: Vec<&'static str>,
     named: BTreeSet<String>,
@@ -25,6 +25,9 @@ impl Disks for Node {
                 error: Some("input/output error".into()),
                 ..ObservedPool::default()
             };
+        }
+        if id.as_deref() == Some("hung") {
+            return ObservedPool::unresponsive(path);
         }
         let mount_point = if id.is_some() { path } else { "/" }.into();
         let found = PoolStatus {
@@ -49,6 +52,10 @@ impl Disks for Node {
             .iter()
             .find(|(_, id)| **id == pool.id)
             .map(|(point, _)| point.to_string())
+    }
+
+    fn has_searched_all(&self) -> bool {
+        self.mounts.values().all(|id| id != "hung")
     }
 }
 
@@ -121,6 +128,24 @@ fn an_unmounted_or_failing_disk_is_offline() {
     assert_eq!(
         node.mount(&[("/a", "1"), ("/b", "2")]),
         states(&[("1", Ready), ("2", Ready)])
+    );
+}
+
+#[test]
+fn a_hung_disk_is_waited_for_and_no_pool_that_it_may_hold_is_given_up() {
+    let mut node = Node::new();
+    let unresponsive = |node: &Node| node.survey.find("1").unwrap().unresponsive;
+    for paths in [vec!["/b"], vec!["/a", "/b"]] {
+        node.paths = paths;
+        let seen = node.mount(&[("/a", "hung"), ("/b", "2")]);
+        assert!(seen.contains(&("1".into(), Offline)) && seen.contains(&("2".into(), Ready)));
+        assert!(unresponsive(&node));
+        node.mount(&[("/b", "2")]);
+        assert!(!unresponsive(&node));
+    }
+    assert_eq!(
+        node.mount(&[("/a", ""), ("/b", "2"), ("/elsewhere", "hung")]),
+        states(&[("3", Ready), ("2", Ready), ("1", Offline)])
     );
 }
 

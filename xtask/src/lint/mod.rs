@@ -26,7 +26,7 @@ const LAYERS: &[Layers] = &[
     Layers {
         package: "crates/disk",
         module: "",
-        order: "os < pool < whole_disk < volume < point_in_time, lease",
+        order: "os < drive, pool < whole_disk < volume < point_in_time, lease",
         forbidden: &[],
         independent: &[],
     },

@@ -9,6 +9,7 @@ pub mod host;
 pub mod loop_device;
 pub mod mount;
 pub mod mount_table;
+pub mod own_lock;
 pub mod pods;
 pub mod quota;
 pub mod sys;

@@ -158,6 +158,56 @@ pub fn enforces_project_quotas(fd: impl AsFd) -> Result<bool> {
         .map(|_| state.flags & PROJECTS_ENFORCED != 0)
 }
 
+/// Gives the calling thread its own copy of the table of open files.
+pub fn unshare_files() -> Result<u32> {
+    // SAFETY: it takes no pointer. The one caller neither takes a descriptor from another thread nor gives it one.
+    outcome(unsafe { libc::unshare(libc::CLONE_FILES) }.into())
+}
+
+/// The SMART / Health Information log of the NVMe controller behind `device`.
+pub fn nvme_health_log(device: impl AsFd) -> Result<[u8; 512]> {
+    /// `struct nvme_passthru_cmd` in `linux/nvme_ioctl.h`.
+    #[derive(Default)]
+    #[repr(C)]
+    struct Command {
+        opcode: u8,
+        flags: u8,
+        reserved: u16,
+        namespace: u32,
+        words_2_and_3: [u32; 2],
+        metadata: u64,
+        address: u64,
+        metadata_length: u32,
+        data_length: u32,
+        words_10_to_15: [u32; 6],
+        timeout_milliseconds: u32,
+        result: u32,
+    }
+    const ADMIN_COMMAND: u32 = rustix::ioctl::opcode::read_write::<Command>(b'N', 0x41) as _;
+    const _: () = assert!(size_of::<Command>() == 72);
+    const GET_LOG_PAGE: u8 = 0x02;
+    const HEALTH_LOG: u32 = 0x02;
+    let mut page = [0; 512];
+    let last_word = page.len() as u32 / 4 - 1;
+    let mut command = Command {
+        opcode: GET_LOG_PAGE,
+        namespace: u32::MAX,
+        address: page.as_mut_ptr() as u64,
+        data_length: page.len() as u32,
+        words_10_to_15: [last_word << 16 | HEALTH_LOG, 0, 0, 0, 0, 0],
+        ..Command::default()
+    };
+    let fd = device.as_fd().as_raw_fd();
+    // SAFETY: the request reads and writes one `Command`, and writes `data_length` bytes to `page`. Both outlive it.
+    let status = outcome(unsafe { libc::ioctl(fd, ADMIN_COMMAND as _, &raw mut command) }.into())?;
+    // Any other is the drive's reason to refuse.
+    if status == 0 {
+        Ok(page)
+    } else {
+        Err(Errno::IO)
+    }
+}
+
 /// Gives the memory that this process has freed back to the kernel. glibc would keep much of it for later.
 pub fn release_memory() {
     #[cfg(target_env = "gnu")]

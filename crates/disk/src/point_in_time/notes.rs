@@ -55,10 +55,14 @@ impl Note {
     }
 }
 
-/// Thaws what an earlier agent left frozen. One that fails keeps no other frozen.
+/// Thaws what an earlier agent left frozen. One that fails or hangs keeps no other frozen.
 pub fn thaw_noted(notes: &Path) -> Result<()> {
     let notes = std::fs::read_dir(notes).into_iter().flatten().flatten();
-    let outcomes: Vec<_> = notes.map(|note| Note(note.path()).thaw()).collect();
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let thaw = |note: std::fs::DirEntry| scope.spawn(move || Note(note.path()).thaw());
+        let threads: Vec<_> = notes.map(thaw).collect();
+        threads.into_iter().flat_map(|it| it.join()).collect()
+    });
     outcomes.into_iter().collect()
 }
 

@@ -3,7 +3,7 @@
 //! ```text
 //! PATH/.holdfast/            only root may enter; the rest of PATH is free for other data
 //!     pool.json              the id
-//!     records/ID.json        one record for each volume
+//!     records/ID.json        one record for each volume; the folder bears the pool's lock
 //!     volumes/ID             its folder, subvolume or image
 //!     volumes/.update-ID/N   the passes that a standby has yet to apply
 //! ```
@@ -11,8 +11,10 @@
 //! An open pool keeps its disk busy, so it is opened for one operation and dropped.
 
 pub mod record;
+pub mod visits;
 
 use self::record::Records;
+use self::visits::Visit;
 use crate::os::mount_table::Mount;
 use crate::os::quota::Quotas;
 use crate::os::{Error, Folder, Host, IoContext, Result, Usage};
@@ -40,6 +42,7 @@ pub struct Pool {
     pub records: Records,
     pub volumes: Folder,
     pub(crate) sysfs: PathBuf,
+    visit: Option<Visit>,
 }
 
 impl Pool {
@@ -79,6 +82,7 @@ impl Pool {
                 records: Records(records),
                 volumes,
                 sysfs: host.sysfs(),
+                visit: None,
             })),
             None => Err(Error::Damaged(format!(
                 "{shown} lacks its {RECORDS} or {VOLUMES} folder; restore it"
@@ -109,6 +113,7 @@ impl Pool {
         fs::fchmod(&own, Mode::RWXU).io_context(|| own.doing("set the mode of", ""))?;
         let records = own.ensure_child(RECORDS, 0o700)?;
         let volumes = own.ensure_child(VOLUMES, 0o700)?;
+        visits::lock_for_setting_up(&own, path)?;
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
             .io_context(|| "choose a pool's id")?;
@@ -124,6 +129,7 @@ impl Pool {
             records: Records(records),
             volumes,
             sysfs: host.sysfs(),
+            visit: None,
         })
     }
 

@@ -2,16 +2,38 @@
 
 use super::Volume;
 use super::kinds::directory;
-use crate::os::{Error, Folder, Host, IoContext, Result, effect};
+use crate::os::{Error, Host, IoContext, Result, effect};
 use crate::pool::Pool;
 use crate::pool::record::Stage;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
+use std::collections::BTreeSet;
 use std::path::Path;
 
-/// Keeps an erase from removing the empty parent that a creation is about to use.
-static PARENTS: Mutex<()> = Mutex::new(());
+/// The ids of the pools that have a `ParentsGuard`.
+static GUARDED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+static RELEASED: Condvar = Condvar::new();
+
+/// Keeps an erase from removing the empty parent that a creation in the same pool is about to use.
+pub(crate) struct ParentsGuard(String);
+
+impl ParentsGuard {
+    fn of(pool: &Pool) -> Self {
+        let mut guarded = GUARDED.lock();
+        while !guarded.insert(pool.id.clone()) {
+            RELEASED.wait(&mut guarded);
+        }
+        Self(pool.id.clone())
+    }
+}
+
+impl Drop for ParentsGuard {
+    fn drop(&mut self) {
+        GUARDED.lock().remove(&self.0);
+        RELEASED.notify_all();
+    }
+}
 
 impl Pool {
     /// Whether anything is at this path beneath the pool's. What cannot be examined counts as there.
@@ -59,19 +81,19 @@ impl Volume {
     /// Removes the folder if it is empty and nobody has it mounted.
     pub fn discard_if_empty(&self) -> Result<()> {
         match (self.is_in_use(), &self.record.folder) {
-            (Ok(false), Some(folder)) => remove_while_empty(&self.pool.base, Path::new(folder)),
+            (Ok(false), Some(folder)) => remove_while_empty(&self.pool, Path::new(folder)),
             _ => Ok(()),
         }
     }
 
     /// Makes the folders above the volume's. They stay for as long as the guard is held.
-    pub(crate) fn make_parents(&self) -> Result<Option<MutexGuard<'static, ()>>> {
+    pub(crate) fn make_parents(&self) -> Result<Option<ParentsGuard>> {
         let Some(folder) = &self.record.folder else {
             return Ok(None);
         };
         // This refuses a path that is not plain.
         self.place()?;
-        let guard = folder.contains('/').then(|| PARENTS.lock());
+        let guard = folder.contains('/').then(|| ParentsGuard::of(&self.pool));
         let mut parent = self.pool.base.duplicate()?;
         for name in Path::new(folder).parent().into_iter().flatten() {
             let child = parent.ensure_child(name, 0o755)?;
@@ -91,13 +113,14 @@ impl Volume {
             .folder
             .as_ref()
             .and_then(|folder| Path::new(folder).parent());
-        parent.map_or(Ok(()), |parent| remove_while_empty(&self.pool.base, parent))
+        parent.map_or(Ok(()), |parent| remove_while_empty(&self.pool, parent))
     }
 }
 
 /// Removes `path` and then each folder above it, up to the first that is not an empty folder. The base stays.
-fn remove_while_empty(base: &Folder, path: &Path) -> Result<()> {
-    let _guard = PARENTS.lock();
+fn remove_while_empty(pool: &Pool, path: &Path) -> Result<()> {
+    let _guard = ParentsGuard::of(pool);
+    let base = &pool.base;
     for folder in path.ancestors() {
         let (Some(name), Some(above)) = (folder.file_name(), folder.parent()) else {
             break;

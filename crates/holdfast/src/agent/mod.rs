@@ -15,8 +15,8 @@ use self::backends::whole_disk::WholeDisks;
 use self::csi::{ControllerService, NodeService};
 use self::loops::LeaseKeeper;
 use self::loops::{
-    Challenger, DiskScanner, InventoryWriter, Limits, ObjectWatcher, PoolScanner, UsageMeter,
-    VolumeReconciler,
+    Challenger, DiskScanner, HangWatcher, InventoryWriter, Limits, ObjectWatcher, PoolScanner,
+    UsageMeter, VolumeReconciler,
 };
 use self::state::StandbyLinks;
 use self::state::{
@@ -60,7 +60,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let shutdown = service::shutdown()?;
     let kubelet_dir = std::path::absolute(&options.kubelet_dir)?;
     let own_dir = kubelet_dir.join("plugins").join(DRIVER);
-    let _only_agent = lock_folder(&own_dir)?;
+    lock_folder(&own_dir)?;
     let agent = Agent::new(Machine {
         name: options.node.clone(),
         host: Host::open(&options.host_root)?,
@@ -74,6 +74,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if let Some(path) = options.standalone {
         let outcome = until(shutdown, agent.serve_alone(path, readiness)).await;
         agent.freezer.leave();
+        agent.hang_watcher().leave();
         return outcome;
     }
     let cluster = Cluster::connect().await?;
@@ -88,6 +89,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         let leases = agent.machine.leases();
         leases.ids().iter().for_each(|id| leases.release(id));
     }
+    agent.hang_watcher().leave();
     outcome
 }
 
@@ -101,16 +103,14 @@ async fn until(
     }
 }
 
-/// The per-volume locks are this process's own, so there must be no second agent.
-fn lock_folder(folder: &Path) -> anyhow::Result<File> {
+/// The per-volume locks are this process's own, so there must be no second agent. One that has ended, but for a thread
+/// that is stuck in a pool, is kept apart by that pool's lock.
+fn lock_folder(folder: &Path) -> anyhow::Result<()> {
     let shown = folder.display();
     let made = DirBuilder::new().recursive(true).mode(0o750).create(folder);
-    let lock = made
-        .and_then(|()| File::open(folder))
-        .with_context(|| format!("cannot make {shown}; check --kubelet-dir"))?;
-    lock.try_lock()
-        .with_context(|| format!("another agent is using {shown}; stop it first"))?;
-    Ok(lock)
+    made.with_context(|| format!("cannot make {shown}; check --kubelet-dir"))?;
+    holdfast_disk::lock_for_life(folder)
+        .with_context(|| format!("another agent is using {shown}; stop it first"))
 }
 
 /// The parts that are shared. No other module sees them all.
@@ -220,7 +220,7 @@ impl Agent {
         };
         watcher.start(cluster).await;
         self.start_pool_loops().await?;
-        let transfers = self.start_transfers(transfer, events).await?;
+        let transfers = self.start_transfers(transfer, events)?;
         DiskScanner::new(self.whole_disks.clone(), self.report.clone()).start();
         let leases = LeaseKeeper {
             machine: self.machine.clone(),
@@ -233,6 +233,7 @@ impl Agent {
         tokio::spawn(leases.run());
         let volumes = VolumeReconciler {
             objects: self.objects.clone(),
+            pools: self.pools.clone(),
             locks: self.locks.clone(),
             backends: self.backends.clone(),
             transfers,
@@ -266,10 +267,11 @@ impl Agent {
             pooled: self.pooled.clone(),
         };
         tokio::spawn(meter.run());
+        tokio::spawn(self.hang_watcher().run());
         Ok(())
     }
 
-    async fn start_transfers(
+    fn start_transfers(
         &self,
         options: &transfer::Options,
         events: &Events,
@@ -278,6 +280,7 @@ impl Agent {
         let scratch =
             File::open(own_dir).with_context(|| format!("cannot open {}", own_dir.display()))?;
         let sources = Sources {
+            pools: self.pools.clone(),
             backends: self.backends.clone(),
             locks: self.locks.clone(),
             holds: self.holds.clone(),
@@ -291,7 +294,16 @@ impl Agent {
             operations: self.operations.clone(),
         };
         let report = self.report.clone();
-        Ok(Transfers::start(options, self.pooled.clone(), report, sources).await)
+        Ok(Transfers::start(
+            options,
+            self.pooled.clone(),
+            report,
+            sources,
+        ))
+    }
+
+    fn hang_watcher(&self) -> HangWatcher {
+        HangWatcher::new(self.machine.clone(), self.pools.clone())
     }
 
     fn inventory_writer(&self) -> InventoryWriter {

@@ -45,7 +45,7 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
     let facts = Observer::read(
         client.into(),
         &Subject::claims(Some(&namespace), None),
-        &[FOR_CLAIMS, &[Kind::StoredBackup]].concat(),
+        &[FOR_CLAIMS, &[Kind::StoredBackup, Kind::NodeInventory]].concat(),
     )
     .await?
     .into_facts();

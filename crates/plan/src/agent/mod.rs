@@ -3,9 +3,11 @@
 pub mod backup;
 pub mod capacity;
 pub mod copy;
+pub mod disk_health;
 pub mod disks;
 pub mod erasure;
 pub mod folder;
+pub mod hang;
 pub mod lineage;
 pub mod pause;
 pub mod pools;

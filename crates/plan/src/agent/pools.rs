@@ -1,5 +1,6 @@
 //! Which pool is where, and whether one that is not there is Offline or Replaced.
 
+use super::hang;
 use crate::api::{PoolSpec, PoolState, PoolStatus, is_served};
 use std::collections::BTreeSet;
 
@@ -17,12 +18,27 @@ pub struct ObservedPool {
     pub error: Option<String>,
 }
 
+impl ObservedPool {
+    pub fn unresponsive(path: &str) -> Self {
+        let mut observed = Self {
+            error: Some(hang::no_answer(path)),
+            ..Self::default()
+        };
+        observed.found.unresponsive = true;
+        observed
+    }
+}
+
 /// The questions that judging may ask about the node. None changes anything.
 pub trait Disks {
     fn look(&self, path: &str) -> ObservedPool;
     fn is_mounted(&self, mount_point: &str) -> bool;
     /// Where the pool is, if its disk is mounted at some other place.
     fn search(&self, pool: &PoolStatus) -> Option<String>;
+    /// False if a search has had to pass over a disk that does not answer.
+    fn has_searched_all(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -111,6 +127,7 @@ impl PoolScan {
                     }
                     pool.state = unserved.state;
                     pool.message = Some(unserved.message);
+                    pool.unresponsive = observed.found.unresponsive;
                     pool
                 }
             };
@@ -149,11 +166,15 @@ impl PoolScan {
 pub fn summary(pools: &[PoolStatus]) -> String {
     use PoolState::*;
     let mut parts = Vec::new();
+    let (hung, others): (Vec<_>, Vec<_>) = pools.iter().partition(|pool| pool.unresponsive);
     for state in [Ready, ReadOnly, Offline, Replaced, Refused] {
-        let count = pools.iter().filter(|pool| pool.state == state).count();
+        let count = others.iter().filter(|pool| pool.state == state).count();
         if count > 0 {
             parts.push(format!("{count} {state:?}"));
         }
+    }
+    if !hung.is_empty() {
+        parts.push(format!("{} Unresponsive", hung.len()));
     }
     parts.join(", ")
 }
@@ -251,6 +272,12 @@ fn judge_earlier(
     let successor = configured.iter().find(|pool| pool.path == *path);
     if successor.is_none() && wanted {
         let observed = disks.look(path);
+        if observed.found.unresponsive {
+            return PoolStatus {
+                unresponsive: true,
+                ..with(PoolState::Offline, hang::no_answer(path))
+            };
+        }
         if observed.found.id == old.id {
             // Without a name, no class can choose it.
             let message = format!(
@@ -279,7 +306,8 @@ fn judge_earlier(
         return with(PoolState::Offline, not_mounted(old));
     }
     // A pool that no volume names has not been searched for.
-    if !successor.is_some_and(is_served) || !all_readable || !wanted {
+    let is_nowhere = wanted && all_readable && disks.has_searched_all();
+    if !successor.is_some_and(is_served) || !is_nowhere {
         return with(
             PoolState::Offline,
             format!("the pool is not at {path} now; mount its disk there and configure it"),
@@ -325,6 +353,7 @@ fn not_mounted(pool: &PoolStatus) -> String {
 /// What stays true of a pool while it is away.
 pub fn without_figures(pool: &PoolStatus) -> PoolStatus {
     PoolStatus {
+        unresponsive: false,
         filesystem: String::new(),
         found_folders: Vec::new(),
         total_bytes: 0,

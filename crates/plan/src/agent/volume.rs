@@ -109,7 +109,7 @@ fn last(volume: &NodeVolume) -> NodeVolumeStatus {
     volume.status.clone().unwrap_or_default()
 }
 
-pub(crate) fn was_made(volume: &NodeVolume) -> bool {
+pub fn was_made(volume: &NodeVolume) -> bool {
     let last = last(volume);
     volume.spec.is_existing()
         || last.handed_out

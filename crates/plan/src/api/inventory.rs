@@ -203,6 +203,11 @@ pub struct PoolStatus {
     /// The cause and the remedy, unless the pool is Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// It is Offline because its disk does not answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unresponsive: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_health: Option<Box<super::DiskHealth>>,
     /// The mount point that holds the pool. While nothing is mounted there, the pool is Offline.
     pub mount_point: String,
     pub device: String,
@@ -219,6 +224,15 @@ pub struct PoolStatus {
     /// Those of an adopted base's sought folders that are here.
     #[serde(skip_serializing_if = "is_default")]
     pub found_folders: Vec<String>,
+}
+
+impl PoolStatus {
+    /// Why its disk counts as failing. That of a pool which is gone no longer matters.
+    pub fn failing(&self) -> Option<&str> {
+        let health = self.disk_health.as_ref()?;
+        let is_gone = self.state == PoolState::Replaced;
+        health.failing.as_deref().filter(|_| !is_gone)
+    }
 }
 
 // Replaced entries keep the old id; the blank pool that took the path has an entry of its own.

@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod backup;
 pub mod discovery;
+mod disk_health;
 mod inventory;
 pub mod kinds;
 pub mod lineage;
@@ -14,6 +15,7 @@ pub mod transfer;
 mod trash;
 mod volume;
 
+pub use disk_health::DiskHealth;
 pub use inventory::*;
 pub use record::{ClaimRef, CopyRecord};
 pub use state::{Content, Fate, Role};

@@ -4,6 +4,7 @@ pub const DRIVER: &str = "holdfast.storage";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 /// The component label of the pods that hold a drain.
+pub const AGENT_COMPONENT: &str = "agent";
 pub const GUARD_COMPONENT: &str = "drain-guard";
 
 // Users write these on a claim or its class.

@@ -3,8 +3,10 @@
 use super::judge::{location, reaches};
 use super::views::{Claim, Class, Node, Pod};
 use super::{Judge, Judgement, Reason};
+use crate::api::PoolStatus;
 use crate::base::object::{Key, Kind};
 use crate::base::{names, quantity, selector};
+use crate::config::parameters::Parameters;
 use std::collections::BTreeMap;
 
 impl<'a> Judge<'a> {
@@ -103,13 +105,20 @@ impl<'a> Judge<'a> {
                 && (pods.is_empty() || pods.iter().any(|pod| self.exclusion(pod, node).is_none()))
         });
         let mut most: Option<(u64, &Node)> = None;
+        let mut bad_disk = None;
         for node in eligible {
+            let on_node = |why| format!("on {}, {why}", node.meta.name());
+            bad_disk = bad_disk.or_else(|| self.bad_disk(class, node).map(on_node));
             let room = self
                 .room_on(class, node)
                 .filter(|room| *room < claim.request)?;
             if most.is_none_or(|(most, _)| room > most) {
                 most = Some((room, node));
             }
+        }
+        if let Some(why) = bad_disk {
+            let remedy = "See `kubectl holdfast doctor` for that disk, or add another.";
+            return Some(no_room(claim, &why).remedy(remedy));
         }
         let detail = match most? {
             (0, _) => format!("none offers any for class {}", class.meta.name()),
@@ -173,11 +182,27 @@ impl<'a> Judge<'a> {
         let room = self
             .room_on(class, node)
             .filter(|room| *room < claim.request)?;
-        Some(format!(
+        self.bad_disk(class, node).or(Some(format!(
             "it has room for {}, not {}",
             quantity::human(room),
             quantity::human(claim.request)
-        ))
+        )))
+    }
+
+    /// A disk of the class's pool that offers no room because it hangs or fails.
+    fn bad_disk(&self, class: &Class, node: &Node) -> Option<String> {
+        let parameters = Parameters::parse(&class.parameters).ok();
+        let name = parameters
+            .filter(|_| class.provisioner == names::DRIVER)?
+            .pool;
+        let inventory = self.facts.inventories.get(&node.meta.key)?;
+        let describe = |pool: &PoolStatus| {
+            let failing = pool.failing().map(|_| "on a failing disk");
+            let state = pool.unresponsive.then_some("unresponsive").or(failing)?;
+            Some(format!("pool {name} at {} is {state}", pool.path))
+        };
+        let pools = inventory.status.as_ref()?.pools.iter();
+        pools.filter(|pool| pool.name == name).find_map(describe)
     }
 }
 

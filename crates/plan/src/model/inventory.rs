@@ -41,6 +41,11 @@ impl Inventory {
         pools.filter(|pool| is_served(pool))
     }
 
+    pub fn is_unresponsive(&self, pool_id: &str) -> bool {
+        let mut pools = self.status.iter().flat_map(|status| &status.pools);
+        pools.any(|pool| pool.id == pool_id && pool.unresponsive)
+    }
+
     pub fn served_pool(&self, id: &str) -> Option<&PoolStatus> {
         self.served_pools().find(|pool| pool.id == id)
     }

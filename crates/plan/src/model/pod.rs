@@ -23,6 +23,8 @@ pub struct Pod {
     pub unschedulable_since: Option<Timestamp>,
     pub requests: Resources,
     pub grace_seconds: u32,
+    /// When the grace period ends, for a pod that is labelled as our agent and is being deleted.
+    pub agent_grace_ends: Option<Box<Timestamp>>,
     pub has_fs_group: bool,
     /// Those whose failure restarts a container. Empty for a pod with no claim.
     pub restarting_probes: Box<[Probe]>,
@@ -124,6 +126,18 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
+/// The views keep only whether an object is being deleted, so the few that need the time are read again.
+fn agent_grace_ends(meta: &Meta, json: &str) -> Option<Box<Timestamp>> {
+    let is_agent = meta.labels.get("app.kubernetes.io/name") == Some("holdfast")
+        && meta.labels.get(names::COMPONENT_LABEL) == Some(names::AGENT_COMPONENT);
+    if !meta.deleting || !is_agent {
+        return None;
+    }
+    let pod: serde_json::Value = serde_json::from_str(json).ok()?;
+    let time = pod["metadata"]["deletionTimestamp"].as_str()?;
+    time.parse().ok().map(Box::new)
+}
+
 impl Mount {
     fn claim_name(&self, pod: &str) -> Option<String> {
         match &self.persistent_volume_claim {
@@ -207,6 +221,7 @@ impl View for Pod {
                 .map(|refusal| refusal.last_transition_time.unwrap_or(meta.created)),
             requests: spec.requests(),
             restarting_probes,
+            agent_grace_ends: agent_grace_ends(&meta, json),
             has_fs_group: spec.security_context.fs_group.is_some(),
             grace_seconds: spec
                 .termination_grace_period_seconds

@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod annotations;
 pub mod backups;
+pub mod bad_disks;
 pub mod capacity;
 pub mod copies;
 pub mod discovery;
@@ -34,6 +35,8 @@ pub const ALL: &[Planner] = &[
     rescue::repin::PLANNER,
     rescue::swap::PLANNER,
     annotations::PLANNER,
+    bad_disks::WARNINGS,
+    bad_disks::STUCK_AGENTS,
     discovery::classes::PLANNER,
     discovery::publish::PUBLISH,
     discovery::publish::ANNOUNCE,

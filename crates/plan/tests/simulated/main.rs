@@ -6,6 +6,7 @@ mod sim;
 
 mod adoption;
 mod backups;
+mod bad_disks;
 mod clone_grants;
 mod copies;
 mod disasters;

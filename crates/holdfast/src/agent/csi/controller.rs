@@ -211,6 +211,7 @@ impl ControllerService {
         let pools = self.pools.scan().configured.into_iter();
         pools
             .filter(|pool| pool.name == parameters.pool && pool.state == PoolState::Ready)
+            .filter(|pool| pool.failing().is_none())
             .filter_map(consider)
             .max_by_key(|candidate| candidate.room_left)
     }

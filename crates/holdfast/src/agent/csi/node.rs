@@ -4,7 +4,7 @@ use super::wire::{Access, Answer, bounds, required, signed, status};
 use crate::agent::backends::pooled::Pooled;
 use crate::agent::backends::{Backends, Figures, Publication};
 use crate::agent::state::StandbyLinks;
-use crate::agent::state::{Holds, Locks, Objects, Operations};
+use crate::agent::state::{Holds, Locks, Objects, Operations, Work, blocking};
 use holdfast_csi::v1::node_service_capability::{Rpc, rpc};
 use holdfast_csi::v1::volume_capability::access_mode::Mode;
 use holdfast_csi::v1::volume_usage::Unit;
@@ -48,12 +48,12 @@ impl node_server::Node for NodeService {
             exclusive: access.mode == Mode::SingleNodeSingleWriter,
             options: MountOptions::parse(&access.mount_flags, request.readonly || is_reader),
         };
-        self.locks
-            .run(self, id, move |service, id| {
-                let published = service.publish(id, &publication);
-                service.conclude(id, "publish", &publication.target, published)
-            })
-            .await?;
+        self.check_responsive(id)?;
+        self.in_turn(Work::Call, id, move |service, id| {
+            let published = service.publish(id, &publication);
+            service.conclude(id, "publish", &publication.target, published)
+        })
+        .await?;
         Ok(Response::new(NodePublishVolumeResponse {}))
     }
 
@@ -64,12 +64,11 @@ impl node_server::Node for NodeService {
         let request = request.into_inner();
         let id = required(&request.volume_id, "volume_id")?;
         let target = PathBuf::from(required(&request.target_path, "target_path")?);
-        self.locks
-            .run(self, id, move |service, id| {
-                let unpublished = service.backends.of_id(id).unpublish(id, &target);
-                service.conclude(id, "unpublish", &target, unpublished)
-            })
-            .await?;
+        self.in_turn(Work::Call, id, move |service, id| {
+            let unpublished = service.backends.of_id(id).unpublish(id, &target);
+            service.conclude(id, "unpublish", &target, unpublished)
+        })
+        .await?;
         Ok(Response::new(NodeUnpublishVolumeResponse {}))
     }
 
@@ -80,8 +79,9 @@ impl node_server::Node for NodeService {
         let request = request.into_inner();
         let id = required(&request.volume_id, "volume_id")?;
         let path = PathBuf::from(required(&request.volume_path, "volume_path")?);
-        let figures = self.locks.run(&self.backends, id, move |backends, id| {
-            backends.of_id(id).figures(id, &path)
+        self.check_responsive(id)?;
+        let figures = self.in_turn(Work::Figures, id, move |service, id| {
+            service.backends.of_id(id).figures(id, &path)
         });
         let usage = in_units(figures.await.map_err(status)?);
         Ok(Response::new(NodeGetVolumeStatsResponse { usage }))
@@ -95,7 +95,8 @@ impl node_server::Node for NodeService {
         let id = required(&request.volume_id, "volume_id")?;
         let path = PathBuf::from(required(&request.volume_path, "volume_path")?);
         let least = *bounds(request.capacity_range)?.start();
-        let size = self.locks.run(self, id, move |service, id| {
+        self.check_responsive(id)?;
+        let size = self.in_turn(Work::Call, id, move |service, id| {
             let expanded = service.pooled.expand(id, least);
             service.conclude(id, "expand", &path, expanded)
         });
@@ -133,6 +134,30 @@ impl node_server::Node for NodeService {
 }
 
 impl NodeService {
+    fn check_responsive(&self, id: &str) -> Result<(), Status> {
+        self.pooled.pools.check_responsive(id).map_err(status)
+    }
+
+    /// Does disk work with the volume's lock and one of its pool's turns, and keeps both even if the caller goes away.
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        sort: Work,
+        id: &str,
+        work: impl FnOnce(&Self, &str) -> T + Send + 'static,
+    ) -> T {
+        let pools = &self.pooled.pools;
+        let lock = self.locks.lock(id).await;
+        let pool = pools.pool_of(id).unwrap_or_default();
+        let turn = pools.workers.turn(sort, &pool).await;
+        let service = self.clone();
+        let id = id.to_owned();
+        blocking(move || {
+            let _held = (lock, turn);
+            work(&service, &id)
+        })
+        .await
+    }
+
     fn publish(&self, id: &str, publication: &Publication) -> Result<()> {
         let by_spec = self
             .objects

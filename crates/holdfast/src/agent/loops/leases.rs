@@ -8,18 +8,22 @@ use super::status::parse;
 use crate::agent::backends::Backends;
 use crate::agent::state::{Machine, Objects, StandbyLinks, blocking};
 use crate::cluster::{ApiError, Cluster};
+use holdfast_disk::Pods;
 use holdfast_disk::lease::{self, Lease, Leases};
 use holdfast_plan::api::NodeVolume;
 use holdfast_plan::base::object::{Key, Kind};
 use serde_json::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout, timeout_at};
 
 const TICK: Duration = Duration::from_secs(1);
 const API_PATIENCE: Duration = Duration::from_secs(2);
+/// How long each round waits for the disks to tell of the pods. One that hangs must not let the leases run out.
+const DISK_PATIENCE: Duration = Duration::from_secs(1);
 const HEARTBEATS_PER_LEASE: u32 = 4;
 
 pub struct LeaseKeeper {
@@ -37,6 +41,12 @@ struct State {
     /// When the last heartbeat that arrived was sent.
     heartbeat_at: Option<Duration>,
     watchdog: Option<Child>,
+    /// The searches for a volume's pods that have outlasted their round.
+    searches: BTreeMap<String, JoinHandle<Option<Pods>>>,
+    /// The volumes whose files may lack a pod, and are written again in each round.
+    unsure: BTreeSet<String>,
+    /// Until when this round waits for searches.
+    deadline: Instant,
 }
 
 impl LeaseKeeper {
@@ -51,6 +61,9 @@ impl LeaseKeeper {
             held,
             heartbeat_at: None,
             watchdog: None,
+            searches: BTreeMap::new(),
+            unsure: BTreeSet::new(),
+            deadline: Instant::now(),
         };
         loop {
             let has_news = if state.held.is_empty() && self.wanted().is_empty() {
@@ -62,6 +75,7 @@ impl LeaseKeeper {
             if let Ok(Err(error)) = timeout(API_PATIENCE, self.beat(&mut state)).await {
                 tracing::warn!(%error, "cannot send a heartbeat");
             }
+            state.deadline = Instant::now() + DISK_PATIENCE;
             self.renew(&mut state, &files, has_news).await;
             self.end_unwanted(&mut state, &files).await;
             self.guard(&mut state, &files);
@@ -127,7 +141,8 @@ impl LeaseKeeper {
             let until = (renewed_at + length).max(held.map_or(Duration::ZERO, |lease| {
                 lease.until.min(lease::now() + length)
             }));
-            if has_news || held.is_none_or(|lease| lease.until != until) {
+            let may_lack_pods = has_news || state.unsure.contains(&id);
+            if may_lack_pods || held.is_none_or(|lease| lease.until != until) {
                 let lease = Lease {
                     until,
                     is_revoked: false,
@@ -164,6 +179,8 @@ impl LeaseKeeper {
                 continue;
             }
             state.held.remove(&id);
+            state.searches.remove(&id);
+            state.unsure.remove(&id);
             files.release(&id);
             if self.links.set_lease(&id, None) {
                 self.objects.wake(&id);
@@ -173,19 +190,36 @@ impl LeaseKeeper {
 
     /// With the pods that have the volume now, or else those that last had it.
     async fn write(&self, state: &mut State, files: &Leases, id: &str, mut lease: Lease) {
-        let backends = self.backends.clone();
+        lease.pods = self.find_pods(state, id).await.unwrap_or(lease.pods);
         let files = files.clone();
         let volume = id.to_owned();
-        let written = blocking(move || {
-            lease.pods = backends.of_id(&volume).pods(&volume).unwrap_or(lease.pods);
-            files.grant(&volume, &lease).map(|()| lease)
-        });
+        let written = blocking(move || files.grant(&volume, &lease).map(|()| lease));
         match written.await {
             Ok(lease) => drop(state.held.insert(id.into(), lease)),
             Err(error) => {
                 tracing::error!(volume = id, %error, "cannot renew a lease, so its pods will be stopped")
             }
         }
+    }
+
+    async fn find_pods(&self, state: &mut State, id: &str) -> Option<Pods> {
+        state.unsure.insert(id.into());
+        // What it finds is old, but newer than the file.
+        if let Some(earlier) = state.searches.get(id) {
+            if !earlier.is_finished() {
+                return None;
+            }
+            return state.searches.remove(id)?.await.ok()?;
+        }
+        let backends = self.backends.clone();
+        let volume = id.to_owned();
+        let mut search = tokio::spawn(blocking(move || backends.of_id(&volume).pods(&volume).ok()));
+        let Ok(found) = timeout_at(state.deadline, &mut search).await else {
+            state.searches.insert(id.into(), search);
+            return None;
+        };
+        state.unsure.remove(id);
+        found.ok()?
     }
 
     /// Sees to it that a watchdog runs, and has the volumes say whether one does.

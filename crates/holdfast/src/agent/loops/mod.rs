@@ -2,6 +2,7 @@
 
 mod challenges;
 mod disk_scan;
+mod hangs;
 mod inventory;
 mod leases;
 mod objects;
@@ -12,6 +13,7 @@ mod volumes;
 
 pub use challenges::Challenger;
 pub use disk_scan::DiskScanner;
+pub use hangs::HangWatcher;
 pub use inventory::InventoryWriter;
 pub use leases::LeaseKeeper;
 pub use objects::ObjectWatcher;

@@ -1,12 +1,14 @@
-//! Measures the volumes in pools in the background, one at a time, and tends each after a restart.
+//! Measures the volumes in pools in the background, one at a time in each, and tends each after a restart.
 
 use crate::agent::backends::Backend;
 use crate::agent::backends::pooled::Pooled;
-use crate::agent::state::{Allocation, Locks, Objects, Pools, VolumeLock, blocking};
+use crate::agent::state::{Allocation, Allocations, Locks, Objects, Pools, VolumeLock, blocking};
 use holdfast_disk::{Result, Stage};
 use holdfast_plan::agent::usage::INTERVAL;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 const TICK: Duration = Duration::from_secs(2);
@@ -21,18 +23,36 @@ pub struct UsageMeter {
 
 impl UsageMeter {
     pub async fn run(self) {
+        let mut rounds = BTreeMap::<String, JoinHandle<()>>::new();
         loop {
-            for (id, allocation) in self.pools.allocations(|_, it| it.is_due()) {
-                let started = Instant::now();
-                // A volume that is being made or erased is left for later.
-                let Some(lock) = self.locks.try_lock(&id) else {
-                    continue;
-                };
-                let meter = self.clone();
-                blocking(move || meter.visit(&id, allocation.needs_tending(), lock)).await;
-                sleep(started.elapsed().min(INTERVAL)).await;
+            rounds.retain(|_, round| !round.is_finished());
+            let is_due = |_: &str, it: &Allocation| it.is_due() && !rounds.contains_key(&it.pool);
+            let mut by_pool = BTreeMap::<String, Allocations>::new();
+            for (id, allocation) in self.pools.allocations(is_due) {
+                let own = by_pool.entry(allocation.pool.clone()).or_default();
+                own.insert(id, allocation);
+            }
+            for (pool, due) in by_pool {
+                rounds.insert(pool, tokio::spawn(self.clone().round(due)));
             }
             sleep(TICK).await;
+        }
+    }
+
+    /// Of one pool's volumes.
+    async fn round(self, due: Allocations) {
+        for (id, allocation) in due {
+            if self.pools.check_responsive(&id).is_err() {
+                return;
+            }
+            let started = Instant::now();
+            // A volume that is being made or erased is left for later.
+            let Some(lock) = self.locks.try_lock(&id) else {
+                continue;
+            };
+            let meter = self.clone();
+            blocking(move || meter.visit(&id, allocation.needs_tending(), lock)).await;
+            sleep(started.elapsed().min(INTERVAL)).await;
         }
     }
 

@@ -4,13 +4,15 @@ use super::challenges::Challenger;
 use super::objects::ObjectWatcher;
 use super::status::{parse, write_status};
 use crate::agent::backends::Backends;
-use crate::agent::state::{Locks, Objects, blocking};
+use crate::agent::state::{Locks, Objects, Pools, Work, blocking};
 use crate::agent::transfer::Transfers;
 use crate::cluster::{ApiError, Cluster, Events};
 use holdfast_plan::agent::volume::{self as plan, Found, Outcome};
-use holdfast_plan::api::{NodeVolume, NodeVolumeStatus};
+use holdfast_plan::api::{Health, NodeVolume, NodeVolumeStatus};
 use holdfast_plan::base::object::{Key, Kind};
+use serde_json::json;
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
@@ -20,10 +22,12 @@ use tokio::time::{sleep, timeout};
 /// An erase that ends within this time needs no status of its own.
 const QUICK_ERASE: Duration = Duration::from_secs(1);
 const HEALTH_CHECK: Duration = Duration::from_secs(30);
+const WHILE_WORKING: Duration = Duration::from_secs(1);
 const BETWEEN_CHECKS: Duration = Duration::from_millis(10);
 
 pub struct VolumeReconciler {
     pub objects: Arc<Objects>,
+    pub pools: Arc<Pools>,
     pub locks: Arc<Locks>,
     pub backends: Arc<Backends>,
     pub transfers: Transfers,
@@ -41,21 +45,14 @@ struct Stepped {
     outcome: Outcome,
 }
 
-/// How much may go on at once.
+/// How much may go on at once on the whole node. The pools have their own limits.
 pub struct Limits {
-    quick_steps: Semaphore,
-    slow_steps: Semaphore,
-    erases: Semaphore,
     requests: Semaphore,
 }
 
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            // Creations that run together share their filesystem's journal commits.
-            quick_steps: Semaphore::new(16),
-            slow_steps: Semaphore::new(4),
-            erases: Semaphore::new(2),
             // Each request in flight holds a connection, and a pool that goes away changes all its volumes at once.
             requests: Semaphore::new(12),
         }
@@ -97,22 +94,79 @@ impl VolumeReconciler {
 
     /// False if it is worth trying again soon.
     async fn reconcile(self: Arc<Self>, id: String) -> bool {
-        self.try_reconcile(&id).await.unwrap_or_else(|error| {
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.try_reconcile(&id) => outcome,
+            never = self.speak_for_stuck_work(&id) => match never {},
+        };
+        outcome.unwrap_or_else(|error| {
             tracing::warn!(volume = id, %error, "cannot report on a volume");
             false
         })
+    }
+
+    /// Work that is stuck in a pool cannot be called back, and so cannot say what has become of it.
+    async fn speak_for_stuck_work(&self, id: &str) -> Infallible {
+        loop {
+            sleep(WHILE_WORKING).await;
+            let Err(why) = self.pools.check_responsive(id) else {
+                continue;
+            };
+            self.transfers.interrupt(id);
+            if let Err(error) = Box::pin(self.report_stuck(id, why.to_string())).await {
+                tracing::warn!(volume = id, %error, "cannot report on a volume");
+            }
+        }
+    }
+
+    /// Changes only the health, so that the status answers no order that the work may yet carry out.
+    async fn report_stuck(&self, id: &str, why: String) -> Result<(), ApiError> {
+        let Some(object) = self.objects.volume(id) else {
+            return Ok(());
+        };
+        let mut status = object.status.clone().unwrap_or_default();
+        if status.health == Health::Offline {
+            return Ok(());
+        }
+        status.health = Health::Offline;
+        status.message = Some(why);
+        if let Some(notice) = plan::notice(&object, &status) {
+            self.events.post(notice);
+        }
+        // The work's own report does not know of this one, so another must follow.
+        self.objects.wake(id);
+        let patch = json!({
+            "metadata": {"uid": object.metadata.uid, "resourceVersion": object.metadata.resource_version},
+            "status": {"health": status.health, "message": status.message},
+        });
+        let _turn = self.limits.requests.acquire().await;
+        let key = Key::global(id);
+        let written = self.cluster.patch(Kind::NodeVolume, &key, "status", &patch);
+        written.await.map(drop)
     }
 
     async fn try_reconcile(&self, id: &str) -> Result<bool, ApiError> {
         let Some(object) = self.current(id).await? else {
             return Ok(true);
         };
+        let is_pool_hung = || self.pools.check_responsive(id).is_err();
+        let was_pool_hung = is_pool_hung();
+        if was_pool_hung {
+            self.transfers.interrupt(id);
+        }
         self.transfers.settle(id, &object).await;
         let Stepped {
             decided_on,
             found,
             mut outcome,
         } = self.step(id, object.clone()).await;
+        // A full report would say that nothing was made, while a stuck creation may yet end well.
+        if let Found::Unreachable(_, why) = &found
+            && !plan::was_made(&object)
+            && (was_pool_hung || is_pool_hung())
+        {
+            return self.report_stuck(id, why.clone()).await.map(|()| true);
+        }
         let reported = object.status.as_ref();
         if found.is_erasing() {
             outcome = self.erase(id, &decided_on, &found).await;
@@ -140,12 +194,12 @@ impl VolumeReconciler {
     async fn step(&self, id: &str, object: Arc<NodeVolume>) -> Stepped {
         let lock = self.locks.lock(id).await;
         let is_slow = self.backends.of(&object.spec).has_slow_steps(&object.spec);
-        let turns = if is_slow {
-            &self.limits.slow_steps
+        let sort = if is_slow {
+            Work::SlowStep
         } else {
-            &self.limits.quick_steps
+            Work::QuickStep
         };
-        let _turn = turns.acquire().await;
+        let _turn = self.pools.workers.turn(sort, &object.spec.pool).await;
         // After the waits above, so that a confirmation is no older than a challenge lasts.
         let decided_on = self.challenger.attach(&object);
         let backends = self.backends.clone();
@@ -180,7 +234,12 @@ impl VolumeReconciler {
 
     async fn finish_erase(&self, id: &str, object: &NodeVolume) -> holdfast_disk::Result<()> {
         let _turn = if self.backends.of(&object.spec).shares_its_disk() {
-            Some(self.limits.erases.acquire().await)
+            Some(
+                self.pools
+                    .workers
+                    .turn(Work::Erase, &object.spec.pool)
+                    .await,
+            )
         } else {
             None
         };

@@ -4,7 +4,9 @@
 
 mod allocations;
 mod blocking;
+mod disk_figures;
 mod disk_metrics;
+mod errands;
 mod holds;
 mod locks;
 mod machine;
@@ -14,10 +16,13 @@ mod pools;
 mod report;
 mod signals;
 mod standby_links;
+mod workers;
 
 pub use allocations::{Allocation, Allocations, Measurement};
 pub use blocking::blocking;
+pub use disk_figures::{DiskFigures, DiskReading};
 pub use disk_metrics::{DiskMetrics, mode_label};
+pub use errands::{Errand, Errands};
 pub use holds::{Holds, Vigil};
 pub use locks::{Locks, VolumeLock};
 pub use machine::Machine;
@@ -27,3 +32,4 @@ pub use pools::Pools;
 pub use report::NodeReport;
 pub use signals::{Signal, Signals};
 pub use standby_links::StandbyLinks;
+pub use workers::{Turn, Work};

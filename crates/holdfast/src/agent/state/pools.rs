@@ -1,10 +1,12 @@
 //! The pools as last scanned, the room promised in them, and the one way to reach a volume in one.
 
 use super::allocations::{Allocation, Allocations};
+use super::disk_figures::DiskFigures;
 use super::machine::Machine;
 use super::objects::Objects;
 use super::signals::Signals;
-use holdfast_disk::{Error, Pool, Record, Result, Volume};
+use super::workers::Workers;
+use holdfast_disk::{Error, Pool, Record, Result, Visits, Volume};
 use holdfast_plan::agent::capacity::FilesystemCapacity;
 use holdfast_plan::agent::pools::PoolScan;
 use holdfast_plan::api::{PoolSpec, PoolStatus, is_served};
@@ -19,6 +21,9 @@ pub struct Pools {
     signals: Arc<Signals>,
     /// One lock, because `reserve` checks and counts at once. `objects` may be read while it is held.
     state: Mutex<State>,
+    pub visits: Arc<Visits>,
+    pub workers: Workers,
+    pub disk_figures: DiskFigures,
 }
 
 #[derive(Default)]
@@ -28,6 +33,8 @@ struct State {
     scanned_generation: i64,
     exact_figures_wanted: bool,
     allocations: Allocations,
+    /// The ids of the pools whose probes hang. The next scan takes them out of service.
+    hung: BTreeSet<String>,
 }
 
 /// The pools' part of the NodeInventory's status.
@@ -44,6 +51,9 @@ impl Pools {
             objects,
             signals,
             state: Mutex::default(),
+            visits: Arc::default(),
+            workers: Workers::default(),
+            disk_figures: DiskFigures::default(),
         }
     }
 
@@ -110,6 +120,35 @@ impl Pools {
         state.scanned_generation = generation;
     }
 
+    pub fn hung(&self) -> BTreeSet<String> {
+        self.state.lock().hung.clone()
+    }
+
+    pub fn set_hung(&self, hung: BTreeSet<String>) {
+        let mut state = self.state.lock();
+        if state.hung != hung {
+            state.hung = hung;
+            self.signals.pool_scan.raise();
+        }
+    }
+
+    /// The id of the volume's pool, or of its whole disk.
+    pub fn pool_of(&self, volume: &str) -> Option<String> {
+        match self.objects.volume(volume) {
+            Some(object) => Some(object.spec.pool.clone()),
+            None => Some(self.allocation(volume)?.pool),
+        }
+    }
+
+    /// Fails if the volume's pool hangs. Ask before waiting for the volume's lock, which stuck work may hold.
+    pub fn check_responsive(&self, volume: &str) -> Result<()> {
+        let id = self.pool_of(volume).unwrap_or_default();
+        match self.state.lock().scan.find(&id) {
+            Some(pool) if pool.unresponsive => Err(not_served(pool)),
+            _ => Ok(()),
+        }
+    }
+
     /// Opens a pool and checks its identity. Drop it soon: it keeps the disk busy.
     pub fn open(&self, id: &str) -> Result<Pool> {
         let Some(pool) = self.status(id) else {
@@ -120,13 +159,10 @@ impl Pools {
             )));
         };
         if !is_served(&pool) {
-            let why = pool.message.unwrap_or_default();
-            return Err(Error::Offline(format!(
-                "pool {} is {:?}: {why}",
-                pool.name, pool.state
-            )));
+            return Err(not_served(&pool));
         }
-        Pool::open(&self.machine.host, Path::new(&pool.path), id)
+        self.visits
+            .open(&self.machine.host, Path::new(&pool.path), id)
             .inspect_err(|_| self.signals.pool_scan.raise())
     }
 
@@ -140,12 +176,19 @@ impl Pools {
                 "volume {id} is in no pool on node {node}; {remedy}"
             ))
         };
-        let pool_id = match self.objects.volume(id) {
-            Some(object) => object.spec.pool.clone(),
-            None => self.allocation(id).ok_or_else(missing)?.pool,
-        };
+        let pool_id = self.pool_of(id).ok_or_else(missing)?;
         Volume::open(self.open(&pool_id)?, id)?.ok_or_else(missing)
     }
+}
+
+fn not_served(pool: &PoolStatus) -> Error {
+    let state = if pool.unresponsive {
+        "unresponsive".into()
+    } else {
+        format!("{:?}", pool.state)
+    };
+    let why = pool.message.as_deref().unwrap_or_default();
+    Error::Offline(format!("pool {} is {state}: {why}", pool.name))
 }
 
 /// The allocations.

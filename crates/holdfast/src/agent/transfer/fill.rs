@@ -4,6 +4,7 @@ use super::engine::{not_now, refusal, root_of, was_put_off};
 use super::point_in_time::reflink_image;
 use super::send;
 use super::source::Sources;
+use super::staging::Staging;
 use crate::agent::state::{Allocation, Locks, Operations, Pools};
 use holdfast_copy::tls::{self, Key};
 use holdfast_copy::{
@@ -14,7 +15,6 @@ use holdfast_disk::Filling;
 use holdfast_plan::agent::copy as plan;
 use holdfast_plan::api::transfer::{Goal, Offer, Receive};
 use parking_lot::Mutex;
-use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -43,7 +43,7 @@ pub struct Job {
     pub drafted: bool,
     pub form: Form,
     /// Where the pass goes, if it must leave the target as it is.
-    pub staging: Option<Arc<File>>,
+    pub staging: Option<Arc<Staging>>,
     /// The source's agent has been reached.
     pub has_connected: AtomicBool,
     pub replica: Arc<Mutex<Replica>>,

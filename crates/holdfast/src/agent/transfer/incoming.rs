@@ -10,19 +10,10 @@ use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use tokio::sync::Semaphore;
-
-/// How many copies of each sort are filled at once. The controller limits moves.
-const COPIES: usize = 4;
 
 pub struct IncomingCopies {
     pub(super) objects: Arc<Objects>,
     pub(super) filler: Filler,
-    pub(super) turns: Semaphore,
-    /// For new snapshots, whose clients wait with their hooks open.
-    pub(super) snapshot_turns: Semaphore,
-    /// For the passes that bring standbys up to date, which must not wait behind whole copies.
-    pub(super) update_turns: Semaphore,
     pub(super) standby_budget: Budget,
     pub(super) pooled: Arc<Pooled>,
     copies: Mutex<HashMap<Purpose, Arc<IncomingCopy>>>,
@@ -73,12 +64,9 @@ impl IncomingCopies {
     pub fn new(objects: Arc<Objects>, filler: Filler, pooled: Arc<Pooled>) -> Self {
         Self {
             pooled,
-            update_turns: Semaphore::new(COPIES),
             standby_budget: Budget::default(),
             objects,
             filler,
-            turns: Semaphore::new(COPIES),
-            snapshot_turns: Semaphore::new(COPIES),
             copies: Mutex::default(),
         }
     }

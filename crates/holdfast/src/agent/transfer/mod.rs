@@ -16,6 +16,7 @@ mod room;
 mod send;
 mod server;
 mod source;
+mod staging;
 mod standby;
 mod stillness;
 mod tasks;
@@ -30,7 +31,7 @@ use self::fill::Filler;
 use self::incoming::IncomingCopies;
 use self::server::Server;
 use crate::agent::backends::pooled::Pooled;
-use crate::agent::state::{NodeReport, Objects, blocking};
+use crate::agent::state::{NodeReport, Objects};
 use holdfast_plan::agent::copy::{self as plan, Duty};
 use holdfast_plan::agent::volume::Found;
 use holdfast_plan::api::transfer::TransferStatus;
@@ -63,7 +64,7 @@ pub struct Transfers {
 
 impl Transfers {
     /// Call once the pools are known.
-    pub async fn start(
+    pub fn start(
         options: &Options,
         pooled: Arc<Pooled>,
         report: Arc<NodeReport>,
@@ -76,10 +77,6 @@ impl Transfers {
             }
         }
         let pools = pooled.pools.clone();
-        let named = objects.named_pools();
-        let all = pools.clone();
-        blocking(move || point_in_time::remove_stale_snapshots(&all, &named)).await;
-
         let sources = Arc::new(sources);
         let signals = pooled.signals.clone();
         let filler = Filler::new(pools, sources.clone());
@@ -102,6 +99,11 @@ impl Transfers {
         if object.spec.filling().is_none() {
             self.incoming.stop(id).await;
         }
+    }
+
+    /// Breaks off the passes that read a volume whose pool hangs, so that their receivers get their turns back.
+    pub fn interrupt(&self, id: &str) {
+        self.server.interrupt(id);
     }
 
     /// Starts and stops what the spec orders, and says how that stands.

@@ -4,11 +4,12 @@ use super::engine::new_key;
 use super::fill::{Job, Route};
 use super::incoming::{IncomingCopies, IncomingCopy, Purpose};
 use super::progress::Meter;
+use crate::agent::state::{Turn, Work};
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Error, Result};
 use holdfast_plan::agent::copy as plan;
 use holdfast_plan::api::transfer::{Progress, Receive, ReceiveState, ReceiveStatus};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -86,6 +87,18 @@ impl Desk<'_> {
     pub async fn until_replaced(self, orders: &Orders) {
         while self.orders().as_ref() == Some(orders) {
             self.copy.changed.raised().await;
+        }
+    }
+
+    /// Copies share their turns if the same pools of this node could hold them up. The controller limits moves.
+    pub async fn turn(self, work: Work, orders: &Orders) -> Result<Turn> {
+        let pools = &self.copies.pooled.pools;
+        let ends = orders.iter().flat_map(|(id, order)| [id, &order.source]);
+        let involved: BTreeSet<String> = ends.filter_map(|id| pools.pool_of(id)).collect();
+        let place = Vec::from_iter(involved).join(" ");
+        tokio::select! {
+            turn = pools.workers.turn(work, &place) => Ok(turn),
+            () = self.until_replaced(orders) => Err(Error::Cancelled),
         }
     }
 

@@ -4,12 +4,11 @@ use super::engine::{new_party, not_now, refusal, root_of};
 use super::instant;
 use super::source::{Pass, Sources};
 use crate::agent::backends::Source;
-use crate::agent::state::{Pools, VolumeLock};
+use crate::agent::state::VolumeLock;
 use holdfast_copy::{Demand, Form, Request, Result, Root, reflink};
 use holdfast_disk::Volume;
 use holdfast_disk::point_in_time::{self, TreeSnapshot};
 use holdfast_plan::agent::copy::{self as plan, Reading};
-use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// True if the copy is exact.
@@ -92,13 +91,4 @@ fn send_idle(pass: &mut Pass, source: &dyn Source, lock: VolumeLock) -> Result<b
     }
     // With no way to keep pods off, only a pass that finds nothing to do shows that none came and went.
     Ok(pass.sender.changed_files() == 0 && !source.is_in_use().map_err(refusal)?)
-}
-
-/// Removes the temporary snapshots that an earlier agent left in the `named` pools. Call it before any copy.
-pub fn remove_stale_snapshots(pools: &Pools, named: &BTreeSet<String>) {
-    for pool in named.iter().filter_map(|id| pools.open(id).ok()) {
-        if let Err(error) = point_in_time::remove_stale_snapshots(&pool) {
-            tracing::warn!(%error, "cannot remove a temporary snapshot");
-        }
-    }
 }

@@ -4,6 +4,7 @@ use super::engine::{describe_pass, new_party, not_now};
 use super::fill::Job;
 use super::incoming::IncomingCopies;
 use super::orders::{Desk, Orders};
+use crate::agent::state::{Turn, Work};
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Control, Error, Form, Replica, Result};
 use holdfast_plan::agent::copy::{self as plan, Series};
@@ -15,7 +16,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How often a copy that has nothing to do looks again unasked.
 const WHILE_IDLE: Duration = Duration::from_secs(60);
@@ -24,7 +24,7 @@ struct Task<'a> {
     desk: Desk<'a>,
     targets: BTreeMap<String, Target>,
     /// It is kept from draft to draft, or the source would run away from them.
-    turn: Option<SemaphorePermit<'a>>,
+    turn: Option<Turn>,
     /// Every target has just had a whole pass.
     has_passed: bool,
     failures: u32,
@@ -56,15 +56,15 @@ pub async fn run(desk: Desk<'_>) {
     }
 }
 
-fn turns_for<'a>(copies: &'a IncomingCopies, orders: &Orders) -> &'a Semaphore {
+fn sort_of(copies: &IncomingCopies, orders: &Orders) -> Work {
     let is_new_snapshot = |id: &String| {
         let volume = copies.objects.volume(id);
         volume.is_some_and(|volume| volume.spec.snapshot().is_some_and(|it| it.handle.is_none()))
     };
     if orders.keys().all(is_new_snapshot) {
-        &copies.snapshot_turns
+        Work::Snapshot
     } else {
-        &copies.turns
+        Work::Copy
     }
 }
 
@@ -108,10 +108,7 @@ impl Task<'_> {
             return Ok(Some(WHILE_IDLE));
         };
         if is_of_one_instant && self.turn.is_none() {
-            tokio::select! {
-                turn = turns_for(desk.copies, orders).acquire() => self.turn = turn.ok(),
-                () = desk.until_replaced(orders) => return Err(Error::Cancelled),
-            }
+            self.turn = Some(desk.turn(sort_of(desk.copies, orders), orders).await?);
         }
 
         let began = Timestamp::now();

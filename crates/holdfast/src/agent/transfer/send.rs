@@ -1,6 +1,6 @@
 //! Makes a volume as still as a receiver demands, sends it, and vouches for the result only if it held.
 
-use super::engine::was_put_off;
+use super::engine::{refusal, was_put_off};
 use super::point_in_time;
 use super::source::{Pass, Sources};
 use holdfast_copy::{Control, Demand, Request, Result, Sender};
@@ -32,6 +32,10 @@ fn run(pass: &mut Pass, request: Request) -> Result<bool> {
     let is_for_standby = pass.is_for_standby();
     if is_for_standby {
         pass.sources.standby_links.hear(pass.id);
+    }
+    let pools = &pass.sources.pools;
+    pools.check_responsive(pass.id).map_err(refusal)?;
+    if is_for_standby {
         pass.check_worth_following()?;
     }
     let is_exact = match request.demand {

@@ -122,6 +122,12 @@ impl Server {
         made
     }
 
+    pub fn interrupt(&self, source: &str) {
+        let offers = self.offers.lock();
+        let own = offers.values().filter(|offered| offered.source == source);
+        own.for_each(|offered| offered.session.cancel());
+    }
+
     /// Keeps the offer to the controller as the NodeInventory wants it.
     pub async fn follow_backup_access(
         self: Arc<Self>,

@@ -7,7 +7,7 @@ use super::respite::Respites;
 use super::trackers::{Tracked, Trackers};
 use crate::agent::backends::{Backends, Source};
 use crate::agent::state::StandbyLinks;
-use crate::agent::state::{Holds, Locks, Objects, Operations, VolumeLock};
+use crate::agent::state::{Holds, Locks, Objects, Operations, Pools, VolumeLock};
 use crate::cluster::Events;
 use holdfast_copy::{Control, Result, Root, Sender};
 use holdfast_plan::agent::pause::Limit;
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub struct Sources {
+    pub pools: Arc<Pools>,
     pub backends: Arc<Backends>,
     pub locks: Arc<Locks>,
     pub holds: Arc<Holds>,

@@ -8,6 +8,7 @@ mod annotations;
 mod backups;
 mod claims;
 mod copies;
+mod disk_health;
 mod disks;
 mod installation;
 mod standbys;
@@ -25,6 +26,7 @@ const CHECKS: &[Check] = &[
     installation::versions,
     storage::pools,
     storage::volumes,
+    disk_health::disks,
     tracker::refusals,
     copies::old_agents,
     copies::cloned_pools,

@@ -77,6 +77,11 @@ fn examine_pool(pool: &PoolStatus, subject: &str, has_directories: bool) -> Vec<
     let it = format!("Pool {} at {}", pool.name, pool.path);
     let fault = match pool.state {
         PoolState::Ready => None,
+        PoolState::Offline if pool.unresponsive => Some((
+            "PoolUnresponsive",
+            "is unresponsive",
+            "Check the disk, and whether its filesystem is frozen; its volumes wait for it.",
+        )),
         PoolState::Offline => Some((
             "PoolOffline",
             "is offline",

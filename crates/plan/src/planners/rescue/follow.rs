@@ -86,13 +86,15 @@ fn has_left_its_node(world: &World, volume: &Volume) -> bool {
     if agents::is_gone(world, node) {
         return true;
     }
-    let is_served = world
+    let pool = &volume.spec.pool;
+    // A disk that hangs is still there, and its pods write on when it answers.
+    let is_there = world
         .inventories
         .named(node)
-        .is_none_or(|old| old.served_pool(&volume.spec.pool).is_some());
+        .is_none_or(|old| old.served_pool(pool).is_some() || old.is_unresponsive(pool));
     let is_missed =
         matches!(volume.health(), Health::Offline | Health::Replaced) && !volume.is_ahead();
-    agents::is_live(world, node) && !is_served && is_missed
+    agents::is_live(world, node) && !is_there && is_missed
 }
 
 /// A node that has just died or lost the disk still looks as if it had it, so its agent is asked afresh.

@@ -113,6 +113,7 @@ impl<'a> NodeCapacity<'a> {
             if volume
                 .answer_deadline()
                 .is_some_and(|deadline| deadline <= now)
+                && !inventory.is_unresponsive(&volume.spec.pool)
             {
                 return Err(NodeUnusable::Silent);
             }
@@ -216,6 +217,12 @@ impl<'a> NodeCapacity<'a> {
                     cause = format!(
                         "pool {:?} at {} is {:?} ({detail})",
                         spec.name, spec.path, status.state
+                    );
+                }
+                _ if status.failing().is_some() => {
+                    cause = format!(
+                        "the disk of pool {:?} at {} is failing (see `kubectl holdfast doctor`)",
+                        spec.name, spec.path
                     );
                 }
                 None => {

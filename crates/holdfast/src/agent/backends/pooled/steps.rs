@@ -41,12 +41,21 @@ impl Pooled {
                 }
             }
             Action::Align => self.align(&mut volume, object),
+            Action::Erase if !found.is_erasing() && self.is_outdated(id, object) => {
+                return (found, Outcome::Done);
+            }
             Action::Erase => match volume.begin_erase() {
                 Ok(()) => return (Found::Recorded(self.facts(&volume)), Outcome::Done),
                 Err(error) => Outcome::Failed(error.to_string()),
             },
         };
         (self.look(id, spec), outcome)
+    }
+
+    /// The look at a disk that hung may have taken hours, in which a person can change their mind.
+    fn is_outdated(&self, id: &str, object: &NodeVolume) -> bool {
+        let latest = self.objects.volume(id);
+        latest.is_some_and(|it| it.metadata.generation > object.metadata.generation)
     }
 
     pub fn create(&self, volume: &mut Volume, enforce_size: bool) -> Result<(), CreateError> {

@@ -1,21 +1,23 @@
 //! Looks at the pools whenever the mount table or the settings change, and every few seconds for their figures.
 
+mod health;
 mod memory;
 mod mounted;
 
+use self::health::HealthReader;
 use self::memory::Memory;
 use self::mounted::MountedDisks;
 use crate::agent::state::{
-    Allocation, Allocations, Machine, NodeReport, Objects, Pools, Signals, blocking,
+    Allocation, Allocations, Errands, Machine, NodeReport, Objects, Pools, Signals, blocking,
 };
 use holdfast_disk::mount_table::MountWatch;
-use holdfast_disk::{Pool, Record, Result, Volume};
+use holdfast_disk::{Pool, Record, Result, Volume, point_in_time};
+use holdfast_plan::agent::hang;
 use holdfast_plan::agent::pools::PoolScan;
 use holdfast_plan::api::{
     NodeVolumeSpec, PoolSpec, PoolState, PoolStatus, UnownedVolume, is_served,
 };
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::sleep;
@@ -35,6 +37,10 @@ pub struct PoolScanner {
     memory: Memory,
     /// The pools whose records have been read into allocations.
     counted: BTreeSet<String>,
+    /// The pools that no earlier agent is still working in.
+    taken_over: BTreeSet<String>,
+    errands: Arc<Errands>,
+    health: HealthReader,
 }
 
 impl PoolScanner {
@@ -53,6 +59,9 @@ impl PoolScanner {
             signals,
             memory: Memory::default(),
             counted: BTreeSet::new(),
+            taken_over: BTreeSet::new(),
+            errands: Arc::default(),
+            health: HealthReader::default(),
         }
     }
 
@@ -103,9 +112,14 @@ impl PoolScanner {
         let named = self.objects.named_pools();
         let last = self.pools.scan();
 
-        let mut scan = self.look_and_set_up(&last, &specs, &named)?;
-        self.find_sought_folders(&specs, &mut scan);
-        let arrived = self.count_new_pools(&mut scan);
+        let machine = self.machine.clone();
+        let errands = self.errands.clone();
+        let disks = MountedDisks::read(&machine, &errands, self.pools.hung())?;
+        let mut scan = look_and_set_up(&disks, &last, &specs, &named);
+        find_sought_folders(&disks, &specs, &mut scan);
+        self.health
+            .assess(&machine, &mut scan, &last, &self.pools.disk_figures);
+        let arrived = self.count_new_pools(&disks, &mut scan);
         self.memory.save(&self.machine, scan.listed(&named));
 
         let changed = !scan.has_same_states(&last);
@@ -116,130 +130,168 @@ impl PoolScanner {
         if changed {
             self.objects.wake_all();
         }
-        self.report.set_unowned_in_pools(self.unowned());
+        self.report.set_unowned_in_pools(self.unowned(&disks));
         Ok(())
     }
 
-    fn look_and_set_up(
-        &self,
-        last: &PoolScan,
-        specs: &[PoolSpec],
-        named: &BTreeSet<String>,
-    ) -> Result<PoolScan> {
-        let disks = MountedDisks::read(&self.machine.host)?;
-        let first = last.next(specs, named, &disks);
-        if first.blank.is_empty() {
-            return Ok(first);
-        }
-        let mut failures = Vec::new();
-        for path in first.blank {
-            if let Err(error) = disks.set_up(&path) {
-                failures.push((path, error));
-            }
-        }
-        let mut scan = last.next(specs, named, &disks);
-        for (path, error) in failures {
-            for pool in scan.configured.iter_mut().filter(|pool| pool.path == path) {
-                pool.message = Some(error.to_string());
-            }
-        }
-        Ok(scan)
-    }
-
-    fn open(&self, pool: &PoolStatus) -> Result<Pool> {
-        Pool::open(&self.machine.host, Path::new(&pool.path), &pool.id)
-    }
-
-    /// Notes which of the folders that await adoption each base has.
-    fn find_sought_folders(&self, specs: &[PoolSpec], scan: &mut PoolScan) {
-        for (spec, status) in specs.iter().zip(&mut scan.configured) {
-            let Some(base) = &spec.adopted else {
-                continue;
-            };
-            if base.sought_folders.is_empty() || !is_served(status) {
-                continue;
-            }
-            match self.open(status) {
-                Ok(pool) => {
-                    let sought = base.sought_folders.iter();
-                    status.found_folders = sought
-                        .filter(|path| pool.has_entry(path))
-                        .cloned()
-                        .collect();
-                }
-                // An empty list would say that they are not here.
-                Err(error) => {
-                    status.state = PoolState::Offline;
-                    status.message = Some(error.to_string());
-                }
-            }
-        }
-    }
-
     /// Reads the records of pools that have just arrived. One whose records cannot be listed is not served.
-    fn count_new_pools(&mut self, scan: &mut PoolScan) -> Allocations {
+    fn count_new_pools(&mut self, disks: &MountedDisks, scan: &mut PoolScan) -> Allocations {
         let mut arrived = Allocations::new();
         let counted_before = std::mem::take(&mut self.counted);
-        for pool in scan.all_mut().filter(|pool| is_served(pool)) {
-            if !counted_before.contains(&pool.id) {
-                match self.read_allocations(pool) {
-                    Ok(allocations) => arrived.extend(allocations),
-                    Err(error) => {
-                        pool.state = PoolState::Offline;
-                        pool.message = Some(error.to_string());
-                        continue;
-                    }
+        for pool in scan.all_mut() {
+            if counted_before.contains(&pool.id) {
+                // The work that is stuck in a pool goes on later, and must find its promises kept.
+                if is_served(pool) || pool.unresponsive {
+                    self.counted.insert(pool.id.clone());
                 }
+            } else if is_served(pool)
+                && let Some(allocations) = self.take_in(disks, pool)
+            {
+                arrived.extend(allocations);
+                self.counted.insert(pool.id.clone());
+                self.taken_over.insert(pool.id.clone());
             }
-            self.counted.insert(pool.id.clone());
         }
         arrived
     }
 
-    fn read_allocations(&self, status: &PoolStatus) -> Result<Allocations> {
-        let pool = self.open(status)?;
-        let mut allocations = Allocations::new();
-        for id in pool.records.ids()? {
-            let object = self.objects.volume(&id);
-            let reported = object.and_then(|object| object.status.as_ref()?.used_bytes);
-            let mut allocation = Allocation::new(&pool.id, reported.unwrap_or(0));
-            match pool.records.read::<Record>(&id) {
-                Ok(Some(record)) => allocation.describe(&record),
-                Ok(None) => continue,
-                Err(error) => tracing::warn!(volume = id, %error, "cannot read a record"),
+    /// If it gives nothing, `status` says why.
+    fn take_in(&self, disks: &MountedDisks, status: &mut PoolStatus) -> Option<Allocations> {
+        let is_first_time = !self.taken_over.contains(&status.id);
+        let visits = self.pools.visits.clone();
+        let objects = self.objects.clone();
+        let id = status.id.clone();
+        let answer = disks.ask(&status.path, move |host, _, path| {
+            if is_first_time && Pool::open(host, path, &id)?.has_visitors() {
+                return Ok(None);
             }
-            allocations.insert(id, allocation);
+            let pool = visits.open(host, path, &id)?;
+            if is_first_time && let Err(error) = point_in_time::remove_stale_snapshots(&pool) {
+                tracing::warn!(%error, "cannot remove a temporary snapshot");
+            }
+            read_allocations(&pool, &objects).map(Some)
+        });
+        let allocations = settle(status, answer)?;
+        if allocations.is_none() {
+            status.state = PoolState::Offline;
+            status.unresponsive = true;
+            status.message = Some(hang::held_by_earlier_agent(&status.path));
         }
-        Ok(allocations)
+        allocations
     }
 
-    fn unowned(&self) -> Vec<UnownedVolume> {
+    fn unowned(&self, disks: &MountedDisks) -> Vec<UnownedVolume> {
         let orphans = self
             .pools
             .allocations(|id, it| it.needs_object && !self.objects.has_volume(id));
+        let describe = |(id, allocation): (String, Allocation)| {
+            let pool = self.pools.status(&allocation.pool).filter(is_served)?;
+            let pools = self.pools.clone();
+            let node = self.machine.name.clone();
+            disks.ask(&pool.path, move |_, _, _| {
+                describe_unowned(&pools, node, id)
+            })?
+        };
         orphans
-            .into_keys()
-            .filter_map(|id| self.describe_unowned(id))
+            .into_iter()
+            .filter_map(describe)
             .take(MOST_UNOWNED)
             .collect()
     }
+}
 
-    fn describe_unowned(&self, id: String) -> Option<UnownedVolume> {
-        let Volume { pool, record } = self.pools.open_volume(&id).ok()?;
-        let mut spec: NodeVolumeSpec = serde_json::from_value(record.description).ok()?;
-        // The disk may have come from another node, or another path.
-        if let Some(folder) = &mut spec.folder {
-            folder.base = pool.base.path().to_string_lossy().into();
-        }
-        let spec = NodeVolumeSpec {
-            node: self.machine.name.clone(),
-            pool: pool.id,
-            size_bytes: record.size_bytes,
-            existing: true,
-            ..spec
-        };
-        Some(UnownedVolume { id, spec })
+fn look_and_set_up(
+    disks: &MountedDisks,
+    last: &PoolScan,
+    specs: &[PoolSpec],
+    named: &BTreeSet<String>,
+) -> PoolScan {
+    disks.look_ahead(specs);
+    let first = last.next(specs, named, disks);
+    if first.blank.is_empty() {
+        return first;
     }
+    let mut failures = Vec::new();
+    for path in first.blank {
+        if let Err(error) = disks.set_up(&path) {
+            failures.push((path, error));
+        }
+    }
+    let mut scan = last.next(specs, named, disks);
+    for (path, error) in failures {
+        for pool in scan.configured.iter_mut().filter(|pool| pool.path == path) {
+            pool.message = Some(error.to_string());
+        }
+    }
+    scan
+}
+
+/// Notes which of the folders that await adoption each base has.
+fn find_sought_folders(disks: &MountedDisks, specs: &[PoolSpec], scan: &mut PoolScan) {
+    for (spec, status) in specs.iter().zip(&mut scan.configured) {
+        let Some(base) = &spec.adopted else {
+            continue;
+        };
+        if base.sought_folders.is_empty() || !is_served(status) {
+            continue;
+        }
+        let mut folders = base.sought_folders.clone();
+        let id = status.id.clone();
+        let answer = disks.ask(&status.path, move |host, _, path| {
+            let pool = Pool::open(host, path, &id)?;
+            folders.retain(|folder| pool.has_entry(folder));
+            Ok(folders)
+        });
+        // For a pool that is served, an empty list would say that they are not here.
+        if let Some(found) = settle(status, answer) {
+            status.found_folders = found;
+        }
+    }
+}
+
+/// Takes the pool out of service unless it has answered well.
+fn settle<T>(pool: &mut PoolStatus, answer: Option<Result<T>>) -> Option<T> {
+    pool.unresponsive = answer.is_none();
+    pool.message = Some(match answer {
+        Some(Ok(value)) => return Some(value),
+        Some(Err(error)) => error.to_string(),
+        None => hang::no_answer(&pool.path),
+    });
+    pool.state = PoolState::Offline;
+    None
+}
+
+fn read_allocations(pool: &Pool, objects: &Objects) -> Result<Allocations> {
+    let mut allocations = Allocations::new();
+    for id in pool.records.ids()? {
+        let object = objects.volume(&id);
+        let reported = object.and_then(|object| object.status.as_ref()?.used_bytes);
+        let mut allocation = Allocation::new(&pool.id, reported.unwrap_or(0));
+        match pool.records.read::<Record>(&id) {
+            Ok(Some(record)) => allocation.describe(&record),
+            Ok(None) => continue,
+            Err(error) => tracing::warn!(volume = id, %error, "cannot read a record"),
+        }
+        allocations.insert(id, allocation);
+    }
+    Ok(allocations)
+}
+
+fn describe_unowned(pools: &Pools, node: String, id: String) -> Option<UnownedVolume> {
+    let Volume { pool, record } = pools.open_volume(&id).ok()?;
+    let mut spec: NodeVolumeSpec = serde_json::from_value(record.description).ok()?;
+    // The disk may have come from another node, or another path.
+    if let Some(folder) = &mut spec.folder {
+        folder.base = pool.base.path().to_string_lossy().into();
+    }
+    let spec = NodeVolumeSpec {
+        node,
+        pool: pool.id,
+        size_bytes: record.size_bytes,
+        existing: true,
+        ..spec
+    };
+    Some(UnownedVolume { id, spec })
 }
 
 fn log(pool: &PoolStatus) {

@@ -72,6 +72,7 @@ pub fn back_up(
 /// Opening it anew shows that no erase has begun, and that its pool and its folder are still the same.
 fn check(sources: &Sources, order: &SourceOrder) -> Result<()> {
     let id = &order.volume;
+    sources.pools.check_responsive(id).map_err(from_disk)?;
     let _lock = sources.locks.blocking_lock(id);
     let source = sources.backends.of_id(id).open_source(id);
     source

@@ -11,6 +11,8 @@ mod threads;
 
 use self::door::Door;
 use self::kept::KeptTrackers;
+use self::seat::from_disk;
+use self::threads::watching;
 use super::incoming::IncomingCopies;
 use holdfast_backup::session::{Order, Session};
 use holdfast_backup::{Error, FolderStore, Result};
@@ -54,7 +56,17 @@ impl Backups {
         match order {
             Order::BackUp(order) => {
                 session.control().limit(order.bytes_per_second);
-                let taken = group::back_up(sources, &self.kept, &session, &order.sources);
+                let mut volumes = Vec::from_iter(order.sources.iter().map(|it| &it.volume));
+                // Stuck work cannot say so, and would keep one of the controller's few jobs for ever.
+                let look = || {
+                    let check = |id: &&String| sources.pools.check_responsive(id);
+                    if let Err(error) = volumes.iter().try_for_each(check) {
+                        volumes.clear();
+                        session.finish(Err(from_disk(error)));
+                    }
+                };
+                let back_up = || group::back_up(sources, &self.kept, &session, &order.sources);
+                let taken = watching(look, back_up);
                 sources.operations.count("backup", &taken);
                 session.finish(taken.map(Some));
             }

@@ -95,6 +95,7 @@ async fn answer(desk: Desk<'_>, orders: &Orders, session: Session, order: Restor
         desk.report_progress(id, meter.take(counts));
     };
     let mut ticks = tokio::time::interval(REPORT_EVERY);
+    let mut is_given_up = false;
     let outcome = loop {
         tokio::select! {
             outcome = &mut filling => break outcome.map_err(from_engine).flatten(),
@@ -104,6 +105,13 @@ async fn answer(desk: Desk<'_>, orders: &Orders, session: Session, order: Restor
         // A controller that calls again has given up its last try.
         if !is_still_ordered(desk, orders) || desk.copy.call.lock().is_some() {
             session.control().cancel();
+        }
+        // Stuck work cannot say so, and would keep one of the controller's few jobs for ever.
+        if !is_given_up && let Err(error) = desk.copies.pooled.pools.check_responsive(id) {
+            is_given_up = true;
+            let session = session.clone();
+            let _ =
+                std::thread::Builder::new().spawn(move || session.finish(Err(from_disk(error))));
         }
     };
     report();

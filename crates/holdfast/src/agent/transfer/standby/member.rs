@@ -1,11 +1,11 @@
 //! One standby in its group's task, with the passes that have arrived for it and have yet to be applied.
 
+use crate::agent::transfer::staging::Staging;
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Replica, Tracking};
 use holdfast_plan::api::standby::HeldInstant;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use std::fs::File;
 use std::sync::Arc;
 
 /// Pauses that keep missing would otherwise pile passes up for ever.
@@ -15,7 +15,7 @@ pub struct Member {
     pub key: Option<Arc<Key>>,
     /// It stands for the volume as it will be once `passes` are applied.
     pub replica: Arc<Mutex<Replica>>,
-    pub passes: Vec<Arc<File>>,
+    pub passes: Vec<Arc<Staging>>,
     /// Nothing until it is whole. Till then it has nothing to lose, and passes go straight into it.
     pub held: Option<HeldInstant>,
 }
@@ -50,7 +50,7 @@ impl Member {
     }
 
     /// Takes in a pass that ended well. Only a patch builds on those before it.
-    pub fn keep(&mut self, pass: Option<Arc<File>>) {
+    pub fn keep(&mut self, pass: Option<Arc<Staging>>) {
         if !self.tracking().is_patch {
             self.passes.clear();
         }

@@ -6,6 +6,7 @@ mod passes;
 use self::member::Member;
 use super::engine::{new_party, not_now};
 use super::orders::{Desk, Orders};
+use crate::agent::state::Work;
 use holdfast_copy::{Error, Form, Result};
 use holdfast_plan::agent::copy::{self as plan, Series};
 use holdfast_plan::agent::standby::{IDLE_REPORT, VERIFY_EVERY, taken_at};
@@ -143,17 +144,9 @@ impl Task<'_> {
     }
 
     async fn update_in_turn(&mut self, orders: &Orders) -> Result<(Outcome, Vec<PassReport>)> {
-        let copies = self.desk.copies;
         let is_long = self.members.values().any(Member::needs_whole_pass);
-        let turns = if is_long {
-            &copies.turns
-        } else {
-            &copies.update_turns
-        };
-        let _turn = tokio::select! {
-            turn = turns.acquire() => turn,
-            () = self.desk.until_replaced(orders) => return Err(Error::Cancelled),
-        };
+        let sort = if is_long { Work::Copy } else { Work::Update };
+        let _turn = self.desk.turn(sort, orders).await?;
         self.update(orders).await
     }
 

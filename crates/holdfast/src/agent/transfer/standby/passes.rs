@@ -7,6 +7,7 @@ use crate::agent::transfer::fill::Job;
 use crate::agent::transfer::incoming::IncomingCopies;
 use crate::agent::transfer::orders::Desk;
 use crate::agent::transfer::orders::Orders;
+use crate::agent::transfer::staging::Staging;
 use holdfast_copy::{Control, Form, Result};
 use holdfast_plan::api::standby::HeldInstant;
 use holdfast_plan::api::transfer::PassReport;
@@ -147,7 +148,7 @@ impl Task<'_> {
         }
         let prepare = move |copies: &IncomingCopies| {
             updates.into_iter().try_for_each(|(id, passes, instant)| {
-                let passes: Vec<&File> = passes.iter().map(Arc::as_ref).collect();
+                let passes: Vec<&File> = passes.iter().map(|pass| &***pass).collect();
                 locked(copies, &id, || {
                     copies.pooled.prepare_update(&id, &passes, instant)
                 })
@@ -227,12 +228,12 @@ fn locked<T>(
     work().map_err(refusal)
 }
 
-fn staging_for(copies: &IncomingCopies, id: &str) -> Result<Arc<File>> {
+fn staging_for(copies: &IncomingCopies, id: &str) -> Result<Arc<Staging>> {
     let pools = &copies.pooled.pools;
     // It changes like a volume that a pod has, and is measured as often.
     pools.update(id, |allocation| allocation.set_published(true));
     let file = pools
         .open_volume(id)
         .and_then(|volume| volume.pool.nameless_file());
-    file.map(Arc::new).map_err(refusal)
+    file.map(Staging::new).map_err(refusal)
 }

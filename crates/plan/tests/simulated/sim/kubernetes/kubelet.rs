@@ -24,7 +24,8 @@ pub fn run(
     objects.retain(|pod| pod["spec"]["nodeName"] == node);
     for pod in objects.iter().map(|object| object.view::<Pod>()) {
         if pod.meta.deleting {
-            if !is_guard(pod) {
+            let is_stuck = pod.meta.labels.get("test/stuck").is_some();
+            if !is_guard(pod) && !is_stuck {
                 api.delete(Kind::Pod, pod.key(), Some(0));
             }
             continue;

@@ -1,5 +1,8 @@
 //! The agent's gauges, which are read afresh at each scrape.
 
+mod disks;
+
+use self::disks::DiskCollector;
 use super::backends::whole_disk;
 use super::state::{NodeReport, Objects, Pools, mode_label};
 use holdfast_plan::api::VolumePhase;
@@ -16,6 +19,10 @@ pub struct Gauges {
 
 impl Gauges {
     pub fn register(self, registry: &mut Registry) {
+        registry.register_collector(Box::new(DiskCollector {
+            node: self.node.clone(),
+            pools: self.pools.clone(),
+        }));
         crate::service::register_gauges(registry, move || {
             let mut gauges = vec![self.disk_capacity(), self.discovery_entries()];
             gauges.extend(self.of_pools());
@@ -58,8 +65,12 @@ impl Gauges {
         entries
     }
 
-    fn of_pools(&self) -> [Gauge; 4] {
+    fn of_pools(&self) -> [Gauge; 5] {
         let mut states = Gauge::new("holdfast_pool_state", "1 for the pool's state.");
+        let mut unresponsive = Gauge::new(
+            "holdfast_pool_unresponsive",
+            "1 if its disk does not answer.",
+        );
         let mut size = Gauge::new("holdfast_pool_size_bytes", "Its filesystem's size.");
         let mut available = Gauge::new(
             "holdfast_pool_available_bytes",
@@ -75,11 +86,12 @@ impl Gauges {
             ];
             let state = format!("{:?}", pool.state);
             states.add(&[&labels[..], &[("state", &state)]].concat(), 1);
+            unresponsive.add(&labels, pool.unresponsive.into());
             size.add(&labels, pool.total_bytes);
             available.add(&labels, pool.available_bytes);
             promised.add(&labels, self.pools.promised_bytes(&pool.id));
         }
-        [states, size, available, promised]
+        [states, unresponsive, size, available, promised]
     }
 
     fn of_volumes(&self) -> [Gauge; 4] {
