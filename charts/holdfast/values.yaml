@@ -21,6 +21,13 @@ pools:
     allowEphemeral: false  # true: accept tmpfs or overlay
     reserve: 10%           # or a quantity
     overcommit: 1.0
+  # With devices in place of a path, each blank device that is selected is formatted and becomes a pool.
+  # Preview it first with `kubectl holdfast disks -f VALUES`. docs/devices.md has the rules.
+  # - name: fast
+  #   filesystem: xfs  # or btrfs
+  #   devices:
+  #     paths: ["/dev/disk/by-id/nvme-Amazon_EC2_NVMe_Instance_Storage_*"]
+  #     minSize: 100Gi   # also maxSize, model and rotational
 
 storageClasses:
   - name: holdfast

@@ -55,6 +55,20 @@ fn bad_values_fail_the_install_and_leave_nothing(c: &Cluster) {
         (pool(json!({"reserve": "5GB"})), "/pools/0/reserve"),
         (pool(json!({"overcommit": 0})), "/pools/0/overcommit"),
         (pool(json!({"requiremount": true})), "requiremount"),
+        (pool(json!({"filesystem": "xfs"})), "devices"),
+        (pool(json!({"path": null, "devices": {}})), "paths"),
+        (
+            pool(json!({"path": null, "devices": {"paths": ["/mnt/*/a"]}})),
+            "/pools/0/devices/paths/0",
+        ),
+        (
+            pool(json!({"path": null, "devices": {"paths": ["/mnt/a/*"], "assumeBlank": true}})),
+            "needs a model",
+        ),
+        (
+            pool(json!({"devices": {"paths": ["/mnt/a/*"]}})),
+            "both devices and a path",
+        ),
         (
             json!({"pools": [{"name": "a", "path": "/mnt/a"}, {"name": "b", "path": "/mnt/a/"}]}),
             "listed twice",

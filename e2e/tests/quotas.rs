@@ -6,7 +6,8 @@ mod rig;
 
 use e2e::{ExitCode, Group, run};
 use holdfast_disk::filesystem::Filesystem;
-use holdfast_disk::{Record, Stage, Volume, effect};
+use holdfast_disk::whole_disk::{Listed, PoolFilesystem, new_uuid};
+use holdfast_disk::{Pool, Record, Stage, Volume, effect};
 use holdfast_plan::api::{FsType, VolumeKind};
 use rig::*;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -18,6 +19,7 @@ fn main() -> ExitCode {
             .in_guest()
             .scenario(project_quotas_hold_on_xfs)
             .scenario(project_quotas_hold_on_ext4)
+            .scenario(project_quotas_hold_on_a_pool_made_from_a_blank_device)
             .scenario(quotas_that_are_only_counted_do_not_pass_for_enforced)
             .scenario(ext4_grows_while_a_file_is_open),
     ])
@@ -32,6 +34,31 @@ fn project_quotas_hold_on_xfs(_: &()) {
 
 fn project_quotas_hold_on_ext4(_: &()) {
     project_quotas_hold(&Rig::with("64M", "mkfs.ext4 -O quota,project", "prjquota"));
+}
+
+fn project_quotas_hold_on_a_pool_made_from_a_blank_device(_: &()) {
+    let rig = Rig::with("16M", "mkfs.ext4", "rw");
+    let node = rig.sh("umount disk; truncate -s 320M blank.img; losetup --find --show blank.img");
+    let listed = Listed::all().unwrap();
+    let listed = listed.iter().find(|it| it.name == node).unwrap();
+    let device = listed.open(&listed.identity().unwrap().unwrap()).unwrap();
+    let uuid = new_uuid().unwrap();
+    let xfs = PoolFilesystem::Xfs;
+    device
+        .format_pool(&rig.host, &Default::default(), xfs, &uuid, "test")
+        .unwrap();
+    assert!(
+        device
+            .mount_pool(&rig.host, xfs, &uuid, &rig.path("disk"))
+            .unwrap()
+    );
+    // It goes once it is unmounted.
+    rig.sh(&format!("losetup -d {node}"));
+
+    let path = rig.path("disk/pool");
+    let location = rig.host.locate(&path, &rig.host.mounts().unwrap()).unwrap();
+    Pool::set_up(&rig.host, &path, &location.mount).unwrap();
+    project_quotas_hold(&rig);
 }
 
 fn an_image_holds_nine_tenths_of_its_size_and_no_more_than_all() {

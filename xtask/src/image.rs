@@ -20,7 +20,7 @@ const ENTRYPOINT: &str = "/usr/local/bin/kubectl-holdfast";
 
 /// What the agent runs, and what the cleaner commands of discovered disks commonly do.
 const DISK_PROGRAMS: &str = "bash blkdiscard blkid blockdev dd shred wipefs ionice \
-    mke2fs e2fsck resize2fs tune2fs dumpe2fs mkfs.xfs xfs_repair xfs_growfs xfs_db xfs_io xfs_quota";
+    mke2fs e2fsck resize2fs tune2fs dumpe2fs mkfs.xfs xfs_repair xfs_growfs xfs_db xfs_io xfs_quota mkfs.btrfs";
 const DISK_ALIASES: [(&str, &str); 4] = [
     ("mkfs.ext4", "mke2fs"),
     ("mkfs.ext2", "mke2fs"),
@@ -176,7 +176,11 @@ impl Image {
 
     /// The shipped image. The binary has a layer of its own, so that an upgrade pulls only that.
     pub fn holdfast(binary: &Path) -> Result<Self> {
-        tools::debian(&[("e2fsprogs", "mke2fs"), ("xfsprogs", "mkfs.xfs")])?;
+        tools::debian(&[
+            ("e2fsprogs", "mke2fs"),
+            ("xfsprogs", "mkfs.xfs"),
+            ("btrfs-progs", "mkfs.btrfs"),
+        ])?;
         let mut base = Layer::busybox()?;
         DISK_PROGRAMS
             .split_whitespace()
@@ -186,6 +190,7 @@ impl Image {
         }
         let notices = [
             "bash",
+            "btrfs-progs",
             "busybox-static",
             "coreutils",
             "e2fsprogs",

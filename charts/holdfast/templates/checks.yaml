@@ -3,6 +3,16 @@
 {{- $places := list }}
 {{- $pools := list }}
 {{- range .Values.pools }}
+  {{- $pools = append $pools .name }}
+  {{- if .devices }}
+    {{- if .path }}
+      {{- fail (printf "pools: %s has both devices and a path; Holdfast chooses where a device is mounted, so remove one" .name) }}
+    {{- end }}
+    {{- if and .devices.assumeBlank (not (regexMatch "^[^*?\\[]+$" (.devices.model | default ""))) }}
+      {{- fail (printf "pools: assumeBlank of %s needs a model that is written in full" .name) }}
+    {{- end }}
+    {{- continue }}
+  {{- end }}
   {{- $place := printf "%s %s" (clean .path) (toJson (.nodeSelector | default dict)) }}
   {{- if has $place $places }}
     {{- fail (printf "pools: %s is listed twice for the same nodes; give each pool its own path" .path) }}
@@ -11,7 +21,6 @@
     {{- fail (printf "pools: the kubelet erases what it does not know under %spods; choose another path than %s" $kubelet .path) }}
   {{- end }}
   {{- $places = append $places $place }}
-  {{- $pools = append $pools .name }}
 {{- end }}
 {{- $classes := list }}
 {{- $defaults := list }}

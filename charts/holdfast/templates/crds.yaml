@@ -1236,6 +1236,125 @@ spec:
                   type: string
                 description: "The pools that take no new volume: each one's id, and the path that it had. Written by `drain --disk`."
                 type: object
+              deviceSurveys:
+                additionalProperties:
+                  description: A request to list all the node's devices once. It changes none of them.
+                  properties:
+                    preview:
+                      description: Judge them by these, and not by the selectors in force.
+                      items:
+                        properties:
+                          filesystem:
+                            default: xfs
+                            enum:
+                            - xfs
+                            - btrfs
+                            type: string
+                          name:
+                            default: ""
+                            type: string
+                          selector:
+                            default:
+                              paths: []
+                            description: A device must meet every condition.
+                            properties:
+                              assumeBlank:
+                                description: New devices of this model do not read as zeroes, and are formatted all the same.
+                                type: boolean
+                              confirm:
+                                description: The codes of single devices that a person lets Holdfast take.
+                                items:
+                                  type: string
+                                type: array
+                              maxSize:
+                                nullable: true
+                                type: string
+                              minSize:
+                                nullable: true
+                                type: string
+                              model:
+                                nullable: true
+                                type: string
+                              paths:
+                                default: []
+                                description: >-
+                                  Devices or links to them, with wildcards in the last part only. With none,
+                                  nothing is selected.
+                                items:
+                                  type: string
+                                type: array
+                              rotational:
+                                nullable: true
+                                type: boolean
+                            type: object
+                        type: object
+                      nullable: true
+                      type: array
+                  type: object
+                description: "`kubectl holdfast disks` adds a request, and removes it once it is answered."
+                type: object
+              devices:
+                description: The devices that one node's agent makes into pools.
+                nullable: true
+                properties:
+                  foreign:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The paths of the node's PVs that are not Holdfast's and may be devices, by PV
+                      name.
+                    type: object
+                  pools:
+                    default: []
+                    description: A device belongs to the first that selects it.
+                    items:
+                      properties:
+                        filesystem:
+                          default: xfs
+                          enum:
+                          - xfs
+                          - btrfs
+                          type: string
+                        name:
+                          default: ""
+                          type: string
+                        selector:
+                          default:
+                            paths: []
+                          description: A device must meet every condition.
+                          properties:
+                            assumeBlank:
+                              description: New devices of this model do not read as zeroes, and are formatted all the same.
+                              type: boolean
+                            confirm:
+                              description: The codes of single devices that a person lets Holdfast take.
+                              items:
+                                type: string
+                              type: array
+                            maxSize:
+                              nullable: true
+                              type: string
+                            minSize:
+                              nullable: true
+                              type: string
+                            model:
+                              nullable: true
+                              type: string
+                            paths:
+                              default: []
+                              description: >-
+                                Devices or links to them, with wildcards in the last part only. With none,
+                                nothing is selected.
+                              items:
+                                type: string
+                              type: array
+                            rotational:
+                              nullable: true
+                              type: boolean
+                          type: object
+                      type: object
+                    type: array
+                type: object
               discovery:
                 description: What one node's agent looks for.
                 nullable: true
@@ -1504,6 +1623,152 @@ spec:
                     default: ""
                     type: string
                 type: object
+              deviceSurveys:
+                additionalProperties:
+                  items:
+                    properties:
+                      code:
+                        description: What the selector's `confirm` must list for the device to be taken.
+                        nullable: true
+                        type: string
+                      device:
+                        default: ""
+                        description: The kernel's name for it, which may change at a reboot.
+                        type: string
+                      identity:
+                        nullable: true
+                        type: string
+                      link:
+                        description: The path by which it was selected.
+                        nullable: true
+                        type: string
+                      message:
+                        nullable: true
+                        type: string
+                      model:
+                        default: ""
+                        type: string
+                      path:
+                        description: Where its pool is mounted.
+                        nullable: true
+                        type: string
+                      pool:
+                        description: The name of the pool that selects it.
+                        nullable: true
+                        type: string
+                      poolIndex:
+                        description: That pool's place among those of the spec, as several may share a name.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      reason:
+                        enum:
+                        - InUse
+                        - Unfit
+                        - NoIdentity
+                        - Duplicate
+                        - Unreadable
+                        - Signature
+                        - NotBlank
+                        - NetworkDisk
+                        - VirtualDisk
+                        - Failed
+                        - null
+                        nullable: true
+                        type: string
+                      rotational:
+                        default: false
+                        type: boolean
+                      sizeBytes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      state:
+                        default: NotSelected
+                        enum:
+                        - Pool
+                        - ToFormat
+                        - ToMount
+                        - Skipped
+                        - NotSelected
+                        type: string
+                    type: object
+                  type: array
+                description: The answer to each request in the spec.
+                type: object
+              devices:
+                description: The devices that are selected or are pools.
+                items:
+                  properties:
+                    code:
+                      description: What the selector's `confirm` must list for the device to be taken.
+                      nullable: true
+                      type: string
+                    device:
+                      default: ""
+                      description: The kernel's name for it, which may change at a reboot.
+                      type: string
+                    identity:
+                      nullable: true
+                      type: string
+                    link:
+                      description: The path by which it was selected.
+                      nullable: true
+                      type: string
+                    message:
+                      nullable: true
+                      type: string
+                    model:
+                      default: ""
+                      type: string
+                    path:
+                      description: Where its pool is mounted.
+                      nullable: true
+                      type: string
+                    pool:
+                      description: The name of the pool that selects it.
+                      nullable: true
+                      type: string
+                    poolIndex:
+                      description: That pool's place among those of the spec, as several may share a name.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      enum:
+                      - InUse
+                      - Unfit
+                      - NoIdentity
+                      - Duplicate
+                      - Unreadable
+                      - Signature
+                      - NotBlank
+                      - NetworkDisk
+                      - VirtualDisk
+                      - Failed
+                      - null
+                      nullable: true
+                      type: string
+                    rotational:
+                      default: false
+                      type: boolean
+                    sizeBytes:
+                      default: 0
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    state:
+                      default: NotSelected
+                      enum:
+                      - Pool
+                      - ToFormat
+                      - ToMount
+                      - Skipped
+                      - NotSelected
+                      type: string
+                  type: object
+                type: array
               discovery:
                 nullable: true
                 properties:

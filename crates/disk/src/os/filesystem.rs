@@ -73,12 +73,7 @@ impl Filesystem {
                     "-m",
                     "bigtime=1,inobtcount=1,reflink=1,rmapbt=0",
                 ]);
-                let usage = run(&mut Command::new("mkfs.xfs"))?;
-                for (section, feature) in XFS_TOO_NEW {
-                    if said(&usage).contains(&format!("{feature}=0|1")) {
-                        command.args([section, &format!("{feature}=0")]);
-                    }
-                }
+                without_new_xfs_features(&mut command)?;
             }
         }
         succeed(command.arg(device))?;
@@ -199,6 +194,17 @@ impl Filesystem {
                 .io_context(|| root.doing("grow the filesystem in", "")),
         }
     }
+}
+
+/// Turns off those of `XFS_TOO_NEW` that this mkfs.xfs knows.
+pub(crate) fn without_new_xfs_features(command: &mut Command) -> Result<()> {
+    let usage = run(&mut Command::new("mkfs.xfs"))?;
+    for (section, feature) in XFS_TOO_NEW {
+        if said(&usage).contains(&format!("{feature}=0|1")) {
+            command.args([section, &format!("{feature}=0")]);
+        }
+    }
+    Ok(())
 }
 
 /// Grows an unmounted ext4 filesystem to fill its device.

@@ -69,6 +69,7 @@ ioctls! {
     btrfs_info(btrfs::btrfs_ioctl_fs_info_args) = request::BTRFS_IOC_FS_INFO;
     btrfs_look_up(btrfs::btrfs_ioctl_ino_lookup_args) = request::BTRFS_IOC_INO_LOOKUP;
     btrfs_limit(btrfs::btrfs_ioctl_qgroup_limit_args) = request::BTRFS_IOC_QGROUP_LIMIT;
+    btrfs_control_quotas(btrfs::btrfs_ioctl_quota_ctl_args) = request::BTRFS_IOC_QUOTA_CTL;
     btrfs_change_qgroup(btrfs::btrfs_ioctl_qgroup_create_args) = request::BTRFS_IOC_QGROUP_CREATE;
 }
 
@@ -92,6 +93,12 @@ fn change_loops(control: impl AsFd, request: u32, number: u32) -> Result<u32> {
         }
         .into(),
     )
+}
+
+/// Gives this thread a root and a working folder of its own, which it needs to change its mount namespace.
+pub fn unshare_root() -> Result<()> {
+    // SAFETY: only unsharing the descriptor table is unsafe.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS) }
 }
 
 /// Changes the flags and propagation of the one mount that `mount` is the root of.

@@ -78,6 +78,10 @@ impl Device {
         Ok(node_of(self.number)?.to_string_lossy().into())
     }
 
+    pub(super) fn open_as(&self, flags: OFlags) -> Result<File> {
+        reopen(self, flags).io_context(|| format!("open {}", self.path.display()))
+    }
+
     /// Fails if it or one of its partitions is mounted or held, in any namespace, and stops that from happening.
     pub(super) fn claim(&self, flags: OFlags) -> Result<File> {
         match reopen(self, flags | OFlags::EXCL) {
@@ -200,7 +204,7 @@ pub(super) fn node_of(number: (u32, u32)) -> Result<PathBuf> {
 }
 
 /// Nothing if the device has no such attribute.
-fn attribute(sysfs: &Path, name: &str) -> Result<Option<String>> {
+pub(super) fn attribute(sysfs: &Path, name: &str) -> Result<Option<String>> {
     let unsupported = [Errno::NOENT, Errno::NXIO, Errno::INVAL, Errno::OPNOTSUPP]
         .map(|errno| Some(errno.raw_os_error()));
     match std::fs::read(sysfs.join(name)) {
@@ -213,7 +217,7 @@ fn attribute(sysfs: &Path, name: &str) -> Result<Option<String>> {
     }
 }
 
-fn number_at(sysfs: &Path) -> Result<(u32, u32)> {
+pub(super) fn number_at(sysfs: &Path) -> Result<(u32, u32)> {
     let text = attribute(sysfs, "dev")?.unwrap_or_default();
     let number = text
         .split_once(':')
@@ -223,7 +227,7 @@ fn number_at(sysfs: &Path) -> Result<(u32, u32)> {
         .io_context(|| format!("read {}/dev", sysfs.display()))
 }
 
-fn identity_at(sysfs: &Path) -> Result<Option<String>> {
+pub(super) fn identity_at(sysfs: &Path) -> Result<Option<String>> {
     if sysfs.join("partition").exists() {
         let uuid = probe(&node_of(number_at(sysfs)?)?, "PART_ENTRY_UUID")?;
         return Ok(uuid.map(|uuid| format!("partuuid:{uuid}")));

@@ -1,14 +1,23 @@
 //! Whole disks: a mounted filesystem, a folder or a block device, all of which belongs to one tenant.
 //!
-//! Nothing of Holdfast's is stored on one, so it is known by what the kernel says of it.
+//! Nothing of Holdfast's is stored on one, so it is known by what the kernel says of it. A blank device can be made into
+//! a pool instead.
 
+mod contents;
 mod device;
+mod format;
+mod listing;
 mod mounted;
+mod pool_mount;
 mod watch;
 mod wipe;
 
+pub use contents::{Contents, Signature};
 pub use device::Device;
+pub use format::{PoolFilesystem, new_uuid};
+pub use listing::{Listed, device_at, swap_devices};
 pub use mounted::{Mounted, extent_of};
+pub use pool_mount::release_mount_point;
 pub use watch::FolderWatch;
 pub use wipe::Method;
 

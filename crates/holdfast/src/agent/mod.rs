@@ -15,8 +15,8 @@ use self::backends::whole_disk::WholeDisks;
 use self::csi::{ControllerService, NodeService};
 use self::loops::LeaseKeeper;
 use self::loops::{
-    Challenger, DiskScanner, HangWatcher, InventoryWriter, Limits, ObjectWatcher, PoolScanner,
-    UsageMeter, VolumeReconciler,
+    Challenger, DeviceScanner, DiskScanner, HangWatcher, InventoryWriter, Limits, ObjectWatcher,
+    PoolScanner, UsageMeter, VolumeReconciler,
 };
 use self::state::StandbyLinks;
 use self::state::{
@@ -219,6 +219,13 @@ impl Agent {
             backends: self.backends.clone(),
         };
         watcher.start(cluster).await;
+        let devices = DeviceScanner::new(
+            self.whole_disks.clone(),
+            self.report.clone(),
+            cluster.clone(),
+            events.clone(),
+        );
+        devices.start().await;
         self.start_pool_loops().await?;
         let transfers = self.start_transfers(transfer, events)?;
         DiskScanner::new(self.whole_disks.clone(), self.report.clone()).start();

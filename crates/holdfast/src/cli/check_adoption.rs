@@ -45,7 +45,7 @@ pub fn is_only_adoptions(object: &Object) -> bool {
     let is_unused = DiscoverySettings::read(discovery.clone()).is_ok_and(|read| {
         read.existing_config_map.is_none() && read.own.config.storage_class_map.is_empty()
     });
-    let has_other_values = ["adopt", "backup"]
+    let has_other_values = ["adopt", "backup", "pools"]
         .iter()
         .any(|key| object.value.get(key).is_some());
     has_other_values && (is_unused || discovery.is_null())

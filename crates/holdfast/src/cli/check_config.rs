@@ -3,7 +3,7 @@
 use super::manifest;
 use super::objects::{Object, objects, texts};
 use super::output::Output;
-use super::{Exit, check_adoption, check_backup, terminal};
+use super::{Exit, check_adoption, check_backup, check_pools, terminal};
 use holdfast_plan::base::names::nearest;
 use holdfast_plan::base::selector::Labels;
 use holdfast_plan::config::discovery::settings::DiscoverySettings;
@@ -92,6 +92,9 @@ pub fn run(options: Options) -> anyhow::Result<Exit> {
         if let Some(section) = check_backup::check(object)? {
             values.insert("backup".into(), section);
         }
+        if let Some(section) = check_pools::check(object)? {
+            values.insert("pools".into(), section);
+        }
         let Some((pointer, outcome)) = check_discovery(object, objects.len() == 1) else {
             continue;
         };
@@ -107,7 +110,7 @@ pub fn run(options: Options) -> anyhow::Result<Exit> {
         }
     }
     if values.is_empty() {
-        let message = "has no ConfigMap or StorageClass that Holdfast reads, and no `discovery`, `adopt` or `backup` values; \
+        let message = "has no ConfigMap or StorageClass that Holdfast reads, and no `discovery`, `adopt`, `backup` or `pools[].devices` values; \
                        pass the output of `kubectl get configmap NAME -o yaml`";
         return Err(Exit::BadInput.because(format!("{}: {message}", options.file.display())));
     }

@@ -4,11 +4,13 @@ mod backup;
 mod check_adoption;
 mod check_backup;
 mod check_config;
+mod check_pools;
 mod clone;
 mod completion;
 mod confirm;
 mod connection;
 mod decide;
+mod disks;
 mod doctor;
 mod exit;
 mod expected;
@@ -47,6 +49,8 @@ enum Command {
     Volumes(usage::VolumeOptions),
     /// List nodes and their pools
     Nodes(usage::Options),
+    /// List the nodes' devices and their use, or preview a pool's selector
+    Disks(disks::Options),
     /// Give up lost or unreachable volumes, and replace their claims
     Recover(recover::Options),
     /// Give a claim to its standby: with no loss if its node is alive
@@ -96,6 +100,7 @@ impl Command {
             Self::Doctor(options) => doctor::run(options).await,
             Self::Volumes(options) => usage::volumes(options).await,
             Self::Nodes(options) => usage::nodes(options).await,
+            Self::Disks(options) => disks::run(options).await,
             Self::Recover(options) => recover::run(options).await,
             Self::Failover(options) => moving::failover::run(options).await,
             Self::Trash(options) => trash::run(options).await,

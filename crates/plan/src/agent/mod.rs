@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod capacity;
 pub mod copy;
+pub mod devices;
 pub mod disk_health;
 pub mod disks;
 pub mod erasure;

@@ -1,6 +1,6 @@
 //! NodeInventory: one node's pools and disks. It has the Node's name, and outlives it while volumes name it.
 
-use super::{NodeVolumeSpec, adoption, backup, discovery, is_default, transfer};
+use super::{NodeVolumeSpec, adoption, backup, devices, discovery, is_default, transfer};
 use crate::base::quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
@@ -34,6 +34,11 @@ pub struct NodeInventorySpec {
     pub pools: Vec<PoolSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discovery: Option<discovery::DiscoverySpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub devices: Option<devices::DevicesSpec>,
+    /// `kubectl holdfast disks` adds a request, and removes it once it is answered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub device_surveys: BTreeMap<String, devices::DeviceSurvey>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adoption: Option<adoption::AdoptionSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,6 +125,12 @@ pub struct NodeInventoryStatus {
     pub unowned: Vec<UnownedVolume>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discovery: Option<discovery::DiscoveryStatus>,
+    /// The devices that are selected or are pools.
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: Vec<devices::DeviceEntry>,
+    /// The answer to each request in the spec.
+    #[serde(skip_serializing_if = "is_default")]
+    pub device_surveys: BTreeMap<String, Vec<devices::DeviceEntry>>,
     /// Where the controller reaches the agent for backups. Its target is the controller's fingerprint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup_offer: Option<transfer::Offer>,
@@ -159,15 +170,18 @@ pub enum Feature {
     Standby,
     /// It takes backups, and fills volumes from them.
     Backup,
+    /// It makes pools from blank devices, and lists its devices on request.
+    Devices,
 }
 
 impl Feature {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Lineage,
         Self::Tracker,
         Self::Pause,
         Self::Standby,
         Self::Backup,
+        Self::Devices,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -177,6 +191,7 @@ impl Feature {
             Self::Pause => "pause",
             Self::Standby => "standby",
             Self::Backup => "backup",
+            Self::Devices => "devices",
         }
     }
 

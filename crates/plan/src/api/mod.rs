@@ -2,6 +2,7 @@
 
 pub mod adoption;
 pub mod backup;
+pub mod devices;
 pub mod discovery;
 mod disk_health;
 mod inventory;

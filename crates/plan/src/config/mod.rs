@@ -2,6 +2,7 @@
 
 pub mod adopt;
 pub mod backup;
+pub mod devices;
 pub mod discovery;
 pub mod guard;
 pub mod parameters;

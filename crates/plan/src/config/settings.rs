@@ -2,9 +2,11 @@
 
 use super::adopt::AdoptSettings;
 use super::backup::BackupSettings;
+use super::devices::DeviceSetting;
 use super::discovery::settings::DiscoverySettings;
 use super::guard::GuardSettings;
 use crate::api::PoolSpec;
+use crate::api::devices::{DevicePool, PoolFilesystem};
 use crate::base::names::hint;
 use crate::base::object::Key;
 use crate::base::quantity;
@@ -40,6 +42,9 @@ pub struct PoolSetting {
     #[serde(flatten)]
     pub pool: PoolSpec,
     pub node_selector: Labels,
+    /// With this, each selected device is a pool, and the path means nothing.
+    pub devices: Option<DeviceSetting>,
+    filesystem: Option<PoolFilesystem>,
     #[serde(flatten)]
     unknown: serde_json::Map<String, Value>,
 }
@@ -147,8 +152,31 @@ impl Settings {
 }
 
 impl PoolSetting {
-    fn check(&self) -> Result<(), Refusal> {
-        const KNOWN: [&str; 7] = [
+    pub fn device_pool(&self) -> Option<DevicePool> {
+        Some(DevicePool {
+            name: self.pool.name.clone(),
+            filesystem: self.filesystem.unwrap_or_default(),
+            selector: self.devices.as_ref()?.selector.clone(),
+        })
+    }
+
+    fn check_devices(&self) -> Result<(), Refusal> {
+        match &self.devices {
+            None if self.filesystem.is_some() => {
+                Err("filesystem applies only to a pool with devices".into())
+            }
+            None => Ok(()),
+            Some(_) if self.pool.path != PoolSpec::default().path => {
+                Err("a pool with devices takes no path".into())
+            }
+            Some(devices) => devices.check().map_err(|why| refusal!("devices: {why}")),
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Refusal> {
+        const KNOWN: [&str; 9] = [
+            "devices",
+            "filesystem",
             "name",
             "path",
             "nodeSelector",
@@ -179,7 +207,7 @@ impl PoolSetting {
         } else if *overcommit <= 0.0 {
             Err(refusal!("overcommit {overcommit} must be above 0"))
         } else {
-            Ok(())
+            self.check_devices()
         }
     }
 }
@@ -213,6 +241,22 @@ mod tests {
             (r#"{"path": "/a/../b"}"#, "absolute path"),
             (r#"{"reserve": "110%"}"#, "percentage"),
             (r#"{"overcommit": 0}"#, "above 0"),
+            (r#"{"filesystem": "xfs"}"#, "only to a pool with devices"),
+            (r#"{"devices": {}}"#, "paths is empty"),
+            (r#"{"devices": {"paths": ["/a/*/b"]}}"#, "last part"),
+            (r#"{"devices": {"paths": ["/a/[b"]}}"#, "not a pattern"),
+            (
+                r#"{"devices": {"paths": ["/a/b"]}, "path": "/c"}"#,
+                "no path",
+            ),
+            (
+                r#"{"devices": {"minsize": "1Gi"}}"#,
+                "did you mean minSize?",
+            ),
+            (
+                r#"{"devices": {"paths": ["/a/b"], "model": "*", "assumeBlank": true}}"#,
+                "written in full",
+            ),
             (r#"{"requiremount": true}"#, "did you mean requireMount?"),
         ] {
             let error = Settings::parse(&format!(r#"{{"pools": [{pool}]}}"#), "ns")

@@ -8,6 +8,7 @@ pub mod claim_details;
 pub mod clone_grant;
 pub mod closed_pools;
 pub mod copies;
+pub mod devices;
 pub mod discovery;
 pub mod erasure;
 pub mod failover;

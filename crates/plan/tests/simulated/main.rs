@@ -9,6 +9,7 @@ mod backups;
 mod bad_disks;
 mod clone_grants;
 mod copies;
+mod devices;
 mod disasters;
 mod discovery;
 mod emptying;

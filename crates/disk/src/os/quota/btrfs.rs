@@ -21,6 +21,17 @@ pub fn qgroups(folder: &Folder) -> Result<PathBuf> {
     .into())
 }
 
+/// Turns quotas on for the folder's whole filesystem, unless they are on.
+pub fn enable(folder: &Folder) -> Result<()> {
+    let mut control = btrfs_ioctl_quota_ctl_args {
+        cmd: BTRFS_QUOTA_CTL_ENABLE.into(),
+        status: 0,
+    };
+    sys::btrfs_control_quotas(folder, &mut control)
+        .map(drop)
+        .io_context(|| folder.doing("turn on quotas at", ""))
+}
+
 /// For a folder on btrfs.
 pub fn is_subvolume(folder: &Folder) -> Result<bool> {
     let stat = rustix::fs::fstat(folder).io_context(|| folder.doing("examine", ""))?;

@@ -97,6 +97,8 @@ impl InventoryWriter {
             pools: listing.pools,
             unowned,
             discovery: self.report.discovery(),
+            devices: self.report.devices(),
+            device_surveys: self.report.device_surveys(),
             backup_offer: self.report.backup_offer(),
         }
     }

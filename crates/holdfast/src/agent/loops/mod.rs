@@ -1,6 +1,7 @@
 //! The agent's background work. Each loop's fields are the only parts that it can reach.
 
 mod challenges;
+mod device_scan;
 mod disk_scan;
 mod hangs;
 mod inventory;
@@ -12,6 +13,7 @@ mod usage;
 mod volumes;
 
 pub use challenges::Challenger;
+pub use device_scan::DeviceScanner;
 pub use disk_scan::DiskScanner;
 pub use hangs::HangWatcher;
 pub use inventory::InventoryWriter;

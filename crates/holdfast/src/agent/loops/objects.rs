@@ -57,6 +57,7 @@ impl ObjectWatcher {
                 if self.objects.absorb_inventory(inventory) {
                     self.signals.pool_scan.raise();
                     self.signals.disk_scan.raise();
+                    self.signals.device_scan.raise();
                     self.signals.backup_access.raise();
                 }
                 known.take();

@@ -2,6 +2,7 @@
 
 use super::signals::Signal;
 use holdfast_plan::api::backup::BackupAccess;
+use holdfast_plan::api::devices::{DeviceSurvey, DevicesSpec};
 use holdfast_plan::api::discovery::DiscoverySpec;
 use holdfast_plan::api::transfer::Grant;
 use holdfast_plan::api::{NodeInventory, NodeInventorySpec, NodeVolume, PoolSpec};
@@ -51,6 +52,14 @@ impl Objects {
 
     pub fn discovery_spec(&self) -> Option<DiscoverySpec> {
         self.known.lock().settings.discovery.clone()
+    }
+
+    pub fn devices_spec(&self) -> Option<DevicesSpec> {
+        self.known.lock().settings.devices.clone()
+    }
+
+    pub fn device_surveys(&self) -> BTreeMap<String, DeviceSurvey> {
+        self.known.lock().settings.device_surveys.clone()
     }
 
     pub fn backup_access(&self) -> Option<BackupAccess> {

@@ -2,9 +2,11 @@
 
 use super::signals::Signals;
 use holdfast_plan::api::UnownedVolume;
+use holdfast_plan::api::devices::DeviceEntry;
 use holdfast_plan::api::discovery::DiscoveryStatus;
 use holdfast_plan::api::transfer::Offer;
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub struct NodeReport {
@@ -16,6 +18,8 @@ pub struct NodeReport {
 struct Findings {
     registered: bool,
     discovery: Option<DiscoveryStatus>,
+    devices: Vec<DeviceEntry>,
+    device_surveys: BTreeMap<String, Vec<DeviceEntry>>,
     backup_offer: Option<Offer>,
     unowned_in_pools: Vec<UnownedVolume>,
     unowned_on_disks: Vec<UnownedVolume>,
@@ -63,6 +67,24 @@ impl NodeReport {
         let mut findings = self.findings.lock();
         findings.discovery = discovery;
         findings.unowned_on_disks = unowned;
+        self.signals.inventory.raise();
+    }
+
+    pub fn devices(&self) -> Vec<DeviceEntry> {
+        self.findings.lock().devices.clone()
+    }
+
+    pub fn set_devices(&self, devices: Vec<DeviceEntry>) {
+        self.findings.lock().devices = devices;
+        self.signals.inventory.raise();
+    }
+
+    pub fn device_surveys(&self) -> BTreeMap<String, Vec<DeviceEntry>> {
+        self.findings.lock().device_surveys.clone()
+    }
+
+    pub fn set_device_surveys(&self, answers: BTreeMap<String, Vec<DeviceEntry>>) {
+        self.findings.lock().device_surveys = answers;
         self.signals.inventory.raise();
     }
 

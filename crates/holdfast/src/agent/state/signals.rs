@@ -8,6 +8,7 @@ use tokio::time::timeout;
 pub struct Signals {
     pub pool_scan: Signal,
     pub disk_scan: Signal,
+    pub device_scan: Signal,
     pub inventory: Signal,
     pub backup_access: Signal,
 }

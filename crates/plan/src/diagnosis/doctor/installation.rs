@@ -121,7 +121,8 @@ pub fn agents(judge: &Judge) -> Vec<Finding> {
 fn agent_missing(facts: &Facts, node: &Node, subject: &str, has_volumes: bool) -> Finding {
     let inventory = facts.inventories.get(&node.meta.key);
     let unused = inventory.is_some_and(|inventory| {
-        inventory.spec.pools.is_empty() && inventory.spec.discovery.is_none()
+        let spec = &inventory.spec;
+        spec.pools.is_empty() && spec.discovery.is_none() && spec.devices.is_none()
     });
     let os = node.meta.labels.get("kubernetes.io/os");
     let set_apart = !node.taints.is_empty() || os.is_some_and(|os| os != "linux");

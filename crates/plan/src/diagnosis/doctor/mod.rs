@@ -8,6 +8,7 @@ mod annotations;
 mod backups;
 mod claims;
 mod copies;
+mod devices;
 mod disk_health;
 mod disks;
 mod installation;
@@ -40,6 +41,7 @@ const CHECKS: &[Check] = &[
     backups::damaged,
     annotations::unknown,
     disks::discovery,
+    devices::unused,
     adoption::provisioners,
     claims::classes,
     claims::blocked,

@@ -7,7 +7,7 @@ use crate::base::selector::has_labels;
 use crate::engine::{Guard, Planner, Step, Write, after};
 use crate::model::{By, Inventory, Node, Pv, View, World};
 use crate::rules::adoption::{self, bases};
-use crate::rules::{discovery, transitions};
+use crate::rules::{devices, discovery, transitions};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -59,6 +59,7 @@ fn spec_for(
         .settings
         .pools
         .iter()
+        .filter(|setting| setting.devices.is_none())
         .filter(|setting| has_labels(&node.labels, &setting.node_selector))
     {
         let path = format!("/{}", setting.pool.path.trim_matches('/'));
@@ -75,12 +76,17 @@ fn spec_for(
         node,
         current.and_then(|spec| spec.discovery.as_ref()),
     );
+    devices::add_pools(&mut pools, world, node);
+    let surveys = current.map(|spec| spec.device_surveys.clone());
+    let device_surveys = surveys.unwrap_or_default();
     bases::add_to(&mut pools, world, node);
     let adoption = adoption::spec_for(world, current.and_then(|spec| spec.adoption.as_ref()), now);
     NodeInventorySpec {
         hostname: node.hostname().unwrap_or_default().into(),
         pools,
         discovery,
+        devices: devices::spec_for(world, node, !device_surveys.is_empty()),
+        device_surveys,
         adoption,
         backup: world.settings.backup.access(),
         closed_pools: current

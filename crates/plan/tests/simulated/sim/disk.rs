@@ -1,6 +1,7 @@
 //! The fake disks: pools, the records and contents on them, and what pods have mounted. All of it outlives the agent.
 
 use holdfast_plan::agent::lineage::{self, Flags};
+use holdfast_plan::api::devices::DeviceEntry;
 use holdfast_plan::api::{CopyRecord, NodeVolumeSpec, PoolStatus};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -140,6 +141,8 @@ pub struct Sandbox {
 
 #[derive(Default)]
 pub struct Storage {
+    /// What the agent reports of the devices that it has made into pools.
+    pub devices: Vec<DeviceEntry>,
     /// One for each pool of the node's settings, in order.
     pub disks: Vec<Disk>,
     /// The pools that are other provisioners' base folders, by path.

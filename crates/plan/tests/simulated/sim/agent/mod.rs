@@ -143,6 +143,8 @@ impl Agent {
             pools,
             unowned: self.pools.unowned(&self.objects, storage),
             discovery: None,
+            devices: storage.devices.clone(),
+            device_surveys: Default::default(),
             backup_offer: inventory.spec.backup.as_ref().map(|access| Offer {
                 target: access.fingerprint.clone(),
                 ..Offer::default()
