@@ -18,6 +18,7 @@ fn main() -> ExitCode {
         .scenario(refusals::blank_devices_that_others_have_are_left_alone)
         .scenario(refusals::a_persons_word_takes_one_device)
         .scenario(pools::a_format_that_was_cut_short_is_finished)
+        .scenario(pools::a_device_that_goes_frees_its_mount_point)
         .scenario(pools::after_a_reboot_each_is_known_by_what_it_holds)
         .scenario(pools::removing_the_entry_erases_nothing);
     run(&[&group])

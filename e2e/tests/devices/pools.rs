@@ -99,6 +99,24 @@ pub fn a_format_that_was_cut_short_is_finished(c: &Cluster) {
     });
 }
 
+pub fn a_device_that_goes_frees_its_mount_point(c: &Cluster) {
+    let device = stage(c, "pulled");
+    offer(c, "pulled", "xfs");
+    let pool = pool_on(c, &device);
+    // A mounted loop device cannot be detached, but it can lose all its bytes.
+    let file = c.lab.folder.join(NODE).join("disks/staged/pulled.img");
+    xtask::cmd!("truncate", "-s", "0", file).read().unwrap();
+    xtask::cmd!("losetup", "--set-capacity", device)
+        .read()
+        .unwrap();
+    unplug(c, &["pulled"]);
+    let test = format!("grep -q ' {} ' /proc/1/mounts", text(&pool["path"]));
+    wait_until("it to be unmounted", || c.try_on(NODE, &test).code == 1);
+    c.wait_for(INVENTORY, "three pools", |it| {
+        it["status"]["summary"] == "3 Ready"
+    });
+}
+
 /// Each claim needs more than half a device, so each gets its own.
 fn fill(c: &Cluster, claims: &[(&str, &str)]) {
     for (name, class) in claims {

@@ -6,10 +6,10 @@ use holdfast_disk::mount_table::{Mount, MountTable};
 use holdfast_disk::whole_disk::{Listed, device_at, swap_devices};
 use holdfast_disk::{Host, Result};
 use holdfast_plan::agent::devices::{Device, Hardware, Ledger, Origin};
-use holdfast_plan::api::devices::{DevicePool, DevicesSpec, is_device_mount};
+use holdfast_plan::api::devices::{DevicePool, DevicesSpec, MOUNT_FOLDER, is_device_mount};
 use holdfast_plan::config::discovery::pattern::NamePattern;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 type Number = (u32, u32);
 
@@ -26,6 +26,8 @@ struct Observer<'a> {
     ledger: &'a Ledger,
     listed: &'a [Listed],
     table: MountTable,
+    /// `MOUNT_FOLDER` as the mount table has it, since a symlink may lead there.
+    mount_folder: Option<PathBuf>,
     swaps: Vec<String>,
     links: BTreeMap<Number, Vec<String>>,
     tenants: Tenants,
@@ -43,11 +45,13 @@ pub fn observe(disks: &WholeDisks, spec: &DevicesSpec, ledger: &Ledger) -> Resul
     // Read first, so that each of its devices is in the list unless it has gone.
     let table = MountTable::read()?;
     let listed = Listed::all()?;
+    let mount_folder = host.folder(Path::new(MOUNT_FOLDER))?;
     let observer = Observer {
         host,
         ledger,
         listed: &listed,
         table,
+        mount_folder: mount_folder.map(|it| it.resolved_path()).transpose()?,
         swaps: swap_devices(),
         links: links(host, &spec.pools),
         tenants: Tenants::find(disks, spec)?,
@@ -114,7 +118,11 @@ impl Observer<'_> {
     }
 
     fn point_on_node(&self, mount: &Mount) -> Option<String> {
-        let point = self.host.path_on_node(&mount.point)?;
+        let point = if mount.point.parent() == self.mount_folder.as_deref() {
+            Path::new(MOUNT_FOLDER).join(mount.point.file_name()?)
+        } else {
+            self.host.path_on_node(&mount.point)?
+        };
         Some(point.to_string_lossy().into())
     }
 
