@@ -484,6 +484,11 @@ spec:
                           moving:
                             description: A move is to make it the primary.
                             type: boolean
+                          set:
+                            description: Tells a group's standbys from those that replace them on the same node.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
                         type: object
                     type: object
                   send:
@@ -1226,6 +1231,130 @@ spec:
                       type: string
                     type: array
                 type: object
+              closedPools:
+                additionalProperties:
+                  type: string
+                description: "The pools that take no new volume: each one's id, and the path that it had. Written by `drain --disk`."
+                type: object
+              deviceSurveys:
+                additionalProperties:
+                  description: A request to list all the node's devices once. It changes none of them.
+                  properties:
+                    preview:
+                      description: Judge them by these, and not by the selectors in force.
+                      items:
+                        properties:
+                          filesystem:
+                            default: xfs
+                            enum:
+                            - xfs
+                            - btrfs
+                            type: string
+                          name:
+                            default: ""
+                            type: string
+                          selector:
+                            default:
+                              paths: []
+                            description: A device must meet every condition.
+                            properties:
+                              assumeBlank:
+                                description: New devices of this model do not read as zeroes, and are formatted all the same.
+                                type: boolean
+                              confirm:
+                                description: The codes of single devices that a person lets Holdfast take.
+                                items:
+                                  type: string
+                                type: array
+                              maxSize:
+                                nullable: true
+                                type: string
+                              minSize:
+                                nullable: true
+                                type: string
+                              model:
+                                nullable: true
+                                type: string
+                              paths:
+                                default: []
+                                description: >-
+                                  Devices or links to them, with wildcards in the last part only. With none,
+                                  nothing is selected.
+                                items:
+                                  type: string
+                                type: array
+                              rotational:
+                                nullable: true
+                                type: boolean
+                            type: object
+                        type: object
+                      nullable: true
+                      type: array
+                  type: object
+                description: "`kubectl holdfast disks` adds a request, and removes it once it is answered."
+                type: object
+              devices:
+                description: The devices that one node's agent makes into pools.
+                nullable: true
+                properties:
+                  foreign:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The paths of the node's PVs that are not Holdfast's and may be devices, by PV
+                      name.
+                    type: object
+                  pools:
+                    default: []
+                    description: A device belongs to the first that selects it.
+                    items:
+                      properties:
+                        filesystem:
+                          default: xfs
+                          enum:
+                          - xfs
+                          - btrfs
+                          type: string
+                        name:
+                          default: ""
+                          type: string
+                        selector:
+                          default:
+                            paths: []
+                          description: A device must meet every condition.
+                          properties:
+                            assumeBlank:
+                              description: New devices of this model do not read as zeroes, and are formatted all the same.
+                              type: boolean
+                            confirm:
+                              description: The codes of single devices that a person lets Holdfast take.
+                              items:
+                                type: string
+                              type: array
+                            maxSize:
+                              nullable: true
+                              type: string
+                            minSize:
+                              nullable: true
+                              type: string
+                            model:
+                              nullable: true
+                              type: string
+                            paths:
+                              default: []
+                              description: >-
+                                Devices or links to them, with wildcards in the last part only. With none,
+                                nothing is selected.
+                              items:
+                                type: string
+                              type: array
+                            rotational:
+                              nullable: true
+                              type: boolean
+                          type: object
+                      type: object
+                    type: array
+                type: object
               discovery:
                 description: What one node's agent looks for.
                 nullable: true
@@ -1494,6 +1623,152 @@ spec:
                     default: ""
                     type: string
                 type: object
+              deviceSurveys:
+                additionalProperties:
+                  items:
+                    properties:
+                      code:
+                        description: What the selector's `confirm` must list for the device to be taken.
+                        nullable: true
+                        type: string
+                      device:
+                        default: ""
+                        description: The kernel's name for it, which may change at a reboot.
+                        type: string
+                      identity:
+                        nullable: true
+                        type: string
+                      link:
+                        description: The path by which it was selected.
+                        nullable: true
+                        type: string
+                      message:
+                        nullable: true
+                        type: string
+                      model:
+                        default: ""
+                        type: string
+                      path:
+                        description: Where its pool is mounted.
+                        nullable: true
+                        type: string
+                      pool:
+                        description: The name of the pool that selects it.
+                        nullable: true
+                        type: string
+                      poolIndex:
+                        description: That pool's place among those of the spec, as several may share a name.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      reason:
+                        enum:
+                        - InUse
+                        - Unfit
+                        - NoIdentity
+                        - Duplicate
+                        - Unreadable
+                        - Signature
+                        - NotBlank
+                        - NetworkDisk
+                        - VirtualDisk
+                        - Failed
+                        - null
+                        nullable: true
+                        type: string
+                      rotational:
+                        default: false
+                        type: boolean
+                      sizeBytes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      state:
+                        default: NotSelected
+                        enum:
+                        - Pool
+                        - ToFormat
+                        - ToMount
+                        - Skipped
+                        - NotSelected
+                        type: string
+                    type: object
+                  type: array
+                description: The answer to each request in the spec.
+                type: object
+              devices:
+                description: The devices that are selected or are pools.
+                items:
+                  properties:
+                    code:
+                      description: What the selector's `confirm` must list for the device to be taken.
+                      nullable: true
+                      type: string
+                    device:
+                      default: ""
+                      description: The kernel's name for it, which may change at a reboot.
+                      type: string
+                    identity:
+                      nullable: true
+                      type: string
+                    link:
+                      description: The path by which it was selected.
+                      nullable: true
+                      type: string
+                    message:
+                      nullable: true
+                      type: string
+                    model:
+                      default: ""
+                      type: string
+                    path:
+                      description: Where its pool is mounted.
+                      nullable: true
+                      type: string
+                    pool:
+                      description: The name of the pool that selects it.
+                      nullable: true
+                      type: string
+                    poolIndex:
+                      description: That pool's place among those of the spec, as several may share a name.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      enum:
+                      - InUse
+                      - Unfit
+                      - NoIdentity
+                      - Duplicate
+                      - Unreadable
+                      - Signature
+                      - NotBlank
+                      - NetworkDisk
+                      - VirtualDisk
+                      - Failed
+                      - null
+                      nullable: true
+                      type: string
+                    rotational:
+                      default: false
+                      type: boolean
+                    sizeBytes:
+                      default: 0
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    state:
+                      default: NotSelected
+                      enum:
+                      - Pool
+                      - ToFormat
+                      - ToMount
+                      - Skipped
+                      - NotSelected
+                      type: string
+                  type: object
+                type: array
               discovery:
                 nullable: true
                 properties:
@@ -1583,6 +1858,46 @@ spec:
                     device:
                       default: ""
                       type: string
+                    diskHealth:
+                      nullable: true
+                      properties:
+                        criticalWarning:
+                          description: The bits of an NVMe drive's critical warning.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        failing:
+                          description: Why the disk counts as failing. Its pool then takes no new volume.
+                          nullable: true
+                          type: string
+                        filesystemErrors:
+                          description: The errors that ext4 or btrfs has on record.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        lastErrorAt:
+                          description: When either count was last seen to rise, if that was within a day.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        mediaErrors:
+                          description: The errors in its data that an NVMe drive could not repair, in all its life.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        slow:
+                          description: Its requests took a second or more on average, over five minutes.
+                          type: boolean
+                        wearPercent:
+                          description: How much of an NVMe drive's rated life is used. It may pass 100.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
                     filesystem:
                       default: ""
                       description: Equal for pools that share one filesystem, and so its room.
@@ -1642,6 +1957,9 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
+                    unresponsive:
+                      description: It is Offline because its disk does not answer.
+                      type: boolean
                   type: object
                 type: array
               summary:
@@ -1757,6 +2075,15 @@ spec:
                   Evict even a pod that no controller will create again, or whose Job would count
                   that as a failure.
                 type: boolean
+              fromPools:
+                description: |-
+                  The ids of the pools that the claim is to leave. Its own node is then tried first, and there only the volumes in
+                  those pools move.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 256
+                type: array
               ignoreBudgets:
                 description: >-
                   Delete the pods instead of evicting them, so that no disruption budget holds

@@ -4,11 +4,13 @@ mod backup;
 mod check_adoption;
 mod check_backup;
 mod check_config;
+mod check_pools;
 mod clone;
 mod completion;
 mod confirm;
 mod connection;
 mod decide;
+mod disks;
 mod doctor;
 mod exit;
 mod expected;
@@ -44,9 +46,11 @@ enum Command {
     /// Check the installation and the cluster's storage
     Doctor(doctor::Options),
     /// List volumes, with their use and health
-    Volumes(usage::Options),
+    Volumes(usage::VolumeOptions),
     /// List nodes and their pools
     Nodes(usage::Options),
+    /// List the nodes' devices and their use, or preview a pool's selector
+    Disks(disks::Options),
     /// Give up lost or unreachable volumes, and replace their claims
     Recover(recover::Options),
     /// Give a claim to its standby: with no loss if its node is alive
@@ -55,8 +59,10 @@ enum Command {
     Trash(trash::Options),
     /// Move a claim's volume to another node, with its pod
     Move(moving::claim::Options),
-    /// Cordon a node and move every claim's volume and every snapshot off it
+    /// Cordon a node and move every claim's volume and every snapshot off it, or empty one of its disks
     Drain(moving::drain::Options),
+    /// Propose the fewest moves that relieve full disks or fill new ones, and run them
+    Rebalance(moving::rebalance::Options),
     /// Make a new claim with a copy of another's data, in any namespace
     Clone(clone::Options),
     /// Take, list, restore, verify or delete backups
@@ -94,11 +100,13 @@ impl Command {
             Self::Doctor(options) => doctor::run(options).await,
             Self::Volumes(options) => usage::volumes(options).await,
             Self::Nodes(options) => usage::nodes(options).await,
+            Self::Disks(options) => disks::run(options).await,
             Self::Recover(options) => recover::run(options).await,
             Self::Failover(options) => moving::failover::run(options).await,
             Self::Trash(options) => trash::run(options).await,
             Self::Move(options) => moving::claim::run(options).await,
             Self::Drain(options) => moving::drain::run(options).await,
+            Self::Rebalance(options) => moving::rebalance::run(options).await,
             Self::Clone(options) => clone::run(options).await,
             Self::Backup(options) => backup::run(options).await,
             Self::CheckConfig(options) => check_config::run(options),

@@ -1,11 +1,12 @@
 //! NodeInventory: one node's pools and disks. It has the Node's name, and outlives it while volumes name it.
 
-use super::{NodeVolumeSpec, adoption, backup, discovery, is_default, transfer};
+use super::{NodeVolumeSpec, adoption, backup, devices, discovery, is_default, transfer};
 use crate::base::quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The settings that apply to this node. Written by the controller.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,9 +35,23 @@ pub struct NodeInventorySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discovery: Option<discovery::DiscoverySpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub devices: Option<devices::DevicesSpec>,
+    /// `kubectl holdfast disks` adds a request, and removes it once it is answered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub device_surveys: BTreeMap<String, devices::DeviceSurvey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub adoption: Option<adoption::AdoptionSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<backup::BackupAccess>,
+    /// The pools that take no new volume: each one's id, and the path that it had. Written by `drain --disk`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed_pools: BTreeMap<String, String>,
+}
+
+impl NodeInventorySpec {
+    pub fn is_closed(&self, pool_id: &str) -> bool {
+        self.closed_pools.contains_key(pool_id)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +125,12 @@ pub struct NodeInventoryStatus {
     pub unowned: Vec<UnownedVolume>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discovery: Option<discovery::DiscoveryStatus>,
+    /// The devices that are selected or are pools.
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: Vec<devices::DeviceEntry>,
+    /// The answer to each request in the spec.
+    #[serde(skip_serializing_if = "is_default")]
+    pub device_surveys: BTreeMap<String, Vec<devices::DeviceEntry>>,
     /// Where the controller reaches the agent for backups. Its target is the controller's fingerprint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup_offer: Option<transfer::Offer>,
@@ -149,15 +170,18 @@ pub enum Feature {
     Standby,
     /// It takes backups, and fills volumes from them.
     Backup,
+    /// It makes pools from blank devices, and lists its devices on request.
+    Devices,
 }
 
 impl Feature {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Lineage,
         Self::Tracker,
         Self::Pause,
         Self::Standby,
         Self::Backup,
+        Self::Devices,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -167,6 +191,7 @@ impl Feature {
             Self::Pause => "pause",
             Self::Standby => "standby",
             Self::Backup => "backup",
+            Self::Devices => "devices",
         }
     }
 
@@ -193,6 +218,11 @@ pub struct PoolStatus {
     /// The cause and the remedy, unless the pool is Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// It is Offline because its disk does not answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unresponsive: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_health: Option<Box<super::DiskHealth>>,
     /// The mount point that holds the pool. While nothing is mounted there, the pool is Offline.
     pub mount_point: String,
     pub device: String,
@@ -209,6 +239,15 @@ pub struct PoolStatus {
     /// Those of an adopted base's sought folders that are here.
     #[serde(skip_serializing_if = "is_default")]
     pub found_folders: Vec<String>,
+}
+
+impl PoolStatus {
+    /// Why its disk counts as failing. That of a pool which is gone no longer matters.
+    pub fn failing(&self) -> Option<&str> {
+        let health = self.disk_health.as_ref()?;
+        let is_gone = self.state == PoolState::Replaced;
+        health.failing.as_deref().filter(|_| !is_gone)
+    }
 }
 
 // Replaced entries keep the old id; the blank pool that took the path has an entry of its own.

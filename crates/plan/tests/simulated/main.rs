@@ -6,10 +6,13 @@ mod sim;
 
 mod adoption;
 mod backups;
+mod bad_disks;
 mod clone_grants;
 mod copies;
+mod devices;
 mod disasters;
 mod discovery;
+mod emptying;
 mod growth;
 mod lifecycle;
 mod moves;

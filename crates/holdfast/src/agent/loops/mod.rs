@@ -1,7 +1,9 @@
 //! The agent's background work. Each loop's fields are the only parts that it can reach.
 
 mod challenges;
+mod device_scan;
 mod disk_scan;
+mod hangs;
 mod inventory;
 mod leases;
 mod objects;
@@ -11,7 +13,9 @@ mod usage;
 mod volumes;
 
 pub use challenges::Challenger;
+pub use device_scan::DeviceScanner;
 pub use disk_scan::DiskScanner;
+pub use hangs::HangWatcher;
 pub use inventory::InventoryWriter;
 pub use leases::LeaseKeeper;
 pub use objects::ObjectWatcher;

@@ -8,6 +8,8 @@ mod annotations;
 mod backups;
 mod claims;
 mod copies;
+mod devices;
+mod disk_health;
 mod disks;
 mod installation;
 mod standbys;
@@ -25,6 +27,7 @@ const CHECKS: &[Check] = &[
     installation::versions,
     storage::pools,
     storage::volumes,
+    disk_health::disks,
     tracker::refusals,
     copies::old_agents,
     copies::cloned_pools,
@@ -38,6 +41,7 @@ const CHECKS: &[Check] = &[
     backups::damaged,
     annotations::unknown,
     disks::discovery,
+    devices::unused,
     adoption::provisioners,
     claims::classes,
     claims::blocked,
