@@ -74,7 +74,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if let Some(path) = options.standalone {
         let outcome = until(shutdown, agent.serve_alone(path, readiness)).await;
         agent.freezer.leave();
-        agent.hang_watcher().leave();
+        agent.hang_watcher().leave(&outcome);
         return outcome;
     }
     let cluster = Cluster::connect().await?;
@@ -89,7 +89,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         let leases = agent.machine.leases();
         leases.ids().iter().for_each(|id| leases.release(id));
     }
-    agent.hang_watcher().leave();
+    agent.hang_watcher().leave(&outcome);
     outcome
 }
 

@@ -14,7 +14,9 @@ pub fn holds(world: &World, volume: &Volume) -> bool {
 pub fn was_pulled_with(world: &World, volume: &Volume) -> bool {
     let pool = &volume.spec.pool;
     let inventory = world.inventories.named(&volume.spec.node);
-    inventory.is_some_and(|it| it.spec.is_closed(pool) && it.served_pool(pool).is_none())
+    inventory.is_some_and(|it| {
+        it.spec.is_closed(pool) && it.served_pool(pool).is_none() && !it.is_unresponsive(pool)
+    })
 }
 
 /// A closed pool that has nothing outside the trash. Nobody misses it, whatever becomes of its disk.

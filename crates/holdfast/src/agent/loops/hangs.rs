@@ -98,7 +98,7 @@ impl HangWatcher {
 
     /// The agent's last act, which blocks so that no other task runs on. If a pool hangs, the process cannot wait for
     /// its work, and the pools' locks will not end with it. So it gives up those of the pools that answer, and ends here.
-    pub fn leave(self) {
+    pub fn leave(self, outcome: &anyhow::Result<()>) {
         self.pools.visits.close();
         let scan = self.pools.scan();
         let visits = self.pools.visits.oldest();
@@ -109,13 +109,18 @@ impl HangWatcher {
             .into_iter()
             .filter_map(|(id, probe)| probe.answer_by(deadline).map(|()| id))
             .collect();
-        if answered.len() == visits.len() && !scan.all().any(|pool| pool.unresponsive) {
+        if answered.len() < visits.len() || scan.all().any(|pool| pool.unresponsive) {
+            tracing::warn!("a pool does not answer, so this process may linger until it does");
+        } else if visits.is_empty() {
             return;
         }
-        tracing::warn!("a pool does not answer, so this process may linger until it does");
+        // A thread may also be stuck in a disk that is no pool.
         for id in answered {
             self.pools.visits.unlock(id);
         }
-        std::process::exit(0);
+        if let Err(error) = outcome {
+            tracing::error!("{error:#}");
+        }
+        std::process::exit(outcome.is_err().into());
     }
 }

@@ -45,7 +45,7 @@ fn plan(world: &World, key: &Key, _: Timestamp) -> Step {
         .unwrap_or_default();
     let known: BTreeSet<&str> = noted.split(',').filter(|id| !id.is_empty()).collect();
     let mut clones = known.clone();
-    clones.retain(|id| inventory.served_pool(id).is_some());
+    clones.retain(|id| inventory.served_pool(id).is_some() || inventory.is_unresponsive(id));
     let mut step = Step::idle().guard(Guard::unchanged(inventory));
     let mut asked = BTreeSet::new();
     for volume in arrivals(world, inventory) {
