@@ -4,6 +4,9 @@ metadata:
   name: holdfast.storage
   labels:
     {{- include "holdfast.labels" . | nindent 4 }}
+  annotations:
+    # For the pod that `kubectl holdfast import` runs.
+    holdfast.storage/image: {{ include "holdfast.image" . | quote }}
 spec:
   attachRequired: false
   podInfoOnMount: true

@@ -6,6 +6,8 @@ mod cli;
 mod cluster;
 mod controller;
 mod guard;
+#[cfg(target_os = "linux")]
+mod import_reader;
 mod service;
 
 fn main() -> std::process::ExitCode {

@@ -262,6 +262,11 @@ impl Volume {
         self.backing().data(self, OFlags::RDWR)
     }
 
+    /// Its root folder, whatever its kind. An image's filesystem is mounted nowhere, for as long as that is open.
+    pub fn open_files_for_filling(&mut self) -> Result<Data> {
+        self.backing().files(self)
+    }
+
     /// Makes what a pod has written visible to `open_for_reading`.
     pub fn flush(&self) -> Result<()> {
         self.backing().flush(self)

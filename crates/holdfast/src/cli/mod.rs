@@ -14,6 +14,7 @@ mod disks;
 mod doctor;
 mod exit;
 mod expected;
+mod import;
 mod manifest;
 mod moving;
 mod objects;
@@ -65,6 +66,8 @@ enum Command {
     Rebalance(moving::rebalance::Options),
     /// Make a new claim with a copy of another's data, in any namespace
     Clone(clone::Options),
+    /// Bring another provisioner's claim into Holdfast, under its name
+    Import(import::Options),
     /// Take, list, restore, verify or delete backups
     Backup(backup::Options),
     /// Check another provisioner's ConfigMap offline, and print the equivalent chart values
@@ -85,6 +88,10 @@ enum Command {
         host_root: std::path::PathBuf,
         folder: std::path::PathBuf,
     },
+    /// Serve the old volume of an import
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    ImportReader(crate::import_reader::Options),
     /// Run the controller
     Controller(crate::controller::Options),
     /// Run a node's drain guard
@@ -108,6 +115,7 @@ impl Command {
             Self::Drain(options) => moving::drain::run(options).await,
             Self::Rebalance(options) => moving::rebalance::run(options).await,
             Self::Clone(options) => clone::run(options).await,
+            Self::Import(options) => import::run(options).await,
             Self::Backup(options) => backup::run(options).await,
             Self::CheckConfig(options) => check_config::run(options),
             Self::Completion(options) => completion::run(options),
@@ -126,6 +134,10 @@ impl Command {
                 )?;
                 Ok(Exit::Fine)
             }
+            #[cfg(target_os = "linux")]
+            Self::ImportReader(options) => crate::import_reader::run(options)
+                .await
+                .map(|()| Exit::Fine),
             Self::Controller(options) => crate::controller::run(options).await.map(|()| Exit::Fine),
             Self::Guard(options) => crate::guard::run(options).await.map(|()| Exit::Fine),
         }

@@ -172,16 +172,19 @@ pub enum Feature {
     Backup,
     /// It makes pools from blank devices, and lists its devices on request.
     Devices,
+    /// It fills the filesystem in an image with imported files.
+    Import,
 }
 
 impl Feature {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Lineage,
         Self::Tracker,
         Self::Pause,
         Self::Standby,
         Self::Backup,
         Self::Devices,
+        Self::Import,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -192,6 +195,7 @@ impl Feature {
             Self::Standby => "standby",
             Self::Backup => "backup",
             Self::Devices => "devices",
+            Self::Import => "import",
         }
     }
 

@@ -75,6 +75,14 @@ pub const MOVE_FAILED: &str = "holdfast.storage/move-failed";
 pub const CLONE_TO: &str = "holdfast.storage/clone-to";
 /// On a claim that was made with no data source: the StoredBackup that it is to be filled from.
 pub const FILL_FROM: &str = "holdfast.storage/fill-from";
+/// On a NodeVolume that another provisioner's claim is being imported into: the order and its state, as JSON.
+pub const IMPORT: &str = "holdfast.storage/import";
+/// On the PV of a claim that is being imported: its own claim and reclaim policy, while it is kept from them.
+pub const PARKED: &str = "holdfast.storage/parked";
+/// On Holdfast's CSIDriver: the installed image.
+pub const IMAGE: &str = "holdfast.storage/image";
+/// How the source of an import's order to receive begins. No NodeVolume can have such a name.
+pub const IMPORT_SOURCE: &str = "import:";
 
 pub const PREFIX: &str = "holdfast.storage/";
 /// The annotations that users write.
@@ -92,7 +100,7 @@ pub const SETTINGS: [&str; 11] = [
     BACKUP,
 ];
 /// Those that Holdfast writes on claims and PVs.
-pub const MARKS: [&str; 18] = [
+pub const MARKS: [&str; 19] = [
     VOLUME,
     VOLUME_SPEC,
     ADOPTED_FROM,
@@ -111,6 +119,7 @@ pub const MARKS: [&str; 18] = [
     CLONE_TO,
     FILL_FROM,
     RETAINED_FOR_SWAP,
+    PARKED,
 ];
 
 // Kubernetes' own.

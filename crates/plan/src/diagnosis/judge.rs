@@ -92,6 +92,9 @@ impl<'a> Judge<'a> {
     }
 
     pub fn claim(&self, key: &Key) -> Judgement {
+        if let Some(importing) = self.importing(key) {
+            return importing;
+        }
         let Some(claim) = self.facts.claims.get(key) else {
             return self.not_found(key);
         };

@@ -7,6 +7,7 @@ mod consumers;
 mod copies;
 pub mod doctor;
 mod facts;
+mod import;
 mod judge;
 mod matching;
 mod pending;

@@ -52,6 +52,7 @@ reasons! {
     Binding: Progressing at Volume,
     Resizing: Progressing at Volume,
     Moving: Progressing at Volume,
+    Importing: Progressing at Volume,
     Restoring: Progressing at Volume,
     Deleting: Progressing at Claim,
     Undetermined: Progressing at Class,

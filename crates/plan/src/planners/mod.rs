@@ -8,6 +8,7 @@ pub mod capacity;
 pub mod copies;
 pub mod discovery;
 pub mod growth;
+pub mod import;
 pub mod lifecycle;
 pub mod moves;
 pub mod on_drain;
@@ -54,6 +55,8 @@ pub const ALL: &[Planner] = &[
     moves::MOVES,
     moves::LEFTOVERS,
     moves::STRANDED,
+    import::IMPORTS,
+    import::STRANDED,
     standby::PLACE,
     standby::TEND,
     standby::DOWN_SINCE,

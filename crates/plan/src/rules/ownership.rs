@@ -30,6 +30,7 @@ pub fn is_in_transit(world: &World, volume: &Volume) -> bool {
         || is_needed(world, volume)
         || is_being_handed_back(volume)
         || is_getting_another_pv(volume)
+        || volume.annotation(names::IMPORT).is_some()
 }
 
 pub fn is_getting_another_pv(volume: &Volume) -> bool {

@@ -14,6 +14,7 @@ mod disasters;
 mod discovery;
 mod emptying;
 mod growth;
+mod import;
 mod lifecycle;
 mod moves;
 mod on_drain;

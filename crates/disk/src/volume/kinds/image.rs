@@ -328,6 +328,22 @@ impl Backing for Image {
         published
     }
 
+    fn files(&self, volume: &mut Volume) -> Result<Data> {
+        let Some(kind) = volume.record.filesystem else {
+            return Err(Error::Invalid("a raw image holds no files".into()));
+        };
+        let device = device(volume, false)?;
+        let mount = mount_filesystem(volume, kind, &device, &[])?;
+        let root = fs::openat(
+            &mount,
+            ".",
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .io_context(|| format!("open the filesystem in {}", volume.path().display()))?;
+        Ok(Data::Tree(root))
+    }
+
     fn unpublish(&self, volume: &Volume, target: &Path) -> Result<()> {
         let devices = devices(volume)?;
         mount::unmount(target)?;

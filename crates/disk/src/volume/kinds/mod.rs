@@ -87,6 +87,9 @@ pub(crate) trait Backing {
         Ok(None)
     }
     fn data(&self, volume: &Volume, access: OFlags) -> Result<Data>;
+    fn files(&self, volume: &mut Volume) -> Result<Data> {
+        self.data(volume, OFlags::RDWR)
+    }
     fn flush(&self, _volume: &Volume) -> Result<()> {
         Ok(())
     }

@@ -11,9 +11,10 @@ use holdfast_copy::{
     Control, Demand, Error, Form, Link, Replica, Request, Result, Root, copy_locally, receive,
     stage,
 };
-use holdfast_disk::Filling;
+use holdfast_disk::{Data, Filling};
 use holdfast_plan::agent::copy as plan;
 use holdfast_plan::api::transfer::{Goal, Offer, Receive};
+use holdfast_plan::base::names::IMPORT_SOURCE;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -47,6 +48,8 @@ pub struct Job {
     /// The source's agent has been reached.
     pub has_connected: AtomicBool,
     pub replica: Arc<Mutex<Replica>>,
+    /// What an import writes to. It stays open, as a pass builds on the last only within one mount.
+    pub files: Arc<Mutex<Option<Data>>>,
     pub control: Arc<Control>,
 }
 
@@ -131,8 +134,19 @@ impl Filler {
                 lasting: true,
             });
         }
-        let data = volume.open_for_filling().map_err(refusal)?;
-        let target = root_of(&data);
+        let mut files = job.files.lock();
+        let opened;
+        let data = match &mut *files {
+            Some(files) => &*files,
+            none if job.order.source.starts_with(IMPORT_SOURCE) => {
+                &*none.insert(self.open_files(id)?)
+            }
+            None => {
+                opened = volume.open_for_filling().map_err(refusal)?;
+                &opened
+            }
+        };
+        let target = root_of(data);
         let exact = if self.reflink(job, target)? {
             sync_reflink(id, target).map(|()| true)
         } else {
@@ -145,6 +159,13 @@ impl Filler {
             self.pools.update(id, Allocation::note_filled);
         }
         Ok(exact? && demand_of(job) != Demand::Draft)
+    }
+
+    fn open_files(&self, id: &str) -> Result<Data> {
+        // Until it is mounted, a reconcile would detach an image's device as unused.
+        let _lock = self.locks.blocking_lock(id);
+        let mut volume = self.pools.open_volume(id).map_err(refusal)?;
+        volume.open_files_for_filling().map_err(refusal)
     }
 
     /// False unless the target is an image that now shares its source's blocks.

@@ -7,6 +7,7 @@ use super::orders::{Desk, Orders};
 use crate::agent::state::{Turn, Work};
 use holdfast_copy::tls::Key;
 use holdfast_copy::{Control, Error, Form, Replica, Result};
+use holdfast_disk::Data;
 use holdfast_plan::agent::copy::{self as plan, Series};
 use holdfast_plan::api::transfer::ReceiveState;
 use jiff::Timestamp;
@@ -33,6 +34,7 @@ struct Task<'a> {
 struct Target {
     key: Option<Arc<Key>>,
     replica: Arc<Mutex<Replica>>,
+    files: Arc<Mutex<Option<Data>>>,
     series: Series,
 }
 
@@ -136,6 +138,7 @@ impl Task<'_> {
             let target = self.targets.entry(id.clone()).or_insert_with(|| Target {
                 key: None,
                 replica: Arc::new(Mutex::new(self.desk.copies.filler.new_replica())),
+                files: Arc::default(),
                 series: Series::default(),
             });
             let Some(route) = self.desk.route(id, order, &mut target.key) else {
@@ -152,6 +155,7 @@ impl Task<'_> {
                 staging: None,
                 has_connected: AtomicBool::new(false),
                 replica: target.replica.clone(),
+                files: target.files.clone(),
                 control,
             });
         }

@@ -135,7 +135,7 @@ impl Followed<'_> {
     }
 }
 
-fn new_bar() -> ProgressBar {
+pub fn new_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("[{bar:20}] {wide_msg}")
         .unwrap_or(ProgressStyle::default_bar());
     ProgressBar::new(1).with_style(style.progress_chars("=> "))

@@ -11,6 +11,7 @@ mod copies;
 mod devices;
 mod disk_health;
 mod disks;
+mod imports;
 mod installation;
 mod standbys;
 mod storage;
@@ -39,6 +40,7 @@ const CHECKS: &[Check] = &[
     backups::unknown_policies,
     backups::failed_or_late,
     backups::damaged,
+    imports::unfinished,
     annotations::unknown,
     disks::discovery,
     devices::unused,

@@ -15,7 +15,7 @@ use crate::rules::lineage::{self, DataCopy};
 use crate::rules::provision::{Request, attempt, new_pv};
 use crate::rules::pv::pv_for_restore;
 use crate::rules::transitions::erase_if_unused;
-use crate::rules::{agents, clone_grant, copies};
+use crate::rules::{agents, clone_grant, copies, import};
 use admission::Group;
 use jiff::Timestamp;
 use serde_json::json;
@@ -42,6 +42,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
     else {
         return Step::idle();
     };
+    // Someone has made it while an import was replacing the claim of this name.
+    if import::of_claim(world, key).is_some() {
+        return Step::idle();
+    }
     if let Some(step) = take_back(world, claim) {
         return step;
     }

@@ -1,6 +1,6 @@
 //! The passes of copies between agents, by the agent's own rules. A pass takes no time.
 
-use super::disk::{Content, Filling, Record};
+use super::disk::{Content, Filling, Place, Record};
 use super::machine::{Machine, Machines};
 use holdfast_plan::agent::copy::{self as rules, Reading};
 use holdfast_plan::agent::lineage;
@@ -8,6 +8,7 @@ use holdfast_plan::agent::pause::Limit;
 use holdfast_plan::agent::standby::Doubt;
 use holdfast_plan::api::VolumeKind;
 use holdfast_plan::api::transfer::{Goal, PassReport, PauseLimit, Receive, ReceiveState};
+use holdfast_plan::base::names;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::rc::Rc;
@@ -59,6 +60,9 @@ impl Network {
     }
 
     pub fn fetch(&mut self, pass: &Pass, machines: &Machines) -> Result<Sent, Trouble> {
+        if let Some(pv) = pass.order.source.strip_prefix(names::IMPORT_SOURCE) {
+            return self.read_old_volume(pass, pv, machines);
+        }
         let source = connect(pass, machines).ok_or(Trouble::Unreachable)?;
         if self.failing == Some(pass.order.goal) {
             return Err(Trouble::Lasting("the disk is full".into()));
@@ -73,6 +77,32 @@ impl Network {
                 .insert(pass.order.source.clone(), Doubt::Settled);
         }
         self.serve(pass, source)
+    }
+
+    /// An import's reader, for a `hostPath` PV at `/old/NAME`. Like the real one, it takes the order's word for the last pass.
+    fn read_old_volume(
+        &mut self,
+        pass: &Pass,
+        pv: &str,
+        machines: &Machines,
+    ) -> Result<Sent, Trouble> {
+        let peer = pass.order.peer.as_ref().ok_or(Trouble::Unreachable)?;
+        let storage = &machines[&peer.address].storage;
+        let knows_agent = pass.fingerprint.as_ref() == Some(&peer.fingerprint);
+        if !knows_agent || !storage.sandboxes.contains_key(&peer.target) {
+            return Err(Trouble::Unreachable);
+        }
+        if self.failing == Some(pass.order.goal) {
+            return Err(Trouble::Lasting("the disk is full".into()));
+        }
+        let place = Place::Folder(format!("/old/{pv}"));
+        let exact = pass.order.goal == Goal::Final;
+        self.met_early_last_pass |= exact && storage.is_in_use(&place);
+        let content = Content {
+            dataset: pass.target.clone(),
+            ..storage.content(&place).unwrap().clone()
+        };
+        Ok(Sent { content, exact })
     }
 
     fn serve(&mut self, pass: &Pass, source: &Machine) -> Result<Sent, Trouble> {

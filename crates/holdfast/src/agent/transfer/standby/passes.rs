@@ -91,6 +91,7 @@ impl Task<'_> {
                 staging: staging.clone(),
                 has_connected: AtomicBool::new(false),
                 replica: member.replica.clone(),
+                files: Arc::default(),
                 control,
             });
         }

@@ -92,7 +92,11 @@ fn sync_pv(object: &Object, api: &mut Api) {
 
 fn sync_claim(claim: &Value, api: &mut Api) {
     let pv = Key::global(text(&claim["spec"]["volumeName"]));
-    if claim["status"]["phase"] == "Bound" && api.get(Kind::Pv, &pv).is_none() {
+    let is_lost = api.get(Kind::Pv, &pv).is_none_or(|pv| {
+        let promised = pv["spec"]["claimRef"]["name"].as_str();
+        promised.is_some_and(|promised| promised != name(claim))
+    });
+    if claim["status"]["phase"] == "Bound" && is_lost {
         api.patch(
             Kind::Claim,
             &key(claim),

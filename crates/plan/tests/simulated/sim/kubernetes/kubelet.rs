@@ -69,6 +69,8 @@ fn start(pod: &Pod, machine: &mut Machine, api: &Api) -> bool {
         .sandboxes
         .remove(&pod.meta.uid)
         .unwrap_or_default();
+    // It only reads, which the network does for it.
+    sandbox.started |= pod.meta.labels.get(names::COMPONENT_LABEL) == Some("import-reader");
     if !sandbox.started {
         for claim in pod.claim_keys() {
             if sandbox
