@@ -173,7 +173,11 @@ fn a_disk_is_emptied_under_a_writing_pod_and_pulled(c: &Cluster) {
     wait_until("the disk to be gone", || {
         pool(c, "node-1", "/mnt/a")["state"] == "Offline"
     });
-    assert!(pool(c, "node-1", "/mnt/a")["usedBytes"].is_null());
+    let gone = pool(c, "node-1", "/mnt/a");
+    assert!(
+        gone["usedBytes"] == 0 && gone["measured"] == false,
+        "{gone}"
+    );
     let doctor = c.holdfast("doctor");
     assert!(doctor.code == 0 && doctor.says("PoolClosed"), "{doctor}");
     assert!(

@@ -16,28 +16,28 @@ groups:
           summary: Pool {{ $labels.pool }} at {{ $labels.path }} on {{ $labels.node }} is {{ $labels.state }}
           description: Run kubectl holdfast doctor
       - alert: HoldfastPoolUnresponsive
-        expr: holdfast_pool_unresponsive > 0
+        expr: holdfast_pool_unresponsive > 0 unless on (node, id) holdfast_pool_emptied > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: The disk of pool {{ $labels.pool }} at {{ $labels.path }} on {{ $labels.node }} does not answer
           description: Check the disk and the node's kernel log
       - alert: HoldfastDiskFailing
-        expr: holdfast_disk_failing > 0
+        expr: holdfast_disk_failing > 0 unless on (node, id) holdfast_pool_emptied > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: Disk {{ $labels.device }} of pool {{ $labels.pool }} on {{ $labels.node }} is failing
           description: Run kubectl holdfast doctor
       - alert: HoldfastDiskWorn
-        expr: holdfast_disk_wear_ratio >= 0.9
+        expr: holdfast_disk_wear_ratio >= 0.9 unless on (node, id) holdfast_pool_emptied > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: Disk {{ $labels.device }} of pool {{ $labels.pool }} on {{ $labels.node }} is near the end of its rated life
           description: Run kubectl holdfast doctor
       - alert: HoldfastDiskSlow
-        expr: rate(holdfast_disk_request_seconds_total[5m]) / (rate(holdfast_disk_requests_total[5m]) > 0.05) >= 1
+        expr: rate(holdfast_disk_request_seconds_total[5m]) / (rate(holdfast_disk_requests_total[5m]) > 0.05) >= 1 unless on (node, id) holdfast_pool_emptied > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -268,10 +268,10 @@ fn node_cell(heading: &str, node: &NodeRow, pool: Option<&PoolRow>, volumes: usi
 fn pool_cell(heading: &str, pool: &PoolRow) -> Option<Cell> {
     Some(match heading {
         "POOL" => (&pool.name).into(),
-        "SIZE" if pool.size_bytes > 0 => human(pool.size_bytes).into(),
+        "SIZE" if pool.measured => human(pool.size_bytes).into(),
         "PROMISED" => human(pool.promised_bytes).into(),
-        "USED" => human(pool.used_bytes?).into(),
-        "USE" => bar(pool.used_bytes?, pool.size_bytes),
+        "USED" if pool.measured => human(pool.used_bytes).into(),
+        "USE" if pool.measured => bar(pool.used_bytes, pool.size_bytes),
         "ENFORCED" => yes_or_no(pool.enforced).into(),
         "PATH" => (&pool.path).into(),
         "DEVICE" => (&pool.device).into(),
@@ -284,6 +284,8 @@ fn pool_cell(heading: &str, pool: &PoolRow) -> Option<Cell> {
 fn pool_state(pool: &PoolRow) -> String {
     match pool.state {
         _ if pool.emptied => "Emptied".into(),
+        _ if pool.unresponsive => "Unresponsive".into(),
+        PoolState::Ready if pool.failing => "Failing".into(),
         PoolState::Ready if pool.closed => "Closed".into(),
         state => format!("{state:?}"),
     }

@@ -120,7 +120,7 @@ impl<T: Kept> Shelf for Objects<T> {
 }
 
 impl Facts {
-    /// Whether the pool is closed, and is known to have nothing outside the trash.
+    /// Whether the pool is closed, and is known to have nothing that would be missed.
     pub fn is_emptied(&self, inventory: &NodeInventory, pool: &PoolStatus) -> bool {
         let volumes = self.volumes.values().map(|volume| &volume.spec);
         self.sees(Kind::NodeVolume) && closed_pools::is_emptied(&inventory.spec, pool, volumes)

@@ -217,8 +217,7 @@ pub struct PoolRow {
     pub fs_type: String,
     pub state: PoolState,
     pub size_bytes: u64,
-    /// Null while its disk is away.
-    pub used_bytes: Option<u64>,
+    pub used_bytes: u64,
     pub promised_bytes: u64,
     pub volumes: usize,
     /// Directories here are held to their size.
@@ -229,8 +228,12 @@ pub struct PoolRow {
     pub tracking: Option<&'static str>,
     /// It takes no new volume.
     pub closed: bool,
-    /// It is closed, and has nothing outside the trash.
+    /// It is closed, and has nothing that would be missed.
     pub emptied: bool,
+    /// False while its disk is away, when its size and use read as 0.
+    pub measured: bool,
+    pub unresponsive: bool,
+    pub failing: bool,
 }
 
 /// Each Node, and with `departed` each inventory that has outlived its Node.
@@ -297,7 +300,6 @@ fn pool_row(
     on_node: &[&NodeVolume],
 ) -> PoolRow {
     let status = inventory.status.as_ref();
-    let used = pool.total_bytes.saturating_sub(pool.available_bytes);
     let volumes = on_node.iter().filter(|volume| volume.spec.pool == pool.id);
     PoolRow {
         name: pool.name.clone(),
@@ -306,7 +308,7 @@ fn pool_row(
         fs_type: pool.fs_type.clone(),
         state: pool.state,
         size_bytes: pool.total_bytes,
-        used_bytes: (pool.total_bytes > 0).then_some(used),
+        used_bytes: pool.total_bytes.saturating_sub(pool.available_bytes),
         promised_bytes: volumes
             .clone()
             .map(|volume| volume.spec.promised_bytes(volume.status.as_ref()))
@@ -318,5 +320,8 @@ fn pool_row(
         tracking: status.and_then(|status| tracking(&status.agent, pool)),
         closed: inventory.spec.is_closed(&pool.id),
         emptied: facts.is_emptied(inventory, pool),
+        measured: pool.total_bytes > 0,
+        unresponsive: pool.unresponsive,
+        failing: pool.failing().is_some(),
     }
 }

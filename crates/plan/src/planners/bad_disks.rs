@@ -2,7 +2,8 @@
 
 use crate::base::object::{Key, Kind};
 use crate::engine::{Guard, Planner, Step, Write, after};
-use crate::model::{View, World};
+use crate::model::{By, View, World};
+use crate::rules::closed_pools;
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -37,12 +38,18 @@ pub const STUCK_AGENTS: Planner = Planner {
 };
 
 fn warn(world: &World, key: &Key, _: Timestamp) -> Step {
-    let status = world.inventories.get(key).and_then(|it| it.status.as_ref());
-    let Some((node, status)) = world.nodes.get(key).zip(status) else {
+    let Some((node, inventory)) = world.nodes.get(key).zip(world.inventories.get(key)) else {
         return Step::idle();
     };
     let mut step = Step::idle();
-    for pool in &status.pools {
+    for pool in inventory.status.iter().flat_map(|status| &status.pools) {
+        // Only a closed pool's volumes are watched.
+        if inventory.spec.is_closed(&pool.id) {
+            let volumes = world.volumes.find(By::Node, &key.name);
+            if closed_pools::is_emptied(&inventory.spec, pool, volumes.map(|it| &it.spec)) {
+                continue;
+            }
+        }
         let name = &pool.name;
         if pool.unresponsive {
             let why = pool.message.as_deref().unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Pools that a person has closed to new volumes, in order to empty their disks and pull them.
 
-use crate::api::{NodeInventorySpec, NodeVolumeSpec, PoolStatus, is_served};
+use crate::api::{NodeInventorySpec, NodeVolumeSpec, PoolStatus, TrashReason, is_served};
 use crate::base::paths;
 use crate::model::{Volume, World};
 
@@ -10,7 +10,7 @@ pub fn holds(world: &World, volume: &Volume) -> bool {
     inventory.is_some_and(|inventory| inventory.spec.is_closed(&volume.spec.pool))
 }
 
-/// Whether the volume lies in a closed pool whose disk is away.
+/// Whether the volume lies in a closed pool whose disk is away. One that only hangs is still there.
 pub fn was_pulled_with(world: &World, volume: &Volume) -> bool {
     let pool = &volume.spec.pool;
     let inventory = world.inventories.named(&volume.spec.node);
@@ -19,14 +19,22 @@ pub fn was_pulled_with(world: &World, volume: &Volume) -> bool {
     })
 }
 
-/// A closed pool that has nothing outside the trash. Nobody misses it, whatever becomes of its disk.
+/// All else in the trash is the only copy of its data.
+pub fn is_left_by_a_move(volume: &NodeVolumeSpec) -> bool {
+    let entry = volume.fate().trash();
+    entry.is_some_and(|entry| entry.reason == TrashReason::Moved) && !volume.salvage
+}
+
+/// A closed pool that has only old copies and purged trash. Nobody misses it, whatever becomes of its disk.
 pub fn is_emptied<'a>(
     node: &NodeInventorySpec,
     pool: &PoolStatus,
     mut volumes: impl Iterator<Item = &'a NodeVolumeSpec>,
 ) -> bool {
-    node.is_closed(&pool.id)
-        && volumes.all(|volume| volume.pool != pool.id || volume.fate().is_in_trash())
+    let is_spare = |volume: &NodeVolumeSpec| {
+        is_left_by_a_move(volume) || volume.fate().is_in_trash() && volume.fate().is_doomed()
+    };
+    node.is_closed(&pool.id) && volumes.all(|volume| volume.pool != pool.id || is_spare(volume))
 }
 
 /// The pools that a person means by a path, a mount point, a device or an id.

@@ -1,13 +1,14 @@
 //! Emptying one disk, and rebalancing.
 
 use crate::sim::*;
+use holdfast_plan::api::PoolStatus;
 use holdfast_plan::api::transfer::VolumeMoveSpec;
 use holdfast_plan::base::names;
 use holdfast_plan::gauges;
 use holdfast_plan::planners::copies::evacuation::{self, Wishes};
 use holdfast_plan::planners::moves::holdings::{Standing, holdings};
 use holdfast_plan::planners::moves::rebalance::{self, Aims, Rebalance};
-use holdfast_plan::planners::moves::{MovePlan, drain};
+use holdfast_plan::planners::moves::{MovePlan, drain, neighbours};
 
 fn two_disks() -> Value {
     json!({"pools": [{"path": "/a", "reserve": "0"}, {"path": "/b", "reserve": "0"}]})
@@ -71,9 +72,13 @@ fn is_alarmed(sim: &Sim) -> bool {
         .any(|it| it.name == "holdfast_pool_unavailable" && !it.series.is_empty())
 }
 
-fn set_mounted(sim: &mut Sim, node: &str, pool: &str, mounted: bool) {
+fn disk<'a>(sim: &'a mut Sim, node: &str, pool: &str) -> &'a mut Disk {
     let mut disks = sim.machine(node).storage.disks.iter_mut();
-    disks.find(|disk| disk.id == pool).unwrap().mounted = mounted;
+    disks.find(|disk| disk.id == pool).unwrap()
+}
+
+fn set_mounted(sim: &mut Sim, node: &str, pool: &str, mounted: bool) {
+    disk(sim, node, pool).mounted = mounted;
 }
 
 fn standbys(sim: &Sim) -> Vec<Value> {
@@ -202,6 +207,110 @@ fn a_move_onto_its_standby_leaves_none_on_the_closed_disk() {
         sim.run(5);
         assert_eq!(standings(sim, "node-1", &pool), [Standing::Spare; 2]);
     });
+}
+
+#[test]
+fn a_closed_disk_with_the_only_copy_of_a_deleted_claim_is_missed() {
+    let mut sim = Sim::new(&one_disk(), Faults::None);
+    sim.add_nodes(&[&[10]]);
+    sim.set_class(json!({"metadata": {"annotations": {names::KEEP_DELETED: "1h"}}}));
+    sim.start_app("db", "1Gi");
+    sim.run_until("the start", |sim| sim.ready_on("db") == "node-1");
+    let pool = pool_of(&sim, "db");
+    sim.delete_app("db");
+    sim.run(20);
+    set_closed(&mut sim, "node-1", &pool, Some("/a"));
+    set_mounted(&mut sim, "node-1", &pool, false);
+    sim.run(15);
+    assert_eq!(standings(&sim, "node-1", &pool), [Standing::Kept]);
+    assert!(is_alarmed(&sim));
+}
+
+#[test]
+fn an_emptied_disk_that_hangs_is_quiet_and_still_erases_its_old_copies() {
+    under_all_faults(two_disks(), |sim| {
+        sim.add_nodes(&[&[10, 10]]);
+        start_database(sim);
+        let pool = pool_of(sim, "data-db-0");
+        drain_disk(sim, "node-1", &pool);
+        sim.run_until("the move", |sim| sim.phase_of("data-db-0") == "Succeeded");
+        sim.run(10);
+        disk(sim, "node-1", &pool).hung = true;
+        sim.run(330);
+        assert!(!is_alarmed(sim) && !sim.said("PoolUnresponsive", ""));
+        disk(sim, "node-1", &pool).hung = false;
+        sim.run(30);
+        assert!(disk(sim, "node-1", &pool).volumes.is_empty());
+    });
+}
+
+#[test]
+fn a_snapshot_avoids_its_volumes_failing_disk() {
+    under_all_faults(two_disks(), |sim| {
+        sim.add_nodes(&[&[10, 10]]);
+        start_database(sim);
+        let pool = pool_of(sim, "data-db-0");
+        disk(sim, "node-1", &pool).failing = true;
+        sim.run(20);
+        sim.snapshot_claim("data-db-0", "monday", "Delete");
+        sim.await_snapshot("monday");
+        assert_eq!(disk(sim, "node-1", &pool).volumes.len(), 1);
+    });
+}
+
+#[test]
+fn a_move_does_not_go_onto_a_standby_on_a_failing_disk() {
+    let mut sim = Sim::new(&one_disk(), Faults::None);
+    sim.add_nodes(&[&[10]]);
+    sim.set_class(json!({"metadata": {"annotations": {names::STANDBY: "5s"}}}));
+    start_database(&mut sim);
+    sim.add_nodes(&[&[10]]);
+    sim.run_until("the standbys", |sim| whole_standbys(sim) == 2);
+    sim.machine("node-2").storage.disks[0].failing = true;
+    sim.add_nodes(&[&[10]]);
+    sim.run(20);
+    sim.order_move("m", json!({"claim": "data-db-0"}));
+    sim.run_until("the move", |sim| sim.ready_on("db-0") == "node-3");
+}
+
+#[test]
+fn a_disk_may_be_pulled_only_if_nothing_else_can_be_on_it() {
+    let mut sim = Sim::new(&two_disks(), Faults::None);
+    sim.add_nodes(&[&[10, 10]]);
+    sim.run(10);
+    let id = sim.machine("node-1").storage.disks[0].id.clone();
+    let caution = |sim: &Sim, device: &str, mount_point: &str| {
+        let pool = PoolStatus {
+            id: id.clone(),
+            device: device.into(),
+            mount_point: mount_point.into(),
+            ..PoolStatus::default()
+        };
+        neighbours::caution(&sim.plugin().world, "node-1", &[pool]).unwrap_or_default()
+    };
+    for whole in ["/dev/sdp", "/dev/nvme1n1", "/dev/loop3"] {
+        assert_eq!(caution(&sim, whole, "/a"), "");
+    }
+    for part in ["/dev/sda2", "/dev/nvme1n1p1", "/dev/mapper/a-b", "/dev/md0"] {
+        assert!(caution(&sim, part, "/a").contains("not a whole drive"));
+    }
+
+    sim.machine("node-1").storage.disks[1].hung = true;
+    sim.run(20);
+    assert!(caution(&sim, "/dev/sdb", "/b").contains("the pool at /b"));
+
+    set_mounted(&mut sim, "node-1", &id, false);
+    sim.run(20);
+    assert!(caution(&sim, "/dev/sdb", "/a").contains("no agent can read"));
+
+    let host = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": ["node-1"]});
+    let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [host]}]}});
+    let spec = json!({"local": {"path": "/a/theirs"}, "capacity": {"storage": "1Gi"}, "nodeAffinity": affinity});
+    sim.create(
+        Kind::Pv,
+        json!({"metadata": {"name": "theirs"}, "spec": spec}),
+    );
+    assert!(caution(&sim, "/dev/sdb", "/a").contains("/a/theirs"));
 }
 
 fn propose(sim: &Sim, tolerance: f64) -> Rebalance {

@@ -7,6 +7,7 @@ use super::backends::whole_disk;
 use super::state::{NodeReport, Objects, Pools, mode_label};
 use holdfast_plan::api::VolumePhase;
 use holdfast_plan::gauges::Gauge;
+use holdfast_plan::rules::closed_pools;
 use prometheus_client::registry::Registry;
 use std::sync::Arc;
 
@@ -65,11 +66,15 @@ impl Gauges {
         entries
     }
 
-    fn of_pools(&self) -> [Gauge; 5] {
+    fn of_pools(&self) -> [Gauge; 6] {
         let mut states = Gauge::new("holdfast_pool_state", "1 for the pool's state.");
         let mut unresponsive = Gauge::new(
             "holdfast_pool_unresponsive",
             "1 if its disk does not answer.",
+        );
+        let mut emptied = Gauge::new(
+            "holdfast_pool_emptied",
+            "1 if it is closed, and has nothing that would be missed.",
         );
         let mut size = Gauge::new("holdfast_pool_size_bytes", "Its filesystem's size.");
         let mut available = Gauge::new(
@@ -77,6 +82,8 @@ impl Gauges {
             "Its filesystem's free room.",
         );
         let mut promised = Gauge::new("holdfast_pool_promised_bytes", "Promised to its volumes.");
+        let inventory = self.objects.inventory();
+        let volumes = self.objects.volumes();
         for pool in self.pools.listing().pools {
             let labels = [
                 ("node", self.node.as_str()),
@@ -87,11 +94,16 @@ impl Gauges {
             let state = format!("{:?}", pool.state);
             states.add(&[&labels[..], &[("state", &state)]].concat(), 1);
             unresponsive.add(&labels, pool.unresponsive.into());
+            let is_emptied = inventory.as_ref().is_some_and(|inventory| {
+                let specs = volumes.values().map(|volume| &volume.spec);
+                closed_pools::is_emptied(&inventory.spec, &pool, specs)
+            });
+            emptied.add(&labels, is_emptied.into());
             size.add(&labels, pool.total_bytes);
             available.add(&labels, pool.available_bytes);
             promised.add(&labels, self.pools.promised_bytes(&pool.id));
         }
-        [states, unresponsive, size, available, promised]
+        [states, unresponsive, emptied, size, available, promised]
     }
 
     fn of_volumes(&self) -> [Gauge; 4] {

@@ -5,8 +5,9 @@ use crate::cluster::Cluster;
 use holdfast_plan::api::PoolStatus;
 use holdfast_plan::base::object::Kind;
 use holdfast_plan::base::quantity;
-use holdfast_plan::model::{Inventory, Volume, World};
+use holdfast_plan::model::{Inventory, View, Volume, World};
 use holdfast_plan::planners::moves::holdings::{Holding, Standing, holdings};
+use holdfast_plan::planners::moves::neighbours;
 use holdfast_plan::rules::claim_details::is_ephemeral;
 use jiff::Timestamp;
 use std::collections::BTreeSet;
@@ -45,6 +46,8 @@ pub async fn await_verdict(
     let mut advanced = Instant::now();
     let mut told = BTreeSet::new();
     loop {
+        // Also before the first look: the controller may have been placing a volume there as the pool closed.
+        tokio::time::sleep(POLL).await;
         let world = decide::observe(cluster, &KINDS, "").await?.world;
         let inventory = world.inventories.named(node);
         let Some(inventory) = inventory.filter(|it| ids.iter().all(|id| it.spec.is_closed(id)))
@@ -65,18 +68,17 @@ pub async fn await_verdict(
             }
         }
         if under_way.is_empty() || advanced.elapsed() > PATIENCE {
-            return Ok(pronounce(inventory, pools, &all));
+            return Ok(pronounce(&world, inventory, pools, &all));
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(Exit::TimedOut.because(
                 "stopped waiting; the disk is not empty yet, and the same command follows it again",
             ));
         }
-        tokio::time::sleep(POLL).await;
     }
 }
 
-fn pronounce(inventory: &Inventory, pools: &[PoolStatus], all: &[Holding]) -> Exit {
+fn pronounce(world: &World, inventory: &Inventory, pools: &[PoolStatus], all: &[Holding]) -> Exit {
     let (spare, staying): (Vec<&Holding>, Vec<&Holding>) =
         all.iter().partition(|it| it.standing == Standing::Spare);
     if !spare.is_empty() {
@@ -94,7 +96,7 @@ fn pronounce(inventory: &Inventory, pools: &[PoolStatus], all: &[Holding]) -> Ex
         terminal::note("Do not pull the disk yet. The same command goes on, and looks again.");
         return Exit::Failed;
     }
-    terminal::note(&describe_empty(inventory, pools));
+    terminal::note(&describe_empty(world, inventory.name(), pools));
     Exit::Fine
 }
 
@@ -110,19 +112,9 @@ fn describe_spare(spare: &[&Holding]) -> String {
     )
 }
 
-fn describe_empty(inventory: &Inventory, pools: &[PoolStatus]) -> String {
-    let shares_its_disk = |other: &&PoolStatus| {
-        pools.iter().all(|pool| pool.id != other.id)
-            && pools.iter().any(|pool| pool.filesystem == other.filesystem)
-    };
-    if pools.iter().any(|pool| pool.on_root_disk) {
-        return "The pool is empty. It lies on the node's root disk, which must stay.".into();
-    }
-    if let Some(other) = inventory.served_pools().find(shares_its_disk) {
-        return format!(
-            "The pool is empty, but its disk also has the pool at {}. Before you pull it, drain --disk {}.",
-            other.path, other.device
-        );
+fn describe_empty(world: &World, node: &str, pools: &[PoolStatus]) -> String {
+    if let Some(caution) = neighbours::caution(world, node, pools) {
+        return format!("The pool is empty, but {caution}.");
     }
     let devices = BTreeSet::from_iter(pools.iter().map(|pool| pool.device.as_str()));
     let devices = Vec::from_iter(devices).join(" and ");

@@ -122,3 +122,19 @@ fn the_manual_has_every_reason_with_its_state() {
         );
     }
 }
+
+#[test]
+fn a_pool_that_hangs_or_fails_says_so() {
+    let health = |change: fn(&mut diagnosis::usage::PoolRow)| {
+        let mut text = String::new();
+        with_cluster(|judge| {
+            let mut nodes = diagnosis::usage::nodes(judge.facts, false);
+            nodes[0].pools[0].closed = true;
+            change(&mut nodes[0].pools[0]);
+            text = usage::node_table(&nodes[..1], false).render(PLAIN);
+        });
+        text
+    };
+    assert!(health(|pool| pool.failing = true).contains("Failing"));
+    assert!(health(|pool| pool.unresponsive = true).contains("Unresponsive"));
+}

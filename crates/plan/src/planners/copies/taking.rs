@@ -91,7 +91,7 @@ impl Request<'_> {
 fn take_room(world: &World, room: &mut NodeCapacity, source: &Volume) -> Result<String, Refusal> {
     let old = &source.spec;
     let bytes = source.promised_bytes().max(1);
-    let is_open = old.rules().lies_in_pool() && !room.is_closed(&old.pool);
+    let is_open = old.rules().lies_in_pool() && room.is_open(&old.pool);
     let pool = if is_open && room.free_in(&old.pool) >= bytes {
         old.pool.clone()
     } else {

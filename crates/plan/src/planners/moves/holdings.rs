@@ -1,6 +1,6 @@
 //! What a disk that is being emptied still holds, and so whether it can be pulled.
 
-use crate::api::{EraseReason, Health, Trash, TrashReason, VolumePhase};
+use crate::api::{EraseReason, Health, Trash, VolumePhase};
 use crate::model::{By, View, Volume, World};
 use crate::rules::claim_details::is_ephemeral;
 use crate::rules::copies::trouble_with;
@@ -48,6 +48,11 @@ pub fn holdings<'a>(
 
 fn judge(world: &World, volume: &Volume, now: Timestamp) -> (Standing, String) {
     let spec = &volume.spec;
+    if volume.is_ahead() {
+        let it = format!("volume {}{}", volume.name(), of_claim(volume));
+        let remark = format!("{it} is newer on its disk than in the API server");
+        return (Standing::Awaited, remark);
+    }
     if spec.fate().has_erase_order() {
         return judge_erase(volume);
     }
@@ -81,8 +86,7 @@ fn judge_trash(
     now: Timestamp,
 ) -> (Standing, String) {
     let it = format!("volume {}{}", volume.name(), of_claim(volume));
-    let is_left_by_a_move = entry.reason == TrashReason::Moved && !volume.spec.salvage;
-    if !is_left_by_a_move {
+    if !closed_pools::is_left_by_a_move(&volume.spec) {
         let until = entry.until.as_ref();
         let until = until.map_or(String::new(), |time| format!(" until {:.0}", time.0));
         let remedy = "restore or purge it with `kubectl holdfast trash`";

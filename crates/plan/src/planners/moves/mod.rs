@@ -9,6 +9,7 @@ pub mod drain;
 mod gates;
 pub mod holdings;
 mod leftovers;
+pub mod neighbours;
 mod obstacle;
 mod pods;
 mod preflight;

@@ -12,7 +12,7 @@ use crate::engine::{Guard, Step, Write};
 use crate::model::{Claim, Pod, View, Volume};
 use crate::refusal;
 use crate::rules::standby;
-use crate::rules::{closed_pools, pv_swap, transitions};
+use crate::rules::{placement, pv_swap, transitions};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
@@ -259,7 +259,7 @@ impl Moving<'_> {
             let old = self.world.volumes.named(&moved.source);
             old.is_some_and(|old| {
                 old.spec.rules().lies_in_pool()
-                    && !closed_pools::holds(self.world, old)
+                    && !placement::is_in_shunned_pool(self.world, old)
                     && standby::is_open_to_standbys(self.world, &old.spec.node)
             })
         };

@@ -174,6 +174,13 @@ impl<'a> NodeCapacity<'a> {
         self.settings.is_closed(pool_id)
     }
 
+    /// Neither closed nor failing, whatever its room.
+    pub fn is_open(&self, pool_id: &str) -> bool {
+        let mut pools = self.pools.iter();
+        let is_failing = pools.any(|(_, it)| it.id == pool_id && it.failing().is_some());
+        !is_failing && !self.is_closed(pool_id)
+    }
+
     pub fn spec_of(&self, pool_id: &str) -> Option<&PoolSpec> {
         let (spec, _) = self.pools.iter().find(|(_, status)| status.id == pool_id)?;
         Some(spec)

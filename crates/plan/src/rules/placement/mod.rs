@@ -72,6 +72,18 @@ fn summary(mut refusals: Vec<String>) -> String {
     }
 }
 
+/// Whether its pool would take no new volume, being closed or failing.
+pub fn is_in_shunned_pool(world: &World, volume: &Volume) -> bool {
+    let pool = &volume.spec.pool;
+    world
+        .inventories
+        .named(&volume.spec.node)
+        .is_some_and(|it| {
+            let failure = it.served_pool(pool).and_then(|pool| pool.failing());
+            it.spec.is_closed(pool) || failure.is_some()
+        })
+}
+
 /// Nothing for a discovered disk.
 pub fn pool_path<'a>(world: &'a World, spec: &NodeVolumeSpec) -> Option<&'a str> {
     let status = world.inventories.named(&spec.node)?.status.as_ref()?;

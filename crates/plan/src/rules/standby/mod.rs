@@ -8,7 +8,7 @@ pub use setting::{Setting, interval_asked_of};
 
 use super::copies::Original;
 use super::lineage::DataCopy;
-use super::{agents, closed_pools};
+use super::{agents, placement};
 use crate::agent::standby::IDLE_REPORT;
 use crate::api::{Feature, Health, VolumePhase};
 use crate::model::{By, Claim, Node, View, Volume, World};
@@ -101,7 +101,7 @@ pub fn to_move_onto<'a>(
         let follows_it = standby.spec.receive().is_some_and(|order| {
             order.source == original.volume.name() && order.group.len() == originals.len()
         });
-        let can_stay = !closed_pools::holds(world, standby);
+        let can_stay = !placement::is_in_shunned_pool(world, standby);
         follows_it && is_large_enough && can_stay && is_whole(standby.into())
     };
     of_claim(world, originals.first()?.claim).find_map(|first| {

@@ -100,6 +100,9 @@ pub struct Disk {
     pub id: String,
     pub bytes: u64,
     pub mounted: bool,
+    pub failing: bool,
+    /// Only the scan of the pools meets it.
+    pub hung: bool,
     /// It can hold a volume still while that is in use, as btrfs can.
     pub has_snapshots: bool,
     pub volumes: BTreeMap<String, StoredVolume>,
@@ -111,6 +114,8 @@ impl Disk {
             id,
             bytes,
             mounted: true,
+            failing: false,
+            hung: false,
             has_snapshots: true,
             volumes: BTreeMap::new(),
         }

@@ -30,7 +30,7 @@ pub use agent::{Mounted, Release};
 pub use api::{Etcd, Revision};
 pub use cluster::{ROUNDS_PER_SECOND, Sim};
 pub use controller::Faults;
-pub use disk::Content;
+pub use disk::{Content, Disk};
 pub use holdfast_plan::base::object::{Key, Kind};
 pub use manifests::*;
 pub use oracle::Violation;

@@ -15,7 +15,7 @@ pub struct Disk {
     pub pool: String,
     /// The ids of all its pools.
     pub pools: Vec<String>,
-    /// New pods may come to its node.
+    /// New pods may come to its node, and it is not failing.
     pub is_schedulable: bool,
     pub(super) held: Weight,
     pub(super) room: Weight,
@@ -133,7 +133,7 @@ fn measure(
         path: pool.path.clone(),
         pool: pool.name.clone(),
         pools: ids,
-        is_schedulable: !node.is_closed(),
+        is_schedulable: !node.is_closed() && pool.failing().is_none(),
         held: Weight {
             promised: 0.0,
             used: pool.total_bytes.saturating_sub(pool.available_bytes) as f64,

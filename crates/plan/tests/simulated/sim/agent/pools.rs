@@ -5,7 +5,7 @@ use crate::sim::disk::{Disk, Record, Storage};
 use crate::sim::manifests::GIB;
 use holdfast_plan::agent::capacity::FilesystemCapacity;
 use holdfast_plan::agent::pools::{Disks, ObservedPool, PoolScan, without_figures};
-use holdfast_plan::api::is_served;
+use holdfast_plan::api::{DiskHealth, is_served};
 use holdfast_plan::api::{Health, NodeVolumeSpec, PoolSpec, PoolState, PoolStatus, UnownedVolume};
 use std::collections::BTreeSet;
 
@@ -197,7 +197,15 @@ impl Disks for MountTable<'_> {
         let Some(disk) = self.disk_at(path) else {
             return ObservedPool::default();
         };
+        if disk.hung {
+            return ObservedPool::unresponsive(path);
+        }
+        let failure = || DiskHealth {
+            failing: Some("it has errors".into()),
+            ..DiskHealth::default()
+        };
         let found = PoolStatus {
+            disk_health: disk.failing.then(failure).map(Box::new),
             id: disk.id.clone(),
             path: path.into(),
             mount_point: path.into(),
