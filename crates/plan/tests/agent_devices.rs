@@ -5,7 +5,10 @@ use holdfast_plan::agent::devices::{
 };
 use holdfast_plan::api::devices::DeviceReason::*;
 use holdfast_plan::api::devices::{DevicePool, DeviceState, MOUNT_FOLDER};
+use holdfast_plan::base::object::Kind;
 use holdfast_plan::base::refusal::Refusal;
+use holdfast_plan::engine::{Engine, Seen};
+use holdfast_plan::rules::devices::spec_for;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -58,6 +61,8 @@ fn noise(fingerprint: &str) -> Contents {
 /// A node whose first device is blank and selected.
 #[derive(Clone)]
 struct Node {
+    name: &'static str,
+    blind_spot: Option<&'static str>,
     selector: Value,
     devices: Vec<Device>,
     ledger: Ledger,
@@ -81,6 +86,8 @@ impl Probe for Node {
 impl Node {
     fn with(change: impl FnOnce(&mut Self)) -> Self {
         let mut node = Self {
+            name: "node-1",
+            blind_spot: None,
             selector: json!({"paths": ["/dev/made-up/*"]}),
             devices: vec![device("a")],
             ledger: Ledger::default(),
@@ -98,6 +105,8 @@ impl Node {
         let pool: DevicePool = serde_json::from_value(pool).unwrap();
         let facts = self.clone();
         let scene = Scene {
+            node: facts.name,
+            blind_spot: facts.blind_spot,
             pools: &[pool],
             devices: &facts.devices,
             ledger: &facts.ledger,
@@ -198,12 +207,13 @@ fn some_refusals_yield_to_no_word() {
 }
 
 #[test]
-fn a_code_serves_for_one_device_and_one_format() {
+fn a_code_serves_for_one_node_one_device_and_one_format() {
     let mut node = Node::with(|it| it.contents = Ok(noise("1")));
     assert_eq!(node.verdict().entry.reason, Some(NotBlank));
     node.confirm();
     assert_eq!(node.state(), DeviceState::ToFormat);
-    let changes: [fn(&mut Node); 3] = [
+    let changes: [fn(&mut Node); 4] = [
+        |it| it.name = "node-2",
         |it| it.devices[0] = device("b"),
         |it| it.contents = Ok(noise("2")),
         |it| drop(it.ledger.slots.insert(path(0), slot("a", "u"))),
@@ -240,9 +250,18 @@ fn a_disk_that_may_be_another_drivers_needs_a_word() {
             node.assume_blank();
             assert_eq!(node.verdict().entry.reason, Some(reason));
 
-            let mut named = node.clone();
-            named.selector["paths"] = json!(["/dev/made-up/a"]);
-            assert_eq!(named.verdict().action.is_some(), origin == Origin::Virtual);
+            for (link, is_lasting) in [
+                ("/dev/disk/by-id/made-up", true),
+                ("/dev/disk/by-path/made-up", false),
+                ("/dev/a", false),
+            ] {
+                let mut named = node.clone();
+                named.devices[0].links = vec![link.into()];
+                named.selector["paths"] = json!([link]);
+                let is_taken = is_lasting && origin == Origin::Virtual;
+                let refusal = (!is_taken).then_some(reason);
+                assert_eq!(named.verdict().entry.reason, refusal, "{link}");
+            }
             node.confirm();
             assert!(node.verdict().action.is_some());
         }
@@ -327,37 +346,90 @@ fn a_pool_that_is_no_longer_selected_is_mounted_only_for_its_volumes() {
 }
 
 #[test]
-fn only_a_new_filesystem_takes_the_place_of_a_pool_that_has_gone() {
-    let place = |new: Slot, is_new: bool, devices: &[Device]| {
-        let mut ledger = Ledger::default();
-        ledger.slots.insert(path(0), slot("a", "old"));
-        if is_new {
-            ledger
-                .intents
-                .insert(new.identity.clone(), new.uuid.clone());
+fn a_stamp_that_a_tenant_wrote_keeps_no_pool_unmounted() {
+    for (stamp, is_recorded) in [("u", true), ("other", true), ("other", false)] {
+        let mut node = Node::with(|it| {
+            it.contents = Ok(Contents {
+                unfinished: Some(stamp.into()),
+                ..signed("btrfs", "u", LABEL)
+            });
+        });
+        if is_recorded {
+            node.ledger.slots.insert(path(0), slot("a", "u"));
         }
-        let placed = ledger.place(new, devices, &BTreeSet::from([path(1)]));
-        assert!(ledger.intents.is_empty());
-        placed
-    };
-    let unlike = Slot {
-        size_bytes: 2 * GIB,
+        assert_eq!(node.state(), DeviceState::ToMount);
+        node.ledger.intents.insert("serial:a".into(), stamp.into());
+        assert_eq!(node.state(), DeviceState::ToMount);
+    }
+}
+
+#[test]
+fn while_discovery_is_in_doubt_only_recorded_pools_are_mounted() {
+    let mut node = Node::with(|it| it.blind_spot = Some("cannot list /mnt/disks"));
+    let Verdict { entry, action } = node.verdict();
+    assert!(action.is_none() && entry.message.unwrap().contains("cannot list /mnt/disks"));
+    node.contents = Ok(signed("xfs", "u", LABEL));
+    assert_eq!(node.state(), DeviceState::Skipped);
+    for last_device in ["a", "b"] {
+        node.ledger.slots.insert(path(0), slot(last_device, "u"));
+        assert_eq!(node.state(), DeviceState::ToMount);
+    }
+}
+
+/// Where a filesystem is mounted, if those of `old` were at the first paths. The pool at `path(0)` has volumes.
+fn place(old: &[Slot], new: Slot, is_new: bool, devices: &[Device]) -> String {
+    let mut ledger = Ledger::default();
+    ledger.slots.extend((0..).map(path).zip(old.to_vec()));
+    if is_new {
+        ledger
+            .intents
+            .insert(new.identity.clone(), new.uuid.clone());
+    }
+    let needed = BTreeSet::from([path(0)]);
+    let placed = ledger.place(new, devices, &needed, &needed);
+    assert!(ledger.intents.is_empty());
+    placed
+}
+
+#[test]
+fn a_pool_that_may_only_be_absent_keeps_its_place() {
+    let old = [slot("a", "old")];
+    assert_eq!(place(&old, slot("b", "old"), false, &[]), path(0));
+    assert_eq!(place(&old, slot("a", "new"), true, &[device("a")]), path(0));
+    let same_link = Slot {
+        link: old[0].link.clone(),
         ..slot("b", "new")
     };
-    let elsewhere = Slot {
-        pool: "slow".into(),
-        ..slot("b", "new")
+    for is_new in [true, false] {
+        assert_eq!(place(&old, same_link.clone(), is_new, &[]), path(1));
+        assert_eq!(place(&[], slot("b", "new"), is_new, &[]), path(1));
+    }
+}
+
+#[test]
+fn a_blank_instance_store_takes_the_place_of_one_that_has_gone() {
+    let of_model = |model: &str, name: &str| Slot {
+        model: model.into(),
+        ..slot(name, name)
     };
-    assert_eq!(place(slot("b", "old"), false, &[device("b")]), path(0));
-    assert_eq!(place(slot("a", "new"), true, &[device("a")]), path(0));
-    assert_eq!(place(slot("b", "new"), true, &[device("b")]), path(0));
+    let store = |name: &str| of_model("Amazon EC2 NVMe Instance Storage", name);
+    let old = [store("a")];
+    assert_eq!(place(&old, store("b"), true, &[]), path(0));
+    assert_eq!(place(&[], store("b"), true, &[]), path(0));
+    assert_eq!(place(&old, store("b"), false, &[]), path(1));
+    assert_eq!(place(&old, store("b"), true, &[device("a")]), path(1));
+    assert_eq!(place(&[slot("a", "a")], store("b"), true, &[]), path(1));
     assert_eq!(
-        place(slot("b", "new"), true, &[device("a"), device("b")]),
+        place(&[store("a"), store("c")], store("b"), true, &[]),
         path(1)
     );
-    assert_eq!(place(unlike, true, &[device("b")]), path(1));
-    assert_eq!(place(slot("b", "carried"), false, &[device("b")]), path(2));
-    assert!(place(elsewhere, true, &[device("b")]).ends_with("slow-0"));
+    let elsewhere = Slot {
+        pool: "slow".into(),
+        ..store("b")
+    };
+    assert!(place(&old, elsewhere, true, &[]).ends_with("slow-0"));
+    let lasting = |name: &str| of_model("nvme_card-pd", name);
+    assert_eq!(place(&[lasting("a")], lasting("b"), true, &[]), path(1));
 }
 
 #[test]
@@ -366,4 +438,44 @@ fn the_first_ledger_opens_whole() {
     let stored = json!({"slots": {"/p": slot}, "intents": {"j": "v"}});
     let ledger: Ledger = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(json!(ledger), stored);
+}
+
+#[test]
+fn a_node_is_told_of_every_pv_that_can_be_used_on_it() {
+    let now = jiff::Timestamp::UNIX_EPOCH;
+    let mut engine = Engine::new(Default::default(), &[], now);
+    let labels = json!({"kubernetes.io/hostname": "node-1", "zone": "a"});
+    let metadata = json!({"name": "node-1", "uid": "n", "resourceVersion": "1", "labels": labels});
+    let node = json!({"metadata": metadata, "spec": {}, "status": {}});
+    let mut show = |kind, object: Value| {
+        let text = object.to_string();
+        engine
+            .observe(kind, None, Seen::Present(&text), now)
+            .unwrap();
+    };
+    show(Kind::Node, node);
+    let among = |key: &str, values: &[&str]| {
+        let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]});
+        json!({"required": {"nodeSelectorTerms": [term]}})
+    };
+    for (name, affinity) in [
+        ("anywhere", json!({})),
+        (
+            "either",
+            among("kubernetes.io/hostname", &["node-2", "node-1"]),
+        ),
+        ("zonal", among("zone", &["a"])),
+        ("other-node", among("kubernetes.io/hostname", &["node-2"])),
+        ("other-zone", among("zone", &["b"])),
+    ] {
+        let metadata = json!({"name": name, "uid": name, "resourceVersion": "1"});
+        let spec = json!({"hostPath": {"path": "/dev/made-up/a"}, "nodeAffinity": affinity});
+        show(Kind::Pv, json!({"metadata": metadata, "spec": spec}));
+    }
+    let node = engine.world.nodes.named("node-1").unwrap();
+    let spec = spec_for(&engine.world, node, true).unwrap();
+    assert_eq!(
+        Vec::from_iter(spec.foreign.keys()),
+        ["anywhere", "either", "zonal"]
+    );
 }

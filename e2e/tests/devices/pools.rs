@@ -148,9 +148,12 @@ pub fn after_a_reboot_each_is_known_by_what_it_holds(c: &Cluster) {
     );
     c.lab.stop(NODE).unwrap();
     let plug_reversed = || {
-        c.lab
-            .replace_disk(NODE, "xfs/instance", &BYTES.to_string(), "raw")?;
-        for disk in ["btrfs/c", "xfs/b", "xfs/a"] {
+        // A loop device has no model, so it passes for the same disk only with the same file.
+        let file = c.lab.folder.join(NODE).join("disks/xfs/instance.img");
+        for size in [0, BYTES] {
+            xtask::cmd!("truncate", "-s", size.to_string(), &file).read()?;
+        }
+        for disk in ["xfs/instance", "btrfs/c", "xfs/b", "xfs/a"] {
             c.lab.mount_disk(NODE, disk)?;
         }
         c.on(NODE, "cd /mnt/xfs; mv -T a swap; mv -T b a; mv -T swap b");

@@ -85,9 +85,9 @@ pub fn devices_with_data_are_left_byte_for_byte(c: &Cluster) {
 }
 
 pub fn blank_devices_that_others_have_are_left_alone(c: &Cluster) {
-    let names = ["found", "local", "open", "claimed", "locked"];
+    let names = ["found", "local", "open", "bound", "claimed", "locked"];
     let devices = names.map(|name| stage(c, name));
-    let [found, local, open, claimed, locked] = &devices;
+    let [found, local, open, bound, claimed, locked] = &devices;
     let blank = digest(found);
 
     offer(c, "found", "discovered");
@@ -103,8 +103,13 @@ pub fn blank_devices_that_others_have_are_left_alone(c: &Cluster) {
     c.wait_for(INVENTORY, "told of the PV", |it| {
         it["spec"]["devices"]["foreign"]["theirs"].is_string()
     });
-    let mut reader = c.lab.on(NODE, "sh").unwrap();
-    reader.args(["-c", &format!("exec 3<{open}; touch /tmp/opened; exec cat")]);
+    // As a pod has a hostPath: at a path of its own, in a mount namespace of its own.
+    let script = format!(
+        "touch /tmp/one /tmp/two; mount --bind {open} /tmp/one; mount --bind {bound} /tmp/two; \
+         exec 3</tmp/one; umount --lazy /tmp/one; touch /tmp/opened; exec cat"
+    );
+    let mut reader = c.lab.on(NODE, "unshare").unwrap();
+    reader.args(["--mount", "sh", "-ec", &script]);
     let mut reader = reader.stdin(Stdio::piped()).spawn().unwrap();
     wait_until("the device to be open", || {
         c.try_on(NODE, "rm /tmp/opened").code == 0
@@ -121,6 +126,7 @@ pub fn blank_devices_that_others_have_are_left_alone(c: &Cluster) {
         (found, "discovery has it"),
         (local, "PersistentVolume theirs"),
         (open, "has it open"),
+        (bound, "has it bound at"),
         (claimed, "mounted or held"),
         (locked, "read-only"),
     ] {

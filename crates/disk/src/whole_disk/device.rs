@@ -1,7 +1,7 @@
 //! A block device, known by what its hardware or its maker calls it, never by its name or its contents.
 
 use crate::os::filesystem::{EXT4_FEATURES, Filesystem, succeed};
-use crate::os::mount_table::MountTable;
+use crate::os::mount_table::{Mount, MountTable};
 use crate::os::sys::{self, Plain};
 use crate::os::{Error, IoContext, Result, effect};
 use linux_raw_sys::loop_device::loop_info64;
@@ -95,13 +95,7 @@ impl Device {
     /// What is using it. Neither a pod with the raw device nor a loop device on top of it claims it.
     pub fn user(&self, table: &MountTable) -> Result<Option<String>> {
         let names = self.names_in_dev()?;
-        let is_bind =
-            |fs_type: &str, root: &PathBuf| fs_type.ends_with("tmpfs") && names.contains(root);
-        if let Some(mount) = table
-            .0
-            .iter()
-            .find(|mount| is_bind(&mount.fs_type, &mount.root))
-        {
+        if let Some(mount) = bind_of(&names, table) {
             return Ok(Some(format!("it is bound at {}", mount.point.display())));
         }
         for other in std::fs::read_dir("/sys/block")
@@ -125,7 +119,7 @@ impl Device {
     }
 
     /// Its partitions' names and its own, each as a path from the root of `/dev`.
-    fn names_in_dev(&self) -> Result<Vec<PathBuf>> {
+    pub(super) fn names_in_dev(&self) -> Result<Vec<PathBuf>> {
         let listing = || format!("list the partitions of {}", self.path.display());
         let mut names = Vec::new();
         for entry in std::fs::read_dir(&self.sysfs)
@@ -178,6 +172,12 @@ impl Device {
         effect::done("format");
         Ok(())
     }
+}
+
+/// A mount that shows one of these nodes of `/dev`.
+pub(super) fn bind_of<'a>(names: &[PathBuf], table: &'a MountTable) -> Option<&'a Mount> {
+    let mut mounts = table.0.iter();
+    mounts.find(|mount| mount.fs_type.ends_with("tmpfs") && names.contains(&mount.root))
 }
 
 fn reopen(handle: impl AsFd, flags: OFlags) -> io::Result<File> {

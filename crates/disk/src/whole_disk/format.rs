@@ -4,15 +4,16 @@
 //! cut short can be told from data, and a finished one is never repeated.
 
 use super::contents::{Contents, MIB, STAMP};
-use super::device::{Device, aligned};
+use super::device::{Device, aligned, bind_of};
 use crate::os::filesystem::{succeed, uuid_text, without_new_xfs_features};
 use crate::os::mount_table::MountTable;
 use crate::os::{Error, Host, IoContext, Result, effect};
-use rustix::fs::{self, OFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, StatxFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -84,11 +85,13 @@ impl Device {
             .io_context(|| format!("write to {}", self.path.display()))
     }
 
-    /// Like `user`, and also any other process of the node that has it open without claiming it.
+    /// Like `user`, and also any other process of the node that has it open or bound without claiming it.
     pub fn any_user(&self, host: &Host) -> Result<Option<String>> {
         if let Some(user) = self.user(&MountTable::read()?)? {
             return Ok(Some(user));
         }
+        let names = self.names_in_dev()?;
+        let mut namespaces = BTreeSet::new();
         let processes = host.procfs();
         let own = std::fs::read_link(processes.join("self")).unwrap_or_default();
         let listing = || format!("list the node's processes in {}", processes.display());
@@ -96,23 +99,39 @@ impl Device {
             let process = entry.io_context(listing)?.path();
             let id = process.file_name().unwrap_or_default();
             let is_process = id.as_encoded_bytes().iter().all(u8::is_ascii_digit);
-            if is_process && id != own && self.is_open_in(&process) {
+            if !is_process || id == own {
+                continue;
+            }
+            let user = |how: &str| {
                 let name = std::fs::read_to_string(process.join("comm")).unwrap_or_default();
-                return Ok(Some(format!("the process {} has it open", name.trim())));
+                Ok(Some(format!("the process {} has it {how}", name.trim())))
+            };
+            if self.is_open_in(&process) {
+                return user("open");
+            }
+            // A process that has just ended has neither.
+            if let Ok(namespace) = std::fs::read_link(process.join("ns/mnt"))
+                && !namespaces.contains(&namespace)
+                && let Ok(table) = std::fs::read(process.join("mountinfo"))
+            {
+                if let Some(mount) = bind_of(&names, &MountTable::parse(&table)) {
+                    return user(&format!("bound at {}", mount.point.display()));
+                }
+                namespaces.insert(namespace);
             }
         }
         Ok(None)
     }
 
     fn is_open_in(&self, process: &Path) -> bool {
-        let number = fs::makedev(self.number.0, self.number.1);
         let files = std::fs::read_dir(process.join("fd"));
         files.into_iter().flatten().flatten().any(|file| {
-            // Examining every open file could wait for a filesystem that hangs.
-            let target = std::fs::read_link(file.path()).unwrap_or_default();
-            target.iter().any(|part| part == "dev")
-                && std::fs::metadata(file.path())
-                    .is_ok_and(|it| it.file_type().is_block_device() && it.rdev() == number)
+            // The kernel answers from its cache, so a network filesystem that hangs is not waited for.
+            let stat = fs::statx(CWD, file.path(), AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);
+            stat.is_ok_and(|it| {
+                FileType::from_raw_mode(it.stx_mode.into()) == FileType::BlockDevice
+                    && (it.stx_rdev_major, it.stx_rdev_minor) == self.number
+            })
         })
     }
 }

@@ -1,11 +1,13 @@
 //! What a node is told about blank devices, and the pools that its agent has made of them.
 
+use super::adoption::neighbours::reaches_node;
 use super::discovery::foreign_pvs;
 use crate::api::PoolSpec;
 use crate::api::devices::{DeviceState, DevicesSpec, is_device_mount};
+use crate::base::paths::contains;
 use crate::base::selector::has_labels;
 use crate::config::settings::PoolSetting;
-use crate::model::{Node, PvSource, View, World};
+use crate::model::{By, Node, PvSource, View, World};
 
 fn settings_for<'a>(world: &'a World, node: &Node) -> Vec<&'a PoolSetting> {
     let settings = world.settings.pools.iter();
@@ -20,16 +22,21 @@ pub fn spec_for(world: &World, node: &Node, is_surveyed: bool) -> Option<Devices
     if settings.is_empty() && !is_surveyed {
         return None;
     }
-    // A `local` path may be a link to any device.
-    let foreign = foreign_pvs(world, node).filter_map(|pv| {
+    let unpinned = world.pvs.find(By::Host, "");
+    let unpinned = unpinned.filter(|pv| pv.volume_id().is_none() && reaches_node(pv, node));
+    let pools: Vec<_> = settings.iter().filter_map(|it| it.device_pool()).collect();
+    // A `local` path may be a link to any device. Host paths are many, and count only where devices are looked for.
+    let is_near = |path: &str| {
+        let mut folders = pools.iter().flat_map(|pool| pool.selector.folders());
+        contains("/dev", path) || folders.any(|folder| contains(folder, path))
+    };
+    let foreign = foreign_pvs(world, node).chain(unpinned).filter_map(|pv| {
         let is_local = matches!(pv.source, PvSource::Local { .. });
-        let path = pv.path().filter(|it| is_local || it.starts_with("/dev/"))?;
+        let path = pv.path().filter(|it| is_local || is_near(it))?;
         Some((pv.name().into(), path.into()))
     });
-    Some(DevicesSpec {
-        pools: settings.iter().filter_map(|it| it.device_pool()).collect(),
-        foreign: foreign.collect(),
-    })
+    let foreign = foreign.collect();
+    Some(DevicesSpec { pools, foreign })
 }
 
 /// Adds a pool for each selected device that the agent has mounted. From there on it is a pool like any other.

@@ -11,6 +11,8 @@ use std::collections::BTreeSet;
 
 /// The least that mkfs.xfs accepts.
 const SMALLEST: u64 = 300 << 20;
+/// Any other name in `/dev`, such as `vdb` or one in `by-path`, goes to whichever disk comes next.
+const LASTING_NAMES: [&str; 2] = ["/dev/disk/by-id/", "/dev/mapper/"];
 
 /// The looks that open a device. They are taken only at one that is selected or was a pool here.
 pub trait Probe {
@@ -20,11 +22,14 @@ pub trait Probe {
 }
 
 pub struct Scene<'a> {
+    pub node: &'a str,
     pub pools: &'a [DevicePool],
     pub devices: &'a [Device],
     pub ledger: &'a Ledger,
     /// The paths of the pools that have volumes. These are mounted even if nothing selects them any more.
     pub needed: &'a BTreeSet<String>,
+    /// Why it is not known which devices others have. Until it is, only the recorded pools are mounted.
+    pub blind_spot: Option<&'a str>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +48,7 @@ struct Selection<'a> {
     index: usize,
     pool: &'a DevicePool,
     link: &'a str,
-    /// Only a wildcard in `/dev` found it, where every driver's devices appear.
+    /// The pattern that found it could as well find another driver's device.
     is_sweeping: bool,
 }
 
@@ -144,7 +149,7 @@ impl Scene<'_> {
                     index,
                     pool,
                     link,
-                    is_sweeping: pattern.starts_with("/dev/") && has_wildcard(pattern),
+                    is_sweeping: is_sweeping(pattern),
                 })
             });
             matches.min_by_key(|selection| selection.is_sweeping)
@@ -161,7 +166,7 @@ impl Scene<'_> {
             && (selection.is_some() || self.needed.contains(path))
         {
             // Its pods may still have it mounted, so being in use is no obstacle.
-            if let Some((filesystem, uuid)) = probe.contents(device)?.pool()
+            if let Some((filesystem, uuid)) = self.contents(device, probe)?.pool()
                 && uuid == slot.uuid
             {
                 self.check_not_mounted(uuid)?;
@@ -172,11 +177,35 @@ impl Scene<'_> {
             return Ok(None);
         };
         let identity = self.check_fit(device)?;
-        let contents = probe.contents(device)?;
+        let contents = self.contents(device, probe)?;
         let action = self.action_for(device, identity, selection, &contents)?;
+        self.check_owners_known(&action)?;
         match probe.user(device)? {
             Some(user) => skip(DeviceReason::InUse, user),
             None => Ok(Some(action)),
+        }
+    }
+
+    /// Once a format has ended, the stamp's block is file space, and a tenant may write anything there.
+    fn contents(&self, device: &Device, probe: &mut dyn Probe) -> Result<Contents, Refusal> {
+        let mut contents = probe.contents(device)?;
+        let signature = contents.signature.as_ref();
+        contents.unfinished.take_if(|uuid| {
+            let is_finished = self.ledger.path_of(uuid).is_some();
+            is_finished || signature.is_some_and(|signature| signature.uuid != *uuid)
+        });
+        Ok(contents)
+    }
+
+    fn check_owners_known(&self, action: &Action) -> Result<(), Skip> {
+        let is_recorded =
+            matches!(action, Action::Mount(_, slot) if self.ledger.path_of(&slot.uuid).is_some());
+        match self.blind_spot {
+            Some(cause) if !is_recorded => skip(
+                DeviceReason::Unreadable,
+                format!("discovery may have it, so it is left alone until this is mended: {cause}"),
+            ),
+            _ => Ok(()),
         }
     }
 
@@ -291,7 +320,7 @@ impl Scene<'_> {
     }
 
     /// A doubt stands until a person lists the device's code. That covers its contents and its last pool, so it
-    /// serves for one format, however long it stays in the values.
+    /// serves for one format, however long it stays in the values. It covers the node, as others may see the same disk.
     fn settle(
         &self,
         doubt: Option<Doubt>,
@@ -307,8 +336,9 @@ impl Scene<'_> {
             .ledger
             .slot_of(device)
             .map_or("", |(_, slot)| &slot.uuid);
+        let digest = names::digest(&[self.node, identity, contents, last_pool]);
         // The prefix keeps YAML from reading it as a number.
-        let code = format!("dev-{}", names::digest(&[identity, contents, last_pool]));
+        let code = format!("dev-{digest}");
         if selection.pool.selector.confirm.contains(&code) {
             return Ok(());
         }
@@ -324,6 +354,12 @@ impl Scene<'_> {
 
 type Doubt = (DeviceReason, &'static str);
 
+/// Every driver's devices appear in `/dev`.
+fn is_sweeping(pattern: &str) -> bool {
+    let is_lasting = LASTING_NAMES.iter().any(|it| pattern.starts_with(it));
+    pattern.starts_with("/dev/") && (has_wildcard(pattern) || !is_lasting)
+}
+
 /// A volume that another driver has just attached is blank, and nothing has it open yet.
 fn doubt_of_owner(device: &Device, selection: &Selection) -> Option<Doubt> {
     match device.origin {
@@ -333,7 +369,7 @@ fn doubt_of_owner(device: &Device, selection: &Selection) -> Option<Doubt> {
         )),
         Origin::Virtual if selection.is_sweeping => Some((
             DeviceReason::VirtualDisk,
-            "it is a virtual disk that only a wildcard selects, and another driver may have made it",
+            "it is a virtual disk that is not selected by its full path in /dev/disk/by-id, and another driver may have made it",
         )),
         _ => None,
     }

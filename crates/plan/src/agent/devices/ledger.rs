@@ -1,6 +1,7 @@
 //! The node's record of the devices that it has made into pools, and of the formats that it has begun.
 
 use super::device::Device;
+use super::origin::is_instance_store;
 use crate::api::devices::MOUNT_FOLDER;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,21 +45,27 @@ impl Ledger {
 
     /// Gives a filesystem its mount point, and ends the intent to format its device.
     ///
-    /// A pool is Replaced once another is mounted in its place, so only a new filesystem gets another's place.
+    /// A pool is Replaced once another is mounted in its place, and its volumes may then be given up. So only a new
+    /// filesystem gets another's place, and only where that one cannot be merely absent.
     /// `remembered` are the paths of the pools that the NodeInventory lists, which outlives this record.
+    /// `needed` are those of them that have volumes.
     pub fn place(
         &mut self,
         slot: Slot,
         devices: &[Device],
         remembered: &BTreeSet<String>,
+        needed: &BTreeSet<String>,
     ) -> String {
         let is_new = self.intents.remove(&slot.identity).as_ref() == Some(&slot.uuid);
-        let path = match self.path_of(&slot.uuid) {
-            Some(path) => path.clone(),
-            None if is_new => self
-                .predecessor(&slot, devices)
-                .unwrap_or_else(|| self.unused_path(&slot.pool, devices, &BTreeSet::new())),
-            None => self.unused_path(&slot.pool, devices, remembered),
+        let path = if let Some(path) = self.path_of(&slot.uuid) {
+            path.clone()
+        } else if is_new && let Some(path) = self.predecessor(&slot, devices, needed) {
+            path
+        } else if is_new && is_instance_store(&slot.model) {
+            // This record may have been erased along with the instance stores.
+            self.unused_path(&slot.pool, devices, &BTreeSet::new())
+        } else {
+            self.unused_path(&slot.pool, devices, remembered)
         };
         // The device can be the home of one filesystem only.
         for other in self.slots.values_mut() {
@@ -70,29 +77,28 @@ impl Ledger {
         path
     }
 
-    /// The place of the pool that was on this device, or on one that has gone and for which this one stands in.
-    fn predecessor(&self, new: &Slot, devices: &[Device]) -> Option<String> {
+    /// The place of the pool that was on this device, or on the instance store that it stands in for.
+    fn predecessor(
+        &self,
+        new: &Slot,
+        devices: &[Device],
+        needed: &BTreeSet<String>,
+    ) -> Option<String> {
         let is_here = |old: &Slot| {
             let mut identities = devices.iter().filter_map(|it| it.identity.as_ref());
             identities.any(|identity| *identity == old.identity)
         };
-        let likeness = |old: &Slot| {
-            if old.identity == new.identity {
-                Some(3)
-            } else if old.pool != new.pool || is_here(old) {
-                None
-            } else if old.link == new.link {
-                Some(2)
-            } else {
-                // An instance store comes back with another serial number, and so another link.
-                let is_alike = old.model == new.model && old.size_bytes == new.size_bytes;
-                (is_alike && !new.model.is_empty()).then_some(1)
-            }
+        // An instance store comes back with another serial number.
+        let stands_in_for = |old: &Slot| {
+            let is_alike = old.model == new.model && old.size_bytes == new.size_bytes;
+            is_instance_store(&new.model) && is_alike && old.pool == new.pool && !is_here(old)
         };
-        let vacant = self.slots.iter();
-        let vacant = vacant.filter(|(path, _)| !is_mounted(path, devices));
-        let rated = vacant.filter_map(|(path, old)| Some((likeness(old)?, path)));
-        rated.max().map(|(_, path)| path.clone())
+        let slots = self.slots.iter();
+        let vacant = slots.filter(|(path, _)| !is_mounted(path, devices));
+        vacant
+            .filter(|(_, old)| old.identity == new.identity || stands_in_for(old))
+            .min_by_key(|(path, old)| (old.identity != new.identity, needed.contains(*path)))
+            .map(|(path, _)| path.clone())
     }
 
     fn unused_path(&self, pool: &str, devices: &[Device], avoided: &BTreeSet<String>) -> String {

@@ -17,6 +17,13 @@ const NETWORK_MODELS: [&str; 8] = [
     "Alibaba Cloud Elastic Block Storage",
     "Volume",
 ];
+/// The disks that AWS, Google and Azure erase when a machine stops.
+const INSTANCE_STORES: [&str; 4] = [
+    "Amazon EC2 NVMe Instance Storage",
+    "nvme_card",
+    "EphemeralDisk",
+    "Microsoft NVMe Direct Disk",
+];
 const VIRTUAL_NAMES: [&str; 2] = ["vd", "xvd"];
 const VIRTUAL_MAKERS: [&str; 5] = ["QEMU", "VMware", "VBOX", "NUTANIX", "Virtual disk"];
 
@@ -65,6 +72,11 @@ impl Origin {
             Self::Local
         }
     }
+}
+
+pub(super) fn is_instance_store(model: &str) -> bool {
+    let is_among = |models: &[&str]| models.iter().any(|it| model.starts_with(it));
+    is_among(&INSTANCE_STORES) && !is_among(&NETWORK_MODELS)
 }
 
 impl Hardware<'_> {

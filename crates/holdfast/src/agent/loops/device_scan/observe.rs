@@ -19,6 +19,8 @@ pub struct Observation {
     pub devices: Vec<Device>,
     /// Our mount points whose devices have been pulled out.
     pub orphaned: Vec<String>,
+    /// Why it is not known which devices discovery has.
+    pub blind_spot: Option<String>,
 }
 
 struct Observer<'a> {
@@ -38,6 +40,8 @@ struct Observer<'a> {
 struct Tenants {
     by_number: BTreeMap<Number, String>,
     by_identity: BTreeMap<String, String>,
+    /// Why there may be more.
+    blind_spot: Option<String>,
 }
 
 pub fn observe(disks: &WholeDisks, spec: &DevicesSpec, ledger: &Ledger) -> Result<Observation> {
@@ -54,11 +58,13 @@ pub fn observe(disks: &WholeDisks, spec: &DevicesSpec, ledger: &Ledger) -> Resul
         mount_folder: mount_folder.map(|it| it.resolved_path()).transpose()?,
         swaps: swap_devices(),
         links: links(host, &spec.pools),
-        tenants: Tenants::find(disks, spec)?,
+        tenants: Tenants::find(disks, spec),
     };
     let devices: Vec<_> = listed.iter().map(|it| observer.describe(it)).collect();
     let orphaned = observer.orphaned(&devices);
+    let blind_spot = observer.tenants.blind_spot;
     Ok(Observation {
+        blind_spot,
         listed,
         devices,
         orphaned,
@@ -172,25 +178,38 @@ impl Observer<'_> {
 }
 
 impl Tenants {
-    fn find(disks: &WholeDisks, spec: &DevicesSpec) -> Result<Self> {
-        let host = &disks.machine.host;
+    fn find(disks: &WholeDisks, spec: &DevicesSpec) -> Self {
         let mut tenants = Self::default();
+        for (pv, path) in &spec.foreign {
+            tenants.add(
+                &disks.machine.host,
+                path,
+                format!("PersistentVolume {pv} has it"),
+            );
+        }
+        if let Err(error) = tenants.add_discovered(disks) {
+            tenants.blind_spot = Some(error.to_string());
+        }
+        tenants
+    }
+
+    fn add_discovered(&mut self, disks: &WholeDisks) -> Result<()> {
+        let host = &disks.machine.host;
         let discovery = disks.objects.discovery_spec().unwrap_or_default();
+        // The last good configuration may lack a folder that the present one names.
+        self.blind_spot = discovery.problem.clone();
         for (name, class) in &discovery.config.storage_class_map {
             let names = NamePattern::parse(class.name_pattern.as_deref()).ok();
             for path in entries(host, &class.host_dir)? {
                 let entry = path.rsplit('/').next().unwrap_or_default();
                 if names.as_ref().is_none_or(|names| names.matches(entry)) {
-                    tenants.add(host, &path, format!("discovery has it, for class {name}"));
+                    self.add(host, &path, format!("discovery has it, for class {name}"));
                 }
             }
         }
-        for (pv, path) in &spec.foreign {
-            tenants.add(host, path, format!("PersistentVolume {pv} has it"));
-        }
         let mut hold = |id: &str, identity: &str| {
             let tenant = format!("discovery has it, as volume {id}");
-            tenants.by_identity.insert(identity.into(), tenant);
+            self.by_identity.insert(identity.into(), tenant);
         };
         for (id, object) in disks.objects.volumes() {
             if whole_disk::serves(&object.spec) {
@@ -202,7 +221,7 @@ impl Tenants {
                 hold(&id, &entry.description.pool);
             }
         }
-        Ok(tenants)
+        Ok(())
     }
 
     /// A path that cannot be followed gives its tenant no device either.

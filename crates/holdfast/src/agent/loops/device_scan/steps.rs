@@ -59,12 +59,13 @@ impl Steps {
             Err(damage) => (Default::default(), Some(damage)),
         };
         let seen = observe(&self.disks, spec, &ledger)?;
-        let named = self.disks.objects.named_pools();
         let scene = Scene {
+            node: &self.disks.machine.name,
             pools: &spec.pools,
             devices: &seen.devices,
             ledger: &ledger,
-            needed: &self.pool_paths(|pool| named.contains(&pool.id)),
+            needed: &self.needed_paths(),
+            blind_spot: seen.blind_spot.as_deref(),
         };
         let mut verdicts = scene.verdicts(&mut Prober {
             access: &mut self.access,
@@ -85,6 +86,11 @@ impl Steps {
             seen,
             verdicts,
         })
+    }
+
+    fn needed_paths(&self) -> BTreeSet<String> {
+        let named = self.disks.objects.named_pools();
+        self.pool_paths(|pool| named.contains(&pool.id))
     }
 
     fn pool_paths(&self, is_wanted: impl Fn(&PoolStatus) -> bool) -> BTreeSet<String> {
@@ -133,8 +139,9 @@ impl Steps {
         slot: Slot,
     ) -> Result<Option<News>> {
         let remembered = self.pool_paths(|_| true);
+        let needed = self.needed_paths();
         let path = record::update(self.host(), |ledger| {
-            ledger.place(slot.clone(), &round.seen.devices, &remembered)
+            ledger.place(slot.clone(), &round.seen.devices, &remembered, &needed)
         })?;
         let listed = &round.seen.listed[at];
         let Slot { identity, uuid, .. } = slot;
