@@ -61,7 +61,9 @@ fn a_stateful_set_is_imported_from_a_local_pv(c: &Cluster) {
             .says("no room")
     );
     assert!(db.import("--cancel").says("is not being imported"));
-    let plan = db.import("--class holdfast --dry-run -o json").json();
+    let plan = db
+        .import("--class holdfast --sys-admin --dry-run -o json")
+        .json();
     assert_eq!(plan["to"], "node-1");
     assert_eq!(plan["pods"], json!(["db-0"]));
     assert_eq!(plan["warnings"], json!([]));
@@ -72,10 +74,11 @@ fn a_stateful_set_is_imported_from_a_local_pv(c: &Cluster) {
         Vec::from_iter(owners),
         [["StatefulSet", "db"], ["Helm release", "shop"]]
     );
+    assert!(db.import("--class holdfast --dry-run").says("trusted.*"));
     assert_eq!(c.get("pvc/data-db-0"), before);
 
     step("the import");
-    let outcome = db.import_briefly("--class holdfast --to node-2 -o json");
+    let outcome = db.import_briefly("--class holdfast --sys-admin --to node-2 -o json");
     assert_eq!(outcome.json()["phase"], "Succeeded", "{outcome}");
     db.assert_imported("holdfast");
     assert_eq!(c.node_of("db-0"), "node-2");
@@ -93,7 +96,7 @@ fn a_stateful_set_is_imported_from_a_local_pv(c: &Cluster) {
 
 fn a_csi_volume_for_one_pod_is_imported_into_an_image(c: &Cluster) {
     let one = Subject::start(c, "one", Source::Csi, "ReadWriteOncePod", |set| set);
-    let outcome = one.import("--class sealed --yes --timeout 2m");
+    let outcome = one.import("--class sealed --sys-admin --yes --timeout 2m");
     assert!(
         outcome.code == 0 && outcome.says("down for the whole copy"),
         "{outcome}"
@@ -109,7 +112,7 @@ fn a_shared_volume_waits_for_its_budget_and_is_mounted_anew(c: &Cluster) {
         "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "many"},
         "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "many"}}},
     }));
-    let mut command = many.spawn_import("--class holdfast --timeout 2m");
+    let mut command = many.spawn_import("--class holdfast --sys-admin --timeout 2m");
     many.wait_import("the budget to hold it", |import, _| {
         import["phase"] == "Copying" && text(&import["message"]).contains("disruption budget many")
     });
@@ -143,6 +146,8 @@ fn an_import_that_fails_or_is_cancelled_is_undone(c: &Cluster) {
     wait_until("a weaker reader", || {
         back.import("--class holdfast --dry-run").says("trusted.*")
     });
+    let outcome = back.import("--class holdfast --sys-admin --dry-run");
+    assert!(outcome.code != 0 && outcome.says("SYS_ADMIN"), "{outcome}");
 
     step("data that does not fit never stops the pod");
     let pod = c.get("pod/back-0");
@@ -180,7 +185,7 @@ fn an_import_that_fails_or_is_cancelled_is_undone(c: &Cluster) {
 }
 
 fn an_import_that_is_interrupted_at_each_step_resumes(c: &Cluster) {
-    const FLAGS: &str = "--class holdfast --to node-2";
+    const FLAGS: &str = "--class holdfast --sys-admin --to node-2";
     let hit = Subject::start(c, "hit", Source::Csi, "ReadWriteOnce", |set| set);
     let finalizers =
         |list: Value| c.patch("pvc/data-hit-0", json!({"metadata": {"finalizers": list}}));

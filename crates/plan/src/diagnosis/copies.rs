@@ -5,6 +5,7 @@ use super::reason::{Judgement, Reason};
 use super::views::{Claim, Pod, Pv};
 use crate::api::NodeVolume;
 use crate::base::selector::is_pinned_by_field;
+use crate::rules::import::how_to_displace;
 use crate::rules::lineage::{self, DataCopy};
 
 impl<'a> Judge<'a> {
@@ -46,10 +47,17 @@ impl<'a> Judge<'a> {
             "Volume {} on {} holds other data of a claim of this name.",
             stray.id, stray.spec.node
         );
-        let remedy = format!(
-            "Give it to the claim with `kubectl holdfast trash restore {} --replace`, or purge it.",
-            stray.id
-        );
+        let pv = self.facts.pv(&claim.volume);
+        let remedy = match pv.filter(|pv| pv.node_volume.is_none()) {
+            Some(pv) => format!(
+                "To use it instead, {}. Otherwise purge it.",
+                how_to_displace(pv.meta.name(), stray.id)
+            ),
+            None => format!(
+                "Give it to the claim with `kubectl holdfast trash restore {} --replace`, or purge it.",
+                stray.id
+            ),
+        };
         Some(Reason::OtherDataFound.because(message).remedy(remedy))
     }
 

@@ -5,7 +5,8 @@ use super::reason::{Judgement, Reason, quoted};
 use crate::api::NodeVolume;
 use crate::base::object::{Key, Kind};
 use crate::base::{names, quantity};
-use crate::rules::import::{Import, Phase, VOLUME_PREFIX};
+use crate::rules::import::{Import, Phase, VOLUME_PREFIX, choices};
+use crate::rules::lineage::DataCopy;
 
 pub(super) fn import_on(volume: &NodeVolume) -> Option<Import> {
     Import::parse(volume.metadata.annotations.as_ref()?.get(names::IMPORT)?)
@@ -17,8 +18,10 @@ pub(super) fn remedy(import: &Import, volume: &NodeVolume) -> String {
         "kubectl holdfast import {} -n {}",
         claim.name, claim.namespace
     );
+    let copy = DataCopy::from(volume);
     match import.phase {
         Phase::Switching => "If this lasts, see the Events of its NodeVolume.".into(),
+        Phase::Undoing if copy.last_mount().is_some() && !import.cancel => choices(import, copy.id),
         Phase::Undoing => String::new(),
         _ => format!(
             "`{command} --class {}` follows or resumes that, and `{command} --cancel` undoes it.",

@@ -47,7 +47,7 @@ fn runs_on(sim: &Sim, pod: &str, newest: &Content) -> bool {
 }
 
 /// With and without a revision bump, and with Holdfast restarted or left running.
-fn for_each_restore(scenario: impl Fn(&mut Sim, &dyn Fn(&mut Sim, &Etcd))) {
+pub fn for_each_restore(scenario: impl Fn(&mut Sim, &dyn Fn(&mut Sim, &Etcd))) {
     for revision in [Revision::Bumped, Revision::Rewound] {
         for restarts in [true, false] {
             println!("with a restore: {revision:?}, restarts: {restarts}");

@@ -1,10 +1,12 @@
 //! Imports of a `hostPath` PV of another provisioner. The scenarios play the command's part.
 
+use crate::disasters::for_each_restore;
 use crate::sim::*;
 use holdfast_plan::api::transfer::Goal;
 use holdfast_plan::base::{names, selector};
 use holdfast_plan::engine::{Step, Write};
 use holdfast_plan::model::{View, World};
+use holdfast_plan::planners::lifecycle::restore;
 use holdfast_plan::rules::import::reader::{self, Container, Readers, Role};
 use holdfast_plan::rules::import::{self, Import, Phase, parking, preflight};
 use std::time::Duration;
@@ -75,7 +77,6 @@ fn attend(world: &World) -> Option<Step> {
     }
     let container = Container {
         image: "holdfast".into(),
-        has_sys_admin: false,
     };
     Some(
         Write::create(
@@ -129,9 +130,12 @@ fn assert_imported(sim: &mut Sim) {
         sim.get(Kind::Pv, "old")["spec"]["persistentVolumeReclaimPolicy"],
         "Retain"
     );
+    assert!(!old_data(sim).is_empty() && new_data(sim).includes(&old_data(sim)));
+}
+
+fn new_data(sim: &Sim) -> Content {
     let volumes = &sim.machines["node-2"].storage.disks[0].volumes;
-    let new = &volumes.values().next().unwrap().content;
-    assert!(!old_data(sim).is_empty() && new.includes(&old_data(sim)));
+    volumes.values().next().unwrap().content.clone()
 }
 
 fn assert_undone(sim: &mut Sim, uid: &str) {
@@ -222,5 +226,92 @@ fn a_parked_pv_comes_back_when_the_imports_volume_is_deleted() {
         }
         sim.run_until("the return", |sim| sim.ready_on("db-0") == "node-1");
         assert_only_left(sim, 1);
+    });
+}
+
+fn new_volume(sim: &Sim) -> Value {
+    Value::clone(&sim.api.list(Kind::NodeVolume)[0])
+}
+
+#[test]
+fn a_last_pass_from_before_a_restore_of_etcd_does_not_count() {
+    for_each_restore(|sim, restore| {
+        begin(sim, "ReadWriteOnce");
+        let uid = sim.uid(CLAIM);
+        let backup = sim.back_up_api();
+        attend_until_last_pass(sim);
+        sim.controller_down = true;
+        sim.network.stalled = None;
+        attend_until(sim, |sim| {
+            new_volume(sim)["status"]["transfer"]["receive"]["state"] == "Complete"
+        });
+        restore(sim, &backup);
+        sim.run(10);
+        sim.controller_down = false;
+        sim.run_until("the undoing", |sim| {
+            phase(sim).is_none() && sim.ready_on("db-0") == "node-1"
+        });
+        assert_eq!(sim.uid(CLAIM), uid);
+        assert_eq!(name(&sim.pv_of(CLAIM)), "old");
+        assert!(new_volume(sim)["spec"]["trash"].is_object());
+    });
+}
+
+/// Restores etcd to the last pass, after the pod has used the new volume for longer than the stall time-out.
+fn restore_into_finished_import(sim: &mut Sim, restore: &dyn Fn(&mut Sim, &Etcd)) {
+    begin(sim, "ReadWriteOnce");
+    attend_until_last_pass(sim);
+    let backup = sim.back_up_api();
+    sim.network.stalled = None;
+    assert_imported(sim);
+    sim.run(110);
+    let old = old_data(sim);
+    restore(sim, &backup);
+    sim.run(120);
+    assert_eq!(sim.ready_on("db-0"), "", "{}", sim.story());
+    assert!(old_data(sim) == old, "a pod wrote to the old volume");
+    assert!(sim.said("OtherDataFound", "--cancel"), "{}", sim.story());
+}
+
+#[test]
+fn a_finished_import_that_a_restore_brings_back_waits_and_can_keep_the_newer_data() {
+    for_each_restore(|sim, restore| {
+        restore_into_finished_import(sim, restore);
+        let newest = new_data(sim);
+        let replicas = |count: u32| json!({"spec": {"replicas": count}});
+        sim.api.patch(Kind::StatefulSet, &local("db"), &replicas(0));
+        sim.api.delete(Kind::Pod, &local("db-0"), Some(0));
+        sim.run(5);
+        sim.api.delete(Kind::Claim, &local(CLAIM), None);
+        sim.run_until("the end", |sim| {
+            phase(sim).is_none() && sim.count(Kind::Claim) == 0
+        });
+        let id = key(&new_volume(sim));
+        let now = sim.api.now;
+        sim.command(|world| {
+            restore::restore(world, world.volumes.get(&id).unwrap(), &local(CLAIM), now)
+        })
+        .unwrap();
+        sim.api.patch(Kind::StatefulSet, &local("db"), &replicas(1));
+        sim.run_until("the start", |sim| sim.ready_on("db-0") == "node-2");
+        assert!(new_data(sim).includes(&newest));
+        assert_only_left(sim, 2);
+    });
+}
+
+#[test]
+fn a_finished_import_that_a_restore_brings_back_can_be_cancelled() {
+    for_each_restore(|sim, restore| {
+        restore_into_finished_import(sim, restore);
+        sim.command(|world| {
+            let (volume, mut import) = import::of_claim(world, &local(CLAIM)).unwrap();
+            import.cancel = true;
+            Ok::<_, String>(import.save(volume, Step::idle()))
+        })
+        .unwrap();
+        sim.run_until("the return", |sim| {
+            sim.ready_on("db-0") == "node-1" && sim.said("OtherDataFound", "to use it instead")
+        });
+        assert!(!sim.said("OtherDataFound", "--replace"));
     });
 }

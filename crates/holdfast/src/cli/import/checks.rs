@@ -44,34 +44,28 @@ async fn installed_image(cluster: &Cluster) -> anyhow::Result<String> {
     Ok(image.into())
 }
 
-/// The most able reader that the user may run in the claim's namespace.
+/// The reader's container, if the user may run it in the claim's namespace.
 pub async fn container(
     cluster: &Cluster,
     import: &Import,
     id: &str,
     image: Option<&str>,
 ) -> anyhow::Result<Container> {
-    let mut container = Container {
+    let container = Container {
         image: match image {
             Some(image) => image.into(),
             None => installed_image(cluster).await?,
         },
-        has_sys_admin: true,
     };
-    let pod = |container: &Container| reader::pod(import, id, None, Role::Draft, "", container);
-    match try_to_create(cluster, Kind::Pod, pod(&container)).await {
-        Ok(()) => return Ok(container),
-        Err(error) if error.is_transient() => {
-            return Err(error).context("trying out the reader's pod");
-        }
-        Err(_) => container.has_sys_admin = false,
-    }
-    let answer = try_to_create(cluster, Kind::Pod, pod(&container)).await;
+    let pod = reader::pod(import, id, None, Role::Draft, "", &container);
+    let answer = try_to_create(cluster, Kind::Pod, pod).await;
+    let namespace = &import.claim.namespace;
     answer.with_context(|| {
-        format!(
-            "an import needs a pod in namespace {} that runs as root, which the baseline Pod Security level allows",
-            import.claim.namespace
-        )
+        if import.sys_admin {
+            format!("--sys-admin needs a pod in namespace {namespace} that runs as root with SYS_ADMIN, which only the privileged Pod Security level allows")
+        } else {
+            format!("an import needs a pod in namespace {namespace} that runs as root, which the baseline Pod Security level allows")
+        }
     })?;
     Ok(container)
 }
@@ -92,12 +86,12 @@ pub async fn check_writes(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<
 }
 
 /// Those that the controller's view of the cluster cannot give.
-pub async fn warnings(cluster: &Cluster, plan: &Plan<'_>, container: &Container) -> Vec<String> {
+pub async fn warnings(cluster: &Cluster, plan: &Plan<'_>) -> Vec<String> {
     let policy = fs_group_policy(cluster, plan).await;
     let mut warnings = Vec::from_iter(plan.fs_group_warning(policy.as_deref()));
-    if !container.has_sys_admin {
+    if !plan.import.sys_admin {
         warnings.push(
-            "the namespace allows no pod with SYS_ADMIN, so trusted.* attributes are not copied, and the last pass \
+            "without --sys-admin, trusted.* attributes are not copied, and the last pass \
              reads the whole of each file that has changed"
                 .into(),
         );

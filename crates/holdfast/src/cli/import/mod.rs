@@ -54,6 +54,9 @@ pub struct Options {
     /// Delete the pods instead of evicting them, so that no disruption budget holds the import
     #[arg(long)]
     ignore_budgets: bool,
+    /// Give the pod that reads the old volume SYS_ADMIN, to copy trusted.* attributes; whoever may exec into it gets that too
+    #[arg(long)]
+    sys_admin: bool,
     /// Undo the claim's import, unless it has begun to switch
     #[arg(long)]
     cancel: bool,
@@ -130,13 +133,14 @@ impl Options {
             stall_timeout: self.stall_timeout,
             force: self.force,
             ignore_budgets: self.ignore_budgets,
+            sys_admin: self.sys_admin,
         };
         let planned = preflight::plan(world, key, &request, Timestamp::now());
         let mut plan = planned.map_err(|why| Exit::Failed.because(why))?;
         let container =
             checks::container(cluster, &plan.import, &plan.id, self.image.as_deref()).await?;
         checks::check_writes(cluster, &plan).await?;
-        let warnings = checks::warnings(cluster, &plan, &container).await;
+        let warnings = checks::warnings(cluster, &plan).await;
         plan.warnings.extend(warnings);
         let owners = checks::owners(cluster, world, &plan).await?;
         show::plan(&plan, &owners, self.output, self.confirmation.dry_run)?;

@@ -1,7 +1,7 @@
 //! Copying, Stopping and Syncing: all that can still be undone.
 
 use super::importing::{Importing, Outcome};
-use crate::api::transfer::{Goal, ReceiveState};
+use crate::api::transfer::ReceiveState;
 use crate::api::{Health, VolumePhase};
 use crate::base::names;
 use crate::base::quantity::human;
@@ -31,6 +31,10 @@ impl<'a> Importing<'a> {
         }
         if volume.spec.filling().is_none() {
             return Err("its new volume was set aside, as after a restore of etcd".into());
+        }
+        // It takes no more passes, so it would lack what the pods have written since.
+        if volume.is_filled() && import.phase != Phase::Syncing {
+            return Err("its new volume was finished too early, as after a restore of etcd".into());
         }
         if volume.phase() == VolumePhase::Refused || volume.health().is_gone() {
             return Err(refusal!("{}: {}", volume.spec.node, volume.message()));
@@ -203,7 +207,7 @@ impl<'a> Importing<'a> {
         if self.readers.current().is_none() && !self.readers.is_empty() {
             return self.wait("waiting for the first reader to stop", Duration::ZERO);
         }
-        let last_pass = transitions::amend_filling(self.volume, |order| order.goal = Goal::Final);
+        let last_pass = transitions::order_last_import_pass(self.volume);
         let step = self.enter_with(last_pass, Phase::Syncing, |_| {});
         Ok(step.guard(Guard::unchanged(pv)))
     }

@@ -8,6 +8,7 @@ use crate::refusal;
 use crate::rules::import::parking::{Parked, stand_in_name};
 use crate::rules::import::reader::Readers;
 use crate::rules::import::{Import, Phase};
+use crate::rules::lineage::DataCopy;
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -35,6 +36,11 @@ impl<'a> Importing<'a> {
 
     pub fn id(&self) -> &'a str {
         self.volume.name()
+    }
+
+    /// Whether pods have had the new volume. Before the switch, only a restore of etcd explains that.
+    pub fn was_used(&self) -> bool {
+        DataCopy::from(self.volume).last_mount().is_some()
     }
 
     /// The pods that may have the old volume mounted for writing.

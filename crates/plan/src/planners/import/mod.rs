@@ -52,10 +52,10 @@ fn plan(world: &World, key: &Key, now: Timestamp) -> Step {
         Phase::Copying => importing.copy(),
         Phase::Stopping => importing.stop(),
         Phase::Syncing => importing.sync(),
-        Phase::Switching => Ok(importing.switch()),
+        Phase::Switching => importing.switch(),
         Phase::Undoing => Ok(importing.undo()),
     };
-    outcome.unwrap_or_else(|why| importing.enter(Phase::Undoing, |it| it.message = why.into()))
+    outcome.unwrap_or_else(|why| importing.begin_undo(why))
 }
 
 fn give_back_stranded(world: &World, key: &Key, _: Timestamp) -> Step {

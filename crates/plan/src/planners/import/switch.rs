@@ -4,7 +4,7 @@
 //! So a *decoy* PV is promised to the name first. Kubernetes binds such a claim to it, no node can mount it, and the claim
 //! is deleted in its turn.
 
-use super::importing::Importing;
+use super::importing::{Importing, Outcome};
 use crate::base::object::Kind;
 use crate::base::{names, selector};
 use crate::engine::{Guard, Step, Write, after};
@@ -22,7 +22,19 @@ const PROTECTION: &str = "kubernetes.io/pvc-protection";
 const NOWHERE: &str = "nowhere.holdfast.storage";
 
 impl<'a> Importing<'a> {
-    pub(super) fn switch(&self) -> Step {
+    pub(super) fn switch(&self) -> Outcome {
+        // The switch may have been decided on a status that a restore of etcd brought back.
+        let old_claim = self.import.old_claim(self.world);
+        if old_claim.is_some_and(|it| !it.meta.deleting) && self.decoys().is_empty() {
+            let volume = self.volume;
+            if volume.answer().is_none() {
+                let why = format!("waiting for the agent on {}", volume.spec.node);
+                return self.wait(why, Duration::ZERO);
+            }
+            if volume.health().is_gone() || !volume.spec.fate().is_live() && !self.was_used() {
+                return Err("its new volume was set aside or lost before the switch".into());
+            }
+        }
         let step = match (
             self.world.pvs.named(self.id()),
             self.world.claims.get(&self.import.claim_key()),
@@ -34,7 +46,7 @@ impl<'a> Importing<'a> {
             }
             (None, Some(claim)) => self.clear_name(claim),
         };
-        step.guard(Guard::unchanged(self.volume))
+        Ok(step.guard(Guard::unchanged(self.volume)))
     }
 
     fn decoy_prefix(&self) -> String {

@@ -11,7 +11,7 @@ use crate::rules::lineage::DataCopy;
 use crate::rules::ownership::is_changing_pv;
 use crate::rules::pv::pv_for_restore;
 use crate::rules::transitions::{self, erase};
-use crate::rules::{agents, pv_swap};
+use crate::rules::{agents, import, pv_swap};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -69,6 +69,11 @@ fn check_restorable<'a>(world: &'a World, volume: &Volume) -> Result<&'a str, Re
             "its record is yet to be read; check the agent on {}, and try again",
             spec.node
         ));
+    }
+    if import::is_target(volume) {
+        return Err(
+            "its import has yet to end; `kubectl holdfast doctor` says what that waits for".into(),
+        );
     }
     let can_salvage = agents::has_feature(world, &spec.node, Feature::Lineage) == Some(true);
     if spec.unfinished().is_some() && !can_salvage {
@@ -182,7 +187,8 @@ pub fn replace(
     };
     let Some(present) = world.volume_of(pv) else {
         return Err(refusal!(
-            "claim {key} has a volume that is not Holdfast's; choose another name with --claim"
+            "claim {key} has a volume that is not Holdfast's; choose another name with --claim, or {}",
+            import::how_to_displace(pv.name(), volume.name())
         ));
     };
     // After a restore of etcd, a claim's own PV can name a copy that knows itself superseded.

@@ -8,7 +8,7 @@ use crate::model::{Claim, Pv, View, Volume, World};
 use crate::rules::failover;
 use crate::rules::lineage::{self, DataCopy};
 use crate::rules::ownership::is_changing_pv;
-use crate::rules::{agents, loss, pv_swap, transitions};
+use crate::rules::{agents, import, loss, pv_swap, transitions};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -163,11 +163,19 @@ fn offer(world: &World, stray: &Volume) -> Step {
     let Some((claim, pv)) = claim.and_then(|claim| Some((claim, world.pv_of(claim)?))) else {
         return Step::idle();
     };
+    // The import says what the choices are.
+    if import::is_target(stray) {
+        return Step::idle();
+    }
     let node = &stray.spec.node;
     let mut remedy = format!(
         "`kubectl holdfast trash restore {} --replace` gives it to the claim",
         stray.name()
     );
+    if pv.volume_id().is_none() {
+        let steps = import::how_to_displace(pv.name(), stray.name());
+        remedy = format!("to use it instead, {steps}");
+    }
     if is_due_to(world, stray, claim, pv) {
         let host = world.nodes.named(node).and_then(|node| node.hostname());
         match (agents::has_feature(world, node, Feature::Lineage), host) {

@@ -9,4 +9,6 @@ pub mod parking;
 pub mod preflight;
 pub mod reader;
 
-pub use order::{Import, Phase, Sharing, VOLUME_PREFIX, is_target, of_claim};
+pub use order::{
+    Import, Phase, Sharing, VOLUME_PREFIX, choices, how_to_displace, is_target, of_claim,
+};

@@ -62,6 +62,8 @@ pub struct Import {
     pub stall_seconds: u64,
     pub force: bool,
     pub ignore_budgets: bool,
+    /// Whether its readers get `SYS_ADMIN`.
+    pub sys_admin: bool,
     pub cancel: bool,
 
     pub phase: Phase,
@@ -122,4 +124,22 @@ pub fn is_target(volume: &Volume) -> bool {
 pub fn of_claim<'a>(world: &'a World, claim: &Key) -> Option<(&'a Volume, Import)> {
     let mut volumes = world.volumes.find(By::Claim, &claim.to_string());
     volumes.find_map(|volume| Some((volume, Import::on(volume)?)))
+}
+
+/// How a volume in the trash gets the name of a claim whose PV is not Holdfast's, which `--replace` refuses.
+pub fn how_to_displace(pv: &str, volume: &str) -> String {
+    format!(
+        "scale the workload to zero, see that PV {pv} has the policy Retain, delete the claim, and run \
+         `kubectl holdfast trash restore {volume}`"
+    )
+}
+
+/// What a person can do about an import that is held, as pods have used its new volume.
+pub fn choices(import: &Import, volume: &str) -> String {
+    format!(
+        "To keep the newer data, {}. To go back to the old data, run `kubectl holdfast import {} -n {} --cancel`.",
+        how_to_displace(&import.old_pv, volume),
+        import.claim.name,
+        import.claim.namespace
+    )
 }

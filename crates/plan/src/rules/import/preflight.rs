@@ -29,6 +29,7 @@ pub struct Request {
     pub stall_timeout: Duration,
     pub force: bool,
     pub ignore_budgets: bool,
+    pub sys_admin: bool,
 }
 
 pub struct Plan<'a> {
@@ -85,6 +86,7 @@ pub fn plan<'a>(
         stall_seconds: request.stall_timeout.as_secs().max(1),
         force: request.force,
         ignore_budgets: request.ignore_budgets,
+        sys_admin: request.sys_admin,
         from,
         ..Import::default()
     };

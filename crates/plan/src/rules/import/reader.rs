@@ -44,8 +44,6 @@ impl Role {
 #[derive(Clone, Debug)]
 pub struct Container {
     pub image: String,
-    /// It can then see `trusted.*` attributes, and have the kernel track changed blocks.
-    pub has_sys_admin: bool,
 }
 
 /// An import's readers as they are now.
@@ -189,7 +187,8 @@ pub fn pod(
     };
     // To read every file, and to do so without moving its access time.
     let mut capabilities = vec!["DAC_OVERRIDE", "FOWNER"];
-    capabilities.extend(container.has_sys_admin.then_some("SYS_ADMIN"));
+    // To see `trusted.*` attributes, and have the kernel track changed blocks.
+    capabilities.extend(import.sys_admin.then_some("SYS_ADMIN"));
     let tolerations = import.from.iter().map(|_| json!({"operator": "Exists"}));
     json!({
         "metadata": metadata,

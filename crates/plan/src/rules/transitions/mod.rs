@@ -383,6 +383,20 @@ pub fn call_off_restore(new: &Volume, now: Timestamp) -> Step {
     })
 }
 
+/// Orders an import's last pass. Its epoch keeps the result from passing for that of a later order.
+pub fn order_last_import_pass(new: &Volume) -> Step {
+    advance(new, |_, transfer| {
+        transfer.receive.get_or_insert_default().goal = Goal::Final
+    })
+}
+
+/// Tells the disk that the old volume goes back into use, and asks the agent what the disk knows.
+pub fn call_off_import(new: &Volume, now: Timestamp) -> Step {
+    advance(new, |spec, _| {
+        spec.probes.push(names::digest(&["undo", &now.to_string()]))
+    })
+}
+
 /// Changes the details of the order that fills the volume.
 pub fn amend_filling(copy: &Volume, change: impl FnOnce(&mut Receive)) -> Step {
     edit(copy, |_, transfer| {
