@@ -151,9 +151,13 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// A million files take minutes.
     fn await_erase(&self, id: &str) -> Result<()> {
-        self.cluster
-            .wait_none(&format!("nodevolumes?fieldSelector=metadata.name={id}"))
+        let volume = format!("nodevolumes?fieldSelector=metadata.name={id}");
+        wait::within(PATIENCE, "the volume to be erased", || {
+            ensure!(self.cluster.api()?.list(&volume)?.is_empty(), "it is there");
+            Ok(())
+        })
     }
 
     /// Starts a move that `forbid_eviction` holds once its draft is ready.
