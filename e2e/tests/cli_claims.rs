@@ -35,6 +35,7 @@ const CASES: &[(&str, Reason, &str)] = &[
     ("growing", Reason::Resizing, "from 64Mi to 1Gi"),
     ("grown", Reason::ResizeAwaitingPod, "when a pod mounts"),
     ("moving", Reason::Moving, "changing node"),
+    ("restoring", Reason::Restoring, "0123abcd"),
     ("typo", Reason::ClassNotFound, "did you mean later?"),
     ("classless", Reason::NoDefaultClass, "no default"),
     ("no-class", Reason::NoMatchingVolume, "asks for no class"),
@@ -83,8 +84,8 @@ const CASES: &[(&str, Reason, &str)] = &[
     ("held", Reason::StuckTerminating, "pod held"),
 ];
 
-/// Produced by the later scenarios, and the last three by those in `disasters`.
-const LATER: [Reason; 9] = [
+/// Produced by the later scenarios, the last by those in `import`, and the three before it by those in `disasters`.
+const LATER: [Reason; 10] = [
     Reason::ClaimNotFound,
     Reason::SeveralDefaultClasses,
     Reason::AwaitingStatefulSet,
@@ -94,6 +95,7 @@ const LATER: [Reason; 9] = [
     Reason::VolumeSuperseded,
     Reason::OtherDataFound,
     Reason::PodOnWrongNode,
+    Reason::Importing,
 ];
 
 fn other_class(name: &str, provisioner: &str) -> Object {
@@ -206,7 +208,15 @@ fn stage_pending(c: &Cluster) {
 fn stage_bound(c: &Cluster) {
     let annotated = |annotations: Value| json!({"metadata": {"annotations": annotations}});
     for name in [
-        "bound", "growing", "grown", "stunted", "moving", "lost", "apart", "held",
+        "bound",
+        "growing",
+        "grown",
+        "stunted",
+        "moving",
+        "lost",
+        "apart",
+        "held",
+        "restoring",
     ] {
         pair(c, name, "node-1", json!({}));
     }
@@ -252,6 +262,17 @@ fn stage_bound(c: &Cluster) {
     c.patch(
         "nodevolume/offline/status",
         json!({"status": {"health": "Offline", "message": "the disk is not mounted"}}),
+    );
+    let uid = c.get("pvc/restoring")["metadata"]["uid"].take();
+    let backup = json!({"stored": "0123abcd", "takeover": {"from": "old"}});
+    ours(
+        "NodeVolume",
+        "restoring",
+        json!({
+            "node": "node-1", "kind": "directory", "pool": "p", "sizeBytes": 1,
+            "claim": {"namespace": "default", "name": "restoring", "uid": uid},
+            "transfer": {"receive": {"backup": backup}},
+        }),
     );
     for name in ["moving", "lost"] {
         c.wait_bound(name);
