@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// On cgroup v1, a killed process ends only while it is thawed. No container starts this fast.
+const TIME_TO_DIE: Duration = Duration::from_millis(5);
 
 /// Call it before any thread is started.
 pub fn run(host_root: &Path, leases: &Leases) -> Result<()> {
@@ -67,14 +69,27 @@ fn enforce(
         frozen
             .iter()
             .for_each(|cgroup| drop(Freezer::of(cgroup).switch(true)));
-        if !lease.is_revoked {
-            return frozen;
+        if lease.is_revoked {
+            kill_and_keep_frozen(&frozen);
         }
-        frozen.iter().for_each(|cgroup| cgroup::kill_all(cgroup));
+        return frozen;
     }
     frozen.retain(|cgroup| Freezer::of(cgroup).switch(false).is_err());
     if frozen.is_empty() {
         let _ = std::fs::remove_file(leases.0.join(note));
     }
     frozen
+}
+
+/// Until it hears that the pod is deleted, the kubelet starts its containers again, and they must not get to run.
+fn kill_and_keep_frozen(cgroups: &BTreeSet<PathBuf>) {
+    let switch = |to_frozen| {
+        for cgroup in cgroups {
+            let _ = Freezer::of(cgroup).switch(to_frozen);
+        }
+    };
+    cgroups.iter().for_each(|cgroup| cgroup::kill_all(cgroup));
+    switch(false);
+    std::thread::sleep(TIME_TO_DIE);
+    switch(true);
 }
